@@ -1,0 +1,1 @@
+# Compiles the SIMD kernels once for each instruction set.

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ferrule/data_type.h"
+#include "ferrule/shape.h"
+
+namespace ferrule {
+
+/// Where a tensor's memory lives.
+enum class Device : uint8_t { kCpu };
+
+/// An n-dimensional array that owns or borrows its memory. A Tensor is a handle: copies share the elements.
+class Tensor {
+ public:
+  /// A handle to nothing, of type kUndefined.
+  Tensor() = default;
+
+  /// Owns new, uninitialized memory. Strings start empty.
+  static Tensor empty(DataType type, Shape shape);
+  /// Owns new memory in which every byte is zero.
+  static Tensor zeros(DataType type, Shape shape);
+  /// Owns a copy of `values`, which are in row-major order.
+  template <class T>
+  static Tensor of(Shape shape, std::initializer_list<T> values) {
+    return copy_of(kDataTypeOf<T>, std::move(shape), values.begin(), values.size());
+  }
+  template <class Range>
+  static Tensor of(Shape shape, const Range& values) {
+    using T = std::remove_cvref_t<decltype(*std::data(values))>;
+    return copy_of(kDataTypeOf<T>, std::move(shape), std::data(values), std::size(values));
+  }
+  static Tensor of(Shape shape, const std::vector<std::string>& values);
+  template <class T>
+  static Tensor scalar(T value) {
+    return of<T>({}, {value});
+  }
+
+  /// Uses the caller's memory, which must be aligned for the type. It must outlive every copy of the handle, unless
+  /// `owner` keeps it alive. Empty `strides` mean row-major order.
+  static Tensor borrow(DataType type, Shape shape, void* data, Strides strides = {},
+                       std::shared_ptr<const void> owner = nullptr);
+  template <class T>
+  static Tensor borrow(Shape shape, T* data) {
+    return borrow(kDataTypeOf<T>, std::move(shape), data);
+  }
+
+  DataType type() const { return type_; }
+  const Shape& shape() const { return shape_; }
+  const Strides& strides() const { return strides_; }
+  Device device() const { return device_; }
+  int rank() const { return static_cast<int>(shape_.size()); }
+  /// The size of one axis. Negative axes count from the end.
+  int64_t dim(int64_t axis) const;
+  /// The number of elements.
+  int64_t size() const { return size_; }
+  size_t byte_size() const { return static_cast<size_t>(size_) * element_size(type_); }
+  /// Whether the elements lie in row-major order without gaps.
+  bool is_contiguous() const { return contiguous_; }
+
+  /// The elements in row-major order. Throws unless the tensor is contiguous and holds `T`.
+  /// Strings are read as `std::string_view` and written with `set_string`.
+  template <class T>
+  std::span<const T> values() const {
+    require_flat(kDataTypeOf<T>);
+    return {static_cast<const T*>(data_), static_cast<size_t>(size_)};
+  }
+  template <class T>
+  std::span<T> mutable_values() {
+    require_flat(kDataTypeOf<T>);
+    return {static_cast<T*>(mutable_data()), static_cast<size_t>(size_)};
+  }
+  /// Stores a copy of `text` as element `index` of a string tensor that owns its memory.
+  void set_string(int64_t index, std::string_view text);
+
+  /// The address of the first element.
+  const void* data() const { return data_; }
+  void* mutable_data();
+  /// Counts the times that owned memory was opened for writing, through any handle.
+  uint64_t version() const;
+
+  /// The same elements under another shape. Shares the memory if the tensor is contiguous.
+  Tensor reshaped(Shape shape) const;
+  /// This tensor if it is contiguous, and otherwise a copy that is.
+  Tensor contiguous() const;
+  /// A contiguous copy that owns its memory.
+  Tensor clone() const;
+
+ private:
+  friend struct TensorInternals;
+  struct Storage;
+
+  Tensor(DataType type, Shape shape);
+  static Tensor copy_of(DataType type, Shape shape, const void* values, size_t count);
+  void require_flat(DataType type) const;
+
+  void* data_ = nullptr;
+  std::shared_ptr<Storage> storage_;
+  Shape shape_;
+  Strides strides_;
+  int64_t size_ = 0;
+  DataType type_ = DataType::kUndefined;
+  Device device_ = Device::kCpu;
+  bool contiguous_ = true;
+};
+
+/// The type, the shape and the values in nested rows, with the middle of long axes left out.
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+}  // namespace ferrule

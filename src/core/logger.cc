@@ -1,0 +1,18 @@
+#include "ferrule/logger.h"
+
+#include <array>
+#include <cstdio>
+
+#include "core/format.h"
+
+namespace ferrule {
+
+void Logger::log(Severity severity, std::string_view message) const {
+  if (severity < threshold) return;
+  if (sink) return sink(severity, message);
+  static constexpr std::array kNames{"verbose", "info", "warning", "error", "fatal"};
+  const std::string line = format_text("ferrule: {}: {}\n", kNames.at(static_cast<size_t>(severity)), message);
+  std::fputs(line.c_str(), stderr);
+}
+
+}  // namespace ferrule

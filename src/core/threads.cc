@@ -1,0 +1,215 @@
+#include "core/threads.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "core/buffer.h"
+#include "core/check.h"
+#include "core/cpu_info.h"
+
+namespace ferrule {
+namespace {
+
+// Long enough to bridge the serial steps of a run, short enough that an idle server uses no noticeable CPU.
+constexpr std::chrono::microseconds kSpinTime{500};
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// Returns false if `done` did not come true in time. It yields now and then, in case threads outnumber CPUs.
+template <class Predicate>
+bool spin_until(Predicate done) {
+  constexpr int kChecksPerYield = 256;
+  std::chrono::steady_clock::time_point deadline;
+  for (bool first = true;; first = false) {
+    for (int i = 0; i < kChecksPerYield; ++i) {
+      if (done()) return true;
+      relax();
+    }
+    const auto now = std::chrono::steady_clock::now();
+    if (first) deadline = now + kSpinTime;
+    if (now > deadline) return false;
+    std::this_thread::yield();
+  }
+}
+
+// One call of for_each. Each seat starts on its own stretch of the tasks, so that consecutive steps find their data
+// in the same core's cache, and then helps with the stretches of the others.
+class Job {
+ public:
+  Job(int64_t count, int seats, FunctionRef<void(int64_t, int)> task) : task_(task), seats_(seats) {
+    for (int seat = 0; seat < seats; ++seat) {
+      stretches_[seat].next = count * seat / seats;
+      stretches_[seat].end = count * (seat + 1) / seats;
+    }
+  }
+
+  void work(int seat) noexcept {
+    try {
+      for (int turn = 0; turn < seats_; ++turn) {
+        Stretch& stretch = stretches_[(seat + turn) % seats_];
+        for (int64_t index = stretch.take(); index < stretch.end; index = stretch.take()) task_(index, seat);
+      }
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  void throw_if_failed() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  // Plain members, so that the unused stretches of a narrow job cost nothing to construct.
+  struct alignas(kBufferAlignment) Stretch {
+    int64_t next;
+    int64_t end;
+
+    int64_t take() { return std::atomic_ref(next).fetch_add(1, std::memory_order_relaxed); }
+  };
+
+  FunctionRef<void(int64_t, int)> task_;
+  int seats_;
+  std::atomic<bool> failed_{false};
+  std::exception_ptr error_;
+  std::array<Stretch, Threads::kMaxWidth> stretches_;
+};
+
+// A caller hires a free worker and offers it a job. An offer that is not taken up in time is withdrawn, so a job
+// never waits for a thread to wake.
+class alignas(kBufferAlignment) Worker {
+ public:
+  bool try_hire(Job& job, int seat) {
+    if (hired_.exchange(true, std::memory_order_acquire)) return false;
+    job_ = &job;
+    seat_ = seat;
+    if (state_.exchange(kOffered, std::memory_order_release) == kAsleep) futex(FUTEX_WAKE_PRIVATE, 1);
+    return true;
+  }
+
+  void dismiss() {
+    if (!change_state(kOffered, kIdle)) {
+      const auto finished = [&] { return state_.load(std::memory_order_acquire) != kWorking; };
+      while (!spin_until(finished)) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+    hired_.store(false, std::memory_order_release);
+  }
+
+  [[noreturn]] void serve() {
+    while (true) {
+      if (!spin_until([&] { return state_.load(std::memory_order_relaxed) == kOffered; })) {
+        change_state(kIdle, kAsleep);
+        while (state_.load(std::memory_order_relaxed) == kAsleep) futex(FUTEX_WAIT_PRIVATE, kAsleep);
+      }
+      if (change_state(kOffered, kWorking)) {
+        job_->work(seat_);
+        state_.store(kIdle, std::memory_order_release);
+      }
+    }
+  }
+
+ private:
+  static constexpr uint32_t kIdle = 0, kAsleep = 1, kOffered = 2, kWorking = 3;
+
+  bool change_state(uint32_t from, uint32_t to) { return state_.compare_exchange_strong(from, to); }
+  void futex(int operation, uint32_t value) { syscall(SYS_futex, &state_, operation, value, nullptr, nullptr, 0); }
+
+  std::atomic<uint32_t> state_{kIdle};
+  std::atomic<bool> hired_{false};
+  Job* job_ = nullptr;
+  int seat_ = 0;
+};
+
+// The pool is never destroyed: its detached threads may still be running while the process exits.
+class Pool {
+ public:
+  static Pool& instance() {
+    static Pool* const pool = [] {
+      // Only the forking thread lives on in a child, so the child starts again with no workers.
+      pthread_atfork(nullptr, nullptr, [] { std::construct_at(&instance()); });
+      return new Pool;
+    }();
+    return *pool;
+  }
+
+  void run(Job& job, int seats) {
+    if (size_.load(std::memory_order_acquire) < seats - 1) grow(seats - 1);
+    std::array<Worker*, Threads::kMaxWidth> hired;
+    int count = 0;
+    const int size = size_.load(std::memory_order_acquire);
+    for (int i = 0; i < size && count + 1 < seats; ++i) {
+      if (workers_[i].try_hire(job, count + 1)) hired[count++] = &workers_[i];
+    }
+    job.work(0);
+    for (int i = 0; i < count; ++i) hired[i]->dismiss();
+  }
+
+ private:
+  // If the system refuses more threads, jobs make do with those that exist.
+  void grow(int wanted) {
+    const std::scoped_lock lock(growth_);
+    // Workers inherit a full signal mask, which leaves the host's signals to the host's threads.
+    sigset_t all;
+    sigset_t original;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &original);
+    for (int i = size_.load(); i < wanted; ++i) {
+      pthread_t thread{};
+      const auto serve = [](void* worker) -> void* { static_cast<Worker*>(worker)->serve(); };
+      if (pthread_create(&thread, nullptr, serve, &workers_[i]) != 0) break;
+      pthread_setname_np(thread, "ferrule-worker");
+      pthread_detach(thread);
+      size_.store(i + 1, std::memory_order_release);
+    }
+    pthread_sigmask(SIG_SETMASK, &original, nullptr);
+  }
+
+  std::array<Worker, Threads::kMaxWidth - 1> workers_;
+  std::atomic<int> size_{0};
+  std::mutex growth_;
+};
+
+}  // namespace
+
+Threads::Threads(int width) : width_(std::min(width == 0 ? available_cpus() : width, kMaxWidth)) {
+  check(width >= 0, "the number of threads is {}; give a positive number, or 0 for all CPUs", width);
+}
+
+void Threads::for_each(int64_t count, FunctionRef<void(int64_t, int)> task) const {
+  const auto seats = static_cast<int>(std::min<int64_t>(count, width_));
+  if (seats <= 1) {
+    for (int64_t index = 0; index < count; ++index) task(index, 0);
+    return;
+  }
+  Job job(count, seats, task);
+  Pool::instance().run(job, seats);
+  job.throw_if_failed();
+}
+
+void Threads::for_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t, int)> task) const {
+  // Several ranges a thread let the faster threads make up for a slow one.
+  constexpr int64_t kRangesPerThread = 8;
+  if (count <= 0) return;
+  int64_t ranges = std::min(count / std::max<int64_t>(grain, 1), width_ * kRangesPerThread);
+  if (width_ == 1 || ranges <= 1) return task(0, count, 0);
+  if (ranges > width_) ranges -= ranges % width_;
+  for_each(ranges, [&](int64_t index, int seat) { task(count * index / ranges, count * (index + 1) / ranges, seat); });
+}
+
+}  // namespace ferrule

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/function_ref.h"
+
+namespace ferrule {
+
+/// A share of the process's one thread pool: the calling thread and up to `width() - 1` workers.
+///
+/// Workers start when they are first needed, spin briefly after a job and then sleep. A forked child starts its own.
+/// When other callers hold the workers, a job runs on fewer threads, so results must not depend on who runs a task.
+class Threads {
+ public:
+  static constexpr int kMaxWidth = 256;
+
+  /// A width of 0 means every CPU that the process may use.
+  explicit Threads(int width = 1);
+
+  int width() const { return width_; }
+
+  /// Calls `task(index, seat)` for each index in [0, count) and waits for all of them. No two calls run at once with
+  /// the same `seat`, which is below `width()`. If tasks throw, one of the exceptions is thrown here.
+  void for_each(int64_t count, FunctionRef<void(int64_t index, int seat)> task) const;
+
+  /// Splits [0, count) into ranges of at least `grain` items. Work of less than two grains runs on the caller.
+  void for_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t begin, int64_t end, int seat)> task) const;
+
+ private:
+  int width_;
+};
+
+}  // namespace ferrule

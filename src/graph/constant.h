@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "ferrule/tensor.h"
+
+namespace ferrule {
+
+/// A tensor that is fixed when the model is built. A large one is only a recipe until it is needed, so that compiling
+/// holds one unpacked weight at a time, not all of them. It is immutable and may be used from any thread.
+class Constant {
+ public:
+  /// Constants up to this size should be resident, so that shape rules and rewrites can look at them.
+  static constexpr size_t kSmallBytes = 16 << 10;
+
+  /// Fills `target` with the row-major bytes that start at `offset`.
+  using Reader = std::function<void(size_t offset, std::span<std::byte> target)>;
+  using Producer = std::function<Tensor()>;
+
+  static std::shared_ptr<const Constant> of(const Tensor& tensor);
+  /// Elements that lie elsewhere, usually in a file, just as they would in memory.
+  static std::shared_ptr<const Constant> stored(DataType type, Shape shape, Reader reader);
+  /// Elements that are computed on each `load`. `depth` counts the recipes that are chained to do so.
+  static std::shared_ptr<const Constant> computed(DataType type, Shape shape, Producer producer, int depth = 1);
+
+  DataType type() const { return type_; }
+  const Shape& shape() const { return shape_; }
+  size_t byte_size() const { return static_cast<size_t>(element_count(shape_)) * element_size(type_); }
+  int depth() const { return depth_; }
+
+  /// The tensor if it is in memory, and otherwise null.
+  const Tensor* resident() const { return tensor_.type() == DataType::kUndefined ? nullptr : &tensor_; }
+  /// A contiguous tensor, which must not be written to.
+  Tensor load() const;
+  /// Gives access to the bytes piece by piece. Only a computed constant is loaded whole for it.
+  Reader open() const;
+
+ private:
+  Constant(DataType type, Shape shape) : type_(type), shape_(std::move(shape)) {}
+
+  DataType type_;
+  Shape shape_;
+  Tensor tensor_;
+  Reader reader_;
+  Producer producer_;
+  int depth_ = 0;
+};
+
+using ConstantPtr = std::shared_ptr<const Constant>;
+
+}  // namespace ferrule

@@ -1,0 +1,175 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "core/check.h"
+
+namespace ferrule {
+
+std::vector<Graph*> Operation::subgraphs() const {
+  std::vector<Graph*> graphs;
+  for (const Attribute& attribute : attributes) {
+    if (const auto* graph = std::get_if<std::shared_ptr<Graph>>(&attribute.content)) graphs.push_back(graph->get());
+  }
+  return graphs;
+}
+
+std::string describe(const Operation& operation) {
+  if (operation.name.empty()) return format_text("an unnamed node ({})", operation.op_type);
+  return format_text("node '{}' ({})", operation.name, operation.op_type);
+}
+
+Edge* Graph::add_edge(std::string name) {
+  Edge& edge = edges_.emplace_back(static_cast<int>(edges_.size()));
+  edge.name = std::move(name);
+  return &edge;
+}
+
+Edge* Graph::add_input(std::string name, ValueInfo info) {
+  Edge* edge = inputs_.emplace_back(add_edge(std::move(name)));
+  edge->info = std::move(info);
+  return edge;
+}
+
+Edge* Graph::add_constant(ConstantPtr constant, std::string name) {
+  Edge* edge = add_edge(std::move(name));
+  edge->info = ValueInfo::of(constant->type(), constant->shape());
+  edge->constant_ = std::move(constant);
+  return edge;
+}
+
+void Graph::add_output(Edge* edge) {
+  outputs_.push_back(edge);
+  ++edge->output_uses_;
+}
+
+Node& Graph::add_node(Operation operation, std::vector<Edge*> inputs, std::vector<Edge*> outputs, Node* before) {
+  const auto position = nodes_.emplace(before ? before->position_ : nodes_.end(), std::move(operation));
+  Node& node = *position;
+  node.position_ = position;
+  set_inputs(node, std::move(inputs));
+  node.outputs_ = std::move(outputs);
+  for (Edge* edge : node.outputs_) {
+    if (edge) edge->producer_ = &node;
+  }
+  return node;
+}
+
+std::vector<Edge*> Graph::add_copy_of(const Graph& other, std::span<Edge* const> inputs, Node* before) {
+  check(inputs.size() == other.inputs_.size(), "graph '{}' takes {} inputs, but is given {}", other.name,
+        other.inputs_.size(), inputs.size());
+  std::unordered_map<const Edge*, Edge*> copies{{nullptr, nullptr}};
+  for (size_t i = 0; i < inputs.size(); ++i) copies[other.inputs_[i]] = inputs[i];
+  const auto copy_all = [&](std::vector<Edge*> edges) {
+    for (Edge*& edge : edges) {
+      const auto [entry, is_new] = copies.try_emplace(edge);
+      if (is_new) {
+        entry->second = add_edge(edge->name);
+        entry->second->info = edge->info;
+        entry->second->constant_ = edge->constant_;
+      }
+      edge = entry->second;
+    }
+    return edges;
+  };
+  for (const Node& node : other.nodes_) {
+    Operation operation = static_cast<const Operation&>(node);
+    for (Attribute& attribute : operation.attributes) {
+      if (auto* graph = std::get_if<std::shared_ptr<Graph>>(&attribute.content)) {
+        *graph = std::make_shared<Graph>((*graph)->clone());
+      }
+    }
+    add_node(std::move(operation), copy_all(node.inputs_), copy_all(node.outputs_), before);
+  }
+  return copy_all(other.outputs_);
+}
+
+void Graph::set_inputs(Node& node, std::vector<Edge*> inputs) {
+  for (size_t i = 0; i < node.inputs_.size(); ++i) set_input(node, i, nullptr);
+  node.inputs_.clear();
+  for (size_t i = 0; i < inputs.size(); ++i) set_input(node, i, inputs[i]);
+}
+
+void Graph::set_input(Node& node, size_t index, Edge* edge) {
+  if (index >= node.inputs_.size()) node.inputs_.resize(index + 1);
+  if (Edge* old = node.inputs_[index]) old->consumers_.erase(std::ranges::find(old->consumers_, &node));
+  node.inputs_[index] = edge;
+  if (edge) edge->consumers_.push_back(&node);
+}
+
+void Graph::omit_output(Node& node, size_t index) {
+  if (Edge* edge = std::exchange(node.outputs_[index], nullptr)) edge->producer_ = nullptr;
+}
+
+void Graph::replace_uses(Edge* from, Edge* to) {
+  if (from == to) return;
+  for (Node* consumer : std::exchange(from->consumers_, {})) {
+    *std::ranges::find(consumer->inputs_, from) = to;
+    to->consumers_.push_back(consumer);
+  }
+  if (from->is_graph_output()) std::ranges::replace(outputs_, from, to);
+  to->output_uses_ += std::exchange(from->output_uses_, 0);
+  if (to->name.empty()) to->name = from->name;
+}
+
+void Graph::remove_input(size_t index) { inputs_.erase(inputs_.begin() + static_cast<ptrdiff_t>(index)); }
+
+void Graph::remove_node(Node& node) {
+  set_inputs(node, {});
+  for (size_t i = 0; i < node.outputs_.size(); ++i) omit_output(node, i);
+  nodes_.erase(node.position_);
+}
+
+void Graph::remove_unused() {
+  for (auto next = nodes_.end(); next != nodes_.begin();) {
+    Node& node = *std::prev(next);
+    if (std::ranges::any_of(node.outputs_, [](const Edge* edge) { return edge && edge->is_used(); })) {
+      --next;
+    } else {
+      remove_node(node);
+    }
+  }
+  for (Edge& edge : edges_) {
+    if (!edge.is_used()) edge.constant_.reset();
+  }
+}
+
+void Graph::sort() {
+  enum class Mark : uint8_t { kNew, kOpen, kPlaced };
+  std::unordered_map<const Node*, Mark> marks;
+  std::vector<Node*> order;
+  // The search keeps its own stack, since a chain of nodes may be longer than the call stack is deep.
+  std::vector<std::pair<Node*, size_t>> stack;
+  const auto visit = [&](Node* node) {
+    Mark& mark = marks[node];
+    if (mark == Mark::kOpen) fail(ErrorCode::kInvalidModel, "{} depends on its own output", describe(*node));
+    if (mark == Mark::kPlaced) return;
+    mark = Mark::kOpen;
+    stack.emplace_back(node, 0);
+  };
+  for (Node& root : nodes_) {
+    for (visit(&root); !stack.empty();) {
+      auto& [node, next_input] = stack.back();
+      if (next_input == node->inputs_.size()) {
+        marks[node] = Mark::kPlaced;
+        order.push_back(node);
+        stack.pop_back();
+      } else if (const Edge* edge = node->inputs_[next_input++]; edge && edge->producer_) {
+        visit(edge->producer_);
+      }
+    }
+  }
+  for (const Node* node : order) nodes_.splice(nodes_.end(), nodes_, node->position_);
+}
+
+Graph Graph::clone() const {
+  Graph copy;
+  copy.name = name;
+  for (const Edge* input : inputs_) copy.add_input(input->name, input->info);
+  for (Edge* output : copy.add_copy_of(*this, copy.inputs_)) copy.add_output(output);
+  return copy;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,37 @@
+#include "ops/broadcast.h"
+
+namespace ferrule {
+
+Dims broadcast(const Dims& a, const Dims& b) {
+  const bool a_is_longer = a.size() >= b.size();
+  Dims result = a_is_longer ? a : b;
+  const Dims& shorter = a_is_longer ? b : a;
+  const size_t lead = result.size() - shorter.size();
+  for (size_t axis = 0; axis < shorter.size(); ++axis) {
+    Dim& size = result[lead + axis];
+    const Dim& other = shorter[axis];
+    if (other == 1 || size == other) continue;
+    check(size == 1 || !differs(size, other), "cannot broadcast {} with {}", a, b);
+    if (size == 1 || other.is_constant()) {
+      size = other;
+    } else if (!size.is_constant()) {
+      size = Dim();  // Either of the two may turn out to be 1.
+    }
+  }
+  return result;
+}
+
+void same_shape_rule(ShapeContext& context) { context.output().shape = context.input(0).shape; }
+
+void set_broadcast_shape(ShapeContext& context) {
+  Dims shape = context.shape(0);
+  for (size_t i = 1; i < context.num_inputs(); ++i) shape = broadcast(shape, context.shape(i));
+  context.set_shape(0, std::move(shape));
+}
+
+void broadcast_rule(ShapeContext& context) {
+  for (size_t i = 1; i < context.num_inputs(); ++i) context.require_same_type(0, i);
+  set_broadcast_shape(context);
+}
+
+}  // namespace ferrule

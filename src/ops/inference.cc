@@ -1,0 +1,156 @@
+#include "ops/inference.h"
+
+#include <algorithm>
+
+#include "ops/interpreter.h"
+#include "ops/registry.h"
+#include "ops/shape_context.h"
+
+namespace ferrule {
+namespace {
+
+bool is_index_type(DataType type) { return type == DataType::kInt64 || type == DataType::kInt32; }
+
+bool may_be_a_shape(const ValueInfo& info) {
+  const std::optional<Shape> shape = info.static_shape();
+  return is_index_type(info.type) && shape && element_count(*shape) <= ValueInfo::kMostElements;
+}
+
+// Follows symbolic elements through an operator that only moves them, by running its kernel on their serial numbers.
+void move_elements(const Node& node) {
+  const auto is_trackable = [](const Edge* edge) { return edge && may_be_a_shape(edge->info); };
+  if (node.def->moved_inputs.empty() || !std::ranges::all_of(node.outputs(), is_trackable)) return;
+  std::vector<Dim> elements;
+  std::vector<Value> inputs(node.inputs().size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Edge* edge = node.input(i);
+    if (edge == nullptr) continue;
+    if (!node.def->moved_inputs.contains(i)) {
+      if (edge->value() == nullptr) return;
+      inputs[i] = *edge->value();
+      continue;
+    }
+    if (!may_be_a_shape(edge->info)) return;
+    inputs[i] = Tensor::empty(DataType::kInt64, exact_shape(edge->info));
+    const std::span<int64_t> serials = inputs[i].tensor().mutable_values<int64_t>();
+    for (size_t k = 0; k < serials.size(); ++k) {
+      serials[k] = std::ssize(elements);
+      elements.push_back(edge->info.elements ? (*edge->info.elements)[k] : Dim());
+    }
+  }
+  Interpreter interpreter;
+  const std::vector<Value> outputs = evaluate(node, inputs, node.outputs().size(), interpreter);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Dims& moved = node.output(i)->info.elements.emplace();
+    for (const int64_t serial : outputs[i].tensor().values<int64_t>()) moved.push_back(elements.at(serial));
+  }
+}
+
+void record_constant_elements(Edge& edge) {
+  const Tensor* value = edge.value();
+  if (value == nullptr || edge.info.elements || !may_be_a_shape(edge.info)) return;
+  const auto record = [&](auto values) { edge.info.elements.emplace(values.begin(), values.end()); };
+  value->type() == DataType::kInt64 ? record(value->values<int64_t>()) : record(value->values<int32_t>());
+}
+
+class Inference {
+ public:
+  explicit Inference(const NodeHook& hook) : hook_(hook) {}
+
+  void infer_graph(Graph& graph, bool is_subgraph) {
+    for (Edge* input : graph.inputs()) {
+      if (input->info.shape) name_unknown_sizes(*input->info.shape, /*rename=*/!is_subgraph);
+    }
+    std::list<Node>& nodes = graph.nodes();
+    for (auto next = nodes.begin(); next != nodes.end();) {
+      Node& node = *next;
+      const auto previous = next == nodes.begin() ? nodes.end() : std::prev(next);
+      try {
+        visit(graph, node, is_subgraph);
+      } catch (...) {
+        rethrow_with_context(describe(node));
+      }
+      if (std::ranges::any_of(node.outputs(), [](const Edge* edge) { return edge && edge->is_used(); })) {
+        ++next;
+      } else {
+        // What has replaced the node lies after `previous`.
+        graph.remove_node(node);
+        next = previous == nodes.end() ? nodes.begin() : std::next(previous);
+      }
+    }
+    graph.remove_unused();
+  }
+
+ private:
+  void visit(Graph& graph, Node& node, bool is_subgraph) {
+    resolve(node);
+    if (node.def->expand) return expand(graph, node);
+    try {
+      infer_node(node);
+    } catch (const Error& error) {
+      if (!is_subgraph || error.code() != ErrorCode::kInvalidArgument) throw;
+      for (Edge* output : node.outputs()) {
+        if (output) output->info = {};
+      }
+      // The rule may have stopped short of its subgraphs, which must still be made ready to run.
+      for (Graph* subgraph : node.subgraphs()) infer_graph(*subgraph, true);
+      return;
+    }
+    if (hook_) hook_(graph, node);
+  }
+
+  static void expand(Graph& graph, Node& node) {
+    const std::vector<Edge*> results = node.def->expand(GraphBuilder(graph, node), node);
+    for (size_t i = 0; i < node.outputs().size(); ++i) {
+      Edge* output = node.output(i);
+      if (output == nullptr || !output->is_used()) continue;
+      check(i < results.size() && results[i], "output {} cannot be computed with these inputs and attributes", i);
+      graph.replace_uses(output, results[i]);
+    }
+  }
+
+  void infer_node(const Node& node) {
+    std::vector<KnownInput> inputs(node.inputs().size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Edge* edge = node.input(i);
+      if (edge == nullptr) continue;
+      record_constant_elements(*edge);
+      inputs[i] = {.info = &edge->info, .value = edge->value()};
+    }
+    std::vector<Graph*> pending = node.subgraphs();
+    const auto infer_subgraph = [&](Graph& subgraph) {
+      std::erase(pending, &subgraph);
+      infer_graph(subgraph, true);
+    };
+    const SubgraphInference subgraph_inference(infer_subgraph);
+    std::vector<ValueInfo> outputs(node.outputs().size());
+    ShapeContext::run_rule(node, inputs, outputs, &subgraph_inference);
+    for (Graph* subgraph : pending) infer_graph(*subgraph, true);
+
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      ValueInfo& info = outputs[i];
+      if (info.shape) name_unknown_sizes(*info.shape, /*rename=*/false);
+      if (!may_be_a_shape(info)) info.elements.reset();
+      if (Edge* edge = node.output(i)) edge->info = std::move(info);
+    }
+    move_elements(node);
+  }
+
+  void name_unknown_sizes(Dims& dims, bool rename) {
+    for (Dim& dim : dims) {
+      check(!dim.is_constant() || dim.value() >= 0, "the shape {} has a negative size", dims);
+      if (dim.is_unknown() || (rename && !dim.is_constant())) {
+        dim = last_symbol_ < Dim::kLastSymbol ? Dim::of_symbol(++last_symbol_) : Dim();
+      }
+    }
+  }
+
+  const NodeHook& hook_;
+  Dim::Symbol last_symbol_ = 0;
+};
+
+}  // namespace
+
+void infer_shapes(Graph& graph, const NodeHook& hook) { Inference(hook).infer_graph(graph, false); }
+
+}  // namespace ferrule

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+
+namespace ferrule {
+
+/// Called for each node once its outputs are inferred. It may make their uses read other edges. If it leaves the node
+/// unused it may also insert nodes before it, which are then inferred in their turn.
+using NodeHook = std::function<void(Graph&, Node&)>;
+
+/// Makes a sorted graph, and its subgraphs, ready to run: resolves each node, expands those that are defined in other
+/// operators, and works out the `info` of each edge from those of the inputs. It may be repeated after a rewrite.
+///
+/// Each unknown size gets a symbol of its own. A shape error in a subgraph is left for the run to report, since a
+/// branch that is never taken need not fit the shapes.
+void infer_shapes(Graph& graph, const NodeHook& hook = nullptr);
+
+}  // namespace ferrule

@@ -1,0 +1,98 @@
+#include "ops/registry.h"
+
+#include "core/check.h"
+#include "ops/standard/families.h"
+
+namespace ferrule {
+namespace {
+
+std::string qualified_name(const Operation& operation) {
+  return operation.domain.empty() ? operation.op_type : operation.domain + "." + operation.op_type;
+}
+
+bool lists(std::string_view words, std::string_view word) {
+  while (!words.empty()) {
+    const size_t length = std::min(words.find(' '), words.size());
+    if (words.substr(0, length) == word) return true;
+    words.remove_prefix(std::min(length + 1, words.size()));
+  }
+  return false;
+}
+
+void check_arity(std::span<Edge* const> edges, Arity arity, std::string_view what) {
+  while (!edges.empty() && edges.back() == nullptr) edges = edges.first(edges.size() - 1);
+  if (edges.size() > static_cast<size_t>(arity.most)) {
+    fail(ErrorCode::kInvalidModel, "it has {} {}s, but may have at most {}", edges.size(), what, arity.most);
+  }
+  for (size_t i = 0; i < static_cast<size_t>(arity.least); ++i) {
+    if (i >= edges.size() || edges[i] == nullptr) fail(ErrorCode::kInvalidModel, "{} {} is missing", what, i);
+  }
+}
+
+void count_unsupported(const Graph& graph, std::map<std::string, int>& counts) {
+  for (const Node& node : graph.nodes()) {
+    if (!Registry::instance().find(node.domain, node.op_type)) ++counts[qualified_name(node)];
+    for (const Graph* subgraph : node.subgraphs()) count_unsupported(*subgraph, counts);
+  }
+}
+
+}  // namespace
+
+const Registry& Registry::instance() {
+  static const Registry registry = [] {
+    Registry all;
+    add_standard_ops(all);
+    return all;
+  }();
+  return registry;
+}
+
+void Registry::add(const OpDef& def) {
+  if (!defs_.try_emplace({def.domain, def.name}, def).second) {
+    fail(ErrorCode::kInternal, "the operator {} is defined twice", def.name);
+  }
+}
+
+const OpDef* Registry::find(std::string_view domain, std::string_view name) const {
+  const auto found = defs_.find({domain, name});
+  return found == defs_.end() ? nullptr : &found->second;
+}
+
+std::vector<const OpDef*> Registry::all() const {
+  std::vector<const OpDef*> defs;
+  defs.reserve(defs_.size());
+  for (const auto& [key, def] : defs_) defs.push_back(&def);
+  return defs;
+}
+
+void resolve(Node& node) {
+  if (node.def) return;
+  const OpDef* def = Registry::instance().find(node.domain, node.op_type);
+  if (def == nullptr) fail(ErrorCode::kUnsupported, "the operator {} is not supported", qualified_name(node));
+  check_arity(std::span(node.inputs()).first(node.inputs().size() - node.num_captures), def->inputs, "input");
+  check_arity(node.outputs(), def->outputs, "output");
+  for (const Attribute& attribute : node.attributes) {
+    if (!lists(def->attributes, attribute.name)) {
+      fail(ErrorCode::kInvalidModel, "'{}' is not an attribute of this operator", attribute.name);
+    }
+  }
+  if (def->prepare) node.prepared = def->prepare(node.attributes);
+  node.def = def;
+}
+
+std::map<std::string, int> unsupported_operators(const Graph& graph) {
+  std::map<std::string, int> counts;
+  count_unsupported(graph, counts);
+  return counts;
+}
+
+void require_supported_operators(const Graph& graph) {
+  const std::map<std::string, int> counts = unsupported_operators(graph);
+  if (counts.empty()) return;
+  fail(ErrorCode::kUnsupported, "the model uses operators that Ferrule does not support: {}",
+       join(counts, ", ", [](const auto& entry) {
+         return format_text("{} ({} node{})", entry.first, entry.second, entry.second == 1 ? "" : "s");
+       }));
+}
+
+}  // namespace ferrule

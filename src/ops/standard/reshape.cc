@@ -1,0 +1,85 @@
+// Operators that read a shape, or give the same elements another one.
+#include <algorithm>
+#include <cstring>
+
+#include "ops/kernel_context.h"
+#include "ops/shape_context.h"
+#include "ops/standard/families.h"
+
+namespace ferrule {
+namespace {
+
+void copy_kernel(KernelContext& context) {
+  std::memcpy(context.output().mutable_data(), context.input(0).data(), context.output().byte_size());
+}
+
+void reshape_rule(ShapeContext& context) {
+  const std::optional<Dims> requested = context.elements(1);
+  if (!requested) return;
+  const std::optional<Dims>& input = context.input(0).shape;
+  const bool allow_zero = context.attributes().flag("allowzero");
+  Dims shape = *requested;
+  std::optional<size_t> free_axis;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 0 && !allow_zero) {
+      check(!input || axis < input->size(), "the 0 at position {} of {} has no size to copy", axis, *requested);
+      shape[axis] = input ? (*input)[axis] : Dim();
+    } else if (shape[axis] == -1) {
+      check(!free_axis, "the shape {} has more than one -1", *requested);
+      free_axis = axis;
+      shape[axis] = 1;
+    }
+    check(!shape[axis].is_constant() || shape[axis].value() >= 0, "the shape {} has a negative size", *requested);
+  }
+  const Dim count = input ? product(*input) : Dim();
+  if (free_axis) {
+    const Dim others = product(shape);
+    check(others != 0, "the -1 in {} could be any size, because another size is 0", *requested);
+    shape[*free_axis] = count / others;
+  }
+  if (input) check(!differs(count, product(shape)), "cannot reshape {} to {}", *input, *requested);
+  context.set_shape(0, std::move(shape));
+}
+
+// The axes that Shape reports, as [first, last).
+std::pair<int64_t, int64_t> reported_axes(const Attributes& attributes, int64_t rank) {
+  const auto clamp = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const int64_t first = clamp(attributes.integer("start", 0));
+  return {first, std::max(first, clamp(attributes.integer("end", rank)))};
+}
+
+void shape_rule(ShapeContext& context) {
+  context.output() = {.type = DataType::kInt64, .shape = Dims(1)};
+  const Dims& shape = context.shape(0);
+  const auto [first, last] = reported_axes(context.attributes(), std::ssize(shape));
+  context.set_shape(0, {last - first});
+  context.output().elements = Dims(shape.begin() + first, shape.begin() + last);
+}
+
+void shape_kernel(KernelContext& context) {
+  const Shape& shape = context.input(0).shape();
+  const auto [first, last] = reported_axes(context.attributes(), std::ssize(shape));
+  std::copy(shape.begin() + first, shape.begin() + last, context.output().mutable_values<int64_t>().begin());
+}
+
+std::vector<Edge*> expand_identity(const GraphBuilder& /*build*/, const Node& node) { return node.inputs(); }
+
+}  // namespace
+
+void add_reshape_ops(Registry& registry) {
+  registry.add({.name = "Identity", .expand = expand_identity});
+  registry.add({.name = "Reshape",
+                .inputs = 2,
+                .attributes = "allowzero",
+                .shape_rule = reshape_rule,
+                .kernel = copy_kernel,
+                .shape_inputs = {1},
+                .moved_inputs = {0}});
+  registry.add({.name = "Shape",
+                .attributes = "start end",
+                .shape_rule = shape_rule,
+                .kernel = shape_kernel,
+                .traits = kReadsOnlyShapes});
+}
+
+}  // namespace ferrule

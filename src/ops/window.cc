@@ -1,0 +1,84 @@
+#include "ops/window.h"
+
+#include <algorithm>
+
+#include "core/check.h"
+
+namespace ferrule {
+namespace {
+
+enum class AutoPad : uint8_t { kNotSet, kSameUpper, kSameLower, kValid };
+
+// Bounded, so that no position in a window can overflow.
+int64_t setting(const Attributes& attributes, std::string_view name, size_t index, size_t count, int64_t least) {
+  const std::span<const int64_t> values = attributes.integers(name);
+  if (values.empty()) return least;
+  check(values.size() == count, "attribute '{}' has {} values, but needs {}", name, values.size(), count);
+  check(values[index] >= least && values[index] <= INT32_MAX, "attribute '{}' is out of range: {}", name,
+        Shape(values));
+  return values[index];
+}
+
+WindowAxis make_axis(const Attributes& attributes, size_t index, size_t rank, int64_t input, int64_t taps) {
+  check(taps > 0 && taps <= INT32_MAX, "the kernel has size {} on spatial axis {}", taps, index);
+  WindowAxis axis{.input = input,
+                  .taps = taps,
+                  .stride = setting(attributes, "strides", index, rank, 1),
+                  .dilation = setting(attributes, "dilations", index, rank, 1)};
+  const int64_t extent = (taps - 1) * axis.dilation + 1;
+  const auto mode = attributes.text("auto_pad", "").empty()
+                        ? AutoPad::kNotSet
+                        : AutoPad(attributes.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"}));
+  if (mode == AutoPad::kSameUpper || mode == AutoPad::kSameLower) {
+    axis.output = checked_add(input, axis.stride - 1) / axis.stride;
+    const int64_t total = std::max<int64_t>(0, (axis.output - 1) * axis.stride - input + extent);
+    axis.pad_begin = mode == AutoPad::kSameUpper ? total / 2 : total - total / 2;
+    axis.pad_end = total - axis.pad_begin;
+    return axis;
+  }
+  if (mode == AutoPad::kNotSet) {
+    axis.pad_begin = setting(attributes, "pads", index, 2 * rank, 0);
+    axis.pad_end = setting(attributes, "pads", rank + index, 2 * rank, 0);
+  }
+  const bool ceil_mode = attributes.flag("ceil_mode");
+  const int64_t padded = checked_add(input, axis.pad_begin + axis.pad_end);
+  const int64_t room = checked_add(padded - extent, ceil_mode ? axis.stride - 1 : 0);
+  check(room >= -axis.stride, "a window of {} does not fit spatial axis {}, whose padded size is {}", extent, index,
+        padded);
+  axis.output = room < 0 ? 0 : room / axis.stride + 1;
+  // A window that would start in the trailing padding is left out.
+  if (ceil_mode && axis.output > 0 && (axis.output - 1) * axis.stride >= input + axis.pad_begin) --axis.output;
+  return axis;
+}
+
+void check_ranks(size_t input_rank, size_t kernel_rank) {
+  check(
+      input_rank >= 3 && kernel_rank == input_rank - 2,
+      "an input of rank {} does not fit a kernel with {} spatial axes; it needs a batch and a channel axis before them",
+      input_rank, kernel_rank);
+}
+
+}  // namespace
+
+Window make_window(const Attributes& attributes, const Shape& input, std::span<const int64_t> kernel_shape) {
+  check_ranks(input.size(), kernel_shape.size());
+  Window window;
+  for (size_t i = 0; i < kernel_shape.size(); ++i) {
+    window.push_back(make_axis(attributes, i, kernel_shape.size(), input[i + 2], kernel_shape[i]));
+  }
+  return window;
+}
+
+Dims window_output_shape(const Attributes& attributes, const Dims& input, Dim channels, const Dims& kernel_shape) {
+  check_ranks(input.size(), kernel_shape.size());
+  Dims output{input[0], channels};
+  for (size_t i = 0; i < kernel_shape.size(); ++i) {
+    const Dim& size = input[i + 2];
+    const bool known = size.is_constant() && kernel_shape[i].is_constant();
+    output.push_back(known ? make_axis(attributes, i, kernel_shape.size(), size.value(), kernel_shape[i].value()).output
+                           : Dim());
+  }
+  return output;
+}
+
+}  // namespace ferrule

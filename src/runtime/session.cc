@@ -1,0 +1,71 @@
+#include "ferrule/session.h"
+
+#include <mutex>
+
+#include "core/check.h"
+
+namespace ferrule {
+
+// There are as many contexts as there have been runs at one time.
+class Session::ContextPool {
+ public:
+  /// A context that goes back to the pool, holding none of the caller's memory, however the run ends.
+  class Lease {
+   public:
+    Lease(ContextPool& pool, const Engine& engine) : pool_(pool), context_(pool.take(engine)) {}
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease() {
+      context_.reset();
+      const std::scoped_lock lock(pool_.mutex_);
+      pool_.idle_.push_back(std::move(context_));
+    }
+
+    ExecutionContext* operator->() { return &context_; }
+
+   private:
+    ContextPool& pool_;
+    ExecutionContext context_;
+  };
+
+ private:
+  ExecutionContext take(const Engine& engine) {
+    const std::scoped_lock lock(mutex_);
+    if (idle_.empty()) {
+      idle_.reserve(++created_);  // So that giving a context back cannot fail.
+      return ExecutionContext(engine);
+    }
+    ExecutionContext context = std::move(idle_.back());
+    idle_.pop_back();
+    return context;
+  }
+
+  std::mutex mutex_;
+  std::vector<ExecutionContext> idle_;
+  size_t created_ = 0;
+};
+
+Session::Session(Engine engine) : engine_(std::move(engine)), contexts_(std::make_shared<ContextPool>()) {}
+
+Tensor Session::run(const Tensor& input) const {
+  check(inputs().size() == 1, "the model has {} inputs ({}); give them by name", inputs().size(),
+        join(inputs(), ", ", [](const ValueSpec& spec) { return spec.name; }));
+  check(!outputs().empty(), "the model has no outputs");
+  return run({{inputs()[0].name, input}}, {outputs()[0].name})[0].tensor();
+}
+
+std::vector<Value> Session::run(const NamedValues& inputs, const std::vector<std::string>& outputs) const {
+  ContextPool::Lease context(*contexts_, engine_);
+  for (const auto& [name, value] : inputs) context->set_input(name, value);
+  context->select_outputs(outputs);
+  context->run();
+  std::vector<Value> results;
+  results.reserve(outputs.empty() ? engine_.outputs().size() : outputs.size());
+  for (const std::string& name : outputs) results.push_back(context->output(name));
+  if (outputs.empty()) {
+    for (const ValueSpec& spec : engine_.outputs()) results.push_back(context->output(spec.name));
+  }
+  return results;
+}
+
+}  // namespace ferrule
