@@ -1,0 +1,1 @@
+# The releases that stand in for missing system packages: an address and its SHA-256.

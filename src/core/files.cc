@@ -1,0 +1,144 @@
+#include "core/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "core/check.h"
+
+namespace ferrule {
+namespace {
+
+// Below this size, copying is quicker than setting up and tearing down a mapping.
+constexpr uint64_t kSmallestMapping = 256 << 10;
+constexpr size_t kChunkBytes = 64 << 10;
+
+[[noreturn]] void fail_to(std::string_view action, const std::filesystem::path& path, int error = errno) {
+  fail(ErrorCode::kFile, "cannot {} '{}': {}", action, path.string(), std::generic_category().message(error));
+}
+
+template <class SystemCall>
+auto retrying(SystemCall call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+}  // namespace
+
+InputFile::InputFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(retrying([&] { return open(path_.c_str(), O_RDONLY | O_CLOEXEC); })) {
+  if (descriptor_ < 0) fail_to("open", path_);
+  struct stat status{};
+  int error = fstat(descriptor_, &status) == 0 ? 0 : errno;
+  if (S_ISDIR(status.st_mode)) error = EISDIR;
+  if (error != 0) {
+    close(descriptor_);
+    fail_to("open", path_, error);
+  }
+  is_regular_ = S_ISREG(status.st_mode);
+  size_ = static_cast<uint64_t>(status.st_size);
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+void InputFile::read(uint64_t offset, std::span<std::byte> target) const {
+  while (!target.empty()) {
+    const ssize_t count =
+        retrying([&] { return pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset)); });
+    if (count < 0) fail_to("read", path_);
+    if (count == 0) fail(ErrorCode::kFile, "'{}' became shorter while it was being read", path_.string());
+    offset += count;
+    target = target.subspan(count);
+  }
+}
+
+std::string InputFile::read_all() const {
+  std::string bytes(is_regular_ ? size_ : 0, '\0');
+  read(0, std::as_writable_bytes(std::span(bytes)));
+  for (bool more = !is_regular_; more;) {
+    const size_t used = bytes.size();
+    bytes.resize(used + kChunkBytes);
+    const ssize_t count = retrying([&] { return ::read(descriptor_, bytes.data() + used, kChunkBytes); });
+    if (count < 0) fail_to("read", path_);
+    bytes.resize(used + count);
+    more = count > 0;
+  }
+  return bytes;
+}
+
+FileContents InputFile::contents() const {
+  if (is_regular_ && size_ >= kSmallestMapping) {
+    if (void* mapping = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0); mapping != MAP_FAILED) {
+      return {.bytes = {static_cast<const char*>(mapping), size_},
+              .owner = std::shared_ptr<void>(mapping, [size = size_](void* start) { munmap(start, size); })};
+    }
+  }
+  const auto copy = std::make_shared<std::string>(read_all());
+  return {.bytes = *copy, .owner = copy};
+}
+
+std::string read_file(const std::filesystem::path& path) { return InputFile(path).read_all(); }
+
+OutputFile::OutputFile(std::filesystem::path path) : path_(std::move(path)) {
+  struct stat status{};
+  const bool exists = stat(path_.c_str(), &status) == 0;
+  if (exists && !S_ISREG(status.st_mode)) {
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    static std::atomic<int> serial{0};
+    do {
+      temporary_ = path_.parent_path() / format_text(".ferrule-{}-{}.tmp", getpid(), serial++);
+      descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                         exists ? status.st_mode & ACCESSPERMS : DEFFILEMODE);
+    } while (descriptor_ < 0 && errno == EEXIST);
+  }
+  if (descriptor_ < 0) fail_to("write", path_);
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::write(std::string_view bytes) {
+  size_ += bytes.size();
+  if (pending_.size() + bytes.size() > kChunkBytes) flush();
+  if (bytes.size() > kChunkBytes) return write_through(bytes);
+  pending_ += bytes;
+}
+
+void OutputFile::commit() {
+  flush();
+  if (temporary_.empty()) return;
+  if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0) fail_to("write", path_);
+  if (rename(temporary_.c_str(), path_.c_str()) != 0) fail_to("write", path_);
+  temporary_.clear();
+}
+
+void OutputFile::flush() {
+  write_through(pending_);
+  pending_.clear();
+}
+
+void OutputFile::write_through(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = retrying([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    if (count < 0) fail_to("write", path_);
+    bytes.remove_prefix(count);
+  }
+}
+
+void write_file(const std::filesystem::path& path, std::string_view bytes) {
+  OutputFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+}  // namespace ferrule

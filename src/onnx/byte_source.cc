@@ -1,0 +1,68 @@
+#include "onnx/byte_source.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "onnx/wire.h"
+
+namespace ferrule::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  return !folder.empty() && std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+}
+
+}  // namespace
+
+ByteSource::ByteSource(const fs::path& path)
+    : path_(path), file_(std::make_shared<InputFile>(path)), contents_(file_->contents()) {}
+
+Constant::Reader ByteSource::reader_of(std::string_view part) const {
+  // Going through the mapping would leave every weight resident, on top of its packed copy.
+  if (file_ && file_->is_regular() && part.size() > Constant::kSmallBytes) {
+    return [file = file_, start = part.data() - bytes().data()](size_t offset, std::span<std::byte> target) {
+      file->read(start + offset, target);
+    };
+  }
+  return [part, owner = contents_.owner](size_t offset, std::span<std::byte> target) {
+    if (!target.empty()) std::memcpy(target.data(), part.data() + offset, target.size());
+  };
+}
+
+Constant::Reader ByteSource::external_reader(std::string_view location, uint64_t offset, uint64_t size) {
+  auto known = external_files_.find(location);
+  if (known == external_files_.end()) known = external_files_.emplace(location, locate(location)).first;
+  const ExternalFile& file = known->second;
+  require(offset <= file.size && size <= file.size - offset,
+          "it needs {} bytes at offset {} of '{}', which has only {}; that file may be cut short", size, offset,
+          location, file.size);
+  // A model may have a file for each weight, and so more files than a process may hold open.
+  return [path = file.path, start = offset](size_t position, std::span<std::byte> target) {
+    InputFile(path).read(start + position, target);
+  };
+}
+
+ByteSource::ExternalFile ByteSource::locate(std::string_view location) const {
+  if (!path_) {
+    fail(ErrorCode::kFile, "its data is in the file '{}'; load the model by its path, so that the file can be found",
+         location);
+  }
+  const fs::path relative = fs::path(location).lexically_normal();
+  require(!relative.empty() && relative.is_relative() && *relative.begin() != "..",
+          "its data must be in the model's folder, but is said to be in '{}'", location);
+
+  std::error_code error;
+  const fs::path folder = fs::absolute(*path_, error).parent_path();
+  const fs::path path = fs::canonical(folder / relative, error);
+  const uint64_t size = error ? 0 : fs::file_size(path, error);
+  if (error)
+    fail(ErrorCode::kFile, "cannot open its data file '{}': {}", (folder / relative).string(), error.message());
+  // Download caches link both the model and its data into one store, so the model's real folder counts too.
+  require(is_within(path, fs::canonical(folder, error)) || is_within(path, fs::canonical(*path_, error).parent_path()),
+          "its data file '{}' is a link that leads out of the model's folder", location);
+  return {path, size};
+}
+
+}  // namespace ferrule::onnx

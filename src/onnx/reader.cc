@@ -1,0 +1,71 @@
+#include "onnx/reader.h"
+
+#include <array>
+
+#include "onnx/importer.h"
+#include "onnx/wire.h"
+
+namespace ferrule::onnx {
+namespace {
+
+// Names what people most often hand over by mistake.
+void refuse_other_formats(std::string_view bytes) {
+  struct Signature {
+    size_t offset;
+    std::string_view text;
+    std::string_view explanation;
+  };
+  static constexpr auto kSignatures = std::to_array<Signature>({
+      {0, "version https://git-lfs", "it is a Git LFS pointer; fetch the model itself with 'git lfs pull'"},
+      {0, "PK\x03\x04", "it is a zip archive, as PyTorch and Keras write; export the model to ONNX"},
+      {0, "\x1f\x8b", "it is compressed with gzip; unpack it"},
+      {0, "<!DOCTYPE", "it is a web page; download the model itself"},
+      {0, "GGUF", "it is in the GGUF format"},
+      {4, "TFL3", "it is in the TensorFlow Lite format"},
+      {4, "ORTM", "it is in ONNX Runtime's own format; use the .onnx file that it was made from"},
+  });
+  require(!bytes.empty(), "it is empty");
+  for (const auto& [offset, text, explanation] : kSignatures) {
+    require(!bytes.substr(std::min(offset, bytes.size())).starts_with(text), "{}", explanation);
+  }
+}
+
+void warn_of_newer_opsets(const Opsets& opsets, const Logger& logger) {
+  for (const auto& [domain, newest] : {std::pair{std::string_view(), kNewestOpset}, {kMlDomain, kNewestMlOpset}}) {
+    const auto found = opsets.find(domain);
+    if (found == opsets.end() || found->second <= newest) continue;
+    logger.log(Severity::kWarning,
+               format_text("the model uses opset {} of {}; its operators are run as opset {} defines them",
+                           found->second, domain.empty() ? "ai.onnx" : domain, newest));
+  }
+}
+
+Model read_source(ByteSource& source, std::string_view description, const Logger& logger) {
+  try {
+    refuse_other_formats(source.bytes());
+    const ModelProto proto = parse_model(source.bytes());
+    warn_of_newer_opsets(proto.opsets, logger);
+    return import_model(proto, source);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kInvalidModel || error.code() == ErrorCode::kInvalidArgument) {
+      fail(ErrorCode::kInvalidModel, "{} is not a valid ONNX model: {}", description, error.what());
+    }
+    rethrow_with_context(format_text("cannot load {}", description));
+  } catch (...) {
+    rethrow_with_context(format_text("cannot load {}", description));
+  }
+}
+
+}  // namespace
+
+Model read_model(const std::filesystem::path& path, const Logger& logger) {
+  ByteSource source(path);
+  return read_source(source, "'" + path.string() + "'", logger);
+}
+
+Model read_model(std::span<const std::byte> bytes, const Logger& logger) {
+  ByteSource source(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+  return read_source(source, "the buffer", logger);
+}
+
+}  // namespace ferrule::onnx

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+#include "onnx/byte_source.h"
+#include "onnx/messages.h"
+
+namespace ferrule::onnx {
+
+struct NamedConstant {
+  std::string_view name;
+  ConstantPtr constant;
+};
+
+/// A TensorProto that is part of `source`. Large data is left where it lies.
+NamedConstant read_tensor(Encoded message, ByteSource& source);
+/// A SparseTensorProto, as the dense tensor that it stands for.
+NamedConstant read_sparse_tensor(Encoded message, ByteSource& source);
+
+/// The bytes that `count` elements take in a file, where types narrower than a byte are packed.
+int64_t packed_size(DataType type, int64_t count);
+
+}  // namespace ferrule::onnx
