@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "ferrule/tensor.h"
+
+namespace ferrule {
+
+/// Decodes a PNG, JPEG, BMP or binary PNM file into uint8 [height, width, channels].
+/// `channels` is 1 for grey, 3 for RGB or 4 for RGBA, whatever the file holds, or 0 for as many as it holds.
+Tensor decode_image(std::span<const std::byte> bytes, int channels = 0);
+
+}  // namespace ferrule
