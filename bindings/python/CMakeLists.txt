@@ -1,0 +1,23 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP module.cc values.cc)
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(_native PRIVATE ferrule Python::NumPy)
+# Exporting only the entry point keeps our libraries apart from other copies in the process, and loads sooner.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+# Links to the Python sources make the build folder importable, and keep it current.
+set(package ${PROJECT_BINARY_DIR}/python/ferrule)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule ferrule/*.*)
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferrule/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS _native LIBRARY DESTINATION ferrule)
+endif()

@@ -1,0 +1,199 @@
+#include "values.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <array>
+
+#include "core/data_type.h"
+
+namespace ferrule::python {
+namespace {
+
+namespace nb = nanobind;
+
+/// How NumPy knows an element type: by its own number, or as a type of the package ml_dtypes.
+struct NumpyType {
+  DataType type;
+  int number;
+  const char* ml_dtypes_name = nullptr;
+};
+
+constexpr auto kNumpyTypes = std::to_array<NumpyType>({
+    {DataType::kFloat32, NPY_FLOAT32},
+    {DataType::kInt64, NPY_INT64},
+    {DataType::kInt32, NPY_INT32},
+    {DataType::kBool, NPY_BOOL},
+    {DataType::kFloat64, NPY_FLOAT64},
+    {DataType::kFloat16, NPY_FLOAT16},
+    {DataType::kUInt8, NPY_UINT8},
+    {DataType::kInt8, NPY_INT8},
+    {DataType::kUInt16, NPY_UINT16},
+    {DataType::kInt16, NPY_INT16},
+    {DataType::kUInt32, NPY_UINT32},
+    {DataType::kUInt64, NPY_UINT64},
+    {DataType::kInt64, NPY_LONGLONG},
+    {DataType::kUInt64, NPY_ULONGLONG},
+    {DataType::kComplex64, NPY_COMPLEX64},
+    {DataType::kComplex128, NPY_COMPLEX128},
+    {DataType::kString, NPY_OBJECT},
+    {DataType::kString, NPY_UNICODE},
+    {DataType::kString, NPY_STRING},
+    {DataType::kString, NPY_VSTRING},
+    {DataType::kBFloat16, NPY_NOTYPE, "bfloat16"},
+    {DataType::kFloat8E4M3FN, NPY_NOTYPE, "float8_e4m3fn"},
+    {DataType::kFloat8E4M3FNUZ, NPY_NOTYPE, "float8_e4m3fnuz"},
+    {DataType::kFloat8E5M2, NPY_NOTYPE, "float8_e5m2"},
+    {DataType::kFloat8E5M2FNUZ, NPY_NOTYPE, "float8_e5m2fnuz"},
+    {DataType::kFloat8E8M0, NPY_NOTYPE, "float8_e8m0fnu"},
+    {DataType::kFloat4E2M1, NPY_NOTYPE, "float4_e2m1fn"},
+    {DataType::kUInt4, NPY_NOTYPE, "uint4"},
+    {DataType::kInt4, NPY_NOTYPE, "int4"},
+    {DataType::kUInt2, NPY_NOTYPE, "uint2"},
+    {DataType::kInt2, NPY_NOTYPE, "int2"},
+});
+
+/// Takes over the result of a call to Python's C interface, or throws the error that it has set.
+nb::object owned(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
+/// A new reference, which NumPy's constructors take over.
+PyArray_Descr* new_dtype(DataType type) {
+  const auto* const known = std::ranges::find(kNumpyTypes, type, &NumpyType::type);
+  if (known == kNumpyTypes.end()) fail(ErrorCode::kInternal, "NumPy has no type for {}", type);
+  if (known->ml_dtypes_name == nullptr) return PyArray_DescrFromType(known->number);
+  const nb::object scalar_type = nb::module_::import_("ml_dtypes").attr(known->ml_dtypes_name);
+  PyArray_Descr* dtype = nullptr;
+  if (PyArray_DescrConverter(scalar_type.ptr(), &dtype) == 0) throw nb::python_error();
+  return dtype;
+}
+
+DataType type_of(nb::handle array) {
+  const int number = PyArray_TYPE(as_array(array));
+  const auto* const builtin = std::ranges::find(kNumpyTypes, number, &NumpyType::number);
+  if (builtin != kNumpyTypes.end()) return builtin->type;
+  const std::string name = from_str(array.attr("dtype").attr("name"));
+  for (const NumpyType& known : kNumpyTypes) {
+    if (known.ml_dtypes_name && name == known.ml_dtypes_name) return known.type;
+  }
+  fail(ErrorCode::kInvalidArgument, "ONNX has no element type for NumPy's {}", name);
+}
+
+Shape shape_of(nb::handle array) {
+  const npy_intp* sizes = PyArray_DIMS(as_array(array));
+  return {sizes, sizes + PyArray_NDIM(as_array(array))};
+}
+
+nb::object array_from(nb::handle object, PyArray_Descr* dtype, int flags) {
+  return owned(PyArray_FromAny(object.ptr(), dtype, 0, 0, flags, nullptr));
+}
+
+nb::object converted_array(nb::handle object, DataType type) {
+  if (type == DataType::kUndefined) return array_from(object, nullptr, 0);
+  if (is_integer(type) || type == DataType::kBool) {
+    const nb::object natural = array_from(object, nullptr, 0);
+    check(!PyArray_ISFLOAT(as_array(natural)) || PyArray_SIZE(as_array(natural)) == 0,
+          "expected {}, but got floating-point numbers", type);
+  }
+  return array_from(object, new_dtype(type), NPY_ARRAY_FORCECAST);
+}
+
+Tensor string_tensor(nb::handle array) {
+  const nb::object objects = array_from(array, new_dtype(DataType::kString), NPY_ARRAY_CARRAY_RO);
+  Tensor tensor = Tensor::empty(DataType::kString, shape_of(objects));
+  const auto* elements = static_cast<PyObject* const*>(PyArray_DATA(as_array(objects)));
+  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set_string(i, from_str(elements[i] ? elements[i] : Py_None));
+  return tensor;
+}
+
+nb::object new_array(const Tensor& tensor, void* data) {
+  static_assert(std::is_same_v<npy_intp, int64_t>);
+  return owned(PyArray_NewFromDescr(&PyArray_Type, new_dtype(tensor.type()), tensor.rank(), tensor.shape().data(),
+                                    nullptr, data, data ? NPY_ARRAY_CARRAY : 0, nullptr));
+}
+
+nb::object to_array(const Tensor& tensor) {
+  auto shared = std::make_unique<Tensor>(tensor.contiguous());
+  if (tensor.type() == DataType::kString) {
+    nb::object array = new_array(tensor, nullptr);
+    auto* element = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
+    for (const std::string_view text : shared->values<std::string_view>()) {
+      Py_XDECREF(std::exchange(*element++, to_str(text).release().ptr()));
+    }
+    return array;
+  }
+  nb::object array = new_array(tensor, shared->mutable_data());
+  nb::capsule owner(shared.release(), [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) != 0) throw nb::python_error();
+  return array;
+}
+
+nb::object to_dict(const Value& map) {
+  const auto as_list = [](const Tensor& tensor) { return nb::list(owned(PyArray_ToList(as_array(to_array(tensor))))); };
+  const nb::list keys = as_list(map.map_keys());
+  const nb::list values = as_list(map.map_values());
+  nb::dict result;
+  for (size_t i = 0; i < keys.size(); ++i) result[nb::object(keys[i])] = values[i];
+  return result;
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (_import_array() < 0) throw nb::python_error();
+}
+
+Tensor InputReader::read_tensor(nb::handle object, DataType declared) {
+  nb::object array = PyArray_Check(object.ptr()) ? nb::borrow(object) : converted_array(object, declared);
+  const DataType type = type_of(array);
+  if (type == DataType::kString) return string_tensor(array);
+  if (!PyArray_ISCARRAY_RO(as_array(array))) array = array_from(array, new_dtype(type), NPY_ARRAY_CARRAY_RO);
+  // NumPy calls an empty array aligned wherever it points.
+  if (PyArray_SIZE(as_array(array)) == 0) return Tensor::empty(type, shape_of(array));
+  arrays_.push_back(array);
+  return Tensor::borrow(type, shape_of(array), PyArray_DATA(as_array(array)));
+}
+
+Value InputReader::read(nb::handle object, const ValueSpec& declared) {
+  if (object.is_none()) return {};
+  if (nb::isinstance<nb::dict>(object)) {
+    return Value::map(read_tensor(owned(PyDict_Keys(object.ptr())), declared.key_type),
+                      read_tensor(owned(PyDict_Values(object.ptr())), declared.type));
+  }
+  const bool wants_sequence = declared.kind == ValueKind::kSequence || declared.kind == ValueKind::kSequenceOfMaps;
+  if (!wants_sequence || !(nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object))) {
+    return read_tensor(object, declared.type);
+  }
+  const ValueSpec item_spec{.type = declared.type, .key_type = declared.key_type};
+  std::vector<Value> items;
+  for (const nb::handle item : object) items.push_back(read(item, item_spec));
+  return Value::sequence(std::move(items));
+}
+
+nb::object to_python(const Value& value) {
+  if (value.is_tensor()) return to_array(value.tensor());
+  if (value.is_map()) return to_dict(value);
+  if (value.is_none()) return nb::none();
+  nb::list items;
+  for (const Value& item : value.items()) items.append(to_python(item));
+  return items;
+}
+
+nb::object to_str(std::string_view text) {
+  return owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+}
+
+std::string from_str(nb::handle text) {
+  if (PyBytes_Check(text.ptr())) return {PyBytes_AsString(text.ptr()), static_cast<size_t>(PyBytes_Size(text.ptr()))};
+  check(PyUnicode_Check(text.ptr()) != 0, "expected a string, but got {}", Py_TYPE(text.ptr())->tp_name);
+  Py_ssize_t size = 0;
+  if (const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return {bytes, static_cast<size_t>(size)};
+  PyErr_Clear();
+  return from_str(owned(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
+}
+
+}  // namespace ferrule::python
