@@ -1,6 +1,7 @@
 #include "core/strided.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "core/data_type.h"
 
@@ -50,6 +51,30 @@ bool is_row_major(const Shape& shape, const Strides& strides) {
     expected *= shape[axis];
   }
   return true;
+}
+
+Shape permuted(const Shape& values, const Axes& order) {
+  Shape result;
+  for (const int64_t axis : order) result.push_back(values[axis]);
+  return result;
+}
+
+Axes memory_order(const Shape& shape, const Strides& strides) {
+  Axes order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto reach = [&](int64_t axis) { return shape[axis] == 1 ? INT64_MAX : std::abs(strides[axis]); };
+  std::ranges::sort(order, [&](int64_t a, int64_t b) { return reach(a) != reach(b) ? reach(a) > reach(b) : a < b; });
+  return order;
+}
+
+Strides strides_in_order(const Shape& shape, const Axes& order) {
+  Strides strides(shape.size());
+  int64_t stride = 1;
+  for (size_t i = order.size(); i-- > 0;) {
+    strides[order[i]] = stride;
+    stride *= shape[order[i]];
+  }
+  return strides;
 }
 
 Strides broadcast_strides(const Shape& shape, const Strides& strides, const Shape& target) {

@@ -22,6 +22,13 @@ int64_t size_between(const Shape& shape, size_t first, size_t last);
 Strides row_major_strides(const Shape& shape);
 bool is_row_major(const Shape& shape, const Strides& strides);
 
+/// `values[order[0]]`, `values[order[1]]` and so on.
+Shape permuted(const Shape& values, const Axes& order);
+/// The axes from the one with the longest stride to the one with the shortest. Axes of size 1 come first.
+Axes memory_order(const Shape& shape, const Strides& strides);
+/// The strides of an array without gaps whose axes lie in memory in `order`.
+Strides strides_in_order(const Shape& shape, const Axes& order);
+
 /// The strides that read an array of `shape` as if it were broadcast to `target`. Throws if it cannot be.
 Strides broadcast_strides(const Shape& shape, const Strides& strides, const Shape& target);
 /// The same for a row-major array.
@@ -42,6 +49,15 @@ inline bool next_index(std::span<int64_t> index, std::span<const int64_t> shape)
 inline int64_t offset_of(std::span<const int64_t> index, std::span<const int64_t> strides) {
   int64_t offset = 0;
   for (size_t axis = 0; axis < index.size(); ++axis) offset += index[axis] * strides[axis];
+  return offset;
+}
+
+/// The offset of the element that is number `position` in row-major order.
+inline int64_t offset_at(int64_t position, std::span<const int64_t> shape, std::span<const int64_t> strides) {
+  int64_t offset = 0;
+  for (size_t axis = shape.size(); axis-- > 0 && position > 0; position /= shape[axis]) {
+    offset += position % shape[axis] * strides[axis];
+  }
   return offset;
 }
 

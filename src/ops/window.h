@@ -1,26 +1,10 @@
 // The sliding window of convolution and pooling.
 #pragma once
 
+#include "core/window_axis.h"
 #include "graph/attributes.h"
 
 namespace ferrule {
-
-/// The window along one spatial axis. Tap `t` of output position `o` reads input `o * stride - pad_begin + t *
-/// dilation`.
-struct WindowAxis {
-  int64_t input = 1;
-  int64_t output = 1;
-  int64_t taps = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  int64_t pad_begin = 0;
-  int64_t pad_end = 0;
-
-  int64_t position(int64_t output_index, int64_t tap) const {
-    return output_index * stride - pad_begin + tap * dilation;
-  }
-  bool contains(int64_t position) const { return position >= 0 && position < input; }
-};
 
 using Window = SmallVector<WindowAxis, 3>;
 
