@@ -1,0 +1,18 @@
+#include "core/process.h"
+
+#include <fstream>
+#include <string>
+
+namespace ferrule {
+
+// The peak that getrusage gives would include that of the program which started this one.
+std::optional<int64_t> peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  int64_t kilobytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:" && status >> kilobytes) return kilobytes * 1024;
+  }
+  return std::nullopt;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,56 @@
+// Tables as spreadsheets, pandas and NumPy write them. What can be read in two ways is refused, with the remedy.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ferrule/tensor.h"
+
+namespace ferrule {
+
+struct CsvOptions {
+  /// Whether the first row names the columns. By default, the rows of words above the first numbers do.
+  std::optional<bool> has_header{};
+  /// '.' or ','. By default, the one that the numbers show.
+  std::optional<char> decimal_mark{};
+};
+
+class CsvTable {
+ public:
+  struct Row {
+    size_t line;
+    std::vector<std::string> cells;
+  };
+
+  /// Finds the encoding and the delimiter, and drops blank rows and comments.
+  explicit CsvTable(std::string_view bytes, CsvOptions options = {});
+
+  /// Whether some row has all of these among its cells.
+  bool has_columns(std::span<const std::string> names) const;
+  /// A matrix of `type`, of the named columns in that order, or of all of them.
+  Tensor to_tensor(DataType type, std::span<const std::string> names = {}) const;
+
+ private:
+  /// The cells that hold data.
+  struct Selection {
+    std::span<const Row> rows;
+    std::vector<size_t> columns;
+  };
+
+  const Row* find_header(std::span<const std::string> names) const;
+  Selection select_named(std::span<const std::string> names) const;
+  Selection select_all(DataType type) const;
+  size_t count_rows_above_numbers() const;
+  std::optional<char> find_decimal_mark() const;
+
+  CsvOptions options_;
+  std::vector<Row> rows_;
+};
+
+/// One row for each index of the first axis.
+std::string format_csv(const Tensor& tensor);
+
+}  // namespace ferrule

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/check.h"
+
+namespace ferrule {
+
+/// Reads a binary file from front to back, and throws instead of passing its end.
+class LittleEndianReader {
+ public:
+  explicit LittleEndianReader(std::string_view bytes, uint64_t start = 0) : rest_(bytes) { take(start); }
+
+  std::string_view rest() const { return rest_; }
+
+  std::string_view take(uint64_t count) {
+    check(count <= rest_.size(), "the file is damaged or cut short");
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+
+  uint64_t number(size_t width) {
+    const std::string_view bytes = take(width);
+    uint64_t value = 0;
+    for (size_t i = width; i-- > 0;) value = value << 8U | static_cast<uint8_t>(bytes[i]);
+    return value;
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+inline std::string little_endian(uint64_t value, size_t width) {
+  std::string bytes(width, '\0');
+  for (size_t i = 0; i < width; ++i) bytes[i] = static_cast<char>(value >> (8 * i));
+  return bytes;
+}
+
+}  // namespace ferrule
