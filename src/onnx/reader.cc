@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "onnx/attribute_reader.h"
 #include "onnx/importer.h"
 #include "onnx/wire.h"
 
@@ -66,6 +67,25 @@ Model read_model(const std::filesystem::path& path, const Logger& logger) {
 Model read_model(std::span<const std::byte> bytes, const Logger& logger) {
   ByteSource source(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
   return read_source(source, "the buffer", logger);
+}
+
+std::map<std::string, int> count_operators(const std::filesystem::path& path) {
+  const ByteSource source(path);
+  ModelProto proto = parse_model(source.bytes());
+  std::vector<std::vector<NodeProto>> pending{std::move(proto.graph.nodes)};
+  for (FunctionProto& function : proto.functions) pending.push_back(std::move(function.nodes));
+  std::map<std::string, int> counts;
+  while (!pending.empty()) {
+    const std::vector<NodeProto> nodes = std::move(pending.back());
+    pending.pop_back();
+    for (const NodeProto& node : nodes) {
+      ++counts[format_text("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type)];
+      for (const AttributeProto& attribute : node.attributes) {
+        if (attribute.type == AttributeType::kGraph) pending.push_back(read_graph_attribute(attribute).nodes);
+      }
+    }
+  }
+  return counts;
 }
 
 }  // namespace ferrule::onnx

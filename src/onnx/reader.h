@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <map>
 #include <span>
+#include <string>
 
 #include "ferrule/logger.h"
 #include "graph/model.h"
@@ -14,5 +16,8 @@ namespace ferrule::onnx {
 Model read_model(const std::filesystem::path& path, const Logger& logger = {});
 /// Large weights stay in `bytes`, which must outlive the model's constants.
 Model read_model(std::span<const std::byte> bytes, const Logger& logger = {});
+
+/// The nodes of a valid model as its file has them, in subgraphs and functions too, counted by "domain.Name".
+std::map<std::string, int> count_operators(const std::filesystem::path& path);
 
 }  // namespace ferrule::onnx

@@ -1,10 +1,10 @@
 #include "onnx/tensor_reader.h"
 
-#include <charconv>
 #include <cstring>
 
 #include "core/convert.h"
 #include "core/data_type.h"
+#include "core/parse.h"
 #include "core/tensor_internals.h"
 #include "onnx/wire.h"
 
@@ -83,11 +83,9 @@ Constant::Reader typed_data_reader(const TensorProto& tensor, DataType type, uin
 }
 
 uint64_t parse_byte_count(std::string_view key, std::string_view text) {
-  uint64_t count = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, count);
-  require(error == std::errc() && stop == end, "the {} of its external data is '{}'", key, text);
-  return count;
+  const std::optional<uint64_t> count = parse_whole<uint64_t>(text);
+  require(count.has_value(), "the {} of its external data is '{}'", key, text);
+  return *count;
 }
 
 Constant::Reader external_data_reader(const TensorProto& tensor, DataType type, uint64_t size, ByteSource& source) {
