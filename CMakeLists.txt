@@ -37,6 +37,14 @@ target_link_libraries(ferrule PRIVATE Threads::Threads ferrule_fmt ferrule_json 
 set_source_files_properties(src/core/version.cc PROPERTIES COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 include(cmake/CpuKernels.cmake)
 
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
+add_executable(ferrule_cli ${cli_sources})
+set_target_properties(ferrule_cli PROPERTIES OUTPUT_NAME ferrule)
+target_include_directories(ferrule_cli PRIVATE src)
+# Nothing here is hot, and the headers of its libraries are slow to optimize.
+target_compile_options(ferrule_cli PRIVATE $<$<CONFIG:Release>:-Og>)
+target_link_libraries(ferrule_cli PRIVATE ferrule ferrule_cli11 ferrule_json)
+
 if(FERRULE_BUILD_PYTHON)
   add_subdirectory(bindings/python)
 endif()
@@ -51,6 +59,8 @@ if(FERRULE_BUILD_TESTS)
   add_test(NAME ferrule_tests COMMAND ferrule_tests)
 endif()
 
-if(NOT SKBUILD)
+if(SKBUILD)
+  install(TARGETS ferrule_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
   include(cmake/Install.cmake)
 endif()

@@ -1,0 +1,27 @@
+// The files named on the command line, as the inputs of a model.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ferrule/session.h"
+#include "io/csv.h"
+#include "io/image_input.h"
+
+namespace ferrule::cli {
+
+struct InputOptions {
+  /// Each is FILE or NAME=FILE.
+  std::vector<std::string> files;
+  ImageOptions image;
+  CsvOptions csv;
+  std::vector<std::string> columns;
+};
+
+/// A file that does not name its input goes to the first one that is still without a value.
+NamedValues read_inputs(const Engine& engine, const InputOptions& options);
+
+/// The extension that tells a file's format, in lower case and with its dot.
+std::string format_of(const std::filesystem::path& path);
+
+}  // namespace ferrule::cli

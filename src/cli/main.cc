@@ -1,0 +1,195 @@
+// The arguments of the command line.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "core/check.h"
+#include "core/parse.h"
+#include "ferrule/version.h"
+
+namespace ferrule::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+/// An option whose value is one of a few words.
+template <class T, class Target>
+CLI::Option* add_choice(CLI::App& command, const std::string& name, Target& target,
+                        std::vector<std::pair<std::string, T>> choices, const std::string& description) {
+  std::vector<std::string> words;
+  words.reserve(choices.size());
+  for (const auto& choice : choices) words.push_back(choice.first);
+  const auto store = [&target, choices = std::move(choices)](const std::string& word) {
+    for (const auto& [candidate, value] : choices) {
+      if (candidate == word) target = value;
+    }
+  };
+  return command.add_option_function<std::string>(name, store, description)->check(CLI::IsMember(words));
+}
+
+CLI::Validator at_least(int least) {
+  const auto complaint = [least](const std::string& text) {
+    const std::optional<double> value = parse_whole<double>(text);
+    return value && *value >= least ? "" : format_text("it must be {} or more", least);
+  };
+  return {complaint, ""};
+}
+
+// A list is written with commas, or by repeating the option, so that it does not swallow the files that follow.
+template <class T>
+CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<T>& target,
+                      const std::string& description) {
+  return command.add_option(name, target, description)->allow_extra_args(false)->delimiter(',');
+}
+
+ImageSize parse_size(const std::string& text) {
+  const size_t cross = text.find('x');
+  const auto width = parse_whole<int64_t>(text.substr(0, cross));
+  const auto height = cross == std::string::npos ? width : parse_whole<int64_t>(text.substr(cross + 1));
+  if (!width || !height) throw CLI::ValidationError("--resize", "it takes WIDTHxHEIGHT, as in 224x224");
+  return {*width, *height};
+}
+
+void add_image_options(CLI::App& group, ImageOptions& image) {
+  const auto store_size = [&image](const std::string& text) { image.size = parse_size(text); };
+  group.add_option_function<std::string>("--resize", store_size, "The size; by default that of the model's input")
+      ->type_name("WxH");
+  group.add_flag("--crop", image.crop, "Crop to the centre instead of stretching");
+  group.add_option("--scale", image.scale, "The factor for pixels; by default 1/255 for floats, and 1 for integers");
+  add_list(group, "--mean", image.mean, "Subtracted after scaling: one number, or one for each channel");
+  add_list(group, "--std", image.deviation, "Divided by after that: one number, or one for each channel");
+  group.add_flag("--bgr", image.bgr, "Give the channels as blue, green, red");
+  add_choice<ImageLayout>(group, "--layout", image.layout,
+                          {{"nchw", ImageLayout::kChannelsFirst}, {"nhwc", ImageLayout::kChannelsLast}},
+                          "The order of the axes; by default it follows from the model's input");
+}
+
+void add_table_options(CLI::App& group, InputOptions& inputs) {
+  add_list(group, "--columns", inputs.columns, "The columns to read, by their names in the header");
+  add_choice<bool>(group, "--header", inputs.csv.has_header, {{"yes", true}, {"no", false}},
+                   "Whether the first row names the columns");
+  add_choice<char>(group, "--decimal", inputs.csv.decimal_mark, {{"point", '.'}, {"comma", ','}}, "The decimal mark");
+}
+
+void add_input_options(CLI::App& command, InputOptions& inputs) {
+  command.add_option("inputs", inputs.files, "Files in .npy, .npz, .pb, .json or .csv, or pictures")
+      ->type_name("[NAME=]FILE");
+  add_image_options(*command.add_option_group("Pictures"), inputs.image);
+  add_table_options(*command.add_option_group("Tables"), inputs);
+}
+
+void add_engine_options(CLI::App& command, Options& engine) {
+  command.add_option("--threads", engine.threads, "The threads of one run; by default all CPUs")->check(at_least(0));
+  add_choice<Optimization>(command, "--optimization", engine.optimization,
+                           {{"none", Optimization::kNone},
+                            {"basic", Optimization::kBasic},
+                            {"extended", Optimization::kExtended},
+                            {"all", Optimization::kAll}},
+                           "How far the model is rewritten; by default all");
+}
+
+class CommandLine {
+ public:
+  CommandLine() : app_("Runs ONNX models.", "ferrule") {
+    app_.set_version_flag("--version", "ferrule " + std::string(version()));
+    app_.require_subcommand(0, 1);
+    add_run();
+    add_model(add_command("inspect", "Show a model's inputs, outputs, metadata and operators",
+                          [this] { return inspect(common_); }));
+    add_bench();
+    add_check();
+    add_optimize();
+  }
+
+  int execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kWrongUsage;
+    }
+    if (chosen_) return chosen_();
+    std::fputs(app_.help().c_str(), stderr);
+    return kWrongUsage;
+  }
+
+ private:
+  CLI::App& add_command(const std::string& name, const std::string& description, std::function<int()> action) {
+    CLI::App& command = *app_.add_subcommand(name, description);
+    command.add_flag("--json", common_.json, "Print the result as JSON");
+    command.callback([this, action = std::move(action)] { chosen_ = action; });
+    return command;
+  }
+
+  CLI::App& add_model(CLI::App& command) {
+    command.add_option("model", common_.model, "An ONNX file")->required()->type_name("FILE");
+    return command;
+  }
+
+  void add_run() {
+    CLI::App& command = add_model(add_command("run", "Run a model on files", [this] { return run(common_, run_); }));
+    add_input_options(command, run_.inputs);
+    command.add_option("-o,--output", run_.output_file, "Write the outputs to a .npy, .npz, .pb, .json or .csv file")
+        ->type_name("FILE");
+    add_list(command, "--select", run_.outputs, "Compute only these outputs")->type_name("NAME");
+    command.add_option("--top", run_.top, "Show the classes that score highest")->check(at_least(1));
+    command.add_option("--labels", run_.labels, "The names of the classes, one a line")->type_name("FILE");
+    add_engine_options(command, common_.engine);
+  }
+
+  void add_bench() {
+    CLI::App& command =
+        add_model(add_command("bench", "Measure latency, start-up and memory; missing inputs are made up",
+                              [this] { return bench(common_, bench_); }));
+    add_input_options(command, bench_.inputs);
+    add_list(command, "--dim", bench_.dimensions, "The size of a named dimension; by default 1")
+        ->type_name("NAME=SIZE");
+    CLI::Option* seconds =
+        command.add_option("--seconds", bench_.seconds, "How long to measure; by default 2")->check(at_least(0));
+    command.add_option("--runs", bench_.runs, "How many runs to measure")->check(at_least(1))->excludes(seconds);
+    command.add_option("--warmup", bench_.warmup, "Runs before measuring; by default 3")->check(at_least(0));
+    add_engine_options(command, common_.engine);
+  }
+
+  void add_check() {
+    CLI::App& command = add_command("check", "Run test cases that are laid out as ONNX's are",
+                                    [this] { return check_cases(common_, check_); });
+    command.add_option("folders", check_.folders, "Cases, or folders of cases")->required()->type_name("FOLDER");
+    command.add_option("--rtol", check_.rtol, "The relative tolerance; by default the case's own, or 1e-3")
+        ->check(at_least(0));
+    command.add_option("--atol", check_.atol, "The absolute tolerance; by default the case's own, or 1e-7")
+        ->check(at_least(0));
+    add_engine_options(command, common_.engine);
+  }
+
+  void add_optimize() {
+    CLI::App& command = add_model(add_command("optimize", "Simplify a model and save it as ONNX",
+                                              [this] { return optimize_model(common_, optimize_); }));
+    command.add_option("-o,--output", optimize_.output_file, "The file to write")->required()->type_name("FILE");
+    command.add_option("--opset", optimize_.opset, "The opset to write; by default 21 where the model allows");
+  }
+
+  CLI::App app_;
+  std::function<int()> chosen_;
+  CommonOptions common_;
+  RunOptions run_;
+  BenchOptions bench_;
+  CheckOptions check_;
+  OptimizeOptions optimize_;
+};
+
+}  // namespace
+}  // namespace ferrule::cli
+
+int main(int argc, char** argv) {
+  try {
+    const int status = ferrule::cli::CommandLine().execute(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      ferrule::fail(ferrule::ErrorCode::kFile, "cannot write to standard output");
+    }
+    return status;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "ferrule: error: %s\n", error.what());
+    return ferrule::cli::kFailure;
+  }
+}
