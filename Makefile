@@ -1,0 +1,80 @@
+# The everyday commands. Each installs what it needs, and says so.
+#
+#   make               builds the library and the command line, build/ferrule
+#   make demo          classifies a sample picture
+#   make test          runs the C++ and Python tests
+#   make lint          checks formatting, types, the order of the layers, and runs clang-tidy
+#   make format        formats the C++ and Python source
+#   make test-models   compares real models from Hugging Face with ONNX Runtime
+#   make bench         exports the benchmark models and races them against ONNX Runtime
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+WERROR ?= OFF
+# Where `make bench` keeps its models, and further arguments for bench/race.py.
+MODELS ?= .cache/bench
+RACE ?=
+# Name another Python on the command line to use its packages as they are.
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+
+python_packages = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/.$(1)-installed)
+configure = cmake -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja) --log-level=WARNING \
+            -DFERRULE_WERROR=$(WERROR)
+run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUILD)) $(PYTHON)
+cxx_files = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
+
+.PHONY: all demo everything test lint format test-models bench clean test-packages lint-packages
+.NOTPARALLEL:
+
+all:
+	@scripts/install_packages.sh
+	$(configure)
+	cmake --build $(BUILD) --parallel $(JOBS) --target ferrule_cli
+
+demo: all
+	$(BUILD)/ferrule run examples/digits/model.onnx examples/digits/seven.png --top 3 --labels examples/digits/labels.txt
+
+everything: test-packages $(call python_packages,test)
+	$(configure) -DFERRULE_BUILD_TESTS=ON -DFERRULE_BUILD_PYTHON=ON \
+	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	cmake --build $(BUILD) --parallel $(JOBS)
+
+test: everything
+	$(BUILD)/ferrule_tests --gtest_brief=1
+	$(run_python) -m pytest -q
+
+lint: lint-packages $(call python_packages,lint) everything
+	@clang-format-19 --dry-run --Werror $(cxx_files)
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	$(PYTHON) scripts/check_layers.py
+	$(PYTHON) scripts/tidy.py --jobs $(JOBS) $(BUILD)
+
+format: lint-packages $(call python_packages,lint)
+	@clang-format-19 -i $(cxx_files)
+	$(PYTHON) -m ruff check --select I --fix
+	$(PYTHON) -m ruff format
+
+test-models: everything $(call python_packages,models)
+	$(run_python) -m pytest -v tests/models
+
+bench: everything $(call python_packages,models)
+	$(PYTHON) bench/make_models.py $(MODELS)
+	$(run_python) bench/race.py $(MODELS)/*/ $(RACE)
+
+clean:
+	rm -rf $(BUILD)
+
+test-packages:
+	@scripts/install_packages.sh test
+
+lint-packages:
+	@scripts/install_packages.sh test lint
+
+$(VENV)/.%-installed: requirements/%.txt requirements/test.txt | test-packages
+	@echo "Installing the Python packages of $< into $(VENV)"
+	@test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@

@@ -1,0 +1,37 @@
+#!/bin/sh
+# Installs the system packages that are missing, on Debian or Ubuntu.
+#
+#     scripts/install_packages.sh [test] [lint]
+#
+# Those for the build are always included.
+set -eu
+
+packages="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libfmt-dev libhwy-dev libprotozero-dev
+          libre2-dev libstb-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev"
+for group in "$@"; do
+  case $group in
+    test) packages="$packages libgmock-dev libgtest-dev python3-dev python3-venv" ;;
+    lint) packages="$packages clang-format-19 clang-tidy-19 git" ;;
+    *) echo "$0: '$group' is not a group of packages; there are 'test' and 'lint'" >&2 && exit 2 ;;
+  esac
+done
+
+if ! command -v apt-get >/dev/null; then
+  echo "This system has no apt-get, so nothing is installed. CMake downloads the libraries that it does not find."
+  exit 0
+fi
+
+missing=""
+for package in $packages; do
+  dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+    missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+as_root=""
+[ "$(id -u)" -eq 0 ] || as_root=sudo
+echo "Installing with ${as_root:+sudo }apt-get:$missing"
+# One unreachable source fails the update, though the packages may well come from another.
+$as_root apt-get update -qq || echo "Some package lists could not be updated."
+# shellcheck disable=SC2086
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
