@@ -34,4 +34,10 @@ void broadcast_rule(ShapeContext& context) {
   set_broadcast_shape(context);
 }
 
+void for_each_broadcast_row(const Shape& a, const Shape& b, const Shape& y,
+                            FunctionRef<void(const StridedRow&)> visit) {
+  std::array strides{broadcast_strides(a, y), broadcast_strides(b, y), row_major_strides(y)};
+  for_each_row(y, strides, visit);
+}
+
 }  // namespace ferrule
