@@ -1,17 +1,14 @@
 // Operators that read a shape, or give the same elements another one.
 #include <algorithm>
-#include <cstring>
 
-#include "ops/kernel_context.h"
-#include "ops/shape_context.h"
+#include "ops/input_checks.h"
+#include "ops/kernel_tools.h"
 #include "ops/standard/families.h"
 
 namespace ferrule {
 namespace {
 
-void copy_kernel(KernelContext& context) {
-  std::memcpy(context.output().mutable_data(), context.input(0).data(), context.output().byte_size());
-}
+void copy_kernel(KernelContext& context) { store(context.input(0), context.output()); }
 
 void reshape_rule(ShapeContext& context) {
   const std::optional<Dims> requested = context.elements(1);
@@ -40,6 +37,46 @@ void reshape_rule(ShapeContext& context) {
   if (input) check(!differs(count, product(shape)), "cannot reshape {} to {}", *input, *requested);
   context.set_shape(0, std::move(shape));
 }
+
+void flatten_rule(ShapeContext& context) {
+  context.set_shape(0, Dims(2));
+  const Dims& shape = context.shape(0);
+  const int64_t given = context.attributes().integer("axis", 1);
+  const size_t axis = given == std::ssize(shape) ? shape.size() : normalize_axis(given, shape.size());
+  context.set_shape(0, {product(shape, 0, axis), product(shape, axis)});
+}
+
+void squeeze_rule(ShapeContext& context) {
+  const Dims& input = context.shape(0);
+  const bool has_axes = context.has_input(1);
+  const Axes axes = has_axes ? normalize_axes(context.ints(1), input.size()) : Axes();
+  Dims shape;
+  for (size_t axis = 0; axis < input.size(); ++axis) {
+    if (!has_axes && !input[axis].is_constant()) return;
+    if (has_axes ? std::ranges::count(axes, axis) == 0 : input[axis] != 1) {
+      shape.push_back(input[axis]);
+    } else {
+      check(!differs(input[axis], 1), "cannot squeeze axis {} of {}, because its size is not 1", axis, input);
+    }
+  }
+  context.set_shape(0, std::move(shape));
+}
+
+void unsqueeze_rule(ShapeContext& context) {
+  Dims shape = context.shape(0);
+  const Axes given = context.ints(1);
+  Axes axes = normalize_axes(given, shape.size() + given.size());
+  std::ranges::sort(axes);
+  for (const int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
+  context.set_shape(0, std::move(shape));
+}
+
+void size_rule(ShapeContext& context) {
+  context.output() = ValueInfo::of(DataType::kInt64, {});
+  context.output().elements = Dims{product(context.shape(0))};
+}
+
+void size_kernel(KernelContext& context) { context.output().mutable_values<int64_t>()[0] = context.input(0).size(); }
 
 // The axes that Shape reports, as [first, last).
 std::pair<int64_t, int64_t> reported_axes(const Attributes& attributes, int64_t rank) {
@@ -75,6 +112,24 @@ void add_reshape_ops(Registry& registry) {
                 .kernel = copy_kernel,
                 .shape_inputs = {1},
                 .moved_inputs = {0}});
+  registry.add({.name = "Flatten",
+                .attributes = "axis",
+                .shape_rule = flatten_rule,
+                .kernel = copy_kernel,
+                .moved_inputs = {0}});
+  registry.add({.name = "Squeeze",
+                .inputs = {1, 2},
+                .shape_rule = squeeze_rule,
+                .kernel = copy_kernel,
+                .shape_inputs = {1},
+                .moved_inputs = {0}});
+  registry.add({.name = "Unsqueeze",
+                .inputs = 2,
+                .shape_rule = unsqueeze_rule,
+                .kernel = copy_kernel,
+                .shape_inputs = {1},
+                .moved_inputs = {0}});
+  registry.add({.name = "Size", .shape_rule = size_rule, .kernel = size_kernel, .traits = kReadsOnlyShapes});
   registry.add({.name = "Shape",
                 .attributes = "start end",
                 .shape_rule = shape_rule,

@@ -1,0 +1,81 @@
+// Functions of single numbers, as the operators define them: integers wrap, and NaN propagates.
+#pragma once
+
+#include <cmath>
+#include <numbers>
+#include <type_traits>
+
+namespace ferrule {
+
+/// The type in which arithmetic on `T` wraps instead of overflowing.
+template <class T>
+struct WrappingType {
+  using Type = T;
+};
+template <std::integral T>
+struct WrappingType<T> {
+  using Type = std::make_unsigned_t<std::common_type_t<T, int>>;
+};
+template <class T>
+using Wrapping = typename WrappingType<T>::Type;
+
+/// The type in which long sums of `T` are kept.
+template <class T>
+using Accumulator = std::conditional_t<std::is_floating_point_v<T>, double, Wrapping<T>>;
+
+template <class T>
+constexpr bool is_nan(T x) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::isnan(x);
+  } else {
+    return false;
+  }
+}
+
+inline constexpr auto kPlus = []<class T>(T a, T b) { return T(Wrapping<T>(a) + Wrapping<T>(b)); };
+inline constexpr auto kMinus = []<class T>(T a, T b) { return T(Wrapping<T>(a) - Wrapping<T>(b)); };
+inline constexpr auto kTimes = []<class T>(T a, T b) { return T(Wrapping<T>(a) * Wrapping<T>(b)); };
+inline constexpr auto kLarger = []<class T>(T a, T b) { return a < b || is_nan(b) ? b : a; };
+inline constexpr auto kSmaller = []<class T>(T a, T b) { return b < a || is_nan(b) ? b : a; };
+inline constexpr auto kNegative = []<class T>(T x) { return T(-Wrapping<T>(x)); };
+inline constexpr auto kMagnitude = []<class T>(T x) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::abs(x);
+  } else {
+    return x > 0 ? x : kNegative(x);
+  }
+};
+
+/// A total order, in which NaN comes after every number.
+template <class T>
+bool sorts_before(T a, T b) {
+  return a < b || (is_nan(b) && !is_nan(a));
+}
+
+template <class T>
+T clamp_keeping_nan(T x, T low, T high) {
+  return kSmaller(kLarger(x, low), high);
+}
+
+template <std::floating_point T>
+T sigmoid(T x) {
+  const T small = std::exp(-std::abs(x));
+  return (x < 0 ? small : 1) / (1 + small);
+}
+
+template <std::floating_point T>
+T hard_sigmoid(T x, T alpha, T beta) {
+  return clamp_keeping_nan<T>(alpha * x + beta, 0, 1);
+}
+
+template <std::floating_point T>
+T softplus(T x) {
+  return (x > 0 ? x : 0) + std::log1p(std::exp(-std::abs(x)));
+}
+
+template <std::floating_point T>
+T elu(T x, T alpha) {
+  return x < 0 ? alpha * std::expm1(x) : x;
+}
+
+}  // namespace ferrule
