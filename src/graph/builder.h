@@ -20,6 +20,10 @@ class GraphBuilder {
   Edge* op(std::string_view op_type, std::vector<Edge*> inputs, Attributes attributes = {}) const;
   /// Any operator.
   std::vector<Edge*> node(Operation operation, std::vector<Edge*> inputs, size_t num_outputs) const;
+  /// Copies the nodes of `other`, reading `inputs` in place of its inputs, and returns what stands for its outputs.
+  std::vector<Edge*> copy_of(const Graph& other, std::span<Edge* const> inputs) const {
+    return graph_.add_copy_of(other, inputs, before_);
+  }
 
   Edge* constant(const Tensor& tensor) const;
   /// A constant of rank 0.
