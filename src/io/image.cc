@@ -1,9 +1,13 @@
 #include "io/image.h"
 
+#include <re2/re2.h>
+
 #include <climits>
+#include <cstdlib>
 #include <memory>
 
-#include "core/check.h"
+#include "core/integer_math.h"
+#include "io/little_endian.h"
 
 // The implementation is private to this file, so that it cannot clash with a copy in the host program.
 #define STB_IMAGE_IMPLEMENTATION
@@ -20,23 +24,54 @@
 #include <stb_image.h>
 
 namespace ferrule {
+namespace {
 
-Tensor decode_image(std::span<const std::byte> bytes, int channels) {
-  check(channels >= 0 && channels <= 4, "an image cannot have {} channels", channels);
-  check(bytes.size() <= INT_MAX, "an image file of {} bytes is too large", bytes.size());
+// stb makes up the pixels that are missing from the formats without compression.
+void require_all_pixels(std::string_view file) {
+  if (file.starts_with("P5") || file.starts_with("P6")) {
+    static const RE2 header(R"(P.(?:\s|#.*)+(\d+)(?:\s|#.*)+(\d+)(?:\s|#.*)+255\s)", RE2::Latin1);
+    re2::StringPiece pixels(file.data(), file.size());
+    int width = 0;
+    int height = 0;
+    check(RE2::Consume(&pixels, header, &width, &height), "the header is not that of an 8-bit PNM file");
+    LittleEndianReader(file, file.size() - pixels.size()).take(uint64_t{file[1] == '6' ? 3U : 1U} * width * height);
+  } else if (file.starts_with("BM")) {
+    constexpr uint64_t kOldestHeaderBytes = 12;
+    LittleEndianReader header(file, 10);
+    LittleEndianReader pixels(file, header.number(4));
+    const size_t field_bytes = header.number(4) == kOldestHeaderBytes ? 2 : 4;
+    const auto width = static_cast<int64_t>(header.number(field_bytes));
+    const int64_t height = static_cast<int32_t>(header.number(field_bytes));  // Negative if the top row comes first.
+    header.take(2);
+    const int64_t row_bytes = ceil_div(width * static_cast<int64_t>(header.number(2)), 32) * 4;
+    pixels.take(checked_multiply(row_bytes, std::abs(height)));
+  }
+}
+
+Tensor decode(std::string_view file, int channels) {
+  check(file.size() <= INT_MAX, "a file of {} bytes is too large", file.size());
+  require_all_pixels(file);
   int width = 0;
   int height = 0;
   int stored_channels = 0;
   const std::unique_ptr<uint8_t, decltype(&stbi_image_free)> pixels(
-      stbi_load_from_memory(reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int>(bytes.size()), &width,
+      stbi_load_from_memory(reinterpret_cast<const uint8_t*>(file.data()), static_cast<int>(file.size()), &width,
                             &height, &stored_channels, channels),
       stbi_image_free);
-  if (!pixels) {
-    const char* reason = stbi_failure_reason();
-    fail(ErrorCode::kInvalidArgument, "cannot decode the image as PNG, JPEG, BMP or PNM: {}",
-         reason ? reason : "damaged");
-  }
+  check(pixels != nullptr, "{}", stbi_failure_reason() ? stbi_failure_reason() : "the file is damaged");
+  check(width > 0 && height > 0, "it has no pixels");
   return Tensor::borrow({height, width, channels == 0 ? stored_channels : channels}, pixels.get()).clone();
+}
+
+}  // namespace
+
+Tensor decode_image(std::span<const std::byte> bytes, int channels) {
+  check(channels >= 0 && channels <= 4, "an image cannot have {} channels", channels);
+  try {
+    return decode({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, channels);
+  } catch (...) {
+    rethrow_with_context("cannot decode the image as PNG, JPEG, BMP or PNM");
+  }
 }
 
 }  // namespace ferrule
