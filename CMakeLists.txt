@@ -55,7 +55,7 @@ if(FERRULE_BUILD_TESTS)
   add_executable(ferrule_tests ${tests})
   target_include_directories(ferrule_tests PRIVATE src tests)
   target_compile_options(ferrule_tests PRIVATE -O0)
-  target_link_libraries(ferrule_tests PRIVATE ferrule GTest::gtest_main GTest::gmock)
+  target_link_libraries(ferrule_tests PRIVATE ferrule ferrule_json GTest::gtest_main GTest::gmock)
   add_test(NAME ferrule_tests COMMAND ferrule_tests)
 endif()
 

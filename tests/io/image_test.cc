@@ -1,0 +1,57 @@
+#include "io/image.h"
+
+#include "io/image_input.h"
+#include "support/outcomes.h"
+
+// The Python tests compare decoding and resizing with Pillow.
+namespace ferrule {
+namespace {
+
+using namespace std::string_view_literals;
+using testing::ElementsAre;
+
+constexpr std::string_view kTwoPixels = "P6 2 1 255\n\x0A\x14\x1E\x28\x32\x3C";
+
+std::span<const std::byte> bytes_of(std::string_view file) { return std::as_bytes(std::span(file)); }
+
+ValueSpec input_of(DataType type, std::initializer_list<int64_t> sizes) {
+  ValueSpec input{.name = "image", .type = type, .shape = std::vector<Dimension>()};
+  for (const int64_t size : sizes) input.shape->push_back({size});
+  return input;
+}
+
+TEST(Image, DecodesToHeightWidthAndChannels) {
+  const Tensor image = decode_image(bytes_of(kTwoPixels));
+  EXPECT_EQ(image.shape(), Shape({1, 2, 3}));
+  EXPECT_THAT(elements_of<uint8_t>(image), ElementsAre(10, 20, 30, 40, 50, 60));
+  EXPECT_THAT(elements_of<uint8_t>(decode_image(bytes_of("P5 1 1 255\n\x07"), 3)), ElementsAre(7, 7, 7));
+}
+
+TEST(Image, RefusesWhatIsNotAWholePicture) {
+  for (const std::string_view file :
+       {""sv, "GIF89a"sv, kTwoPixels.substr(0, kTwoPixels.size() - 1), "P5 0 0 255\n"sv}) {
+    EXPECT_TRUE(is_refused("cannot decode", [&] { decode_image(bytes_of(file)); })) << file;
+  }
+}
+
+TEST(Image, TheLayoutFollowsTheInput) {
+  EXPECT_THAT(elements_of<uint8_t>(image_input(bytes_of(kTwoPixels), input_of(DataType::kUInt8, {-1, 3, -1, -1}))),
+              ElementsAre(10, 40, 20, 50, 30, 60));
+  EXPECT_THAT(elements_of<uint8_t>(image_input(bytes_of(kTwoPixels), input_of(DataType::kUInt8, {-1, -1, 3}))),
+              ElementsAre(10, 20, 30, 40, 50, 60));
+}
+
+TEST(Image, IsAveragedReorderedAndNormalized) {
+  const ImageOptions options{.bgr = true, .scale = 2, .mean = {10, 20, 30}, .deviation = {4}};
+  const Tensor image = image_input(bytes_of(kTwoPixels), input_of(DataType::kFloat32, {1, 3, 1, 1}), options);
+  EXPECT_THAT(elements_of<float>(image), ElementsAre(20, 12.5, 5));
+}
+
+TEST(Image, OptionsMustFitTheChannels) {
+  const ValueSpec input = input_of(DataType::kFloat32, {1, 3, 1, 1});
+  EXPECT_TRUE(is_refused("1 or 3 values", [&] { image_input(bytes_of(kTwoPixels), input, {.mean = {1, 2}}); }));
+  EXPECT_TRUE(is_refused("cannot be 0", [&] { image_input(bytes_of(kTwoPixels), input, {.deviation = {0}}); }));
+}
+
+}  // namespace
+}  // namespace ferrule

@@ -1,0 +1,51 @@
+"""Fixtures for the command line and for the data that is kept outside the repository."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session")
+def build_folder():
+    return Path(os.environ.get("FERRULE_BUILD", ROOT / "build"))
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return ROOT / "examples/digits"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public models and data, in a folder named shared beside the repository."""
+    folder = Path(os.environ.get("FERRULE_SHARED", ROOT.parent / "shared"))
+    if not (folder / "cases").is_dir():
+        pytest.skip(f"{folder} holds no test cases; set FERRULE_SHARED")
+    return folder
+
+
+class CommandLine:
+    def __init__(self, program, folder):
+        self.program, self.folder = program, folder
+
+    def run(self, *arguments, status=0):
+        result = subprocess.run([self.program, *map(str, arguments)], cwd=self.folder, capture_output=True, text=True)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+    def json(self, *arguments, status=0):
+        return json.loads(self.run(*arguments, "--json", status=status).stdout)
+
+    def error(self, *arguments, status=1):
+        return self.run(*arguments, status=status).stderr
+
+
+@pytest.fixture
+def cli(build_folder, tmp_path):
+    """The `ferrule` command, working in the test's temporary folder."""
+    return CommandLine(build_folder / "ferrule", tmp_path)
