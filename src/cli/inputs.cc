@@ -171,11 +171,13 @@ class InputReader {
       add(input, fit_table(table.to_tensor(type, columns), input));
     };
     // Pipelines that were exported from data frames have an input for each column.
-    const std::vector<std::string> names = input_names();
-    if (chosen != nullptr || !options_.columns.empty() || names.size() < 2 || !table.has_columns(names)) {
-      return add_columns(chosen_or_next(chosen), options_.columns);
+    const size_t given_before = values_.size();
+    if (chosen == nullptr && options_.columns.empty() && engine_.inputs().size() > 1) {
+      for (const ValueSpec& input : engine_.inputs()) {
+        if (!has_value(input) && table.has_column(input.name)) add_columns(input, {&input.name, 1});
+      }
     }
-    for (const ValueSpec& input : engine_.inputs()) add_columns(input, {&input.name, 1});
+    if (values_.size() == given_before) add_columns(chosen_or_next(chosen), options_.columns);
   }
 
   const Engine& engine_;

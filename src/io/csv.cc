@@ -177,8 +177,6 @@ const Row* CsvTable::find_header(std::span<const std::string> names) const {
   return found == rows_.end() || options_.has_header == false ? nullptr : &*found;
 }
 
-bool CsvTable::has_columns(std::span<const std::string> names) const { return find_header(names) != nullptr; }
-
 CsvTable::Selection CsvTable::select_named(std::span<const std::string> names) const {
   const Row* header = find_header(names);
   if (header == nullptr) {

@@ -28,8 +28,8 @@ class CsvTable {
   /// Finds the encoding and the delimiter, and drops blank rows and comments.
   explicit CsvTable(std::string_view bytes, CsvOptions options = {});
 
-  /// Whether some row has all of these among its cells.
-  bool has_columns(std::span<const std::string> names) const;
+  /// Whether some row has the name among its cells.
+  bool has_column(const std::string& name) const { return find_header({&name, 1}) != nullptr; }
   /// A matrix of `type`, of the named columns in that order, or of all of them.
   Tensor to_tensor(DataType type, std::span<const std::string> names = {}) const;
 

@@ -1,5 +1,7 @@
 #include "io/json.h"
 
+#include <re2/re2.h>
+
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -13,6 +15,20 @@ namespace {
 
 // Reading values recurses once for each level.
 constexpr int kDeepestNesting = 64;
+
+// Python writes these words bare, although JSON has no such numbers.
+std::string with_non_finite_numbers_quoted(const std::string& text) {
+  static const RE2 string_or_word(R"("(?:[^"\\]|\\.)*"|(NaN|-?Infinity))");
+  re2::StringPiece rest(text);
+  std::string result;
+  const char* copied = text.data();
+  for (re2::StringPiece word; RE2::FindAndConsume(&rest, string_or_word, &word);) {
+    if (word.empty()) continue;
+    result.append(copied, word.data()).append(1, '"').append(word.data(), word.size()).append(1, '"');
+    copied = rest.data();
+  }
+  return result.append(copied, text.data() + text.size());
+}
 
 std::string excerpt(const Json& json) {
   constexpr size_t kLongest = 40;
@@ -106,7 +122,8 @@ Json parse_json(std::string_view bytes) {
     return true;
   };
   try {
-    return Json::parse(decode_text(bytes), inspect, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    return Json::parse(with_non_finite_numbers_quoted(decode_text(bytes)), inspect, /*allow_exceptions=*/true,
+                       /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();  // It starts with the library's own code, in brackets.
     fail(ErrorCode::kInvalidArgument, "it is not valid JSON: {}", trimmed(message.substr(message.find(']') + 1)));

@@ -12,7 +12,7 @@ namespace ferrule {
 
 using Json = nlohmann::ordered_json;
 
-/// Also takes comments, and the encodings that `decode_text` does.
+/// Also takes comments, a bare NaN or Infinity, which becomes a string, and the encodings that `decode_text` does.
 Json parse_json(std::string_view bytes);
 /// One line of text. Bytes that are not UTF-8 are replaced.
 std::string format_json(const Json& json);

@@ -31,6 +31,11 @@ TEST(Json, TakesCommentsAndAByteOrderMark) {
   EXPECT_EQ(round_trip("\xEF\xBB\xBF// ids\r\n[1.0, /* next */ \"2\"]", {.type = DataType::kInt64}), "[1,2]");
 }
 
+TEST(Json, TakesTheNonFiniteNumbersThatPythonWrites) {
+  EXPECT_EQ(round_trip("[NaN, 1, -Infinity]", {.type = DataType::kFloat32}), R"(["NaN",1.0,"-Infinity"])");
+  EXPECT_EQ(round_trip(R"(["a \" NaN"])", {.type = DataType::kString}), R"(["a \" NaN"])");
+}
+
 TEST(Json, SaysWhatIsWrong) {
   for (const auto& [text, message] : std::initializer_list<std::pair<std::string, const char*>>{
            {"[[1,2],[3]]", "expected an array of 2 items"},
