@@ -104,12 +104,16 @@ class PythonSession {
     return result;
   }
 
+  static nb::dict as_dict(nb::handle feed) {
+    if (nb::isinstance<nb::dict>(feed)) return nb::borrow<nb::dict>(feed);
+    check(nb::hasattr(feed, "keys"), "input_feed must map the names of inputs to their values");
+    nb::dict entries;
+    entries.update(feed);
+    return entries;
+  }
+
   NamedValues read_inputs(nb::handle feed, InputReader& reader) const {
-    const bool is_dict = nb::isinstance<nb::dict>(feed);
-    check(is_dict || nb::hasattr(feed, "keys"), "input_feed must map the names of inputs to their values");
-    const nb::dict entries =
-        is_dict ? nb::borrow<nb::dict>(feed)
-                : nb::steal<nb::dict>(nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(feed).release());
+    const nb::dict entries = as_dict(feed);
     NamedValues inputs;
     inputs.reserve(entries.size());
     for (const auto [key, object] : entries) {
