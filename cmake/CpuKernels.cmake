@@ -1,1 +1,23 @@
-# Compiles the SIMD kernels once for each instruction set.
+# Compiles the SIMD kernels once for each instruction set. The library chooses among them at run time.
+file(GLOB simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/kernels/simd/*.cc)
+
+function(ferrule_add_simd_kernels isa highway_targets)
+  set(target ferrule_simd_${isa})
+  add_library(${target} OBJECT ${simd_sources})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${target} PRIVATE ferrule_highway)
+  # Optimized and without assertions in every build type: Highway's would abort, and need its library.
+  # Fused multiply-adds are written out, so that every copy of a loop rounds alike.
+  target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -fno-math-errno ${ARGN})
+  target_compile_definitions(${target} PRIVATE NDEBUG HWY_DISABLE_PCLMUL_AES FERRULE_ISA=${isa}
+                                               "FERRULE_HIGHWAY_TARGETS=${highway_targets}")
+  target_sources(ferrule PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  ferrule_add_simd_kernels(avx2 HWY_AVX2 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v3)
+  ferrule_add_simd_kernels(avx512 HWY_AVX3 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v4)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  ferrule_add_simd_kernels(neon HWY_STATIC_TARGET -DHWY_COMPILE_ONLY_STATIC)
+endif()
+ferrule_add_simd_kernels(baseline HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "cpu/kernels/gemm.h"
+
+namespace ferrule::cpu {
+
+/// `softmax(scores(queries × keys)) × values` for a batch of heads. The scores exist only a block at a time, in the
+/// cache, and the softmax is carried from one block of keys to the next.
+class Attention {
+ public:
+  struct Sizes {
+    int64_t heads = 0;
+    int64_t queries = 0;
+    int64_t keys = 0;
+    int64_t depth = 0;
+    int64_t value_depth = 0;
+  };
+
+  struct Head {
+    Rows queries;
+    MatrixOperand keys;    ///< [depth][keys]
+    MatrixOperand values;  ///< [keys][value_depth]
+    MutableRows output;
+    Operands scores;  ///< For the epilogue of the first product.
+  };
+
+  /// With `zero_undefined_rows`, a query whose softmax is NaN, as when every key is masked, attends to nothing.
+  Attention(const SimdKernels& simd, const Sizes& sizes, bool zero_undefined_rows, int threads);
+
+  double flops() const {
+    return GemmShape{sizes_.heads, sizes_.queries, sizes_.keys, sizes_.depth + sizes_.value_depth}.flops();
+  }
+  size_t scratch_bytes() const;
+  void run(const Cores& cores, const Epilogue& scores, FunctionRef<Head(int64_t index)> head_at) const;
+
+ private:
+  void attend(const SimdKernels& simd, const Epilogue& epilogue, const Head& head, Range queries, float* scratch) const;
+
+  Sizes sizes_;
+  bool zero_undefined_rows_;
+  int64_t key_parts_;
+  int64_t query_parts_;
+  int64_t max_keys_;
+  int64_t packed_keys_size_;
+  int64_t packed_values_size_;
+};
+
+}  // namespace ferrule::cpu

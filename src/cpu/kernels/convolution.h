@@ -1,0 +1,52 @@
+// Convolution on images whose channels are contiguous. The result is a matrix with a row for each pixel.
+#pragma once
+
+#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/image.h"
+
+namespace ferrule::cpu {
+
+struct ConvolutionOperands {
+  const float* input = nullptr;
+  const float* weights = nullptr;
+  MutableRows output{};
+  Operands epilogue{};
+};
+
+/// A matrix product for each group, whose rows are read through a table of pointers into the image.
+/// The weights are a packed matrix of [taps][inputs] by [outputs] for each group.
+class IndirectConvolution {
+ public:
+  /// `inputs` and `outputs` count the channels of one group.
+  IndirectConvolution(const SimdKernels& simd, const ImageWindow& window, int64_t groups, int64_t inputs,
+                      int64_t outputs, int threads);
+
+  double flops() const { return tasks_.shape().flops(); }
+  size_t scratch_bytes() const;
+  void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue) const;
+
+ private:
+  void fill_table(const float* input, Range pixels, const float* padding, const float** table) const;
+  size_t table_size() const;
+
+  ImageWindow window_;
+  int64_t inputs_;
+  GemmTasks tasks_;
+};
+
+/// Each channel has one filter of its own. The weights are [taps][channels].
+class DepthwiseConvolution {
+ public:
+  DepthwiseConvolution(const ImageWindow& window, int64_t channels) : window_(window), channels_(channels) {}
+
+  double flops() const { return 2.0 * static_cast<double>(window_.output_pixels() * channels_ * window_.taps()); }
+  size_t scratch_bytes() const { return static_cast<size_t>(window_.taps_above()) * sizeof(float*); }
+  /// The epilogue must be for Registers::kBias.
+  void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue) const;
+
+ private:
+  ImageWindow window_;
+  int64_t channels_;
+};
+
+}  // namespace ferrule::cpu

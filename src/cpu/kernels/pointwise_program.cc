@@ -1,0 +1,109 @@
+#include "cpu/kernels/pointwise_program.h"
+
+#include <algorithm>
+
+#include "core/buffer.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using Kind = PointwiseProgram::Term::Kind;
+using Argument = PointwiseBlock::Argument;
+
+// Small enough that the values of a typical program stay in the first-level cache.
+constexpr int64_t kBlockSize = 512;
+constexpr int64_t kBlockRows = kBlockSize / kMaxLanes;
+
+template <class T>
+Argument gather(const T* data, const MatrixOperand& operand, int64_t rows, int64_t cols, float* spare) {
+  const bool is_uniform = operand.col_step == 0;
+  const int64_t width = is_uniform ? kMaxLanes : cols;
+  for (int64_t row = 0; row < (operand.row_stride == 0 ? 1 : rows); ++row) {
+    const T* const source = data + row * operand.row_stride;
+    if (is_uniform) {
+      std::fill_n(spare + row * kMaxLanes, kMaxLanes, static_cast<float>(*source));
+    } else {
+      for (int64_t col = 0; col < cols; ++col) spare[row * cols + col] = source[col * operand.col_step];
+    }
+  }
+  return {spare, operand.row_stride == 0 ? 0 : width, is_uniform ? 0 : 1};
+}
+
+// The operand in place if vectors can read it there, and otherwise a copy in `spare`.
+Argument stage(const MatrixOperand& operand, int64_t rows, int64_t cols, float* spare) {
+  if (operand.is_bool) return gather(static_cast<const uint8_t*>(operand.data), operand, rows, cols, spare);
+  const auto* const data = static_cast<const float*>(operand.data);
+  return operand.col_step == 1 ? Argument{data, operand.row_stride, 1} : gather(data, operand, rows, cols, spare);
+}
+
+}  // namespace
+
+int PointwiseProgram::add(const Term& term) {
+  terms_.push_back(term);
+  return static_cast<int>(terms_.size()) - 1;
+}
+
+int PointwiseProgram::apply(Opcode opcode, std::initializer_list<int> arguments, float alpha, float beta) {
+  Term term{.opcode = opcode, .alpha = alpha, .beta = beta};
+  std::ranges::copy(arguments, term.arguments.begin());
+  return add(term);
+}
+
+PointwiseProgram PointwiseProgram::resumed_at(int term) const {
+  SmallVector<Term, kMaxTerms> terms(terms_.begin(), terms_.end());
+  terms[term] = {.kind = Kind::kOperand, .operand = 0};
+  SmallVector<bool, kMaxTerms> used(terms.size());
+  used.back() = true;
+  for (size_t i = terms.size(); i-- > 0;) {
+    for (const int argument : terms[i].arguments) {
+      if (used[i] && argument >= 0) used[argument] = true;
+    }
+  }
+  PointwiseProgram rest;
+  SmallVector<int, kMaxTerms> renumbered(terms.size());
+  for (size_t i = 0; i < terms.size(); ++i) {
+    if (!used[i]) continue;
+    for (int& argument : terms[i].arguments) argument = argument < 0 ? -1 : renumbered[argument];
+    renumbered[i] = rest.add(terms[i]);
+  }
+  return rest;
+}
+
+bool PointwiseProgram::reads(int operand) const {
+  return std::ranges::any_of(terms_,
+                             [&](const Term& term) { return term.kind == Kind::kOperand && term.operand == operand; });
+}
+
+void PointwiseProgram::run(const SimdKernels& simd, std::span<const MatrixOperand> operands, int64_t rows, int64_t cols,
+                           MutableRows result) const {
+  alignas(kBufferAlignment) float spare[kMaxTerms][kBlockSize];
+  Argument values[kMaxTerms];
+  for (size_t i = 0; i < terms_.size(); ++i) {
+    if (terms_[i].kind != Kind::kConstant) continue;
+    std::fill_n(spare[i], kMaxLanes, terms_[i].alpha);
+    values[i] = {spare[i], 0, 0};
+  }
+  const int64_t block_rows = std::clamp<int64_t>(kBlockSize / cols, 1, kBlockRows);
+  for (int64_t row = 0; row < rows; row += block_rows) {
+    for (int64_t col = 0; col < cols; col += kBlockSize) {
+      PointwiseBlock block{.rows = std::min(block_rows, rows - row), .cols = std::min(kBlockSize, cols - col)};
+      for (size_t i = 0; i < terms_.size(); ++i) {
+        const Term& term = terms_[i];
+        if (term.kind == Kind::kOperand) {
+          values[i] = stage(operands[term.operand].from(row, col), block.rows, block.cols, spare[i]);
+        }
+        if (term.kind != Kind::kOperation) continue;
+        block.opcode = term.opcode;
+        block.alpha = term.alpha;
+        block.beta = term.beta;
+        for (size_t k = 0; k < 3 && term.arguments[k] >= 0; ++k) block.arguments[k] = values[term.arguments[k]];
+        block.result = i + 1 == terms_.size() ? MutableRows{result.data + row * result.stride + col, result.stride}
+                                              : MutableRows{spare[i], block.cols};
+        simd.pointwise(block);
+        values[i] = {block.result.data, block.result.stride, 1};
+      }
+    }
+  }
+}
+
+}  // namespace ferrule::cpu

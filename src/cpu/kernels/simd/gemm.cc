@@ -1,0 +1,178 @@
+// The register tiles of the matrix product. Each element is summed in order of depth, whatever tile it falls in, so
+// results do not depend on how the work is divided.
+#include "cpu/kernels/simd/kernels.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+namespace {
+
+constexpr int64_t kUnroll = 4;
+constexpr int64_t kCacheLine = 64;
+
+// Tiles of one size, each below the last.
+struct Strip {
+  int64_t row = 0;
+  int64_t tiles = 0;
+  int64_t col = 0;
+  const float* b = nullptr;
+  // The next panel is fetched a little at each step, so that it arrives from memory while this one is in use.
+  const char* prefetch = nullptr;
+  int64_t prefetch_step = 0;
+};
+
+template <int kRows, int kVectors>
+struct Tile {
+  Vec sums[kRows][kVectors];
+
+  template <class Body>
+  HWY_INLINE void for_each(Body body) {
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v);
+    }
+  }
+
+  // A tile that is wider than a panel takes its further vectors from the next ones.
+  HWY_INLINE void add_products(const float* const (&a)[kRows], int64_t k, const float* b, int64_t panel_stride) {
+    Vec weights[kVectors];
+    FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      weights[v] = Whole::load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+    }
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vec x = splat(a[r][k]);
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], x, weights[v]);
+    }
+  }
+
+  template <class Lanes>
+  HWY_INLINE void finish(const GemmBlock& block, int64_t row, int64_t col, Lanes last) {
+    if (block.scale != 1) {
+      const Vec scale = splat(block.scale);
+      for_each([&](Vec& sum, int, int) { sum *= scale; });
+    }
+    FERRULE_UNROLL for (const Rows addend : block.addends) {
+      if (addend.data == nullptr) continue;
+      const float* const start = addend.data + row * addend.stride + col;
+      for_each([&](Vec& sum, int r, int v) {
+        const float* const source = start + r * addend.stride + v * kLanes;
+        sum += v + 1 < kVectors ? Whole::load(source) : last.load(source);
+      });
+    }
+    if (block.clamp.low != -kInfinity) {
+      const Vec low = splat(block.clamp.low);
+      for_each([&](Vec& sum, int, int) { sum = at_least(sum, low); });
+    }
+    if (block.clamp.high != kInfinity) {
+      const Vec high = splat(block.clamp.high);
+      for_each([&](Vec& sum, int, int) { sum = at_most(sum, high); });
+    }
+    const int64_t stride = block.c.stride;
+    float* const start = block.c.data + row * stride + col;
+    for_each([&](const Vec& sum, int r, int v) {
+      float* const target = start + r * stride + v * kLanes;
+      v + 1 < kVectors ? Whole::store(sum, target) : last.store(sum, target);
+    });
+  }
+};
+
+template <int kRows, int kVectors>
+void multiply_strip(const GemmBlock& block, Strip& strip) {
+  const int64_t depth = block.depth;
+  const int64_t panel_stride = block.panel_stride;
+  const int64_t last_lanes = block.cols - strip.col - (kVectors - 1) * kLanes;
+  const int64_t prefetch_step = strip.prefetch_step;
+  const char* prefetch = strip.prefetch;
+  int64_t row = strip.row;
+  for (const int64_t end = row + strip.tiles * kRows; row < end; row += kRows) {
+    Tile<kRows, kVectors> tile;
+    tile.for_each([](Vec& sum, int, int) { sum = zero(); });
+    const float* b = strip.b;
+    int64_t tap = 0;
+    do {
+      const float* a[kRows];
+      FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+        a[r] = block.a_table ? block.a_table[tap * block.rows + row + r] + block.a_offset
+                             : block.a.data + (row + r) * block.a.stride;
+      }
+      int64_t k = 0;
+      for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kPanelWidth, prefetch += prefetch_step) {
+        FERRULE_UNROLL for (int u = 0; u < kUnroll; ++u) tile.add_products(a, k + u, b + u * kPanelWidth, panel_stride);
+        FERRULE_UNROLL for (int64_t line = 0; line < (kPanelWidth + 15) / 16; ++line) {
+          __builtin_prefetch(prefetch + line * kCacheLine, 0, 2);
+        }
+      }
+      _Pragma("GCC unroll 1") for (; k < depth; ++k, b += kPanelWidth) tile.add_products(a, k, b, panel_stride);
+    } while (++tap < block.taps);
+    last_lanes >= kLanes ? tile.finish(block, row, strip.col, Whole())
+                         : tile.finish(block, row, strip.col, Partial{last_lanes});
+  }
+  strip.row = row;
+  strip.prefetch = prefetch;
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_strip_of(int64_t rows, int64_t vectors, const GemmBlock& block, Strip& strip) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return multiply_strip_of<kRows - 1, kVectors>(rows, vectors, block, strip);
+  }
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return multiply_strip_of<kRows, kVectors - 1>(rows, vectors, block, strip);
+  }
+  multiply_strip<kRows, kVectors>(block, strip);
+}
+
+// One or two rows make too few sums to hide the latency of an addition, unless they span several panels.
+// Returns the columns done.
+template <int kRows>
+int64_t multiply_few_rows(const GemmBlock& block) {
+  constexpr int kVectors = 8 / kRows;
+  constexpr int64_t kWidth = kVectors * kLanes;
+  int64_t col = 0;
+  for (; col + kWidth <= block.cols; col += kWidth) {
+    const float* const b = block.b + col / kPanelWidth * block.panel_stride;
+    Strip strip{.tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
+    multiply_strip<kRows, kVectors>(block, strip);
+  }
+  return col;
+}
+
+}  // namespace
+
+void gemm(const GemmBlock& block) {
+  int64_t col = 0;
+  if (block.rows == 1) col = multiply_few_rows<1>(block);
+  if (block.rows == 2) col = multiply_few_rows<2>(block);
+
+  // Rows are shared out evenly, since a tile of one or two would run at a fraction of the speed.
+  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
+  const int64_t short_height = block.rows / tiles;
+  const int64_t tall_tiles = block.rows % tiles;
+  constexpr int64_t kStepBytes = kUnroll * kPanelWidth * sizeof(float);
+  const int64_t prefetch_step = (kStepBytes + tiles - 1) / tiles;
+
+  for (; col < block.cols; col += kPanelWidth) {
+    const int64_t vectors = (smaller(kPanelWidth, block.cols - col) + kLanes - 1) / kLanes;
+    const float* const b = block.b + col / kPanelWidth * block.panel_stride;
+    const float* const next = col + kPanelWidth < block.cols ? b + block.panel_stride : block.next_b;
+    Strip strip{.tiles = tall_tiles,
+                .col = col,
+                .b = b,
+                .prefetch = reinterpret_cast<const char*>(next ? next : b),
+                .prefetch_step = next ? prefetch_step : 0};
+    if (tall_tiles > 0) multiply_strip_of<kTileRows, kPanelVectors>(short_height + 1, vectors, block, strip);
+    strip.tiles = tiles - tall_tiles;
+    multiply_strip_of<kTileRows, kPanelVectors>(short_height, vectors, block, strip);
+  }
+}
+
+int64_t multiply_and_add(int64_t rounds) {
+  volatile float opaque = 0;
+  Tile<kTileRows, kPanelVectors> tile;
+  tile.for_each([&](Vec& sum, int, int) { sum = splat(opaque); });
+  const Vec factor = splat(opaque);
+  for (int64_t round = 0; round < rounds; ++round) {
+    tile.for_each([&](Vec& sum, int, int) { sum = hn::MulAdd(sum, factor, factor); });
+  }
+  tile.for_each([&](const Vec& sum, int, int) { opaque = sum_of_lanes(sum); });
+  return 2 * rounds * kTileRows * kPanelWidth;
+}
+
+}  // namespace ferrule::cpu::FERRULE_ISA

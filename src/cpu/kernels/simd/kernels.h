@@ -1,0 +1,30 @@
+// The kernels of one instruction set. SimdKernels says what each does.
+#pragma once
+
+#include "cpu/kernels/simd/vector.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+void gemm(const GemmBlock& block);
+int64_t multiply_and_add(int64_t rounds);
+void pointwise(const PointwiseBlock& block);
+void depthwise(const DepthwiseRow& row);
+
+void winograd_weights(int size, int64_t count, Rows kernels, MutableRows points);
+void winograd_input(const WinogradTile& tile, const float* image, float* points);
+void winograd_output(const WinogradTile& tile, const float* points, const float* bias, Clamp clamp, float* image);
+
+void softmax(const float* x, int64_t count, float* y);
+void log_softmax(const float* x, int64_t count, float* y);
+float continue_softmax(float* x, int64_t count, RunningSoftmax& state);
+void normalize(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
+               float* y);
+
+float reduce_row(Reduction reduction, const float* x, int64_t count);
+void reduce_columns(Reduction reduction, Rows x, int64_t rows, int64_t cols, float scale, float* y);
+void reduce_scattered(Reduction reduction, const float* const* x, int64_t rows, int64_t cols, float scale, float* y);
+void blend(const float* const* x, const float* weights, int64_t rows, int64_t cols, float* y);
+
+void transpose(Rows x, int64_t rows, int64_t cols, MutableRows y);
+
+}  // namespace ferrule::cpu::FERRULE_ISA

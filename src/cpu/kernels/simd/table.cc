@@ -1,0 +1,27 @@
+#include "cpu/kernels/simd/kernels.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+extern constinit const SimdKernels kKernels{
+    .lanes = kLanes,
+    .tile_rows = kTileRows,
+    .panel_width = kPanelWidth,
+    .gemm = gemm,
+    .pointwise = pointwise,
+    .depthwise = depthwise,
+    .winograd_weights = winograd_weights,
+    .winograd_input = winograd_input,
+    .winograd_output = winograd_output,
+    .softmax = softmax,
+    .log_softmax = log_softmax,
+    .continue_softmax = continue_softmax,
+    .normalize = normalize,
+    .reduce_row = reduce_row,
+    .reduce_columns = reduce_columns,
+    .reduce_scattered = reduce_scattered,
+    .blend = blend,
+    .transpose = transpose,
+    .multiply_and_add = multiply_and_add,
+};
+
+}  // namespace ferrule::cpu::FERRULE_ISA

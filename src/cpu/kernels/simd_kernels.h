@@ -1,0 +1,190 @@
+// The boundary between planning code, which is compiled once, and the code in simd/, which is compiled for each
+// instruction set. Every kernel here works on floats, on the calling thread, and touches no memory beyond its operands.
+#pragma once
+
+#include <cstdint>
+
+namespace ferrule {
+enum class Isa : uint8_t;
+}
+
+namespace ferrule::cpu {
+
+/// The floats in the widest vector of any instruction set.
+inline constexpr int64_t kMaxLanes = 16;
+inline constexpr float kInfinity = __builtin_huge_valf();
+
+/// A matrix whose rows are contiguous. A stride of 0 repeats one row.
+struct Rows {
+  const float* data = nullptr;
+  int64_t stride = 0;
+};
+
+struct MutableRows {
+  float* data = nullptr;
+  int64_t stride = 0;
+};
+
+/// Limits for results. NaN passes through.
+struct Clamp {
+  float low = -kInfinity;
+  float high = kInfinity;
+};
+
+/// `c = clamp(scale * a × b + addends)`, on a block that suits the caches.
+///
+/// `b` is packed in panels of `panel_width` columns, each holding `taps * depth` contiguous rows. A row of `a` is made
+/// of `taps` runs of `depth` floats: in place if there is one, and otherwise found through `a_table`.
+struct GemmBlock {
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t taps = 1;
+  int64_t depth = 0;
+  Rows a{};
+  const float* const* a_table = nullptr;  ///< Run `t` of row `r` starts at `a_table[t * rows + r] + a_offset`.
+  int64_t a_offset = 0;
+  const float* b = nullptr;
+  int64_t panel_stride = 0;
+  const float* next_b = nullptr;  ///< The first panel of the block that comes next, to prefetch.
+  MutableRows c{};
+  float scale = 1;
+  Rows addends[2]{};  ///< Either may be `c` itself.
+  Clamp clamp{};
+};
+
+enum class Opcode : uint8_t {
+  kCopy,
+  kAbs,
+  kNeg,
+  kSqrt,
+  kReciprocal,
+  kFloor,
+  kCeil,
+  kExp,
+  kLog,
+  kSin,
+  kCos,
+  kErf,
+  kTanh,
+  kSigmoid,
+  kSoftplus,
+  kMish,
+  kGelu,
+  kGeluTanh,
+  kSwish,        ///< x * sigmoid(alpha * x)
+  kHardSigmoid,  ///< clamp(alpha * x + beta, 0, 1)
+  kHardSwish,
+  kElu,    ///< beta * (x > 0 ? x : alpha * (exp(x) - 1))
+  kClamp,  ///< To [alpha, beta].
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kMin,
+  kMax,
+  kPow,
+  kPRelu,
+  kSelect,  ///< The second argument where the first is not 0, and otherwise the third.
+};
+
+/// One operator over a block. `result` may be one of the arguments.
+struct PointwiseBlock {
+  /// With a `step` of 0, a row is one value, which lies at its start `kMaxLanes` times over.
+  struct Argument {
+    const float* data = nullptr;
+    int64_t stride = 0;
+    int64_t step = 1;
+  };
+
+  Opcode opcode = Opcode::kCopy;
+  float alpha = 0;
+  float beta = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  Argument arguments[3]{};
+  MutableRows result{};
+};
+
+/// One output row of a depthwise convolution. Channels are contiguous.
+struct DepthwiseRow {
+  const float* const* inputs =
+      nullptr;  ///< For each row of the kernel, the input row under it, or null in the padding.
+  int64_t kernel_rows = 0;
+  int64_t input_width = 0;
+  int64_t input_pixel_stride = 0;
+  const float* weights = nullptr;  ///< [kernel_rows][taps][weight_stride]
+  int64_t weight_stride = 0;
+  int64_t taps = 0;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad = 0;
+  int64_t channels = 0;
+  int64_t output_width = 0;
+  MutableRows output{};  ///< A row for each pixel.
+  const float* bias = nullptr;
+  Clamp clamp{};
+};
+
+/// One tile of an image whose channels are contiguous, and a multiple of `lanes`.
+struct WinogradTile {
+  int size = 0;  ///< Of the output tile: 2 or 4. The input tile is 2 larger.
+  int64_t channels = 0;
+  int64_t top = 0;  ///< The tile may reach beyond the image on any side.
+  int64_t left = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t row_stride = 0;
+  int64_t pixel_stride = 0;
+  int64_t point_stride = 0;  ///< Between the tile's points in the transformed domain.
+};
+
+enum class Reduction : uint8_t { kSum, kSumOfSquares, kMax, kMin };
+
+/// The state of a softmax whose row arrives in pieces.
+struct RunningSoftmax {
+  float max = -kInfinity;
+  float sum = 0;
+};
+
+struct SimdKernels {
+  int64_t lanes;
+  int64_t tile_rows;
+  int64_t panel_width;
+
+  void (*gemm)(const GemmBlock& block);
+  void (*pointwise)(const PointwiseBlock& block);
+  void (*depthwise)(const DepthwiseRow& row);
+
+  /// Transforms `count` 3×3 kernels, given as 9 rows, into a row for each point.
+  void (*winograd_weights)(int size, int64_t count, Rows kernels, MutableRows points);
+  void (*winograd_input)(const WinogradTile& tile, const float* image, float* points);
+  void (*winograd_output)(const WinogradTile& tile, const float* points, const float* bias, Clamp clamp, float* image);
+
+  void (*softmax)(const float* x, int64_t count, float* y);
+  void (*log_softmax)(const float* x, int64_t count, float* y);
+  /// Replaces a piece of a row by `exp(x - state.max)`, and returns the factor that earlier pieces need to catch up.
+  float (*continue_softmax)(float* x, int64_t count, RunningSoftmax& state);
+  /// Without `centered`, the mean is taken as 0. `bias` may be null.
+  void (*normalize)(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
+                    float* y);
+
+  float (*reduce_row)(Reduction reduction, const float* x, int64_t count);
+  /// `y[c] = scale * reduce(x[r][c] for each r)`.
+  void (*reduce_columns)(Reduction reduction, Rows x, int64_t rows, int64_t cols, float scale, float* y);
+  /// The same, for rows that lie anywhere.
+  void (*reduce_scattered)(Reduction reduction, const float* const* x, int64_t rows, int64_t cols, float scale,
+                           float* y);
+  /// `y[c] = sum(weights[r] * x[r][c] for each r)`.
+  void (*blend)(const float* const* x, const float* weights, int64_t rows, int64_t cols, float* y);
+
+  /// `y[c][r] = x[r][c]`. It moves bits, so it serves every 4-byte type.
+  void (*transpose)(Rows x, int64_t rows, int64_t cols, MutableRows y);
+
+  /// Keeps the multipliers as busy as they can be, to measure them. Returns the operations done.
+  int64_t (*multiply_and_add)(int64_t rounds);
+};
+
+/// The kernels for an instruction set that this processor supports.
+const SimdKernels& simd_kernels(Isa isa);
+
+}  // namespace ferrule::cpu
