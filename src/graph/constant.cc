@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/integer_math.h"
 #include "core/tensor_internals.h"
 
 namespace ferrule {
@@ -27,11 +28,15 @@ ConstantPtr Constant::computed(DataType type, Shape shape, Producer producer, in
   return std::make_shared<Constant>(std::move(constant));
 }
 
-Tensor Constant::load() const {
+Tensor Constant::load(const Threads& threads) const {
   if (producer_) return producer_().contiguous();
   if (!reader_) return tensor_;
   Buffer buffer = Buffer::long_lived(byte_size());
-  reader_(0, {buffer.data(), byte_size()});
+  constexpr size_t kPiece = size_t{2} << 20;
+  threads.for_each(ceil_div(static_cast<int64_t>(byte_size()), kPiece), [&](int64_t piece, int) {
+    const size_t offset = static_cast<size_t>(piece) * kPiece;
+    reader_(offset, {buffer.data() + offset, std::min(kPiece, byte_size() - offset)});
+  });
   return TensorInternals::adopt(type_, shape_, std::move(buffer));
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "core/threads.h"
 #include "ferrule/tensor.h"
 
 namespace ferrule {
@@ -33,7 +34,7 @@ class Constant {
   /// The tensor if it is in memory, and otherwise null.
   const Tensor* resident() const { return tensor_.type() == DataType::kUndefined ? nullptr : &tensor_; }
   /// A contiguous tensor, which must not be written to.
-  Tensor load() const;
+  Tensor load(const Threads& threads = Threads()) const;
   /// Gives access to the bytes piece by piece. Only a computed constant is loaded whole for it.
   Reader open() const;
 

@@ -164,6 +164,11 @@ void Graph::sort() {
   for (const Node* node : order) nodes_.splice(nodes_.end(), nodes_, node->position_);
 }
 
+void Graph::release_constants() {
+  for (Edge& edge : edges_) edge.constant_.reset();
+  for (const Node& node : nodes_) std::ranges::for_each(node.subgraphs(), &Graph::release_constants);
+}
+
 Graph Graph::clone() const {
   Graph copy;
   copy.name = name;

@@ -124,6 +124,9 @@ class Graph {
   /// Puts each node after those that it reads from, and otherwise keeps their order. Throws if there is a cycle.
   void sort();
 
+  /// Lets go of the constants, in subgraphs too, once a backend has what it needs of them.
+  void release_constants();
+
   /// A copy that shares only the constants.
   Graph clone() const;
 

@@ -5,6 +5,7 @@
 
 #include "core/convert.h"
 #include "core/data_type.h"
+#include "core/scope_exit.h"
 #include "core/tensor_internals.h"
 #include "ops/op_def.h"
 
@@ -14,18 +15,6 @@ namespace {
 bool holds_narrow_floats(const Value& value) { return value.is_tensor() && is_narrow_float(value.tensor().type()); }
 
 bool has_elements(const Value& value) { return value.is_tensor() && value.tensor().size() > 0; }
-
-class ScratchScope {
- public:
-  explicit ScratchScope(ScratchStack& stack) : stack_(stack), mark_(stack.mark()) {}
-  ScratchScope(const ScratchScope&) = delete;
-  ScratchScope& operator=(const ScratchScope&) = delete;
-  ~ScratchScope() { stack_.release(mark_); }
-
- private:
-  ScratchStack& stack_;
-  ScratchStack::Mark mark_;
-};
 
 // A copy of a list of handles that lives in scratch memory.
 class ScratchValues {
@@ -47,7 +36,7 @@ void KernelContext::run_kernel(const Operation& operation, std::span<const Value
                                Environment& environment) {
   const OpDef& def = *operation.def;
   if (!def.has(kDynamic) && std::ranges::none_of(outputs, has_elements)) return;
-  const ScratchScope scope(environment.scratch);
+  const ScopeExit release([&, mark = environment.scratch.mark()] { environment.scratch.release(mark); });
   KernelContext context(operation, inputs, outputs, environment);
   if (def.has(kWidens) &&
       (std::ranges::any_of(inputs, holds_narrow_floats) || std::ranges::any_of(outputs, holds_narrow_floats))) {

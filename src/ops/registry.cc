@@ -1,6 +1,7 @@
 #include "ops/registry.h"
 
 #include "core/check.h"
+#include "ops/fused/fused.h"
 #include "ops/standard/families.h"
 
 namespace ferrule {
@@ -42,6 +43,7 @@ const Registry& Registry::instance() {
   static const Registry registry = [] {
     Registry all;
     add_standard_ops(all);
+    add_fused_ops(all);
     return all;
   }();
   return registry;

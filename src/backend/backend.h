@@ -1,0 +1,51 @@
+// What a device implements. It turns nodes into Kernels once, and a Kernel turns into Steps for each set of shapes.
+#pragma once
+
+#include <memory>
+
+#include "backend/binder.h"
+
+namespace ferrule {
+
+/// A node that has been lowered for a device, with its weights packed. It is immutable, and shared between threads.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// Emits the steps for these shapes and sets the outputs, of which at least one has elements. This must be cheap: it
+  /// neither tunes nor repacks. A kernel may instead decline, by returning false. The node then runs as its
+  /// decomposition, or on its reference kernel.
+  virtual bool bind(Binder& binder) const = 0;
+
+  /// Whether the kernel keeps a constant input in a form of its own. It is then shown only that input's type and shape,
+  /// and may not decline.
+  virtual bool has_packed(size_t /*input*/) const { return false; }
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Null leaves the node to its decomposition or its reference kernel. It is called from several threads at once.
+  virtual std::unique_ptr<Kernel> lower(const Node& node) = 0;
+
+  /// Emits a copy between two views of one type and shape.
+  virtual void copy(Binder& binder, const View& source, const View& target) const = 0;
+};
+
+/// A Kernel that holds nothing but a function.
+template <class Function>
+std::unique_ptr<Kernel> make_kernel(Function function) {
+  struct FunctionKernel final : Kernel {
+    explicit FunctionKernel(Function function) : function(std::move(function)) {}
+    bool bind(Binder& binder) const override { return function(binder); }
+
+    Function function;
+  };
+  return std::make_unique<FunctionKernel>(std::move(function));
+}
+
+/// The kernel of an operator that only rearranges elements, on any device, or null for other operators.
+std::unique_ptr<Kernel> lower_layout_operator(const Node& node);
+
+}  // namespace ferrule

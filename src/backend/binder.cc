@@ -1,0 +1,127 @@
+#include "backend/binder.h"
+
+#include <algorithm>
+
+#include "backend/backend.h"
+#include "core/tensor_internals.h"
+
+namespace ferrule {
+namespace {
+
+const View kOmitted;
+
+// Without the repeats that a broadcast makes.
+double distinct_bytes(const View& view) {
+  auto bytes = static_cast<double>(element_size(view.type));
+  for (size_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] != 0) bytes *= static_cast<double>(view.shape[axis]);
+  }
+  return bytes;
+}
+
+bool have_one_layout(const View& a, const View& b) {
+  if (a.type != b.type || a.shape != b.shape || a.address.offset != b.address.offset) return false;
+  for (size_t axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] != 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
+// Tensors for a reference kernel, which are pointed at their memory on each run.
+class Handles {
+ public:
+  explicit Handles(std::span<const View> views) {
+    alignas(std::max_align_t) static std::byte nowhere;
+    for (const View& view : views) {
+      values_.push_back(view.exists() ? Tensor::borrow(view.type, view.shape, &nowhere) : Value());
+      addresses_.push_back(view.address);
+    }
+  }
+
+  std::span<Value> in(const Frame& frame) {
+    for (size_t i = 0; i < values_.size(); ++i) {
+      if (values_[i].is_tensor()) TensorInternals::repoint(values_[i].tensor(), frame.at<std::byte>(addresses_[i]));
+    }
+    return values_;
+  }
+
+ private:
+  std::vector<Value> values_;
+  std::vector<Address> addresses_;
+};
+
+}  // namespace
+
+const View& Binder::input(size_t index) const { return index < inputs_.size() ? inputs_[index].view : kOmitted; }
+
+const View& Binder::output(size_t index) const { return index < outputs_.size() ? outputs_[index] : kOmitted; }
+
+View Binder::allocate(DataType type, const Shape& shape, const Axes& order) {
+  return list_.add_buffer(type, shape, order, /*is_temporary=*/true);
+}
+
+View Binder::allocate_output(size_t index, const Axes& order) {
+  if (output(index).exists()) outputs_[index] = allocate(outputs_[index].type, outputs_[index].shape, order);
+  return output(index);
+}
+
+void Binder::copy(const View& source, const View& target) {
+  if (target.size() > 0) backend_.copy(*this, source, target);
+}
+
+View Binder::in_order(const View& view, const Axes& order) {
+  if (view.lies_in(order)) return view;
+  for (const auto& [source, target] : list_.copies) {
+    if (source == view && target.lies_in(order)) return target;
+  }
+  View target = allocate(view.type, view.shape, order);
+  copy(view, target);
+  list_.copies.emplace_back(view, target);
+  return target;
+}
+
+View Binder::dense_along(const View& view, size_t axis) {
+  return view.is_dense_along(axis) ? view : in_order(view, order_with_last(view.rank(), axis));
+}
+
+View Binder::reshaped(const View& view, const Shape& shape) {
+  if (std::optional<View> same = view.reshaped(shape)) return *std::move(same);
+  return {contiguous(view).address, view.type, shape, row_major_strides(shape)};
+}
+
+void Binder::emit(const Work& work, std::function<void(const Frame&)> run) {
+  Step& step = list_.steps.emplace_back();
+  step.kernel = work.kernel;
+  step.scratch_bytes = work.scratch_bytes;
+  step.flops = work.flops;
+  step.bytes = static_cast<double>(work.weight_bytes);
+  step.origin = &operation_;
+  step.run = std::move(run);
+  const auto note = [&](const std::vector<View>& views, SmallVector<int>& buffers) {
+    for (const View& view : views) {
+      if (view.address.buffer < 0) continue;
+      buffers.push_back(view.address.buffer);
+      step.bytes += distinct_bytes(view);
+    }
+  };
+  note(work.reads, step.reads);
+  note(work.writes, step.writes);
+  for (const int position : work.overwritable) {
+    const View& view = work.reads[position];
+    if (have_one_layout(view, work.writes[0]) && std::ranges::count(step.reads, view.address.buffer) == 1) {
+      step.overwritable.push_back(view.address.buffer);
+    }
+  }
+}
+
+void Binder::emit_reference() {
+  Work work{.kernel = "reference"};
+  for (const Input& input : inputs_) work.reads.push_back(contiguous(input.view));
+  for (size_t i = 0; i < outputs_.size(); ++i) work.writes.push_back(allocate_output(i));
+  emit(work, [&operation = operation_, inputs = Handles(work.reads),
+              outputs = Handles(work.writes)](const Frame& frame) mutable {
+    KernelContext::run_kernel(operation, inputs.in(frame), outputs.in(frame), frame.environment);
+  });
+}
+
+}  // namespace ferrule

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <span>
+
+#include "backend/step.h"
+
+namespace ferrule {
+
+class Backend;
+
+/// What a step reads and writes. Omitted views are passed over.
+struct Work {
+  std::string_view kernel;
+  std::vector<View> reads{};
+  std::vector<View> writes{};
+  /// Those of `reads`, by position, of which each element is read only before the same element of `writes[0]` is
+  /// written.
+  SmallVector<int> overwritable{};
+  size_t scratch_bytes = 0;
+  double flops = 0;
+  int64_t weight_bytes = 0;
+};
+
+/// A kernel's view of its node, for one set of shapes, and of the plan that it adds to.
+class Binder {
+ public:
+  struct Input {
+    View view;
+    const Tensor* value = nullptr;
+  };
+
+  /// `outputs` come with their types and shapes.
+  Binder(StepList& list, const Backend& backend, int threads, const Operation& operation, std::span<const Input> inputs,
+         std::span<View> outputs)
+      : list_(list), backend_(backend), threads_(threads), operation_(operation), inputs_(inputs), outputs_(outputs) {}
+
+  const Operation& operation() const { return operation_; }
+  const Attributes& attributes() const { return operation_.attributes; }
+  int threads() const { return threads_; }
+
+  size_t num_inputs() const { return inputs_.size(); }
+  /// A view that does not exist, if the input is omitted.
+  const View& input(size_t index) const;
+  /// The value of a constant or of one of the operator's `shape_inputs`, and otherwise null.
+  const Tensor* value(size_t index) const { return index < inputs_.size() ? inputs_[index].value : nullptr; }
+
+  size_t num_outputs() const { return outputs_.size(); }
+  const View& output(size_t index = 0) const;
+  void set_output(size_t index, View view) { outputs_[index] = std::move(view); }
+  /// Gives an output new memory, with its axes in `order`. An omitted output stays as it is.
+  View allocate_output(size_t index, const Axes& order);
+  View allocate_output(size_t index = 0) { return allocate_output(index, natural_order(output(index).rank())); }
+
+  /// Memory that lasts for as long as steps use it.
+  View allocate(DataType type, const Shape& shape, const Axes& order);
+  View allocate_floats(int64_t count) { return allocate(DataType::kFloat32, {count}, {0}); }
+  View constant(const Tensor& tensor) { return list_.add_constant(tensor); }
+
+  void copy(const View& source, const View& target);
+  /// The view if it lies without gaps in this order, and otherwise a copy that does.
+  View in_order(const View& view, const Axes& order);
+  View contiguous(const View& view) { return in_order(view, natural_order(view.rank())); }
+  /// The view if it is dense along the axis, and otherwise a copy with that axis last.
+  View dense_along(const View& view, size_t axis);
+  View reshaped(const View& view, const Shape& shape);
+
+  void emit(const Work& work, std::function<void(const Frame&)> run);
+  /// Emits a step that runs the operator's reference kernel.
+  void emit_reference();
+
+ private:
+  StepList& list_;
+  const Backend& backend_;
+  int threads_;
+  const Operation& operation_;
+  std::span<const Input> inputs_;
+  std::span<View> outputs_;
+};
+
+}  // namespace ferrule

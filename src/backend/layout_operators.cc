@@ -1,0 +1,178 @@
+// Operators that only rearrange elements. Most become views and cost nothing; the others become copies between views.
+#include <algorithm>
+#include <map>
+
+#include "backend/backend.h"
+#include "core/convert.h"
+#include "ops/slice.h"
+
+namespace ferrule {
+namespace {
+
+size_t axis_of(const Binder& binder) {
+  return static_cast<size_t>(normalize_axis(binder.attributes().integer("axis", 0), binder.input(0).rank()));
+}
+
+bool bind_reshape(Binder& binder) {
+  binder.set_output(0, binder.reshaped(binder.input(0), binder.output().shape));
+  return true;
+}
+
+bool bind_expand(Binder& binder) {
+  binder.set_output(0, binder.input(0).broadcast(binder.output().shape));
+  return true;
+}
+
+bool bind_transpose(Binder& binder) {
+  const View& x = binder.input(0);
+  Axes order = binder.attributes().integers("perm");
+  for (int64_t& axis : order) axis = normalize_axis(axis, x.rank());
+  if (order.empty()) {
+    order = natural_order(x.rank());
+    std::ranges::reverse(order);
+  }
+  binder.set_output(0, x.permuted(order));
+  return true;
+}
+
+bool bind_slice(Binder& binder) {
+  View view = binder.input(0);
+  const SmallVector<SliceAxis> slice =
+      make_slice(view.shape, *binder.value(1), *binder.value(2), binder.value(3), binder.value(4));
+  for (size_t axis = 0; axis < slice.size(); ++axis) {
+    view = view.sliced(axis, slice[axis].start, slice[axis].count, slice[axis].step);
+  }
+  binder.set_output(0, view);
+  return true;
+}
+
+bool bind_split(Binder& binder) {
+  const size_t axis = axis_of(binder);
+  for (size_t i = 0; i < binder.num_outputs(); ++i) {
+    if (!binder.output(i).exists()) return false;
+  }
+  int64_t start = 0;
+  for (size_t i = 0; i < binder.num_outputs(); ++i) {
+    const int64_t count = binder.output(i).shape[axis];
+    binder.set_output(i, binder.input(0).sliced(axis, std::exchange(start, start + count), count));
+  }
+  return true;
+}
+
+// One known index picks a slice.
+bool bind_gather(Binder& binder) {
+  const Tensor* const indices = binder.value(1);
+  if (indices == nullptr || indices->size() != 1) return false;
+  const size_t axis = axis_of(binder);
+  const int64_t size = binder.input(0).shape[axis];
+  const int64_t index = to_int(*indices);
+  if (index < -size || index >= size) return false;
+  const View slice = binder.input(0).sliced(axis, index < 0 ? index + size : index, 1);
+  binder.set_output(0, binder.reshaped(slice, binder.output().shape));
+  return true;
+}
+
+bool bind_concat(Binder& binder) {
+  const size_t axis = axis_of(binder);
+  const View* largest = &binder.input(0);
+  for (size_t i = 1; i < binder.num_inputs(); ++i) {
+    if (binder.input(i).size() > largest->size()) largest = &binder.input(i);
+  }
+  const View whole = binder.allocate_output(0, order_like(*largest, binder.output().shape));
+  int64_t start = 0;
+  for (size_t i = 0; i < binder.num_inputs(); ++i) {
+    const int64_t count = binder.input(i).shape[axis];
+    binder.copy(binder.input(i), whole.sliced(axis, std::exchange(start, start + count), count));
+  }
+  return true;
+}
+
+bool bind_tile(Binder& binder) {
+  const View& x = binder.input(0);
+  View source{.address = x.address, .type = x.type};
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    source.shape.push_back(binder.output().shape[axis] / x.shape[axis]);
+    source.shape.push_back(x.shape[axis]);
+    source.strides.push_back(0);
+    source.strides.push_back(x.strides[axis]);
+  }
+  binder.copy(source, binder.reshaped(binder.allocate_output(), source.shape));
+  return true;
+}
+
+bool bind_depth_to_space(Binder& binder) {
+  const View& x = binder.input(0);
+  const int64_t block = binder.attributes().integer("blocksize");
+  const int64_t channels = binder.output().shape[1];
+  const bool channels_first = binder.attributes().text("mode", "DCR") == "CRD";
+  const View source = channels_first ? binder.reshaped(x, {x.shape[0], channels, block, block, x.shape[2], x.shape[3]})
+                                           .permuted({0, 1, 4, 2, 5, 3})
+                                     : binder.reshaped(x, {x.shape[0], block, block, channels, x.shape[2], x.shape[3]})
+                                           .permuted({0, 3, 4, 1, 5, 2});
+  binder.copy(source, binder.reshaped(binder.allocate_output(0, order_like(x, binder.output().shape)), source.shape));
+  return true;
+}
+
+// What fills `count` positions from `start` on, outside the `size` positions that begin at `before`.
+View border_source(const View& padded, std::string_view mode, size_t axis, int64_t before, int64_t size, int64_t start,
+                   int64_t count) {
+  const bool is_leading = start == 0;
+  const int64_t edge = is_leading ? before : before + size - 1;
+  if (mode == "edge") return padded.sliced(axis, edge, count, 0);
+  if (mode == "reflect") return padded.sliced(axis, 2 * edge - start, count, -1);
+  return padded.sliced(axis, is_leading ? size : before, count);
+}
+
+bool bind_pad(Binder& binder) {
+  const View& x = binder.input(0);
+  const std::string_view mode = binder.attributes().text("mode", "constant");
+  const Shape pads = to_ints(*binder.value(1));
+  const Axes axes = binder.value(3) ? to_ints(*binder.value(3)) : natural_order(x.rank());
+  Shape before(x.rank());
+  for (size_t i = 0; i < pads.size(); ++i) {
+    const int axis = normalize_axis(axes[i % axes.size()], x.rank());
+    const bool needs_repeats = (mode == "reflect" || mode == "wrap") && pads[i] >= x.shape[axis];
+    if (pads[i] < 0 || needs_repeats || x.size() == 0) return false;
+    if (i < axes.size()) before[axis] = pads[i];
+  }
+  const bool has_filler = binder.input(2).exists() && binder.input(2).size() == 1;
+  const View filler = has_filler ? binder.reshaped(binder.input(2), {}) : binder.constant(Tensor::zeros(x.type, {}));
+
+  // The filled region starts as the input's place, and grows to its full size one axis at a time.
+  const View whole = binder.allocate_output(0, order_like(x, binder.output().shape));
+  const auto region = [&](size_t grown_axes) {
+    View view = whole;
+    for (size_t axis = grown_axes; axis < x.rank(); ++axis) view = view.sliced(axis, before[axis], x.shape[axis]);
+    return view;
+  };
+  binder.copy(x, region(0));
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    const View grown = region(axis + 1);
+    const int64_t end = before[axis] + x.shape[axis];
+    for (const auto& [start, count] : {std::pair{int64_t{0}, before[axis]}, std::pair{end, whole.shape[axis] - end}}) {
+      if (count == 0) continue;
+      const View border = grown.sliced(axis, start, count);
+      binder.copy(mode == "constant" ? filler.broadcast(border.shape)
+                                     : border_source(grown, mode, axis, before[axis], x.shape[axis], start, count),
+                  border);
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> lower_layout_operator(const Node& node) {
+  static const std::map<std::string_view, bool (*)(Binder&)> kBinders{
+      {"Concat", bind_concat},    {"DepthToSpace", bind_depth_to_space},
+      {"Expand", bind_expand},    {"Flatten", bind_reshape},
+      {"Gather", bind_gather},    {"Pad", bind_pad},
+      {"Reshape", bind_reshape},  {"Slice", bind_slice},
+      {"Split", bind_split},      {"Squeeze", bind_reshape},
+      {"Tile", bind_tile},        {"Transpose", bind_transpose},
+      {"Unsqueeze", bind_reshape}};
+  const auto found = kBinders.find(node.op_type);
+  return node.domain.empty() && found != kBinders.end() ? make_kernel(found->second) : nullptr;
+}
+
+}  // namespace ferrule

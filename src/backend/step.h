@@ -1,0 +1,70 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "backend/view.h"
+#include "ops/kernel_context.h"
+
+namespace ferrule {
+
+/// What a step is given when it runs.
+struct Frame {
+  std::byte* const* buffers;
+  Environment& environment;
+  std::byte* scratch;  ///< Each thread has `scratch_stride` bytes.
+  size_t scratch_stride;
+
+  /// Null for the address of an omitted view.
+  template <class T = float>
+  T* at(Address address) const {
+    return address.buffer < 0 ? nullptr : reinterpret_cast<T*>(buffers[address.buffer] + address.offset);
+  }
+};
+
+/// One call of a kernel, with every size and stride settled. Running it allocates nothing.
+struct Step {
+  std::string_view kernel;
+  SmallVector<int> reads;   ///< Buffers.
+  SmallVector<int> writes;  ///< Buffers, which may be written in part.
+  /// Buffers whose memory the first written one may take, if this is their last use.
+  SmallVector<int> overwritable;
+  size_t scratch_bytes = 0;  ///< For each thread.
+  double flops = 0;
+  double bytes = 0;  ///< Read and written, counting each once.
+  const Operation* origin = nullptr;
+  std::function<void(const Frame&)> run;
+};
+
+/// The steps of a plan in the making, and the buffers that they name.
+struct StepList {
+  struct BufferInfo {
+    /// Memory that the plan is to find. Other buffers are inputs, outputs and constants.
+    bool is_temporary = false;
+    int64_t bytes = 0;
+    Tensor constant{};
+  };
+
+  std::vector<Step> steps;
+  std::deque<BufferInfo> buffers;
+  /// Views that have been copied into another layout, with their copies.
+  std::vector<std::pair<View, View>> copies;
+
+  /// A buffer for a view without gaps, whose axes lie in `order`.
+  View add_buffer(DataType type, const Shape& shape, const Axes& order, bool is_temporary) {
+    View view{{.buffer = static_cast<int>(buffers.size())}, type, shape, strides_in_order(shape, order)};
+    buffers.push_back({is_temporary, view.byte_size()});
+    return view;
+  }
+
+  /// A buffer that is a contiguous tensor, which the plan keeps alive.
+  View add_constant(const Tensor& tensor) {
+    View view = add_buffer(tensor.type(), tensor.shape(), natural_order(tensor.shape().size()), false);
+    buffers.back().constant = tensor;
+    return view;
+  }
+};
+
+}  // namespace ferrule

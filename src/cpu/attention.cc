@@ -1,0 +1,110 @@
+#include "cpu/kernels/attention.h"
+
+#include <algorithm>
+
+#include "cpu/expression.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// Matrices in the last two axes of a view whose other axes are broadcast to the heads.
+struct HeadMatrices {
+  Address address;
+  Strides strides;
+
+  MatrixOperand of(const Frame& frame, const Shape& heads, int64_t head) const {
+    return {frame.at(address) + offset_at(head, heads, strides), strides[heads.size()], strides.back()};
+  }
+};
+
+Shape with_matrix(Shape heads, int64_t rows, int64_t cols) {
+  heads.push_back(rows);
+  heads.push_back(cols);
+  return heads;
+}
+
+class AttentionKernel final : public Kernel {
+ public:
+  AttentionKernel(const Lowering& lowering, Expression scores, bool zeroes_nan)
+      : simd_(lowering.simd),
+        scores_(std::move(scores)),
+        queries_(lowering.group.position(lowering.group.first().input(0))),
+        keys_(lowering.group.position(lowering.group.first().input(1))),
+        values_(lowering.group.position(lowering.group.nodes().back()->input(1))),
+        zeroes_nan_(zeroes_nan) {}
+
+  bool bind(Binder& binder) const override {
+    View queries = binder.input(queries_);
+    const View& keys = binder.input(keys_);
+    const View& values = binder.input(values_);
+    const size_t rank = binder.output().rank();
+    if (std::min({queries.rank(), keys.rank(), values.rank()}) < 2 || keys.size() == 0) return false;
+    const Shape heads(binder.output().shape.begin(), binder.output().shape.end() - 2);
+    const Attention::Sizes sizes{element_count(heads), queries.shape[queries.rank() - 2], keys.shape.back(),
+                                 queries.shape.back(), values.shape.back()};
+    // A mask may broadcast the scores to more queries or keys than the product has.
+    if (sizes.queries != binder.output().shape[rank - 2] || sizes.keys != values.shape[values.rank() - 2]) return false;
+
+    queries = binder.dense_along(queries, queries.rank() - 1);
+    // Exports go on to put the heads of each query side by side.
+    const View output = binder.allocate_output(0, rank == 4 ? Axes{0, 2, 1, 3} : natural_order(rank));
+    std::vector<View> masks = scores_.operands(binder);
+    SmallVector<int64_t> row_strides(masks.size());
+    std::vector<Strides> mask_strides(masks.size(), Strides(rank));
+    for (size_t i = 1; i < masks.size(); ++i) {
+      masks[i] = masks[i].broadcast(with_matrix(heads, sizes.queries, sizes.keys));
+      if (masks[i].strides.back() != 0) masks[i] = binder.dense_along(masks[i], rank - 1);
+      row_strides[i] = masks[i].strides[rank - 2];
+      mask_strides[i] = masks[i].strides;
+    }
+    const auto per_head = [&](const View& view) {
+      const Shape shape = with_matrix(heads, view.shape[view.rank() - 2], view.shape.back());
+      return HeadMatrices{view.address, view.broadcast(shape).strides};
+    };
+
+    const Attention attention(simd_, sizes, zeroes_nan_, binder.threads());
+    Work work{.kernel = "attention",
+              .reads = masks,
+              .writes = {output},
+              .scratch_bytes = attention.scratch_bytes(),
+              .flops = attention.flops()};
+    work.reads.insert(work.reads.end(), {queries, keys, values});
+    binder.emit(work, [=, &simd = simd_, q = per_head(queries), k = per_head(keys), v = per_head(values),
+                       out = HeadMatrices{output.address, output.strides},
+                       scores = BoundEpilogue(scores_.program(), masks, row_strides,
+                                              Epilogue::Registers::kScaleAndAddends)](const Frame& frame) {
+      attention.run(cores_of(simd, frame), scores.epilogue(), [&](int64_t head) {
+        Attention::Head result{q.of(frame, heads, head).rows(),
+                               k.of(frame, heads, head),
+                               v.of(frame, heads, head),
+                               {frame.at(out.address) + offset_at(head, heads, out.strides), out.strides[rank - 2]},
+                               scores.operands(frame)};
+        for (size_t i = 0; i < result.scores.size(); ++i) {
+          result.scores[i] = result.scores[i].advanced(offset_at(head, heads, mask_strides[i]));
+        }
+        return result;
+      });
+    });
+    return true;
+  }
+
+ private:
+  const SimdKernels& simd_;
+  Expression scores_;
+  int queries_;
+  int keys_;
+  int values_;
+  bool zeroes_nan_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {
+  const std::vector<const Node*>& nodes = lowering.group.nodes();
+  const auto softmax = std::ranges::find_if(nodes, [](const Node* node) { return node->is("Softmax"); });
+  Expression scores(lowering, nodes.front()->output());
+  if (!scores.append(lowering.group, {nodes.begin() + 1, softmax})) return nullptr;
+  return std::make_unique<AttentionKernel>(lowering, std::move(scores), softmax[1]->is("IsNaN"));
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,79 @@
+#include "cpu/cpu_backend.h"
+
+#include <map>
+
+#include "cpu/kernels/copy.h"
+#include "cpu/lowering.h"
+#include "ops/fused/fused.h"
+
+namespace ferrule {
+namespace cpu {
+namespace {
+
+using Lowerer = std::unique_ptr<Kernel> (*)(const Lowering&);
+
+Lowerer lowerer_for(const Node& node, const Node& first) {
+  static const std::map<std::string_view, Lowerer> kByFirstOperator{
+      {"AveragePool", lower_pool},
+      {"Conv", lower_conv},
+      {"ConvTranspose", lower_conv_transpose},
+      {"GRU", lower_recurrent},
+      {"Gemm", lower_matmul},
+      {"GlobalAveragePool", lower_reduction},
+      {"GlobalMaxPool", lower_reduction},
+      {"InstanceNormalization", lower_instance_normalization},
+      {"LSTM", lower_recurrent},
+      {"LayerNormalization", lower_layer_normalization},
+      {"LogSoftmax", lower_softmax},
+      {"MatMul", lower_matmul},
+      {"MaxPool", lower_pool},
+      {"RMSNormalization", lower_layer_normalization},
+      {"ReduceL2", lower_reduction},
+      {"ReduceMax", lower_reduction},
+      {"ReduceMean", lower_reduction},
+      {"ReduceMin", lower_reduction},
+      {"ReduceSum", lower_reduction},
+      {"ReduceSumSquare", lower_reduction},
+      {"Resize", lower_resize},
+      {"Softmax", lower_softmax},
+  };
+  if (node.domain == kFusedDomain && node.op_type == kFusedAttention) return lower_attention;
+  if (is_pointwise(first)) return lower_pointwise;
+  const auto found = kByFirstOperator.find(first.op_type);
+  if (!first.domain.empty() || found == kByFirstOperator.end()) return nullptr;
+  return first.input(0)->info.type == DataType::kFloat32 ? found->second : nullptr;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const CpuOptions& options)
+      : simd_(simd_kernels(options.isa)), weights_(options.weight_bytes), allow_winograd_(options.allow_winograd) {}
+
+  std::unique_ptr<Kernel> lower(const Node& node) override {
+    const NodeGroup group(node);
+    const Lowerer lowerer = lowerer_for(node, group.first());
+    return lowerer ? lowerer({group, simd_, weights_, allow_winograd_}) : lower_layout_operator(node);
+  }
+
+  void copy(Binder& binder, const View& source, const View& target) const override {
+    binder.emit({.kernel = "copy", .reads = {source}, .writes = {target}},
+                [&simd = simd_, copy = Copy(target.shape, element_size(target.type), source.strides, target.strides),
+                 from = source.address, to = target.address](const Frame& frame) {
+                  copy.run(cores_of(simd, frame), frame.at<std::byte>(from), frame.at<std::byte>(to));
+                });
+  }
+
+ private:
+  const SimdKernels& simd_;
+  WeightStore weights_;
+  bool allow_winograd_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
+  return std::make_unique<cpu::CpuBackend>(options);
+}
+
+}  // namespace ferrule

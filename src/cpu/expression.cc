@@ -1,0 +1,252 @@
+#include "cpu/expression.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/convert.h"
+#include "cpu/kernels/matrix_walk.h"
+
+namespace ferrule::cpu {
+namespace {
+
+std::optional<float> scalar_of(const NodeGroup& group, const Edge* edge) {
+  const Constant* const constant = group.constant(edge);
+  if (constant == nullptr || element_count(constant->shape()) != 1) return std::nullopt;
+  return static_cast<float>(to_double(constant->load()));
+}
+
+// The order of the largest operand, so that channels stay last from one convolution to the next.
+Axes order_for(std::span<const View> operands) {
+  const auto spread = [](const View& view) {
+    int64_t count = 1;
+    for (size_t axis = 0; axis < view.rank(); ++axis) count *= view.strides[axis] == 0 ? 1 : view.shape[axis];
+    return count;
+  };
+  const View& largest = *std::ranges::max_element(operands, {}, spread);
+  return order_like(largest, largest.shape);
+}
+
+}  // namespace
+
+View emit_pointwise(Binder& binder, const SimdKernels& simd, const PointwiseProgram& program,
+                    std::vector<View> operands, const Shape& shape) {
+  for (View& operand : operands) operand = operand.broadcast(shape);
+  const Axes order = operands.empty() ? natural_order(shape.size()) : order_for(operands);
+  const View result = binder.allocate(DataType::kFloat32, shape, order);
+  Work work{.kernel = "pointwise", .writes = {result}};
+  std::vector<Strides> strides{result.strides};
+  for (View& operand : operands) {
+    // A vector transpose and a second pass are quicker than picking out single elements.
+    const bool lies_across = !order.empty() && shape[order.back()] > 1 && std::abs(operand.strides[order.back()]) > 1;
+    if (lies_across && std::ranges::count(operand.strides, 0) == std::ranges::count(shape, 1)) {
+      operand = binder.in_order(operand, order);
+    }
+    work.overwritable.push_back(static_cast<int>(work.reads.size()));
+    work.reads.push_back(operand);
+    strides.push_back(operand.strides);
+  }
+  Shape merged = shape;
+  simplify_axes(merged, strides);
+  const MatrixWalk walk(merged, std::move(strides));
+  Operands layouts;
+  SmallVector<Address> addresses;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    layouts.push_back({nullptr, walk.row_stride(i + 1), walk.col_step(i + 1), operands[i].type == DataType::kBool});
+    addresses.push_back(operands[i].address);
+  }
+  binder.emit(work, [&simd, program, walk, layouts, addresses, target = result.address](const Frame& frame) {
+    walk.for_each(frame.environment.threads, [&](std::span<const int64_t> offsets, int64_t rows, int64_t cols) {
+      Operands matrices = layouts;
+      for (size_t i = 0; i < matrices.size(); ++i) {
+        matrices[i].data = frame.at<std::byte>(addresses[i]);
+        matrices[i] = matrices[i].advanced(offsets[i + 1]);
+      }
+      program.run(simd, matrices, rows, cols, {frame.at(target) + offsets[0], walk.row_stride(0)});
+    });
+  });
+  return result;
+}
+
+BoundEpilogue::BoundEpilogue(const PointwiseProgram& program, std::span<const View> views,
+                             std::span<const int64_t> row_strides, Epilogue::Registers registers) {
+  operands_.resize(1);
+  addresses_.resize(1);
+  for (size_t i = 1; i < views.size(); ++i) {
+    const View& view = views[i];
+    const int64_t col_step = view.shape.back() == 1 ? 1 : view.strides.back();
+    operands_.push_back({nullptr, row_strides[i], col_step, view.type == DataType::kBool});
+    addresses_.push_back(view.address);
+  }
+  epilogue_ = Epilogue(program, operands_, registers);
+}
+
+Operands BoundEpilogue::operands(const Frame& frame) const {
+  Operands result = operands_;
+  for (size_t i = 0; i < result.size(); ++i) result[i].data = frame.at<std::byte>(addresses_[i]);
+  return result;
+}
+
+Expression::Expression(const Lowering& lowering, const Edge* sums) : simd_(&lowering.simd), sums_(sums) {
+  if (sums) terms_[sums] = operand_term({});
+}
+
+int Expression::operand_term(Source source) {
+  sources_.push_back(source);
+  return program_.operand(static_cast<int>(sources_.size()) - 1);
+}
+
+int Expression::term_for(const NodeGroup& group, const Edge* edge) {
+  const auto [entry, is_new] = terms_.try_emplace(edge);
+  if (is_new) {
+    const std::optional<float> scalar = scalar_of(group, edge);
+    entry->second = scalar ? program_.constant(*scalar) : operand_term({.position = group.position(edge)});
+  }
+  return entry->second;
+}
+
+void Expression::scale_sums(float factor) {
+  if (factor != 1) terms_[sums_] = program_.apply(Opcode::kMul, {terms_[sums_], program_.constant(factor)});
+}
+
+void Expression::add_to_sums(const NodeGroup& group, const Edge* addend, float factor, size_t trailing_axes) {
+  if (addend == nullptr || factor == 0) return;
+  int term = operand_term({group.position(addend), trailing_axes});
+  if (factor != 1) term = program_.apply(Opcode::kMul, {term, program_.constant(factor)});
+  terms_[sums_] = program_.apply(Opcode::kAdd, {terms_[sums_], term});
+}
+
+bool Expression::append(const NodeGroup& group, std::span<const Node* const> nodes) {
+  for (const Node* node : nodes) {
+    const int term = compile(group, *node);
+    terms_[node->output()] = term;
+  }
+  return program_.terms().size() <= PointwiseProgram::kMaxTerms;
+}
+
+int Expression::compile_power(const NodeGroup& group, const Node& node) {
+  const int x = term_for(group, node.input(0));
+  const std::optional<float> exponent = scalar_of(group, node.input(1));
+  if (exponent == 2.0F) return program_.apply(Opcode::kMul, {x, x});
+  if (exponent == 3.0F) return program_.apply(Opcode::kMul, {program_.apply(Opcode::kMul, {x, x}), x});
+  return program_.apply(Opcode::kPow, {x, term_for(group, node.input(1))});
+}
+
+int Expression::compile(const NodeGroup& group, const Node& node) {
+  static const std::map<std::string_view, Opcode> kUnary{{"Abs", Opcode::kAbs},
+                                                         {"Ceil", Opcode::kCeil},
+                                                         {"Cos", Opcode::kCos},
+                                                         {"Erf", Opcode::kErf},
+                                                         {"Exp", Opcode::kExp},
+                                                         {"Floor", Opcode::kFloor},
+                                                         {"HardSwish", Opcode::kHardSwish},
+                                                         {"Log", Opcode::kLog},
+                                                         {"Mish", Opcode::kMish},
+                                                         {"Neg", Opcode::kNeg},
+                                                         {"Reciprocal", Opcode::kReciprocal},
+                                                         {"Sigmoid", Opcode::kSigmoid},
+                                                         {"Sin", Opcode::kSin},
+                                                         {"Softplus", Opcode::kSoftplus},
+                                                         {"Sqrt", Opcode::kSqrt},
+                                                         {"Tanh", Opcode::kTanh}};
+  static const std::map<std::string_view, Opcode> kBinary{
+      {"Add", Opcode::kAdd}, {"Div", Opcode::kDiv},     {"Max", Opcode::kMax}, {"Min", Opcode::kMin},
+      {"Mul", Opcode::kMul}, {"PRelu", Opcode::kPRelu}, {"Sub", Opcode::kSub}, {"Sum", Opcode::kAdd}};
+  if (node.is("Pow")) return compile_power(group, node);
+  const Attributes& attributes = node.attributes;
+  const auto argument = [&](size_t index) { return term_for(group, node.input(index)); };
+  const int x = argument(0);
+  const auto unary = [&](Opcode opcode, float alpha = 0, float beta = 0) {
+    return program_.apply(opcode, {x}, alpha, beta);
+  };
+  if (const auto found = kUnary.find(node.op_type); found != kUnary.end()) return unary(found->second);
+  if (const auto found = kBinary.find(node.op_type); found != kBinary.end()) {
+    if (node.inputs().size() == 1) return unary(Opcode::kCopy);
+    int result = x;
+    for (size_t i = 1; i < node.inputs().size(); ++i) result = program_.apply(found->second, {result, argument(i)});
+    return result;
+  }
+  if (node.is("Where")) return program_.apply(Opcode::kSelect, {x, argument(1), argument(2)});
+  if (node.is("Relu")) return unary(Opcode::kClamp, 0, kInfinity);
+  if (node.is("Clip")) {
+    return unary(Opcode::kClamp, scalar_of(group, node.input(1)).value_or(-kInfinity),
+                 scalar_of(group, node.input(2)).value_or(kInfinity));
+  }
+  if (node.is("LeakyRelu"))
+    return program_.apply(Opcode::kPRelu, {x, program_.constant(attributes.real("alpha", 0.01F))});
+  if (node.is("Gelu"))
+    return unary(attributes.choice("approximate", {"none", "tanh"}) ? Opcode::kGeluTanh : Opcode::kGelu);
+  if (node.is("Swish")) return unary(Opcode::kSwish, attributes.real("alpha", 1));
+  if (node.is("Elu")) return unary(Opcode::kElu, attributes.real("alpha", 1), 1);
+  if (node.is("Selu")) {
+    return unary(Opcode::kElu, attributes.real("alpha", 1.67326319F), attributes.real("gamma", 1.05070102F));
+  }
+  if (node.is("HardSigmoid")) {
+    return unary(Opcode::kHardSigmoid, attributes.real("alpha", 0.2F), attributes.real("beta", 0.5F));
+  }
+  fail(ErrorCode::kInternal, "{} has no elementwise instruction", node.op_type);
+}
+
+bool Expression::reads_input(int position) const {
+  return std::ranges::find(sources_, position, &Source::position) != sources_.end();
+}
+
+std::vector<View> Expression::operands(const Binder& binder) const {
+  std::vector<View> views(sources_.size());
+  for (size_t i = sums_ ? 1 : 0; i < views.size(); ++i) {
+    views[i] = binder.input(sources_[i].position);
+    views[i].shape.resize(views[i].rank() + sources_[i].trailing_axes, 1);
+    views[i].strides.resize(views[i].rank(), 0);
+  }
+  return views;
+}
+
+void Expression::bind_after(Binder& binder, const Shape& shape, const Axes& order, Epilogue::Registers registers,
+                            FunctionRef<void(Sums&)> emit_product) const {
+  Sums sums{.view = binder.allocate(DataType::kFloat32, shape, order), .epilogue = {}, .work = {}};
+  sums.work.writes = {sums.view};
+  std::vector<View> views = operands(binder);
+  std::vector<View> matrices(views.size());
+  SmallVector<int64_t> row_strides(views.size());
+  bool fits = binder.output().shape == shape;
+  for (size_t i = 1; fits && i < views.size(); ++i) {
+    matrices[i] = views[i].broadcast(shape).permuted(order);
+    const std::optional<int64_t> row_stride = matrices[i].joint_stride(0, shape.size() - 1);
+    row_strides[i] = row_stride.value_or(0);
+    fits = row_stride && (matrices[i].strides.back() == 0 || matrices[i].is_dense_along(shape.size() - 1));
+  }
+  if (fits) {
+    sums.epilogue = BoundEpilogue(program_, matrices, row_strides, registers);
+    sums.work.reads = views;
+    for (int i = 1; i < std::ssize(views); ++i) {
+      if (sums.epilogue.epilogue().may_overwrite(i) && registers == Epilogue::Registers::kScaleAndAddends) {
+        sums.work.overwritable.push_back(i);
+      }
+    }
+  }
+  emit_product(sums);
+  views[0] = sums.view;
+  binder.set_output(0, fits ? sums.view : emit_pointwise(binder, *simd_, program_, views, binder.output().shape));
+}
+
+std::optional<Expression> convolution_expression(const Lowering& lowering) {
+  const NodeGroup& group = lowering.group;
+  const Node& conv = group.first();
+  const int rank = conv.input(1)->info.rank().value_or(0);
+  if (rank < 3) return std::nullopt;
+  Expression expression(lowering, conv.output());
+  expression.add_to_sums(group, conv.input(2), 1, static_cast<size_t>(rank - 2));
+  if (!expression.append(group, std::span(group.nodes()).subspan(1))) return std::nullopt;
+  return expression;
+}
+
+std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering) {
+  Expression expression(lowering, nullptr);
+  if (!expression.append(lowering.group, lowering.group.nodes())) return nullptr;
+  return make_kernel([&simd = lowering.simd, expression = std::move(expression)](Binder& binder) {
+    binder.set_output(
+        0, emit_pointwise(binder, simd, expression.program(), expression.operands(binder), binder.output().shape));
+    return true;
+  });
+}
+
+}  // namespace ferrule::cpu

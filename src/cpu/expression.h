@@ -1,0 +1,84 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "cpu/kernels/epilogue.h"
+#include "cpu/lowering.h"
+
+namespace ferrule::cpu {
+
+/// Emits a program over views that broadcast to `shape`, and returns its result. That lies as its operands do.
+View emit_pointwise(Binder& binder, const SimdKernels& simd, const PointwiseProgram& program,
+                    std::vector<View> operands, const Shape& shape);
+
+/// An epilogue with the places of its operands.
+class BoundEpilogue {
+ public:
+  BoundEpilogue() = default;
+  /// The last axis of each view gives the columns, and `row_strides` step through its rows. Operand 0 is a placeholder.
+  BoundEpilogue(const PointwiseProgram& program, std::span<const View> views, std::span<const int64_t> row_strides,
+                Epilogue::Registers registers);
+
+  const Epilogue& epilogue() const { return epilogue_; }
+  Operands operands(const Frame& frame) const;
+
+ private:
+  Epilogue epilogue_;
+  Operands operands_;
+  SmallVector<Address> addresses_;
+};
+
+/// Where a product is to put its sums, and what it is to do with them.
+struct Sums {
+  View view;
+  BoundEpilogue epilogue;
+  /// Has the sums as its result and the epilogue's operands as its reads. The product adds the rest.
+  Work work;
+};
+
+/// The elementwise nodes of a group, as a program over the group's inputs.
+class Expression {
+ public:
+  /// With `sums`, the expression starts from that edge, which is the result of a product and becomes operand 0.
+  Expression(const Lowering& lowering, const Edge* sums);
+
+  /// For what the product itself does to its sums. Both come before `append`.
+  void scale_sums(float factor);
+  /// `trailing_axes` of size 1 are appended to the addend's shape.
+  void add_to_sums(const NodeGroup& group, const Edge* addend, float factor = 1, size_t trailing_axes = 0);
+  /// Returns false if the program would be too long.
+  bool append(const NodeGroup& group, std::span<const Node* const> nodes);
+
+  const PointwiseProgram& program() const { return program_; }
+  bool reads_input(int position) const;
+  /// A view for each operand. That of the sums is a placeholder.
+  std::vector<View> operands(const Binder& binder) const;
+
+  /// Binds a product whose sums have `shape` and lie in `order`, with the last axis as columns, and sets the output.
+  /// The expression is its epilogue where the operands allow, and otherwise a step of its own.
+  void bind_after(Binder& binder, const Shape& shape, const Axes& order, Epilogue::Registers registers,
+                  FunctionRef<void(Sums&)> emit_product) const;
+
+ private:
+  struct Source {
+    int position = -1;
+    size_t trailing_axes = 0;
+  };
+
+  int term_for(const NodeGroup& group, const Edge* edge);
+  int operand_term(Source source);
+  int compile(const NodeGroup& group, const Node& node);
+  int compile_power(const NodeGroup& group, const Node& node);
+
+  const SimdKernels* simd_;
+  const Edge* sums_;
+  PointwiseProgram program_;
+  std::vector<Source> sources_;
+  std::map<const Edge*, int> terms_;
+};
+
+/// The bias of the Conv or ConvTranspose that starts a group, and the nodes after it. Absent if the rank is not known.
+std::optional<Expression> convolution_expression(const Lowering& lowering);
+
+}  // namespace ferrule::cpu

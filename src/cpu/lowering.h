@@ -1,0 +1,61 @@
+// What the files of this folder share. Each of them lowers one kind of operator onto the code in kernels/.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+#include "cpu/kernels/cores.h"
+#include "cpu/weight_store.h"
+
+namespace ferrule::cpu {
+
+/// The standard nodes that a node stands for: its body if it is a fused one, and otherwise itself.
+class NodeGroup {
+ public:
+  explicit NodeGroup(const Node& node);
+
+  const std::vector<const Node*>& nodes() const { return nodes_; }
+  const Node& first() const { return *nodes_.front(); }
+  /// Which input of the whole an edge is, or -1 if it is omitted, made within the group, or a scalar kept in the body.
+  int position(const Edge* edge) const;
+  /// Null if the edge is omitted or not constant.
+  const Constant* constant(const Edge* edge) const;
+
+ private:
+  const Node& node_;
+  const std::vector<Edge*>& inputs_;
+  std::vector<const Node*> nodes_;
+};
+
+struct Lowering {
+  const NodeGroup& group;
+  const SimdKernels& simd;
+  WeightStore& weights;
+  bool allow_winograd;
+};
+
+inline Cores cores_of(const SimdKernels& simd, const Frame& frame) {
+  return {simd, frame.environment.threads, frame.scratch, frame.scratch_stride};
+}
+
+/// Reads floats of a constant, starting at element `first`.
+inline void read_floats(const Constant::Reader& reader, int64_t first, std::span<float> target) {
+  reader(static_cast<size_t>(first) * sizeof(float), std::as_writable_bytes(target));
+}
+
+// Each is called for float nodes of its kind, and returns null for those that it leaves to the reference kernel.
+std::unique_ptr<Kernel> lower_attention(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_conv(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_pool(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_recurrent(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_resize(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering);
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,100 @@
+// MatMul and Gemm.
+#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/packing.h"
+#include "cpu/matrix_product.h"
+#include "ops/broadcast.h"
+
+namespace ferrule::cpu {
+namespace {
+
+Shape batch_of(const View& matrices) { return {matrices.shape.begin(), matrices.shape.end() - 2}; }
+
+class MatMulKernel final : public Kernel {
+ public:
+  MatMulKernel(const Lowering& lowering, Expression expression)
+      : simd_(lowering.simd),
+        expression_(std::move(expression)),
+        a_(lowering.group.position(lowering.group.first().input(0))),
+        b_(lowering.group.position(lowering.group.first().input(1))),
+        transposes_a_(lowering.group.first().attributes.flag("transA")),
+        transposes_b_(lowering.group.first().attributes.flag("transB")) {
+    const Constant* const b = lowering.group.constant(lowering.group.first().input(1));
+    // A constant that is also read as it is would have to be kept twice.
+    if (b == nullptr || b->shape().size() != 2 || b->byte_size() == 0 || a_ == b_ || expression_.reads_input(b_))
+      return;
+    packed_ = pack_constant(lowering, *b, b->shape()[transposes_b_ ? 1 : 0], b->shape()[transposes_b_ ? 0 : 1],
+                            transposes_b_);
+  }
+
+  bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, b_); }
+
+  bool bind(Binder& binder) const override {
+    const View a = transposes_a_ ? binder.input(a_).permuted({1, 0}) : binder.input(a_);
+    const View b = transposes_b_ ? binder.input(b_).permuted({1, 0}) : binder.input(b_);
+    if (b.rank() < 2 || (a.rank() < 2 && b.rank() > 2) || a.size() == 0) return false;
+    Shape shape = a.shape;
+    if (b.rank() > 2) {
+      shape = exact_shape({.type = a.type, .shape = broadcast(to_dims(batch_of(a)), to_dims(batch_of(b)))});
+      shape.append(a.shape.end() - 2, a.shape.end());
+    }
+    shape.back() = b.shape.back();
+    expression_.bind_after(
+        binder, shape, natural_order(shape.size()), Epilogue::Registers::kScaleAndAddends, [&](Sums& sums) {
+          const PackedWeights weights{packed_, packed_ ? Address() : emit_packing(binder, simd_, b).address};
+          if (element_count(batch_of(b)) == 1) {
+            emit_product(binder, simd_, a, weights, shape.back(), sums);
+          } else {
+            emit_batch(binder, binder.dense_along(a, a.rank() - 1), b, weights.address, sums);
+          }
+        });
+    return true;
+  }
+
+ private:
+  void emit_batch(Binder& binder, const View& a, const View& b, Address packed, Sums& sums) const {
+    const Shape batch = batch_of(sums.view);
+    const GemmShape shape{element_count(batch), a.shape[a.rank() - 2], b.shape.back(), a.shape.back()};
+    const Strides a_strides = broadcast_strides(batch_of(a), {a.strides.begin(), a.strides.end() - 2}, batch);
+    const Strides b_numbers = broadcast_strides(batch_of(b), batch);
+    sums.work.kernel = "batched gemm";
+    sums.work.reads.push_back(a);
+    sums.work.reads.push_back({packed, b.type, b.shape, b.strides});
+    sums.work.flops = shape.flops();
+    binder.emit(sums.work, [=, &simd = simd_, tasks = GemmTasks(simd_, shape, binder.threads()),
+                            a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.view.address,
+                            ending = sums.epilogue](const Frame& frame) {
+      const Operands operands = ending.operands(frame);
+      const auto packed_b = [&](int64_t item) {
+        return frame.at(packed) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
+      };
+      tasks.for_each(cores_of(simd, frame), packed_b, [&](GemmTasks::Task& task, int) {
+        const int64_t row = task.item * shape.rows + task.rows.begin;
+        task.block.a = {frame.at(a) + offset_at(task.item, batch, a_strides) + task.rows.begin * a_stride, a_stride};
+        task.block.c = {frame.at(c) + row * shape.cols + task.cols.begin, shape.cols};
+        multiply(simd, task.block, ending.epilogue(), operands.from(row, task.cols.begin));
+      });
+    });
+  }
+
+  const SimdKernels& simd_;
+  Expression expression_;
+  int a_;
+  int b_;
+  bool transposes_a_;
+  bool transposes_b_;
+  const float* packed_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
+  const NodeGroup& group = lowering.group;
+  const Node& product = group.first();
+  Expression expression(lowering, product.output());
+  expression.scale_sums(product.attributes.real("alpha", 1));
+  expression.add_to_sums(group, product.input(2), product.attributes.real("beta", 1));
+  if (!expression.append(group, std::span(group.nodes()).subspan(1))) return nullptr;
+  return std::make_unique<MatMulKernel>(lowering, std::move(expression));
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,84 @@
+#include "cpu/matrix_product.h"
+
+#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/packing.h"
+
+namespace ferrule::cpu {
+
+const float* pack_constant(const Lowering& lowering, const Constant& constant, int64_t depth, int64_t cols,
+                           bool transposed) {
+  const SimdKernels& simd = lowering.simd;
+  const int64_t matrices = element_count(constant.shape()) / (depth * cols);
+  const int64_t size = packed_size(simd, depth, cols);
+  const auto pack = [&](float* packed) {
+    // The constant passes through a buffer that stays in the cache.
+    constexpr int64_t kChunk = 32 << 10;
+    const int64_t length = transposed ? depth : cols;
+    const int64_t lines = transposed ? cols : depth;
+    const int64_t step = round_up(ceil_div(kChunk, length), transposed ? simd.panel_width : 4);
+    const Buffer buffer(static_cast<size_t>(std::min(step, lines) * length) * sizeof(float));
+    auto* const chunk = reinterpret_cast<float*>(buffer.data());
+    const Constant::Reader reader = constant.open();
+    for (int64_t matrix = 0; matrix < matrices; ++matrix, packed += size) {
+      for (int64_t line = 0; line < lines; line += step) {
+        const int64_t count = std::min(step, lines - line);
+        read_floats(reader, (matrix * lines + line) * length, {chunk, static_cast<size_t>(count * length)});
+        if (transposed) {
+          pack_matrix(simd, {chunk, 1, depth}, depth, count, packed + line * depth);
+        } else {
+          pack_rows(simd, {chunk, cols, 1}, count, cols, packed + line * simd.panel_width, depth * simd.panel_width);
+        }
+      }
+    }
+  };
+  return lowering.weights.packed(constant, format_text("matrix {} {} {}", depth, cols, int{transposed}),
+                                 matrices * size, pack);
+}
+
+View emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices) {
+  const size_t depth_axis = matrices.rank() - 2;
+  const int64_t depth = matrices.shape[depth_axis];
+  const int64_t cols = matrices.shape.back();
+  const int64_t panels = ceil_div(cols, simd.panel_width);
+  const int64_t count = size_between(matrices.shape, 0, depth_axis) * panels;
+  View packed = binder.allocate_floats(count * depth * simd.panel_width);
+  binder.emit({.kernel = "pack", .reads = {matrices}, .writes = {packed}}, [=, &simd, target = packed.address](
+                                                                               const Frame& frame) {
+    const MatrixOperand first{frame.at(matrices.address), matrices.strides[depth_axis], matrices.strides.back()};
+    const auto pack_panels = [&](int64_t begin, int64_t end, int) {
+      for (int64_t panel = begin; panel < end; ++panel) {
+        const int64_t offset = offset_at(panel / panels, std::span(matrices.shape).first(depth_axis), matrices.strides);
+        const int64_t col = panel % panels * simd.panel_width;
+        pack_matrix(simd, first.advanced(offset).from(0, col), depth, std::min(simd.panel_width, cols - col),
+                    frame.at(target) + panel * depth * simd.panel_width);
+      }
+    };
+    frame.environment.threads.for_ranges(count, grain_for(depth * simd.panel_width), pack_panels);
+  });
+  return packed;
+}
+
+void emit_product(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, int64_t cols, Sums& sums) {
+  const size_t depth_axis = a.rank() - 1;
+  if (!a.is_dense_along(depth_axis) || !a.joint_stride(0, depth_axis)) a = binder.contiguous(a);
+  const int64_t a_stride = a.joint_stride(0, depth_axis).value_or(0);
+  const GemmTasks tasks(simd, {.rows = size_between(a.shape, 0, depth_axis), .cols = cols, .depth = a.shape.back()},
+                        binder.threads());
+  sums.work.kernel = "gemm";
+  sums.work.reads.push_back(a);
+  sums.work.reads.push_back({.address = b.address});
+  sums.work.flops = tasks.shape().flops();
+  sums.work.weight_bytes = a.shape.back() * cols * int64_t{sizeof(float)};
+  binder.emit(sums.work, [=, &simd, a = a.address, c = sums.view.address, ending = sums.epilogue](const Frame& frame) {
+    const Operands operands = ending.operands(frame);
+    tasks.for_each(
+        cores_of(simd, frame), [&](int64_t) { return b.in(frame); },
+        [&](GemmTasks::Task& task, int) {
+          task.block.a = {frame.at(a) + task.rows.begin * a_stride, a_stride};
+          task.block.c = {frame.at(c) + task.rows.begin * cols + task.cols.begin, cols};
+          multiply(simd, task.block, ending.epilogue(), operands.from(task.rows.begin, task.cols.begin));
+        });
+  });
+}
+
+}  // namespace ferrule::cpu

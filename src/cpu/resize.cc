@@ -1,0 +1,129 @@
+// Resize, one axis at a time.
+#include "ops/resize.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "cpu/lowering.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// Output `i` of an axis is the sum of `weights[k] * input[sources[k]]` for `k` from `starts[i]` up to `starts[i + 1]`.
+struct Taps {
+  std::vector<int64_t> starts{0};
+  std::vector<int64_t> sources;
+  std::vector<float> weights;
+
+  int64_t outputs() const { return std::ssize(starts) - 1; }
+
+  // Whether each of `inputs` is only repeated, the same number of times.
+  bool repeats(int64_t inputs) const {
+    if (std::ssize(sources) != outputs() || outputs() % inputs != 0) return false;
+    return std::ranges::all_of(std::views::iota(int64_t{0}, outputs()),
+                               [&](int64_t i) { return sources[i] == i / (outputs() / inputs) && weights[i] == 1; });
+  }
+};
+
+std::optional<Taps> taps_of(const ResizeGeometry& geometry, size_t axis) {
+  Taps taps;
+  std::vector<int64_t> sources(geometry.taps(axis));
+  std::vector<double> weights(sources.size());
+  for (int64_t index = 0; index < geometry.axes[axis].output; ++index) {
+    if (!geometry.sample(axis, index, sources, weights)) return std::nullopt;
+    for (size_t k = 0; k < sources.size(); ++k) {
+      if (weights[k] == 0) continue;
+      taps.sources.push_back(sources[k]);
+      taps.weights.push_back(static_cast<float>(weights[k]));
+    }
+    if (std::ssize(taps.sources) == taps.starts.back()) return std::nullopt;
+    taps.starts.push_back(std::ssize(taps.sources));
+  }
+  return taps;
+}
+
+// Enlarging by whole numbers is one copy from a view that repeats its elements.
+View emit_repeats(Binder& binder, const View& x, const Shape& shape, const Axes& order) {
+  View source{.address = x.address, .type = x.type};
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    source.shape.push_back(x.shape[axis]);
+    source.shape.push_back(shape[axis] / x.shape[axis]);
+    source.strides.push_back(x.strides[axis]);
+    source.strides.push_back(0);
+  }
+  View y = binder.allocate(x.type, shape, order);
+  binder.copy(source, binder.reshaped(y, source.shape));
+  return y;
+}
+
+void resample(const SimdKernels& simd, const Taps& taps, int64_t index, const float* x, int64_t inner, float* y,
+              const float** rows) {
+  const int64_t first = taps.starts[index];
+  const int64_t count = taps.starts[index + 1] - first;
+  if (inner == 1) {
+    *y = 0;
+    for (int64_t k = first; k < first + count; ++k) *y += taps.weights[k] * x[taps.sources[k]];
+    return;
+  }
+  for (int64_t k = 0; k < count; ++k) rows[k] = x + taps.sources[first + k] * inner;
+  simd.blend(rows, &taps.weights[first], count, inner, y);
+}
+
+View emit_axis(Binder& binder, const SimdKernels& simd, const View& x, size_t axis, const Axes& order, Taps taps,
+               int64_t most_taps) {
+  Shape shape = x.shape;
+  shape[axis] = taps.outputs();
+  View y = binder.allocate(x.type, shape, order);
+  binder.emit({.kernel = "resize",
+               .reads = {x},
+               .writes = {y},
+               .scratch_bytes = static_cast<size_t>(most_taps) * sizeof(float*)},
+              [&simd, taps = std::move(taps), inputs = x.shape[axis], inner = y.strides[axis], size = y.size(),
+               from = x.address, to = y.address](const Frame& frame) {
+                const Cores cores = cores_of(simd, frame);
+                cores.threads.for_ranges(size / inner, grain_for(inner + 4), [&](int64_t begin, int64_t end, int seat) {
+                  const float* source = frame.at(from) + begin / taps.outputs() * inputs * inner;
+                  for (int64_t row = begin, index = begin % taps.outputs(); row < end; ++row) {
+                    resample(simd, taps, index, source, inner, frame.at(to) + row * inner,
+                             cores.scratch<const float*>(seat));
+                    if (++index < taps.outputs()) continue;
+                    index = 0;
+                    source += inputs * inner;
+                  }
+                });
+              });
+  return y;
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> lower_resize(const Lowering& lowering) {
+  if (lowering.group.first().attributes.text("coordinate_transformation_mode", "") == "tf_crop_and_resize")
+    return nullptr;
+  return make_kernel([&simd = lowering.simd](Binder& binder) {
+    View x = binder.input(0);
+    if (x.size() == 0) return false;
+    const Shape& shape = binder.output().shape;
+    const ResizeGeometry geometry(binder.attributes(), x.shape, nullptr, binder.value(2), binder.value(3));
+    std::vector<std::optional<Taps>> taps(x.rank());
+    bool only_repeats = true;
+    for (size_t axis = 0; axis < x.rank(); ++axis) {
+      if (geometry.is_unchanged(axis)) continue;
+      const std::optional<Taps>& sampled = taps[axis] = taps_of(geometry, axis);
+      if (!sampled) return false;
+      only_repeats &= sampled->repeats(x.shape[axis]);
+    }
+    const Axes order = order_like(x, shape);
+    x = only_repeats ? emit_repeats(binder, x, shape, order) : binder.in_order(x, order);
+    // The innermost axis is the slowest to resample, so it goes first, before the others have grown.
+    for (const int64_t axis : std::views::reverse(order)) {
+      std::optional<Taps>& sampled = taps[axis];
+      if (!only_repeats && sampled)
+        x = emit_axis(binder, simd, x, axis, order, *std::move(sampled), geometry.taps(axis));
+    }
+    binder.set_output(0, x);
+    return true;
+  });
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,64 @@
+#include "ops/fused/fused.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ops/kernel_context.h"
+#include "ops/shape_context.h"
+
+namespace ferrule {
+namespace {
+
+void body_rule(ShapeContext& context) {
+  std::vector<ValueInfo> inputs;
+  for (size_t i = 0; i < context.num_inputs(); ++i) inputs.push_back(context.input(i));
+  context.output() = context.infer_subgraph("body", inputs).at(0);
+}
+
+void body_kernel(KernelContext& context) {
+  std::vector<Value> inputs;
+  for (size_t i = 0; i < context.num_inputs(); ++i) inputs.push_back(context.input_value(i));
+  context.set_output(0, context.run_subgraph("body", std::move(inputs)).at(0));
+}
+
+bool is_constant_or_omitted(const Edge* edge) { return edge == nullptr || edge->value() != nullptr; }
+
+}  // namespace
+
+const Graph* fused_body(const Operation& operation) {
+  return operation.domain == kFusedDomain ? &operation.attributes.graph("body") : nullptr;
+}
+
+bool is_pointwise(const Node& node) {
+  static const std::set<std::string_view> kNames{
+      "Abs",      "Add",  "Ceil",        "Clip",      "Cos",        "Div",  "Elu",  "Erf",     "Exp",
+      "Floor",    "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",  "Log",  "Max",  "Min",     "Mish",
+      "Mul",      "Neg",  "PRelu",       "Pow",       "Reciprocal", "Relu", "Selu", "Sigmoid", "Sin",
+      "Softplus", "Sqrt", "Sub",         "Sum",       "Swish",      "Tanh", "Where"};
+  if (!node.domain.empty() || !kNames.contains(node.op_type)) return false;
+  const auto is_float = [](const Edge* edge) {
+    return edge == nullptr || (edge->info.is_plain_tensor() && edge->info.type == DataType::kFloat32);
+  };
+  if (node.is("Where")) {
+    return node.input(0)->info.type == DataType::kBool && is_float(node.input(1)) && is_float(node.input(2));
+  }
+  if (node.is("Pow") && node.input(1)->value() && node.input(1)->value()->size() == 1) return is_float(node.input(0));
+  if (node.is("Clip") && !(is_constant_or_omitted(node.input(1)) && is_constant_or_omitted(node.input(2))))
+    return false;
+  return node.inputs().size() <= 3 && std::ranges::all_of(node.inputs(), is_float);
+}
+
+void add_fused_ops(Registry& registry) {
+  for (const std::string_view name : {kFusedPointwise, kFusedProduct, kFusedAttention}) {
+    // Dynamic only to the interpreter. A plan finds the shapes by following the body.
+    registry.add({.domain = kFusedDomain,
+                  .name = name,
+                  .inputs = {1, Arity::kAny},
+                  .attributes = "body",
+                  .shape_rule = body_rule,
+                  .kernel = body_kernel,
+                  .traits = kDynamic});
+  }
+}
+
+}  // namespace ferrule

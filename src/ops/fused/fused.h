@@ -1,0 +1,27 @@
+// Operators that stand for a group of standard ones, which they carry as the subgraph "body". They mean exactly what
+// the body means. The name tells a backend what form the body has, so that it can run the whole as one kernel.
+#pragma once
+
+#include "ops/registry.h"
+
+namespace ferrule {
+
+inline constexpr std::string_view kFusedDomain = "ferrule";
+
+/// Elementwise nodes.
+inline constexpr std::string_view kFusedPointwise = "Pointwise";
+/// A Conv, ConvTranspose, MatMul or Gemm, and then elementwise nodes.
+inline constexpr std::string_view kFusedProduct = "Product";
+/// A MatMul, elementwise nodes, a Softmax on the last axis, perhaps IsNaN and Where to make NaN 0, and a MatMul.
+inline constexpr std::string_view kFusedAttention = "Attention";
+
+/// Null unless the node is a fused one.
+const Graph* fused_body(const Operation& operation);
+
+/// Whether a node may be one of the elementwise nodes above: it makes each float from the elements that broadcast to
+/// it.
+bool is_pointwise(const Node& node);
+
+void add_fused_ops(Registry& registry);
+
+}  // namespace ferrule
