@@ -1,0 +1,78 @@
+// Moves constant factors and offsets into the weights of the node before them.
+#include <algorithm>
+#include <cmath>
+
+#include "passes/patterns.h"
+#include "passes/rewrites.h"
+
+namespace ferrule {
+namespace {
+
+bool is_constant(const Edge* edge) { return edge && edge->constant(); }
+
+// Whether a constant has one finite value for each position along an axis of a result of this rank, or one for all.
+bool varies_only_along(const Edge& constant, int rank, int axis, const Dim& size) {
+  const Tensor* const value = constant.value();
+  if (value == nullptr || value->rank() > rank) return false;
+  for (int i = 0; i < value->rank(); ++i) {
+    if (value->dim(i) != 1 && !(rank - value->rank() + i == axis && size == value->dim(i))) return false;
+  }
+  return std::ranges::all_of(value->values<float>(), [](float x) { return std::isfinite(x); });
+}
+
+// Conv and LayerNormalization alike have weights as input 1 and a bias as input 2, with a row for each channel.
+Edge* absorb_into(const GraphBuilder& build, const Node& target, const Node& node, Edge* constant) {
+  Edge* weights = target.input(1);
+  Edge* bias = target.input(2);
+  if (!is_constant(weights) || (bias && !is_constant(bias))) return nullptr;
+  const Shape& shape = weights->constant()->shape();
+  const std::optional<int> rank = target.output()->info.rank();
+  if (!rank || shape.empty() || (bias && bias->constant()->shape() != Shape{shape[0]})) return nullptr;
+  const bool is_conv = target.is("Conv");
+  if (!is_conv && (shape.size() != 1 || !is_last_axis(target, target.attributes.integer("axis", -1)))) return nullptr;
+  if (!varies_only_along(*constant, *rank, is_conv ? 1 : *rank - 1, shape[0])) return nullptr;
+  if (node.is("Add") && target.is("RMSNormalization")) return nullptr;
+  // Scaled weights are a new copy, which is not worth making of shared ones.
+  if (node.is("Mul") && is_conv && weights->consumers().size() > 1) return nullptr;
+
+  Edge* const each = build.op("Expand", {build.op("Reshape", {constant, build.ints({-1})}), build.ints({shape[0]})});
+  if (node.is("Add")) {
+    bias = bias ? build.op("Add", {bias, each}) : each;
+  } else {
+    Shape column(shape.size(), 1);
+    column[0] = shape[0];
+    weights = build.op("Mul", {weights, build.op("Reshape", {each, build.ints(column)})});
+    bias = bias ? build.op("Mul", {bias, each}) : nullptr;
+  }
+  std::vector<Edge*> inputs{target.input(0), weights};
+  if (bias) inputs.push_back(bias);
+  return build.node({.op_type = target.op_type, .attributes = target.attributes, .name = target.name}, inputs, 1)[0];
+}
+
+}  // namespace
+
+Edge* spell_out_batch_normalization(const GraphBuilder& build, const Node& node) {
+  if (!node.is("BatchNormalization") || node.attributes.flag("training_mode")) return nullptr;
+  const int rank = node.input(0)->info.rank().value_or(0);
+  if (rank < 2 || !std::ranges::all_of(node.inputs(), is_float32)) return nullptr;
+  Shape per_channel(static_cast<size_t>(rank - 1), 1);
+  per_channel[0] = -1;
+  const auto spread = [&](Edge* vector) { return build.op("Reshape", {vector, build.ints(per_channel)}); };
+  Edge* const epsilon = build.scalar(DataType::kFloat32, node.attributes.real("epsilon", 1e-5F));
+  Edge* const factor = build.op("Div", {node.input(1), build.op("Sqrt", {build.op("Add", {node.input(4), epsilon})})});
+  Edge* const offset = build.op("Sub", {node.input(2), build.op("Mul", {node.input(3), factor})});
+  return build.op("Add", {build.op("Mul", {node.input(0), spread(factor)}), spread(offset)});
+}
+
+Edge* absorb_affine(const GraphBuilder& build, const Node& node) {
+  if (!(node.is("Mul") || node.is("Add")) || !std::ranges::all_of(node.inputs(), is_float32)) return nullptr;
+  for (size_t side = 0; side < 2; ++side) {
+    for (const std::string_view op_type : {"Conv", "LayerNormalization", "RMSNormalization"}) {
+      const Node* const target = made_only_for_one(node.input(side), op_type);
+      if (target && target->outputs().size() == 1) return absorb_into(build, *target, node, node.input(1 - side));
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,87 @@
+// Replaces what does not depend on the inputs by its value.
+#include <algorithm>
+
+#include "core/convert.h"
+#include "ops/interpreter.h"
+#include "ops/op_def.h"
+#include "passes/rewrites.h"
+
+namespace ferrule {
+namespace {
+
+// Recipes that are chained deeper could repeat shared work many times over.
+constexpr int kDeepestRecipe = 4;
+// A result may be this much larger than its inputs. A broadcast that is larger still is cheaper to redo than to keep.
+constexpr size_t kMostGrowth = 8;
+constexpr size_t kBytesAlwaysWorthKeeping = size_t{1} << 20;
+
+bool replace(Graph& graph, Edge* edge, ConstantPtr constant) {
+  graph.replace_uses(edge, graph.add_constant(std::move(constant)));
+  return true;
+}
+
+// Shape arithmetic can have a constant result although its inputs do not.
+bool fold_known_elements(Graph& graph, const Node& node) {
+  Edge* const edge = node.outputs().size() == 1 ? node.output() : nullptr;
+  const std::optional<Shape> shape = edge ? edge->info.static_shape() : std::nullopt;
+  const std::optional<Shape> elements = shape && edge->info.elements ? to_shape(*edge->info.elements) : std::nullopt;
+  if (!shape || !elements) return false;
+  return replace(graph, edge, Constant::of(converted(Tensor::of(*shape, *elements), edge->info.type)));
+}
+
+std::vector<Value> compute(const Operation& operation, const std::vector<ConstantPtr>& constants, size_t num_outputs) {
+  std::vector<Value> inputs(constants.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (constants[i]) inputs[i] = constants[i]->load();
+  }
+  Interpreter interpreter;
+  return evaluate(operation, inputs, num_outputs, interpreter);
+}
+
+double byte_size(const ValueInfo& info) {
+  auto bytes = static_cast<double>(element_size(info.type));
+  for (const int64_t size : info.static_shape().value_or(Shape())) bytes *= static_cast<double>(size);
+  return bytes;
+}
+
+}  // namespace
+
+bool fold_constants(Graph& graph, Node& node) {
+  if (fold_known_elements(graph, node)) return true;
+  if (node.def->has(kRandom) || !node.subgraphs().empty()) return false;
+  std::vector<ConstantPtr> inputs;
+  size_t input_bytes = 0;
+  int depth = 1;
+  for (const Edge* edge : node.inputs()) {
+    if (edge && !edge->constant()) return false;
+    inputs.push_back(edge ? edge->constant() : nullptr);
+    input_bytes += edge ? edge->constant()->byte_size() : 0;
+    depth = std::max(depth, edge ? edge->constant()->depth() + 1 : 0);
+  }
+  const auto limit = static_cast<double>(input_bytes * kMostGrowth + kBytesAlwaysWorthKeeping);
+  for (const Edge* edge : node.outputs()) {
+    if (edge && (!edge->info.is_plain_tensor() || byte_size(edge->info) > limit)) return false;
+  }
+
+  try {
+    Edge* const first = node.output();
+    const std::optional<Shape> shape = first ? first->info.static_shape() : std::nullopt;
+    if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= kDeepestRecipe) {
+      const auto recipe = [operation = Operation(static_cast<const Operation&>(node)), inputs] {
+        return compute(operation, inputs, 1)[0].tensor();
+      };
+      return replace(graph, first, Constant::computed(first->info.type, *shape, recipe, depth));
+    }
+    const std::vector<Value> outputs = compute(node, inputs, node.outputs().size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (node.output(i)) replace(graph, node.output(i), Constant::of(outputs[i].tensor()));
+    }
+    return true;
+  } catch (const Error& error) {
+    // The node may lie in a branch that is never taken. If it does run, it fails then.
+    if (error.code() != ErrorCode::kInvalidArgument) throw;
+    return false;
+  }
+}
+
+}  // namespace ferrule

@@ -1,0 +1,89 @@
+// Groups elementwise nodes so that they make one pass over memory, and joins each group to the product that feeds it.
+#include <algorithm>
+#include <ranges>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ops/fused/fused.h"
+#include "passes/fusion.h"
+#include "passes/patterns.h"
+#include "passes/rewrites.h"
+
+namespace ferrule {
+namespace {
+
+// Keeps the values of a group few enough to stay in the first-level cache.
+constexpr size_t kMostMembers = 10;
+
+bool is_product(const Node& node) {
+  return (node.is("Conv") || node.is("ConvTranspose") || node.is("MatMul") || node.is("Gemm")) &&
+         is_float32(node.output());
+}
+
+// A value that is broadcast later would be computed many times over inside the group.
+bool is_smaller(const ValueInfo& value, const ValueInfo& result) {
+  if (!value.shape || !result.shape) return false;
+  for (int axis = 1; axis <= std::ssize(*result.shape); ++axis) {
+    if (result.dim(-axis) != 1 && (axis > std::ssize(*value.shape) || value.dim(-axis) == 1)) return true;
+  }
+  return false;
+}
+
+class Group {
+ public:
+  Group(Node& root, const std::unordered_map<const Node*, size_t>& order) : order_(order), members_{&root} {}
+
+  /// Takes in the latest node of a kind whose result only the group reads. Returns false if there is none.
+  bool take_latest(bool (*is_of_kind)(const Node&)) {
+    Node* latest = nullptr;
+    for (const Node* member : members_) {
+      for (const Edge* edge : member->inputs()) {
+        Node* const producer = edge ? edge->producer() : nullptr;
+        if (!producer || has(producer) || !is_of_kind(*producer) || !is_private(*edge)) continue;
+        if (!latest || order_.at(producer) > order_.at(latest)) latest = producer;
+      }
+    }
+    if (latest) members_.push_back(latest);
+    return latest != nullptr;
+  }
+
+  std::vector<Node*>& members() { return members_; }
+
+ private:
+  bool has(const Node* node) const { return std::ranges::find(members_, node) != members_.end(); }
+  bool is_private(const Edge& edge) const {
+    return !edge.is_graph_output() && !is_smaller(edge.info, members_.front()->output()->info) &&
+           std::ranges::all_of(edge.consumers(), [&](const Node* consumer) { return has(consumer); });
+  }
+
+  const std::unordered_map<const Node*, size_t>& order_;
+  std::vector<Node*> members_;
+};
+
+}  // namespace
+
+void fuse_pointwise(Graph& graph) {
+  std::vector<Node*> nodes;
+  std::unordered_map<const Node*, size_t> order;
+  for (Node& node : graph.nodes()) {
+    order[&node] = nodes.size();
+    nodes.push_back(&node);
+  }
+  std::unordered_set<const Node*> fused;
+  for (Node* root : std::views::reverse(nodes)) {
+    if (fused.contains(root) || !is_pointwise(*root)) continue;
+    if (std::ranges::all_of(root->inputs(), [](const Edge* edge) { return !edge || edge->constant(); })) continue;
+    Group group(*root, order);
+    while (group.members().size() < kMostMembers && group.take_latest(is_pointwise)) continue;
+    const bool has_product = group.take_latest(is_product);
+    std::vector<Node*>& members = group.members();
+    if (members.size() == 1) continue;
+    // The product reads no other member, so it may come first.
+    std::ranges::sort(members, {}, [&](const Node* node) { return is_product(*node) ? 0 : order.at(node) + 1; });
+    fuse(graph, has_product ? kFusedProduct : kFusedPointwise, members);
+    fused.insert(members.begin(), members.end());
+  }
+  graph.remove_unused();
+}
+
+}  // namespace ferrule

@@ -1,0 +1,100 @@
+#include "passes/patterns.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/convert.h"
+#include "core/data_type.h"
+
+namespace ferrule {
+namespace {
+
+// No pattern is deeper, and a chain of products could be as long as the graph.
+constexpr int kDeepestProduct = 4;
+
+void multiply_by(Monomial& monomial, Edge* edge, int depth);
+
+bool multiply_by_inputs(Monomial& monomial, const Node& node, int depth) {
+  if (node.is("Mul")) {
+    if (const auto scaled = split_scalar(&node)) {
+      monomial.coefficient *= scaled->second;
+      multiply_by(monomial, scaled->first, depth);
+    } else {
+      for (Edge* input : node.inputs()) multiply_by(monomial, input, depth);
+    }
+    return true;
+  }
+  const std::optional<double> scalar = node.is("Div") || node.is("Pow") ? scalar_operand(node, 1) : std::nullopt;
+  if (scalar && node.is("Div")) {
+    monomial.coefficient /= *scalar;
+    multiply_by(monomial, node.input(0), depth);
+    return true;
+  }
+  if (scalar != 2.0 && scalar != 3.0) return false;
+  monomial.factors.insert(monomial.factors.end(), scalar == 2.0 ? 2 : 3, node.input(0));
+  return true;
+}
+
+void multiply_by(Monomial& monomial, Edge* edge, int depth) {
+  const bool can_look_through = depth < kDeepestProduct && edge->producer() && edge->sole_consumer();
+  if (!can_look_through || !multiply_by_inputs(monomial, *edge->producer(), depth + 1))
+    monomial.factors.push_back(edge);
+}
+
+}  // namespace
+
+const Node* made_by(const Edge* edge, std::string_view op_type) {
+  const Node* const node = edge ? edge->producer() : nullptr;
+  return node && node->is(op_type) && node->output() == edge ? node : nullptr;
+}
+
+const Node* made_only_for_one(const Edge* edge, std::string_view op_type) {
+  return edge && edge->sole_consumer() ? made_by(edge, op_type) : nullptr;
+}
+
+bool is_float32(const Edge* edge) {
+  return edge && edge->info.is_plain_tensor() && edge->info.type == DataType::kFloat32;
+}
+
+std::optional<Shape> constant_ints(const Edge* edge) {
+  if (edge == nullptr || edge->value() == nullptr || !is_integer(edge->info.type)) return std::nullopt;
+  return to_ints(*edge->value());
+}
+
+std::optional<double> scalar_operand(const Node& node, size_t index) {
+  const Tensor* const value = node.inputs().size() == 2 ? node.input(index)->value() : nullptr;
+  if (value == nullptr || value->size() != 1 || !(is_float(value->type()) || is_integer(value->type())))
+    return std::nullopt;
+  if (value->rank() > node.input(1 - index)->info.rank().value_or(0)) return std::nullopt;
+  return to_double(*value);
+}
+
+std::optional<std::pair<Edge*, double>> split_scalar(const Node* node) {
+  for (size_t index = 0; node && index < 2; ++index) {
+    if (const std::optional<double> value = scalar_operand(*node, index)) return {{node->input(1 - index), *value}};
+  }
+  return std::nullopt;
+}
+
+bool is_about(double value, double exact) { return std::abs(value - exact) <= 1e-6 * std::abs(exact); }
+
+bool is_last_axis(const Node& node, int64_t axis) { return axis == -1 || node.input(0)->info.rank() == axis + 1; }
+
+bool Monomial::is(double expected, const Edge* x, size_t power) const {
+  return is_about(coefficient, expected) && factors.size() == power &&
+         std::ranges::count(factors, x) == std::ssize(factors);
+}
+
+Monomial monomial_of(Edge* edge) {
+  Monomial monomial;
+  multiply_by(monomial, edge, 0);
+  return monomial;
+}
+
+Monomial monomial_of(const Node& node) {
+  Monomial monomial;
+  if (!multiply_by_inputs(monomial, node, 0)) monomial.factors = {node.output()};
+  return monomial;
+}
+
+}  // namespace ferrule

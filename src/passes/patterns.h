@@ -1,0 +1,42 @@
+// Questions that rewrites ask about the surroundings of a node. Each accepts a null edge.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "graph/graph.h"
+
+namespace ferrule {
+
+/// The producer of an edge, if that is its first output and the node is this standard operator.
+const Node* made_by(const Edge* edge, std::string_view op_type);
+/// The same, if nothing but one node reads the edge.
+const Node* made_only_for_one(const Edge* edge, std::string_view op_type);
+
+bool is_float32(const Edge* edge);
+/// The integers of a small constant.
+std::optional<Shape> constant_ints(const Edge* edge);
+
+/// The value of one input of a binary node, if it is a single constant that does not raise the rank of the result.
+std::optional<double> scalar_operand(const Node& node, size_t index);
+/// For a commutative binary node with such an input: its other input, and the value.
+std::optional<std::pair<Edge*, double>> split_scalar(const Node* node);
+/// Whether a constant is what a float makes of `exact`, when written to six digits or more.
+bool is_about(double value, double exact);
+
+/// Whether a node works along the last axis of its first input, going by `axis`.
+bool is_last_axis(const Node& node, int64_t axis);
+
+/// A product, however its Mul, Div and Pow nodes are arranged. It looks only through values that nothing else reads.
+struct Monomial {
+  double coefficient = 1;
+  std::vector<Edge*> factors;
+
+  /// Whether it is about `coefficient * x^power`.
+  bool is(double expected, const Edge* x, size_t power = 1) const;
+};
+Monomial monomial_of(Edge* edge);
+/// The same for a node's result, however many read that.
+Monomial monomial_of(const Node& node);
+
+}  // namespace ferrule
