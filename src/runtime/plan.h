@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/memory_planner.h"
+#include "runtime/schedule.h"
+
+namespace ferrule {
+
+/// A segment that is bound to the shapes of its inputs: a flat list of steps, and where their buffers lie.
+struct Plan {
+  struct Port {
+    SlotId slot;
+    int buffer;
+    DataType type;
+    Shape shape;
+    Tensor key{};  ///< The elements that an input must have, if it is a key.
+  };
+
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Step> steps;
+  std::vector<std::byte*> buffers;  ///< Constants are filled in. The rest are set before a run.
+  std::vector<Tensor> constants;    ///< Those that were made for this plan.
+  ArenaLayout arena;
+  size_t scratch_stride = 0;
+
+  /// Whether it was bound to inputs like those among `values`, which has every slot.
+  bool fits(std::span<const Value> values) const;
+};
+
+/// Works out every shape of a segment from its inputs among `values`, and has each kernel emit its steps.
+Plan bind_segment(const Program& program, const Stage& segment, const Backend& backend, std::span<const Value> values,
+                  Environment& environment);
+
+}  // namespace ferrule

@@ -1,0 +1,64 @@
+#include <limits>
+
+#include "support/seeded_test.h"
+
+namespace ferrule {
+namespace {
+
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+
+Edge* without_nan(TestModel& model, Edge* x) { return model.op("Where", {model.op("IsNaN", {x}), model.number(0), x}); }
+
+TEST(CpuAttention, ScalesMasksAndBlocksOfKeys) {
+  expect_agreement(80, "attention", [](TestModel& model) {
+    const Shape heads = random_shape(model, model.between(0, 2), 3);
+    const auto matrices = [&](Shape batch, int64_t rows, int64_t cols) {
+      batch.push_back(rows);
+      batch.push_back(cols);
+      return batch;
+    };
+    const int64_t queries = model.one_in(6) ? model.between(96, 200) : model.between(1, 30);
+    const int64_t keys = model.one_in(4) ? model.between(250, 600) : model.between(1, 70);
+    const int64_t depth = model.between(1, 40);
+    Edge* q = scrambled_input(model, matrices(heads, queries, depth));
+    Edge* k = scrambled_input(model, matrices(narrowed(model, heads), depth, keys));
+    Edge* const v = scrambled_input(model, matrices(narrowed(model, heads), keys, model.between(1, 40)));
+    if (model.one_in(2)) q = model.op("Mul", {q, model.number(1.7)});
+    if (model.one_in(2)) k = model.op("Div", {k, model.number(0.6)});
+
+    const Shape shape = matrices(heads, queries, keys);
+    Edge* scores = model.op("MatMul", {q, k});
+    if (model.one_in(2)) scores = model.op("Div", {scores, model.number(1.3)});
+    if (model.one_in(2)) scores = model.op("Add", {scores, scrambled_input(model, narrowed(model, shape))});
+    if (model.one_in(3)) {
+      scores = model.op(
+          "Where", {model.input(model.random_bools(narrowed(model, shape))), scores, model.number(kMinusInfinity)});
+    }
+    Edge* const weights = model.op("Softmax", {scores});
+    model.output(model.op("MatMul", {model.one_in(2) ? without_nan(model, weights) : weights, v}));
+  });
+}
+
+TEST(CpuAttention, AFirstBlockThatIsAllMaskedDoesNotSpoilTheRest) {
+  TestModel model;
+  Tensor mask = Tensor::zeros(DataType::kFloat32, {700});
+  std::ranges::fill(mask.mutable_values<float>().first(600), kMinusInfinity);
+  Edge* const scores =
+      model.op("Add", {model.op("MatMul", {model.input({5, 8}), model.input({8, 700})}), model.input(mask)});
+  model.output(model.op("MatMul", {model.op("Softmax", {scores}), model.input({700, 8})}));
+  EXPECT_TRUE(model.kernels().contains("attention"));
+  EXPECT_TRUE(model.agrees_with_reference());
+}
+
+TEST(CpuAttention, AMaskThatBroadcastsTheScoresFallsBackOnTheParts) {
+  TestModel model;
+  Edge* const scores =
+      model.op("Add", {model.op("MatMul", {model.input({1, 8}), model.input({8, 6})}), model.input({4, 6})});
+  model.output(model.op("MatMul", {model.op("Softmax", {scores}), model.input({6, 3})}));
+  EXPECT_TRUE(model.operators().contains("Attention"));
+  EXPECT_FALSE(model.kernels().contains("attention"));
+  EXPECT_TRUE(model.agrees_with_reference());
+}
+
+}  // namespace
+}  // namespace ferrule

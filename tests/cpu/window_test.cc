@@ -1,0 +1,159 @@
+// Convolution and pooling.
+#include "ops/window.h"
+
+#include <cmath>
+
+#include "core/strided.h"
+#include "ops/transposed_window.h"
+#include "support/seeded_test.h"
+
+namespace ferrule {
+namespace {
+
+struct RandomWindow {
+  Shape image;
+  Shape kernel;
+  Attributes attributes;
+};
+
+RandomWindow random_window(TestModel& model, int64_t channels, int64_t most_taps) {
+  const auto rank = model.pick<int64_t>({1, 2, 2, 2, 3});
+  RandomWindow window{{model.between(1, 2), channels}, {}, {}};
+  Shape strides;
+  Shape dilations;
+  Shape pads(2 * rank);
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    window.kernel.push_back(model.between(1, axis + 1 == rank ? most_taps : 3));
+    strides.push_back(model.pick({1, 1, 2, 2, 3}));
+    dilations.push_back(model.one_in(5) ? 2 : 1);
+    pads[axis] = model.between(0, window.kernel.back() - 1);
+    pads[rank + axis] = model.between(0, window.kernel.back() - 1);
+    window.image.push_back((window.kernel.back() - 1) * dilations.back() + model.between(1, axis + 1 == rank ? 24 : 7));
+  }
+  window.attributes = {{"kernel_shape", window.kernel}, {"strides", strides}, {"dilations", dilations}};
+  window.attributes.set(model.one_in(5) ? Attribute("auto_pad", std::string(model.pick({"SAME_UPPER", "SAME_LOWER"})))
+                                        : Attribute("pads", pads));
+  return window;
+}
+
+void add_conv(TestModel& model, RandomWindow window, int64_t groups, int64_t outputs, bool may_vary_weights = true) {
+  Shape filters{outputs, window.image[1] / groups};
+  filters.append(window.kernel.begin(), window.kernel.end());
+  window.attributes.set({"group", groups});
+  // Sums of about 1, as in a trained network, so that an ending which clamps them does not magnify their rounding.
+  const float limit = 2 / std::sqrt(static_cast<float>(size_between(filters, 1, filters.size())));
+  const Tensor weights = model.random(filters, -limit, limit);
+  std::vector<Edge*> inputs{scrambled_input(model, window.image),
+                            may_vary_weights && model.one_in(5) ? model.input(weights) : model.constant(weights)};
+  if (model.one_in(2)) inputs.push_back(model.weights({outputs}));
+  const Dims shape = window_output_shape(window.attributes, to_dims(window.image), outputs, to_dims(window.kernel));
+  model.output(with_random_ending(model, model.op("Conv", inputs, window.attributes), to_shape(shape).value()));
+}
+
+TEST(CpuConv, GroupsOfAnySize) {
+  expect_agreement(
+      100, "conv",
+      [](TestModel& model) {
+        const auto groups = model.pick<int64_t>({1, 1, 2, 3});
+        const RandomWindow window = random_window(model, groups * model.pick({1, 3, 4, 13, 35}), 5);
+        add_conv(model, window, groups, groups * model.between(1, 36));
+      },
+      2);
+}
+
+TEST(CpuConv, OneByOneIsAPlainProduct) {
+  expect_agreement(20, "gemm", [](TestModel& model) {
+    add_conv(model, {{2, model.between(1, 300), model.between(1, 9), 7}, {1, 1}, {}}, 1, model.between(1, 70));
+  });
+}
+
+TEST(CpuConv, TapsDeeperThanABlock) {
+  expect_agreement(3, "conv", [](TestModel& model) {
+    add_conv(model, {{1, model.between(257, 600), 9}, {3}, {{"pads", Shape{1, 1}}}}, 1, 19);
+  });
+}
+
+TEST(CpuConv, Depthwise) {
+  expect_agreement(100, "depthwise", [](TestModel& model) {
+    const auto channels = model.pick<int64_t>({2, 7, 16, 27, 72});
+    add_conv(model, random_window(model, channels, 7), channels, channels);
+  });
+}
+
+TEST(CpuConv, Winograd) {
+  expect_agreement(
+      24, "winograd",
+      [](TestModel& model) {
+        const bool is_wide = model.one_in(3);
+        const int64_t largest = is_wide ? 13 : 34;
+        const Shape image{model.between(1, 2), 16 * model.between(2, is_wide ? 7 : 3), model.between(5, largest),
+                          model.between(5, largest)};
+        const Shape pads{model.between(0, 1), model.between(0, 2), model.between(0, 1), model.between(0, 1)};
+        add_conv(model, {image, {3, 3}, {{"pads", pads}}}, 1, 16 * model.between(2, is_wide ? 12 : 3), false);
+      },
+      2);
+}
+
+TEST(CpuConv, WinogradNeedsTheHighestLevel) {
+  TestModel model;
+  model.output(model.op("Conv", {model.input({1, 64, 30, 30}), model.weights({64, 64, 3, 3})}));
+  EXPECT_TRUE(model.kernels(Optimization::kAll).contains("winograd"));
+  EXPECT_FALSE(model.kernels(Optimization::kExtended).contains("winograd"));
+}
+
+TEST(CpuConv, AnEmptyImageGivesTheBiasOverItsPadding) {
+  for (const int64_t groups : {1, 4}) {
+    TestModel model;
+    model.output(model.op("Conv", {model.input({1, 4, 0, 3}), model.weights({4, 4 / groups, 3, 3}), model.weights({4})},
+                          {{"pads", Shape{2, 1, 2, 1}}, {"group", groups}}));
+    EXPECT_TRUE(model.agrees_with_reference());
+  }
+}
+
+TEST(CpuConv, Transposed) {
+  expect_agreement(50, "overlap and add", [](TestModel& model) {
+    RandomWindow window = random_window(model, model.between(1, 20), 4);
+    Shape filters{window.image[1], model.between(1, 20)};
+    filters.append(window.kernel.begin(), window.kernel.end());
+    Shape shape{window.image[0], filters[1]};
+    for (const WindowAxis& axis : make_transposed_window(window.attributes, window.image, window.kernel)) {
+      shape.push_back(axis.input);
+    }
+    Edge* const y = model.op(
+        "ConvTranspose", {scrambled_input(model, window.image), model.weights(filters), model.weights({filters[1]})},
+        window.attributes);
+    model.output(with_random_ending(model, y, shape));
+  });
+}
+
+TEST(CpuPool, MaxAndAverage) {
+  expect_agreement(100, "pool", [](TestModel& model) {
+    RandomWindow window = random_window(model, model.pick({1, 5, 16, 67}), 4);
+    const bool is_max = model.one_in(2);
+    if (window.attributes.has("pads")) window.attributes.set({"ceil_mode", model.one_in(2)});
+    if (!is_max) window.attributes.set({"count_include_pad", model.one_in(2)});
+    model.output(
+        model.op(is_max ? "MaxPool" : "AveragePool", {scrambled_input(model, window.image)}, window.attributes));
+  });
+}
+
+TEST(CpuResize, EveryMode) {
+  expect_agreement(
+      80, "resize",
+      [](TestModel& model) {
+        const Shape image{model.between(1, 2), model.pick({1, 3, 19}), model.between(2, 12), model.between(2, 12)};
+        const auto scale = [&] { return model.pick({1.0F, 2.0F, 2.0F, 3.0F, 0.5F, 1.7F}); };
+        const std::string mode = model.pick({"nearest", "linear", "cubic"});
+        const std::string coordinates = model.pick({"half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"});
+        model.output(model.op(
+            "Resize",
+            {scrambled_input(model, image), nullptr, model.constant(Tensor::of<float>({4}, {1, 1, scale(), scale()}))},
+            {{"mode", mode},
+             {"coordinate_transformation_mode", coordinates},
+             {"antialias", mode != "nearest" && model.one_in(4)}}));
+      },
+      2);
+}
+
+}  // namespace
+}  // namespace ferrule

@@ -1,0 +1,138 @@
+#include "support/test_model.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "core/convert.h"
+#include "ops/inference.h"
+#include "ops/interpreter.h"
+#include "passes/optimize.h"
+#include "runtime/engine_internals.h"
+
+namespace ferrule {
+namespace {
+
+void count_operators(const Graph& graph, std::map<std::string, int>& counts) {
+  for (const Node& node : graph.nodes()) {
+    ++counts[node.op_type];
+    for (const Graph* subgraph : node.subgraphs()) count_operators(*subgraph, counts);
+  }
+}
+
+bool same_bits(const Value& a, const Value& b) {
+  return std::memcmp(a.tensor().data(), b.tensor().data(), a.tensor().byte_size()) == 0;
+}
+
+}  // namespace
+
+Tensor TestModel::random(const Shape& shape, float low, float high) {
+  Tensor tensor = Tensor::empty(DataType::kFloat32, shape);
+  for (float& value : tensor.mutable_values<float>())
+    value = low + (high - low) * 0x1p-24F * static_cast<float>(random_() >> 8);
+  return tensor;
+}
+
+Tensor TestModel::random_bools(const Shape& shape) {
+  Tensor tensor = Tensor::empty(DataType::kBool, shape);
+  for (bool& value : tensor.mutable_values<bool>()) value = !one_in(3);
+  return tensor;
+}
+
+Edge* TestModel::input(const Tensor& value, bool is_dynamic) {
+  ValueSpec& spec = specs_.emplace_back(ValueSpec{.name = "x" + std::to_string(inputs_.size()), .type = value.type()});
+  spec.shape.emplace();
+  for (const int64_t size : value.shape()) spec.shape->push_back({.size = is_dynamic ? Dimension::kDynamic : size});
+  inputs_.emplace_back(spec.name, value);
+  return graph_.add_input(spec.name, ValueInfo::of(spec));
+}
+
+Engine TestModel::compile(const Options& options, Isa isa) const {
+  Model model;
+  model.graph = graph_.clone();
+  model.inputs = specs_;
+  for (size_t i = 0; i < graph_.outputs().size(); ++i) model.outputs.push_back({.name = "y" + std::to_string(i)});
+  return EngineInternals::compile(std::move(model), options, isa);
+}
+
+std::vector<Value> TestModel::reference() const {
+  Graph copy = graph_.clone();
+  infer_shapes(copy);
+  std::vector<Value> values;
+  for (const auto& [name, value] : inputs_) values.push_back(value);
+  return Interpreter().run(copy, values);
+}
+
+std::map<std::string, int> TestModel::operators(Optimization level) const {
+  Graph copy = graph_.clone();
+  optimize(copy, level);
+  std::map<std::string, int> counts;
+  count_operators(copy, counts);
+  return counts;
+}
+
+std::map<std::string, int> TestModel::kernels(Optimization level) const {
+  ExecutionContext context(compile({.optimization = level}));
+  for (const auto& [name, value] : inputs_) context.set_input(name, value);
+  std::map<std::string, int> counts;
+  for (const TraceEvent& event : EngineInternals::trace(context)) ++counts[std::string(event.kernel)];
+  return counts;
+}
+
+testing::AssertionResult TestModel::agrees_with_reference() const {
+  const std::vector<Value> expected = reference();
+  const auto failure = [&](const auto&... parts) {
+    return ((testing::AssertionFailure() << ... << parts) << "\n" << to_string(graph_));
+  };
+  for (const Isa isa : supported_isas()) {
+    for (const Optimization level : {Optimization::kNone, Optimization::kAll}) {
+      const std::vector<Value> actual = Session(compile({.threads = 1, .optimization = level}, isa)).run(inputs_);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        const testing::AssertionResult close = is_close(actual[i].tensor(), expected[i].tensor());
+        if (!close)
+          return failure("output ", i, " on ", to_string(isa), " at level ", static_cast<int>(level), ": ",
+                         close.message());
+      }
+      if (isa != selected_isa() || level != Optimization::kAll) continue;
+      for (const int threads : {2, 3, 7}) {
+        const std::vector<Value> threaded = Session(compile({.threads = threads}, isa)).run(inputs_);
+        if (!std::ranges::equal(threaded, actual, same_bits))
+          return failure("results change with ", threads, " threads");
+      }
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance) {
+  if (actual.type() != expected.type() || actual.shape() != expected.shape()) {
+    return testing::AssertionFailure() << to_string(ValueInfo::of(actual)) << " is not "
+                                       << to_string(ValueInfo::of(expected));
+  }
+  const Tensor wide_actual = converted(actual, DataType::kFloat64);
+  const Tensor wide_expected = converted(expected, DataType::kFloat64);
+  const double* const got = wide_actual.values<double>().data();
+  const double* const want = wide_expected.values<double>().data();
+  const int64_t count = actual.size();
+  double scale = 1;
+  for (int64_t i = 0; i < count; ++i) {
+    if (want[i] > scale || -want[i] > scale) scale = std::isfinite(want[i]) ? std::abs(want[i]) : scale;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const double error = got[i] > want[i] ? got[i] - want[i] : want[i] - got[i];
+    if (error <= tolerance * scale || got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]))) continue;
+    return testing::AssertionFailure() << "element " << i << " of " << to_string(actual.shape()) << " is " << got[i]
+                                       << ", not " << want[i];
+  }
+  return testing::AssertionSuccess();
+}
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+}  // namespace ferrule
