@@ -38,6 +38,13 @@ struct BenchOptions {
 };
 int bench(const CommonOptions& common, const BenchOptions& options);
 
+struct ProfileOptions {
+  BenchOptions runs;
+  bool by_node = false;
+  std::filesystem::path trace_file;
+};
+int profile(const CommonOptions& common, const ProfileOptions& options);
+
 struct CheckOptions {
   std::vector<std::filesystem::path> folders;
   std::optional<double> rtol;

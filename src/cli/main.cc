@@ -89,6 +89,15 @@ void add_engine_options(CLI::App& command, Options& engine) {
                            "How far the model is rewritten; by default all");
 }
 
+void add_timing_options(CLI::App& command, BenchOptions& timing) {
+  add_input_options(command, timing.inputs);
+  add_list(command, "--dim", timing.dimensions, "The size of a named dimension; by default 1")->type_name("NAME=SIZE");
+  CLI::Option* seconds =
+      command.add_option("--seconds", timing.seconds, "How long to measure; by default 2")->check(at_least(0));
+  command.add_option("--runs", timing.runs, "How many runs to measure")->check(at_least(1))->excludes(seconds);
+  command.add_option("--warmup", timing.warmup, "Runs before measuring; by default 3")->check(at_least(0));
+}
+
 class CommandLine {
  public:
   CommandLine() : app_("Runs ONNX models.", "ferrule") {
@@ -98,6 +107,7 @@ class CommandLine {
     add_model(add_command("inspect", "Show a model's inputs, outputs, metadata and operators",
                           [this] { return inspect(common_); }));
     add_bench();
+    add_profile();
     add_check();
     add_optimize();
   }
@@ -141,13 +151,16 @@ class CommandLine {
     CLI::App& command =
         add_model(add_command("bench", "Measure latency, start-up and memory; missing inputs are made up",
                               [this] { return bench(common_, bench_); }));
-    add_input_options(command, bench_.inputs);
-    add_list(command, "--dim", bench_.dimensions, "The size of a named dimension; by default 1")
-        ->type_name("NAME=SIZE");
-    CLI::Option* seconds =
-        command.add_option("--seconds", bench_.seconds, "How long to measure; by default 2")->check(at_least(0));
-    command.add_option("--runs", bench_.runs, "How many runs to measure")->check(at_least(1))->excludes(seconds);
-    command.add_option("--warmup", bench_.warmup, "Runs before measuring; by default 3")->check(at_least(0));
+    add_timing_options(command, bench_);
+    add_engine_options(command, common_.engine);
+  }
+
+  void add_profile() {
+    CLI::App& command = add_model(add_command("profile", "Show where a run's time goes, against this machine's limits",
+                                              [this] { return profile(common_, profile_); }));
+    add_timing_options(command, profile_.runs);
+    command.add_flag("--nodes", profile_.by_node, "Give a row to each step, not to each kind of kernel");
+    command.add_option("--trace", profile_.trace_file, "Write one run as a Chrome trace")->type_name("FILE");
     add_engine_options(command, common_.engine);
   }
 
@@ -174,6 +187,7 @@ class CommandLine {
   CommonOptions common_;
   RunOptions run_;
   BenchOptions bench_;
+  ProfileOptions profile_;
   CheckOptions check_;
   OptimizeOptions optimize_;
 };

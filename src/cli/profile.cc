@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/made_up_inputs.h"
+#include "cli/print.h"
+#include "core/files.h"
+#include "cpu/kernels/machine_limits.h"
+#include "io/json.h"
+#include "runtime/engine_internals.h"
+
+namespace ferrule::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_between(Clock::time_point start, Clock::time_point end) {
+  return std::chrono::duration<double>(end - start).count();
+}
+
+struct Row {
+  std::string kernel;
+  std::string node;
+  int64_t calls = 0;
+  double seconds = 0;
+  double flops = 0;
+  double bytes = 0;
+};
+
+std::string kernel_name(const TraceEvent& event) {
+  return event.kernel == "reference" ? event.operation->op_type + " (reference)" : std::string(event.kernel);
+}
+
+// The last of the runs, with each step at the median of its times in those that took the same steps.
+Trace typical_run(ExecutionContext& context, const BenchOptions& options) {
+  constexpr size_t kMostRunsKept = 1000;
+  for (int64_t i = 0; i <= options.warmup; ++i) context.run();
+  std::vector<Trace> runs;
+  int64_t count = 0;
+  const Clock::time_point start = Clock::now();
+  do {
+    Trace run = EngineInternals::trace(context);
+    runs.size() < kMostRunsKept ? runs.emplace_back(std::move(run)) : runs[count % kMostRunsKept] = std::move(run);
+  } while (++count < options.runs.value_or(0) ||
+           (!options.runs && seconds_between(start, Clock::now()) < options.seconds));
+
+  Trace typical = runs.back();
+  std::erase_if(runs, [&](const Trace& run) { return run.size() != typical.size(); });
+  for (size_t step = 0; step < typical.size(); ++step) {
+    std::vector<Clock::duration> times;
+    times.reserve(runs.size());
+    for (const Trace& run : runs) times.push_back(run[step].end - run[step].start);
+    std::ranges::nth_element(times, times.begin() + std::ssize(times) / 2);
+    typical[step].start = step == 0 ? Clock::time_point() : typical[step - 1].end;
+    typical[step].end = typical[step].start + times[times.size() / 2];
+  }
+  return typical;
+}
+
+std::vector<Row> rows_of(const Trace& trace, bool by_node) {
+  std::vector<Row> rows;
+  std::map<std::string, size_t> row_of_kernel;
+  for (const TraceEvent& event : trace) {
+    const std::string kernel = kernel_name(event);
+    const size_t index = by_node ? rows.size() : row_of_kernel.try_emplace(kernel, rows.size()).first->second;
+    if (index == rows.size()) rows.push_back({kernel, by_node ? event.operation->name : ""});
+    Row& row = rows[index];
+    ++row.calls;
+    row.seconds += seconds_between(event.start, event.end);
+    row.flops += event.flops;
+    row.bytes += event.bytes;
+  }
+  if (!by_node) std::ranges::sort(rows, std::greater(), &Row::seconds);
+  return rows;
+}
+
+Json chrome_trace(const Trace& trace) {
+  Json events = Json::array();
+  for (const TraceEvent& event : trace) {
+    events.push_back({{"name", kernel_name(event)},
+                      {"ph", "X"},
+                      {"pid", 0},
+                      {"tid", 0},
+                      {"ts", 1e6 * seconds_between({}, event.start)},
+                      {"dur", 1e6 * seconds_between(event.start, event.end)},
+                      {"args", {{"node", event.operation->name}, {"flops", event.flops}, {"bytes", event.bytes}}}});
+  }
+  return {{"traceEvents", events}};
+}
+
+void print_report(const Json& report) {
+  const auto number = [](const Json& object, const char* key) { return object[key].get<double>(); };
+  print_line("{:.3f} ms in kernels. The limits of {} threads here are {:.0f} GFLOP/s, and {:.1f} GB/s from memory.",
+             number(report, "total_ms"), number(report, "threads"), number(report, "peak_gflops"),
+             number(report, "peak_gbps"));
+  print_line("{:<30} {:>5} {:>9} {:>6} {:>8} {:>7} {:>8}", "kernel", "calls", "ms", "share", "GFLOP/s", "GB/s",
+             "of limit");
+  for (const Json& row : report["kernels"]) {
+    print_line("{:<30} {:>5} {:>9.3f} {:>5.1f}% {:>8.1f} {:>7.1f} {:>7.0f}%  {}", row["kernel"].get<std::string>(),
+               number(row, "calls"), number(row, "ms"), 100 * number(row, "share"), number(row, "gflops"),
+               number(row, "gbps"), 100 * number(row, "share_of_limit"), row.value("node", ""));
+  }
+}
+
+}  // namespace
+
+int profile(const CommonOptions& common, const ProfileOptions& options) {
+  const Engine engine = Engine::from_file(common.model, common.engine);
+  ExecutionContext context(engine);
+  for (const auto& [name, value] : complete_inputs(engine, options.runs.inputs, options.runs.dimensions)) {
+    context.set_input(name, value);
+  }
+  const Trace trace = typical_run(context, options.runs);
+  if (!options.trace_file.empty()) write_file(options.trace_file, format_json(chrome_trace(trace)));
+
+  const Threads threads(common.engine.threads);
+  const cpu::MachineLimits limits = cpu::measure_limits({cpu::simd_kernels(selected_isa()), threads});
+  const double total = trace.empty() ? 0 : seconds_between({}, trace.back().end);
+  Json kernels = Json::array();
+  for (const Row& row : rows_of(trace, options.by_node)) {
+    const double seconds = std::max(row.seconds, 1e-9);
+    // Data that comes from a cache can pass the memory's limit. Arithmetic, where there is any, is then the measure.
+    const double of_memory = row.bytes / seconds / limits.memory_bytes;
+    const double of_arithmetic = row.flops / seconds / limits.flops;
+    Json& entry = kernels.emplace_back(
+        Json{{"kernel", row.kernel},
+             {"calls", row.calls},
+             {"ms", 1e3 * row.seconds},
+             {"share", row.seconds / std::max(total, 1e-9)},
+             {"gflops", row.flops / seconds / 1e9},
+             {"gbps", row.bytes / seconds / 1e9},
+             {"share_of_limit", row.flops > 0 && of_memory > 1 ? of_arithmetic : std::max(of_memory, of_arithmetic)}});
+    if (options.by_node) entry["node"] = row.node;
+  }
+  const Json report{{"threads", threads.width()},
+                    {"peak_gflops", limits.flops / 1e9},
+                    {"peak_gbps", limits.memory_bytes / 1e9},
+                    {"total_ms", 1e3 * total},
+                    {"kernels", kernels}};
+  common.json ? print_line("{}", format_json(report)) : print_report(report);
+  return 0;
+}
+
+}  // namespace ferrule::cli
