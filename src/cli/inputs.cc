@@ -61,6 +61,7 @@ class InputReader {
 
   NamedValues read_all() {
     std::vector<std::pair<const ValueSpec*, fs::path>> files;
+    files.reserve(options_.files.size());
     for (const std::string& argument : options_.files) files.push_back(split_argument(argument));
     std::ranges::stable_partition(files, [](const auto& file) { return file.first != nullptr; });
     for (const auto& [input, path] : files) {
