@@ -5,8 +5,8 @@
 #include "io/json.h"
 #include "onnx/reader.h"
 #include "onnx/writer.h"
-#include "ops/inference.h"
 #include "ops/registry.h"
+#include "passes/optimize.h"
 
 namespace ferrule::cli {
 namespace {
@@ -23,7 +23,7 @@ int optimize_model(const CommonOptions& common, const OptimizeOptions& options) 
   Model model = onnx::read_model(common.model, common.engine.logger);
   const int before = count_nodes(common.model);
   require_supported_operators(model.graph);
-  infer_shapes(model.graph);
+  optimize(model.graph, Optimization::kBasic);
   const int64_t opset = onnx::write_model(model, options.output_file, {.opset = options.opset});
   const int after = count_nodes(options.output_file);
   const std::string file = options.output_file.string();
