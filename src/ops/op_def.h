@@ -84,4 +84,10 @@ struct OpDef {
   bool has(OpTraits trait) const { return (traits & trait) != 0; }
 };
 
+/// A `prepare` for a type that is constructed from the attributes, and then from `kArguments`.
+template <class T, auto... kArguments>
+std::shared_ptr<const void> prepare_as(const Attributes& attributes) {
+  return std::make_shared<T>(attributes, kArguments...);
+}
+
 }  // namespace ferrule

@@ -38,7 +38,7 @@ struct RecurrentSettings {
   enum class Cell : uint8_t { kRnn, kGru, kLstm };
   enum class Direction : uint8_t { kForward, kReverse, kBidirectional };
 
-  RecurrentSettings(Cell cell, const Attributes& attributes);
+  RecurrentSettings(const Attributes& attributes, Cell cell);
 
   int64_t gates() const { return cell == Cell::kRnn ? 1 : 2 + static_cast<int64_t>(cell); }
   int64_t directions() const { return direction == Direction::kBidirectional ? 2 : 1; }

@@ -1,7 +1,9 @@
 #include "ops/registry.h"
 
 #include "core/check.h"
+#include "ops/contrib/families.h"
 #include "ops/fused/fused.h"
+#include "ops/ml/families.h"
 #include "ops/standard/families.h"
 
 namespace ferrule {
@@ -44,6 +46,8 @@ const Registry& Registry::instance() {
     Registry all;
     add_standard_ops(all);
     add_fused_ops(all);
+    add_ml_ops(all);
+    add_contrib_ops(all);
     return all;
   }();
   return registry;

@@ -78,4 +78,10 @@ T elu(T x, T alpha) {
   return x < 0 ? alpha * std::expm1(x) : x;
 }
 
+/// The weight that cubic convolution with coefficient `a` gives to a sample at that distance.
+inline double cubic_weight(double distance, double a) {
+  if (distance < 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
+}
+
 }  // namespace ferrule

@@ -1,7 +1,8 @@
 // Operators that change the type of the elements.
+#include "ops/standard/cast.h"
+
 #include <charconv>
 #include <cmath>
-#include <cstring>
 
 #include "core/convert.h"
 #include "core/data_type.h"
@@ -83,13 +84,7 @@ void cast_from_text(const Tensor& x, Tensor& y, Rounding rounding) {
 }
 
 void cast_kernel(KernelContext& context) {
-  const Tensor& x = context.input(0);
-  Tensor& y = context.output();
-  const Rounding rounding = rounding_of(context.attributes());
-  if (x.type() == y.type()) return store(x, y);
-  if (y.type() == DataType::kString) return cast_to_text(context, x, y);
-  if (x.type() == DataType::kString) return cast_from_text(x, y, rounding);
-  convert(x.data(), x.type(), y.mutable_data(), y.type(), y.size(), rounding);
+  cast(context, context.input(0), context.output(), rounding_of(context.attributes()));
 }
 
 std::vector<Edge*> expand_cast_like(const GraphBuilder& build, const Node& node) {
@@ -115,6 +110,13 @@ void bit_cast_kernel(KernelContext& context) {
 }
 
 }  // namespace
+
+void cast(KernelContext& context, const Tensor& x, Tensor& y, Rounding rounding) {
+  if (x.type() == y.type()) return store(x, y);
+  if (y.type() == DataType::kString) return cast_to_text(context, x, y);
+  if (x.type() == DataType::kString) return cast_from_text(x, y, rounding);
+  convert(x.data(), x.type(), y.mutable_data(), y.type(), y.size(), rounding);
+}
 
 void add_cast_ops(Registry& registry) {
   registry.add({.name = "BitCast", .attributes = "to", .shape_rule = bit_cast_rule, .kernel = bit_cast_kernel});

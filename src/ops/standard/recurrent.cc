@@ -56,11 +56,6 @@ GateActivation parse_activation(std::string_view name, std::span<const float>& a
   fail(ErrorCode::kInvalidModel, "'{}' is not an activation of recurrent operators", name);
 }
 
-template <Cell kCell>
-std::shared_ptr<const void> prepare_recurrent(const Attributes& attributes) {
-  return std::make_shared<RecurrentSettings>(kCell, attributes);
-}
-
 void recurrent_rule(ShapeContext& context) {
   const auto& settings = context.prepared<RecurrentSettings>();
   require_common_type(context, kFloats, {kW, kR, kBias, kInitialHidden, kInitialCell, kPeepholes});
@@ -243,7 +238,7 @@ double GateActivation::operator()(double x) const {
   return softplus(x);
 }
 
-RecurrentSettings::RecurrentSettings(Cell cell, const Attributes& attributes)
+RecurrentSettings::RecurrentSettings(const Attributes& attributes, Cell cell)
     : cell(cell),
       direction(static_cast<Direction>(attributes.choice("direction", {"forward", "reverse", "bidirectional"}))),
       batch_first(attributes.flag("layout")),
@@ -275,18 +270,18 @@ void add_recurrent_ops(Registry& registry) {
        .inputs = {3, 6},
        .outputs = {0, 2},
        .attributes = "activation_alpha activation_beta activations clip direction hidden_size layout",
-       .prepare = prepare_recurrent<Cell::kRnn>});
+       .prepare = prepare_as<RecurrentSettings, Cell::kRnn>});
   add({.name = "GRU",
        .inputs = {3, 6},
        .outputs = {0, 2},
        .attributes =
            "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset",
-       .prepare = prepare_recurrent<Cell::kGru>});
+       .prepare = prepare_as<RecurrentSettings, Cell::kGru>});
   add({.name = "LSTM",
        .inputs = {3, 8},
        .outputs = {0, 3},
        .attributes = "activation_alpha activation_beta activations clip direction hidden_size input_forget layout",
-       .prepare = prepare_recurrent<Cell::kLstm>});
+       .prepare = prepare_as<RecurrentSettings, Cell::kLstm>});
 }
 
 }  // namespace ferrule

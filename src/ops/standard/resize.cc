@@ -8,6 +8,7 @@
 #include "core/tensor_internals.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
+#include "ops/scalar_math.h"
 #include "ops/standard/families.h"
 
 namespace ferrule {
@@ -119,10 +120,8 @@ double filter_scale(const ResizeSettings& settings, const ResizeAxis& axis) {
 }
 
 double filter_weight(const ResizeSettings& settings, double distance) {
-  if (settings.mode == Mode::kLinear) return std::max(1 - distance, 0.0);
-  const double a = settings.cubic_coefficient;
-  if (distance < 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
-  return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
+  return settings.mode == Mode::kLinear ? std::max(1 - distance, 0.0)
+                                        : cubic_weight(distance, settings.cubic_coefficient);
 }
 
 void scale_dims(Dims& shape, const Axes& axes, const Tensor& tensor) {

@@ -1,0 +1,81 @@
+// Operators that stand for a few standard ones in a row.
+#include <algorithm>
+
+#include "ops/contrib/families.h"
+#include "ops/input_checks.h"
+
+namespace ferrule {
+namespace {
+
+template <bool kTanh>
+std::vector<Edge*> expand_gelu(const GraphBuilder& build, const Node& node) {
+  return {build.op("Gelu", {add_optional(build, node.input(0), node.input(1))},
+                   {{"approximate", std::string(kTanh ? "tanh" : "none")}})};
+}
+
+std::vector<Edge*> expand_quick_gelu(const GraphBuilder& build, const Node& node) {
+  return {build.op("Swish", node.inputs(), {{"alpha", node.attributes.real("alpha", 1.702F)}})};
+}
+
+// `moves_first` makes the first axis that of the rows, and `swaps` then exchanges rows and columns.
+Edge* matmul_operand(const GraphBuilder& build, Edge* x, bool swaps, bool moves_first) {
+  if ((!swaps && !moves_first) || x->info.rank() == 1) return x;
+  if (!moves_first && !x->info.shape) return build.op("Einsum", {x}, {{"equation", std::string("...ij->...ji")}});
+  Axes order = all_axes(required_rank(x, "a transposed operand"));
+  check(!order.empty(), "a scalar is not a matrix");
+  if (moves_first) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+  if (swaps) std::swap(order.back(), order[order.size() - 2]);
+  return build.op("Transpose", {x}, {{"perm", order}});
+}
+
+std::vector<Edge*> expand_fused_matmul(const GraphBuilder& build, const Node& node) {
+  const Attributes& attributes = node.attributes;
+  Edge* a = matmul_operand(build, node.input(0), attributes.flag("transA"), attributes.flag("transBatchA"));
+  Edge* b = matmul_operand(build, node.input(1), attributes.flag("transB"), attributes.flag("transBatchB"));
+  Edge* product = build.op("MatMul", {a, b});
+  const float alpha = attributes.real("alpha", 1);
+  return {alpha == 1 ? product : build.op("Mul", {product, build.scalar(node.input(0)->info.type, alpha)})};
+}
+
+Edge* activated(const GraphBuilder& build, const Node& node, Edge* x) {
+  const std::string_view name = node.attributes.text("activation", "");
+  const std::span<const float> parameters = node.attributes.reals("activation_params");
+  const auto parameter = [&](size_t index) {
+    check(index < parameters.size(), "attribute 'activation_params' has too few values for {}", name);
+    return parameters[index];
+  };
+  const auto bound = [&](size_t index) { return build.scalar(node.input(0)->info.type, parameter(index)); };
+  if (name.empty()) return x;
+  if (name == "Relu" || name == "Tanh" || name == "Sigmoid" || name == "HardSwish") return build.op(name, {x});
+  if (name == "LeakyRelu") return build.op(name, {x}, {{"alpha", parameter(0)}});
+  if (name == "HardSigmoid") return build.op(name, {x}, {{"alpha", parameter(0)}, {"beta", parameter(1)}});
+  if (name == "Clip") return build.op(name, {x, bound(0), bound(1)});
+  fail(ErrorCode::kUnsupported, "the activation '{}' is not supported", name);
+}
+
+std::vector<Edge*> expand_fused_conv(const GraphBuilder& build, const Node& node) {
+  Edge* y = build.op("Conv", {node.input(0), node.input(1), node.input(2)},
+                     without(node.attributes, {"activation", "activation_params"}));
+  return {activated(build, node, add_optional(build, y, node.input(3)))};
+}
+
+}  // namespace
+
+void add_contrib_fusion_ops(Registry& registry) {
+  registry.add({.domain = kMicrosoftDomain, .name = "BiasGelu", .inputs = 2, .expand = expand_gelu<false>});
+  registry.add({.domain = kMicrosoftDomain, .name = "FastGelu", .inputs = {1, 2}, .expand = expand_gelu<true>});
+  registry.add({.domain = kMicrosoftDomain,
+                .name = "FusedConv",
+                .inputs = {2, 4},
+                .attributes = "activation activation_params auto_pad dilations group kernel_shape pads strides",
+                .expand = expand_fused_conv});
+  registry.add({.domain = kMicrosoftDomain,
+                .name = "FusedMatMul",
+                .inputs = 2,
+                .attributes = "alpha transA transB transBatchA transBatchB",
+                .expand = expand_fused_matmul});
+  registry.add({.domain = kMicrosoftDomain, .name = "Gelu", .expand = expand_gelu<false>});
+  registry.add({.domain = kMicrosoftDomain, .name = "QuickGelu", .attributes = "alpha", .expand = expand_quick_gelu});
+}
+
+}  // namespace ferrule

@@ -1,0 +1,182 @@
+// The attention and normalization layers of optimized transformers.
+#include "ops/contrib/families.h"
+#include "ops/input_checks.h"
+#include "ops/standard/attention.h"
+
+namespace ferrule {
+namespace {
+
+void refuse_if(bool condition, std::string_view what) {
+  if (condition) fail(ErrorCode::kUnsupported, "{} is not supported", what);
+}
+
+Edge* index(const GraphBuilder& build, int64_t value) { return build.constant(Tensor::scalar(value)); }
+
+// Which keys a mask lets through. It lists the ends of the sequences and perhaps then their starts, or it is 0 for each
+// hidden key, of all queries or of each.
+Edge* visible_keys(const AttentionBuilder& build, Edge* scores, Edge* mask) {
+  const int rank = required_rank(mask, "the mask");
+  refuse_if(rank < 1 || rank > 3, format_text("a mask of rank {}", rank));
+  if (rank > 1) {
+    Edge* axes = build.ints(rank == 2 ? Shape{1, 2} : Shape{1});
+    return build.op("Greater", {build.op("Unsqueeze", {mask, axes}), build.scalar(mask->info.type, 0)});
+  }
+  Edge* batch = build.size_of(scores, 0);
+  Edge* absent = build.op("Sub", {build.op("Add", {batch, batch}), build.size_of(mask, 0)});
+  Edge* zeros = build.op("ConstantOfShape", {absent}, {{"value", Tensor::zeros(mask->info.type, {1})}});
+  const std::vector<Edge*> bounds =
+      build.node({.op_type = "Split"}, {build.op("Concat", {mask, zeros}, {{"axis", 0}})}, 2);
+  return build.op("And",
+                  {build.keys_before(scores, bounds[0]), build.op("Not", {build.keys_before(scores, bounds[1])})});
+}
+
+struct Heads {
+  Edge* queries;
+  Edge* keys;
+  Edge* values;
+  Edge* past_keys;  // They are part of `keys` too. May be null.
+};
+
+Edge* attend(const AttentionBuilder& build, const Attributes& attributes, const Heads& heads, Edge* mask, Edge* bias) {
+  Edge* scores = build.scores(heads.queries, heads.keys, attributes.real("scale", 0));
+  if (bias) scores = build.op("Add", {scores, build.widened(bias)});
+  if (mask)
+    scores = build.mask(scores, visible_keys(build, scores, mask), attributes.real("mask_filter_value", -10000));
+  if (attributes.flag("unidirectional")) scores = build.mask_future(scores, heads.past_keys);
+  return build.merge_heads(build.mix(build.op("Softmax", {scores}), heads.values));
+}
+
+std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node) {
+  enum Input : uint8_t { kInput, kWeights, kBias, kMask, kPast, kScoreBias, kPastLength };
+  const Attributes& attributes = node.attributes;
+  refuse_if(attributes.flag("do_rotary"), "a rotary embedding inside this operator");
+  refuse_if(attributes.flag("past_present_share_buffer") || node.input(kPastLength), "a shared buffer for the past");
+  const AttentionBuilder build(graph, node.input(kInput)->info.type);
+  Edge* projected =
+      add_optional(build, build.op("MatMul", {node.input(kInput), node.input(kWeights)}), node.input(kBias));
+  Edge* sizes = attributes.has("qkv_hidden_sizes") ? build.ints(attributes.integers("qkv_hidden_sizes")) : nullptr;
+  std::vector<Edge*> parts = build.node({.op_type = "Split", .attributes = {{"axis", 2}}}, {projected, sizes}, 3);
+  for (Edge*& part : parts) part = build.split_heads(part, count_attribute(attributes, "num_heads"));
+  const auto past = [&](int64_t which) {
+    return node.input(kPast) ? build.op("Gather", {node.input(kPast), index(build, which)}) : nullptr;
+  };
+  Edge* past_keys = past(0);
+  const Heads heads{parts[0], build.append(past_keys, parts[1]), build.append(past(1), parts[2]), past_keys};
+  Edge* y = attend(build, attributes, heads, node.input(kMask), node.input(kScoreBias));
+  // Keys and values of different sizes cannot be stacked, which is no fault unless the result is wanted.
+  if (node.output(1) == nullptr || !node.output(1)->is_used()) return {y};
+  const auto layer = [&](Edge* x) { return build.op("Unsqueeze", {x, build.ints({0})}); };
+  return {y, build.op("Concat", {layer(heads.keys), layer(heads.values)}, {{"axis", 0}})};
+}
+
+std::vector<Edge*> expand_multi_head_attention(const GraphBuilder& graph, const Node& node) {
+  enum Input : uint8_t {
+    kQueries,
+    kKeys,
+    kValues,
+    kBias,
+    kMask,
+    kScoreBias,
+    kPastKeys,
+    kPastValues,
+    kPastLength,
+    kIndirection
+  };
+  refuse_if(!node.input(kKeys) || !node.input(kValues), "packing keys or values with another input");
+  refuse_if(node.input(kPastLength) || node.input(kIndirection), "a shared buffer for the past");
+  const AttentionBuilder build(graph, node.input(kQueries)->info.type);
+  // Keys and values that are split into heads already have had their biases added.
+  const bool is_split = required_rank(node.input(kKeys), "the keys") == 4;
+  Edge* width = build.size_of(node.input(kQueries), 2);
+  const std::array bias_bounds{build.ints({0}), width, build.op("Add", {width, width}), build.ints({INT64_MAX})};
+  const auto heads_of = [&](Input input) {
+    if (is_split && input != kQueries) return node.input(input);
+    Edge* bias = node.input(kBias) ? build.op("Slice", {node.input(kBias), bias_bounds[input], bias_bounds[input + 1]})
+                                   : nullptr;
+    return build.split_heads(add_optional(build, node.input(input), bias),
+                             count_attribute(node.attributes, "num_heads"));
+  };
+  const Heads heads{heads_of(kQueries), build.append(node.input(kPastKeys), heads_of(kKeys)),
+                    build.append(node.input(kPastValues), heads_of(kValues)), node.input(kPastKeys)};
+  return {attend(build, node.attributes, heads, node.input(kMask), node.input(kScoreBias)), heads.keys, heads.values};
+}
+
+Attributes epsilon_of(const Node& node) { return {{"epsilon", node.attributes.real("epsilon", 1e-12F)}}; }
+
+// The attribute 'mask_index_type' only says whether there is a mask.
+std::vector<Edge*> expand_embed_layer_normalization(const GraphBuilder& build, const Node& node) {
+  enum Input : uint8_t { kIds, kSegmentIds, kWords, kPositions, kSegments, kScale, kBias, kMask, kPositionIds };
+  check(node.input(kWords) && node.input(kPositions) && node.input(kScale),
+        "an embedding table or the scale is missing");
+  Edge* shape = build.op("Shape", {node.input(kIds)});
+  Edge* positions = node.input(kPositionIds);
+  if (positions == nullptr)
+    positions = build.op("Range", {index(build, 0), build.op("Gather", {shape, index(build, 1)}), index(build, 1)});
+  Edge* sum = build.op("Add", {build.op("Gather", {node.input(kWords), node.input(kIds)}),
+                               build.op("Gather", {node.input(kPositions), positions})});
+  if (node.input(kSegmentIds))
+    sum = build.op("Add", {sum, build.op("Gather", {node.input(kSegments), node.input(kSegmentIds)})});
+  Edge* mask = node.input(kMask) ? node.input(kMask) : build.op("Expand", {build.scalar(DataType::kInt32, 0), shape});
+  return {build.op("LayerNormalization", {sum, node.input(kScale), node.input(kBias)}, epsilon_of(node)),
+          build.op("ReduceSum", {mask, build.ints({1})}, {{"keepdims", 0}}), sum};
+}
+
+std::vector<Edge*> expand_skip_layer_normalization(const GraphBuilder& build, const Node& node) {
+  Edge* sum = build.op("Add", {add_optional(build, node.input(0), node.input(4)), node.input(1)});
+  std::vector<Edge*> outputs = build.node({.op_type = "LayerNormalization", .attributes = epsilon_of(node)},
+                                          {sum, node.input(2), node.input(3)}, 3);
+  outputs.push_back(sum);
+  return outputs;
+}
+
+std::vector<Edge*> expand_skip_simplified_normalization(const GraphBuilder& build, const Node& node) {
+  Edge* sum = build.op("Add", {add_optional(build, node.input(0), node.input(3)), node.input(1)});
+  return {build.op("RMSNormalization", {sum, node.input(2)}, epsilon_of(node)), nullptr, nullptr, sum};
+}
+
+std::vector<Edge*> expand_simplified_normalization(const GraphBuilder& build, const Node& node) {
+  return {build.op("RMSNormalization", node.inputs(), node.attributes)};
+}
+
+}  // namespace
+
+void add_contrib_transformer_ops(Registry& registry) {
+  registry.add({.domain = kMicrosoftDomain,
+                .name = "Attention",
+                .inputs = {2, 7},
+                .outputs = {1, 2},
+                .attributes = "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+                              "rotary_embedding_dim scale unidirectional",
+                .expand = expand_attention});
+  registry.add({.domain = kMicrosoftDomain,
+                .name = "EmbedLayerNormalization",
+                .inputs = {1, 9},
+                .outputs = {1, 3},
+                .attributes = "epsilon mask_index_type",
+                .expand = expand_embed_layer_normalization});
+  registry.add({.domain = kMicrosoftDomain,
+                .name = "MultiHeadAttention",
+                .inputs = {1, 10},
+                .outputs = {1, 4},
+                .attributes = "mask_filter_value num_heads scale unidirectional",
+                .expand = expand_multi_head_attention});
+  registry.add({.domain = kMicrosoftDomain,
+                .name = "SkipLayerNormalization",
+                .inputs = {3, 5},
+                .outputs = {1, 4},
+                .attributes = "epsilon",
+                .expand = expand_skip_layer_normalization});
+  registry.add({.domain = kMicrosoftDomain,
+                .name = "SkipSimplifiedLayerNormalization",
+                .inputs = {3, 4},
+                .outputs = {1, 4},
+                .attributes = "epsilon",
+                .expand = expand_skip_simplified_normalization});
+  registry.add({.name = "SimplifiedLayerNormalization",
+                .inputs = 2,
+                .outputs = {1, 2},
+                .attributes = "axis epsilon stash_type",
+                .expand = expand_simplified_normalization});
+}
+
+}  // namespace ferrule

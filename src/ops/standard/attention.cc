@@ -1,0 +1,151 @@
+#include "ops/standard/attention.h"
+
+#include <limits>
+
+#include "core/data_type.h"
+#include "ops/input_checks.h"
+#include "ops/standard/families.h"
+
+namespace ferrule {
+namespace {
+
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
+
+// A mask that is shorter than the keys hides the rest of them.
+Edge* add_mask(const AttentionBuilder& build, Edge* scores, Edge* mask) {
+  const bool is_boolean = mask->info.type == DataType::kBool;
+  Edge* missing = build.op("Sub", {build.size_of(scores, 3), build.size_of(mask, -1)});
+  // A mask that is too long is not cropped, so that adding it fails.
+  Edge* pads = build.op("Concat", {build.ints({0}), build.op("Relu", {missing})}, {{"axis", 0}});
+  Edge* padded = build.op("Pad", {is_boolean ? mask : build.widened(mask), pads,
+                                  is_boolean ? nullptr : build.real(kHidden), build.ints({-1})});
+  return is_boolean ? build.mask(scores, padded, kHidden) : build.op("Add", {scores, padded});
+}
+
+std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node) {
+  enum Input : uint8_t { kQueries, kKeys, kValues, kMask, kPastKeys, kPastValues, kKeyCounts };
+  const Attributes& attributes = node.attributes;
+  const DataType type = node.input(kQueries)->info.type;
+  const AttentionBuilder build(graph, type);
+  const int rank = node.input(kQueries)->info.rank().value_or(attributes.has("q_num_heads") ? 3 : 4);
+  check(rank == 3 || rank == 4, "the queries must have rank 3 or 4, not {}", rank);
+  check((node.input(kPastKeys) == nullptr) == (node.input(kPastValues) == nullptr), "past keys and values go together");
+  const auto heads_of = [&](Input input, std::string_view count) {
+    return rank == 3 ? build.split_heads(node.input(input), count_attribute(attributes, count)) : node.input(input);
+  };
+  Edge* queries = heads_of(kQueries, "q_num_heads");
+  Edge* keys = build.append(node.input(kPastKeys), heads_of(kKeys, "kv_num_heads"));
+  Edge* values = build.append(node.input(kPastValues), heads_of(kValues, "kv_num_heads"));
+  const bool one_to_one = rank == 3 ? attributes.integer("q_num_heads") == attributes.integer("kv_num_heads")
+                                    : queries->info.dim(1) == node.input(kKeys)->info.dim(1);
+  const auto shared = [&](Edge* x) { return one_to_one ? x : build.share_heads(x, queries); };
+
+  Edge* scores = build.scores(queries, shared(keys), attributes.real("scale", 0));
+  std::vector<Edge*> stages{scores};
+  if (const float cap = attributes.real("softcap", 0); cap > 0) {
+    scores = build.op("Mul", {build.op("Tanh", {build.op("Div", {scores, build.real(cap)})}), build.real(cap)});
+  }
+  stages.push_back(scores);
+  if (node.input(kMask)) scores = add_mask(build, scores, node.input(kMask));
+  if (attributes.flag("is_causal")) scores = build.mask_future(scores, node.input(kPastKeys));
+  if (node.input(kKeyCounts)) scores = build.mask(scores, build.keys_before(scores, node.input(kKeyCounts)), kHidden);
+  stages.push_back(scores);
+  const DataType precision = attributes.data_type("softmax_precision", DataType::kUndefined);
+  stages.push_back(build.op("Softmax", {precision == DataType::kUndefined ? scores : build.cast(scores, precision)}));
+
+  Edge* y = build.mix(stages.back(), shared(values));
+  const int64_t stage = attributes.integer("qk_matmul_output_mode", 0);
+  check(stage >= 0 && stage < std::ssize(stages), "attribute 'qk_matmul_output_mode' is out of range: {}", stage);
+  return {rank == 3 ? build.merge_heads(y) : y, keys, values, build.cast(stages[stage], type)};
+}
+
+std::vector<Edge*> expand_flex_attention(const GraphBuilder& graph, const Node& node) {
+  Edge* queries = node.input(0);
+  const DataType type = queries->info.type;
+  const AttentionBuilder build(graph, type);
+  const auto shared = [&](Edge* x) {
+    return queries->info.dim(1) == x->info.dim(1) ? x : build.share_heads(x, queries);
+  };
+  const auto modified = [&](std::string_view attribute, Edge* x) {
+    if (!node.attributes.has(attribute)) return x;
+    std::vector<Edge*> inputs{x};
+    inputs.insert(inputs.end(), node.inputs().end() - static_cast<ptrdiff_t>(node.num_captures), node.inputs().end());
+    const std::vector<Edge*> outputs = build.copy_of(node.attributes.graph(attribute), inputs);
+    check(outputs.size() == 1, "the graph '{}' must have one output, not {}", attribute, outputs.size());
+    return outputs[0];
+  };
+  Edge* scores = build.scores(queries, shared(node.input(1)), node.attributes.real("scale", 0));
+  if (node.attributes.has("softmax_precision"))
+    scores = build.cast(scores, node.attributes.data_type("softmax_precision", type));
+  return {build.mix(modified("prob_mod", build.op("Softmax", {modified("score_mod", scores)})), shared(node.input(2)))};
+}
+
+}  // namespace
+
+AttentionBuilder::AttentionBuilder(const GraphBuilder& build, DataType type)
+    : GraphBuilder(build), type_(type), wide_(is_narrow_float(type) ? DataType::kFloat32 : type) {
+  check(is_float(type), "attention needs floating-point inputs, not {}", type);
+}
+
+Edge* AttentionBuilder::size_of(Edge* x, int64_t axis) const { return op("Gather", {op("Shape", {x}), ints({axis})}); }
+
+Edge* AttentionBuilder::positions(Edge* x, int64_t axis) const {
+  return op("Range", {scalar(DataType::kInt64, 0), op("Squeeze", {size_of(x, axis)}), scalar(DataType::kInt64, 1)});
+}
+
+Edge* AttentionBuilder::split_heads(Edge* x, int64_t heads) const {
+  Edge* shape = op("Concat", {ints({0, 0, heads}), op("Div", {size_of(x, 2), ints({heads})})}, {{"axis", 0}});
+  return op("Transpose", {op("Reshape", {x, shape})}, {{"perm", Shape{0, 2, 1, 3}}});
+}
+
+Edge* AttentionBuilder::merge_heads(Edge* x) const {
+  Edge* shape = op("Concat", {ints({0, 0}), op("Mul", {size_of(x, 1), size_of(x, 3)})}, {{"axis", 0}});
+  return op("Reshape", {op("Transpose", {x}, {{"perm", Shape{0, 2, 1, 3}}}), shape});
+}
+
+Edge* AttentionBuilder::append(Edge* past, Edge* x) const { return past ? op("Concat", {past, x}, {{"axis", 2}}) : x; }
+
+Edge* AttentionBuilder::share_heads(Edge* x, Edge* queries) const {
+  Edge* sharing = op("Div", {size_of(queries, 1), size_of(x, 1)});
+  return op("Gather", {x, op("Div", {positions(queries, 1), sharing})}, {{"axis", 1}});
+}
+
+Edge* AttentionBuilder::scores(Edge* queries, Edge* keys, float scale) const {
+  Edge* products = op("MatMul", {widened(queries), op("Transpose", {widened(keys)}, {{"perm", Shape{0, 1, 3, 2}}})});
+  if (scale != 0) return op("Mul", {products, real(scale)});
+  return op("Div", {products, op("Sqrt", {widened(op("Squeeze", {size_of(queries, 3)}))})});
+}
+
+Edge* AttentionBuilder::mask(Edge* scores, Edge* allowed, float penalty) const {
+  return op("Add", {scores, op("Where", {allowed, real(0), real(penalty)})});
+}
+
+Edge* AttentionBuilder::mask_future(Edge* scores, Edge* past) const {
+  Edge* rows = op("Unsqueeze", {positions(scores, 2), ints({1})});
+  if (past) rows = op("Add", {rows, size_of(past, 2)});
+  return mask(scores, op("LessOrEqual", {positions(scores, 3), rows}), kHidden);
+}
+
+Edge* AttentionBuilder::keys_before(Edge* scores, Edge* limits) const {
+  return op("Less", {positions(scores, 3), op("Unsqueeze", {cast(limits, DataType::kInt64), ints({1, 2, 3})})});
+}
+
+Edge* AttentionBuilder::mix(Edge* weights, Edge* values) const {
+  return cast(op("MatMul", {widened(weights), widened(values)}), type_);
+}
+
+void add_attention_ops(Registry& registry) {
+  registry.add(
+      {.name = "Attention",
+       .inputs = {3, 7},
+       .outputs = {1, 4},
+       .attributes = "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+       .expand = expand_attention});
+  registry.add({.domain = "ai.onnx.preview",
+                .name = "FlexAttention",
+                .inputs = 3,
+                .attributes = "prob_mod scale score_mod softmax_precision",
+                .expand = expand_flex_attention});
+}
+
+}  // namespace ferrule

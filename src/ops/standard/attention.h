@@ -1,0 +1,45 @@
+// Attention written in ordinary operators, for the several operators that are variants of it.
+#pragma once
+
+#include "graph/builder.h"
+
+namespace ferrule {
+
+/// Works on tensors of [batch, heads, sequence, head size]. Sizes are read with Shape, so none need be known.
+class AttentionBuilder : public GraphBuilder {
+ public:
+  /// Scores are computed in `type`, or in float if that is narrower.
+  AttentionBuilder(const GraphBuilder& build, DataType type);
+
+  /// The size of an axis, as a vector of one element.
+  Edge* size_of(Edge* x, int64_t axis) const;
+  /// 0, 1, ... for each position of an axis.
+  Edge* positions(Edge* x, int64_t axis) const;
+  /// From [batch, sequence, heads * head size], and back.
+  Edge* split_heads(Edge* x, int64_t heads) const;
+  Edge* merge_heads(Edge* x) const;
+  /// `past`, which may be null, and then `x` along the sequence.
+  Edge* append(Edge* past, Edge* x) const;
+  /// Repeats each head of keys or values for the heads of `queries` that share it.
+  Edge* share_heads(Edge* x, Edge* queries) const;
+
+  /// The products of queries and keys. A `scale` of 0 stands for the inverse root of the head size.
+  Edge* scores(Edge* queries, Edge* keys, float scale) const;
+  /// Adds `penalty` to the scores wherever `allowed` is false.
+  Edge* mask(Edge* scores, Edge* allowed, float penalty) const;
+  /// Hides from each query the keys after its own position, which counts from the end of `past` if that is not null.
+  Edge* mask_future(Edge* scores, Edge* past) const;
+  /// Whether each key comes before `limits`, of which there is one for each batch entry.
+  Edge* keys_before(Edge* scores, Edge* limits) const;
+  /// Sums the values by their weights, in the type that the builder was given.
+  Edge* mix(Edge* weights, Edge* values) const;
+  /// In the type of the scores.
+  Edge* widened(Edge* x) const { return x->info.type == wide_ ? x : cast(x, wide_); }
+  Edge* real(double value) const { return scalar(wide_, value); }
+
+ private:
+  DataType type_;
+  DataType wide_;
+};
+
+}  // namespace ferrule

@@ -1,0 +1,212 @@
+// Einsum, as one matrix product for each operand after the first.
+#include <algorithm>
+
+#include "core/data_type.h"
+#include "ops/broadcast.h"
+#include "ops/input_checks.h"
+#include "ops/kernel_tools.h"
+#include "ops/standard/families.h"
+#include "ops/standard/matmul.h"
+
+namespace ferrule {
+namespace {
+
+// A letter is its own code. The axes of an ellipsis are numbered on from kEllipsis, last axis first.
+using Labels = SmallVector<int64_t>;
+constexpr int64_t kEllipsis = 128;
+
+bool contains(const Labels& labels, int64_t label) { return std::ranges::find(labels, label) != labels.end(); }
+
+Labels parse_term(std::string_view term) {
+  Labels labels;
+  while (!term.empty()) {
+    const bool is_ellipsis = term.starts_with("...") && !contains(labels, kEllipsis);
+    const char lower = static_cast<char>(term[0] | ('a' - 'A'));
+    check(is_ellipsis || (lower >= 'a' && lower <= 'z'), "the equation cannot go on with '{}'", term);
+    labels.push_back(is_ellipsis ? kEllipsis : term[0]);
+    term.remove_prefix(is_ellipsis ? 3 : 1);
+  }
+  return labels;
+}
+
+struct Equation {
+  std::vector<Labels> inputs;
+  Labels output;
+};
+
+std::shared_ptr<const void> prepare_equation(const Attributes& attributes) {
+  std::string text(attributes.text("equation"));
+  std::erase(text, ' ');
+  const size_t arrow = text.find("->");
+  const std::string_view left = std::string_view(text).substr(0, arrow);
+  auto equation = std::make_shared<Equation>();
+  for (size_t start = 0; start <= left.size();) {
+    const size_t end = std::min(left.find(',', start), left.size());
+    equation->inputs.push_back(parse_term(left.substr(start, end - start)));
+    start = end + 1;
+  }
+  if (arrow == std::string::npos) {
+    equation->output = {kEllipsis};
+    for (char letter = 'A'; letter <= 'z'; ++letter) {
+      if (std::ranges::count(left, letter) == 1) equation->output.push_back(letter);
+    }
+  } else {
+    equation->output = parse_term(std::string_view(text).substr(arrow + 2));
+  }
+  for (const int64_t label : equation->output) {
+    check(
+        label == kEllipsis || (std::ranges::count(equation->output, label) == 1 && std::ranges::count(left, label) > 0),
+        "each output label of '{}' must appear once there, and in an input", text);
+  }
+  return equation;
+}
+
+Labels with_ellipsis_of(const Labels& term, int64_t axes) {
+  Labels labels;
+  for (const int64_t label : term) {
+    for (int64_t i = label == kEllipsis ? axes : 1; i-- > 0;) labels.push_back(label + i);
+  }
+  return labels;
+}
+
+// The label of each axis of an operand.
+Labels labels_for_rank(const Labels& term, int64_t rank) {
+  Labels labels = with_ellipsis_of(term, rank + 1 - std::ssize(term));
+  check(std::ssize(labels) == rank, "an operand has rank {}, but the equation gives it {} axes", rank, labels.size());
+  return labels;
+}
+
+// The size that each label stands for.
+class LabelSizes {
+ public:
+  void add(const Labels& term, const Dims& shape) {
+    const Labels labels = labels_for_rank(term, std::ssize(shape));
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!contains(labels_, labels[axis])) {
+        labels_.push_back(labels[axis]);
+        sizes_.push_back(1);
+      }
+      Dim& size = sizes_[index_of(labels[axis])];
+      check(size == 1 || shape[axis] == 1 || !differs(size, shape[axis]),
+            "axis {} of {} shares its label with an axis of size {}", axis, shape, size);
+      size = broadcast({size}, {shape[axis]})[0];
+      ellipsis_axes_ = std::max(ellipsis_axes_, labels[axis] + 1 - kEllipsis);
+    }
+  }
+
+  const Labels& labels() const { return labels_; }
+  Labels output_labels(const Equation& equation) const { return with_ellipsis_of(equation.output, ellipsis_axes_); }
+  Dims dims(const Labels& labels) const {
+    Dims result;
+    for (const int64_t label : labels) result.push_back(sizes_[index_of(label)]);
+    return result;
+  }
+  Shape shape(const Labels& labels) const { return exact_shape({.shape = dims(labels)}); }
+
+ private:
+  size_t index_of(int64_t label) const { return std::ranges::find(labels_, label) - labels_.begin(); }
+
+  Labels labels_;
+  Dims sizes_;
+  int64_t ellipsis_axes_ = 0;
+};
+
+void einsum_rule(ShapeContext& context) {
+  const auto& equation = context.prepared<Equation>();
+  check(equation.inputs.size() == context.num_inputs(), "the equation has {} operands, but there are {} inputs",
+        equation.inputs.size(), context.num_inputs());
+  LabelSizes sizes;
+  for (size_t i = 0; i < context.num_inputs(); ++i) {
+    require_common_type(context, kNumbers, {i});
+    sizes.add(equation.inputs[i], context.shape(i));
+  }
+  context.set_shape(0, sizes.dims(sizes.output_labels(equation)));
+}
+
+struct Operand {
+  Tensor tensor;
+  Labels labels;
+};
+
+Labels joined(Labels labels, const Labels& second, const Labels& third) {
+  labels.append(second.begin(), second.end());
+  labels.append(third.begin(), third.end());
+  return labels;
+}
+
+// Copies an operand into `target`, whose axes have the labels `order`. This also takes diagonals and broadcasts.
+void arrange(const Operand& operand, const Labels& order, Tensor& target) {
+  Strides strides(order.size());
+  for (size_t i = 0; i < order.size(); ++i) {
+    for (size_t axis = 0; axis < operand.labels.size(); ++axis) {
+      if (operand.labels[axis] == order[i] && operand.tensor.shape()[axis] != 1)
+        strides[i] += operand.tensor.strides()[axis];
+    }
+  }
+  copy_view(operand.tensor, 0, strides, target);
+}
+
+// Multiplies two operands, and sums over the labels that are not `needed` later.
+Operand contract(KernelContext& context, const LabelSizes& sizes, const Operand& a, const Operand& b,
+                 const Labels& needed) {
+  Labels batch;
+  Labels rows;
+  Labels columns;
+  Labels summed;
+  for (const int64_t label : sizes.labels()) {
+    const bool in_a = contains(a.labels, label);
+    const bool in_b = contains(b.labels, label);
+    if (!in_a && !in_b) continue;
+    Labels& kept = in_a && in_b ? batch : (in_a ? rows : columns);
+    (contains(needed, label) ? kept : summed).push_back(label);
+  }
+  const auto count = [&](const Labels& labels) { return element_count(sizes.shape(labels)); };
+  const auto matrices = [&](const Operand& operand, const Labels& down, const Labels& across) {
+    const Labels order = joined(batch, down, across);
+    Tensor result = context.scratch_tensor(operand.tensor.type(), sizes.shape(order));
+    arrange(operand, order, result);
+    return result.reshaped({count(batch), count(down), count(across)});
+  };
+  Tensor product = context.scratch_tensor(a.tensor.type(), {count(batch), count(rows), count(columns)});
+  matmul(context, matrices(a, rows, summed), matrices(b, summed, columns), product);
+  const Labels labels = joined(batch, rows, columns);
+  return {product.reshaped(sizes.shape(labels)), labels};
+}
+
+void einsum_kernel(KernelContext& context) {
+  const auto& equation = context.prepared<Equation>();
+  const size_t count = context.num_inputs();
+  const DataType type = is_float(context.output().type()) ? context.output().type() : DataType::kInt64;
+  LabelSizes sizes;
+  for (size_t i = 0; i < count; ++i) sizes.add(equation.inputs[i], to_dims(context.input(i).shape()));
+  const auto labels_of = [&](size_t i) { return labels_for_rank(equation.inputs[i], context.input(i).rank()); };
+  // A lone operand is summed by a product with 1.
+  const auto operand = [&](size_t i) -> Operand {
+    if (i < count) return {context.scratch_converted(context.input(i), type), labels_of(i)};
+    Tensor one = context.scratch_tensor(type, {});
+    generate(context, one, [](int64_t /*index*/) { return 1; });
+    return {one, {}};
+  };
+  const Labels output = sizes.output_labels(equation);
+  Operand result = operand(0);
+  for (size_t i = 1; i < std::max<size_t>(count, 2); ++i) {
+    Labels needed = output;
+    for (size_t later = i + 1; later < count; ++later) needed = joined(needed, labels_of(later), {});
+    result = contract(context, sizes, result, operand(i), needed);
+  }
+  compute_as(context, type, context.output(), [&](Tensor& y) { arrange(result, output, y); });
+}
+
+}  // namespace
+
+void add_einsum_ops(Registry& registry) {
+  registry.add({.name = "Einsum",
+                .inputs = {1, Arity::kAny},
+                .attributes = "equation",
+                .shape_rule = einsum_rule,
+                .kernel = einsum_kernel,
+                .traits = kWidens,
+                .prepare = prepare_equation});
+}
+
+}  // namespace ferrule

@@ -1,0 +1,216 @@
+// Operators that decode images and warp them.
+#include "io/image.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/data_type.h"
+#include "core/tensor_internals.h"
+#include "ops/input_checks.h"
+#include "ops/kernel_tools.h"
+#include "ops/scalar_math.h"
+#include "ops/standard/families.h"
+
+namespace ferrule {
+namespace {
+
+enum class PixelFormat : uint8_t { kRgb, kBgr, kGrey };
+
+PixelFormat pixel_format(const Attributes& attributes) {
+  return static_cast<PixelFormat>(attributes.choice("pixel_format", {"RGB", "BGR", "Grayscale"}));
+}
+
+int channels_of(PixelFormat format) { return format == PixelFormat::kGrey ? 1 : 3; }
+
+void decoder_rule(ShapeContext& context) {
+  require_type(context, 0, {DataType::kUInt8});
+  context.set_shape(0, {Dim(), Dim(), channels_of(pixel_format(context.attributes()))});
+}
+
+void decoder_kernel(KernelContext& context) {
+  const PixelFormat format = pixel_format(context.attributes());
+  Tensor image = decode_image(std::as_bytes(context.input(0).values<uint8_t>()), channels_of(format));
+  const std::span<uint8_t> samples = image.mutable_values<uint8_t>();
+  for (size_t i = 0; format == PixelFormat::kBgr && i < samples.size(); i += 3) std::swap(samples[i], samples[i + 2]);
+  context.set_output(0, std::move(image));
+}
+
+void affine_grid_rule(ShapeContext& context) {
+  require_class(context, 0, kFloats);
+  const std::optional<Dims> size = context.elements(1);
+  if (!size) return;
+  check((size->size() == 4 || size->size() == 5) && std::ranges::none_of(*size, is_negative),
+        "{} is not the shape of a batch of images or volumes", *size);
+  const int64_t axes = std::ssize(*size) - 2;
+  require_shape(context, 0, {size->front(), axes, axes + 1}, "theta");
+  Dims shape = *size;
+  shape.erase(shape.begin() + 1);
+  shape.push_back(axes);
+  context.set_shape(0, std::move(shape));
+}
+
+void affine_grid_kernel(KernelContext& context) {
+  const auto theta = context.scratch_converted(context.input(0), DataType::kFloat64).values<double>();
+  const bool align_corners = context.attributes().flag("align_corners");
+  const Shape& shape = context.output().shape();
+  const int64_t axes = shape.back();
+  const int64_t grid_size = context.output().strides()[0];
+  generate(context, context.output(), [&](int64_t i) {
+    const double* const row = &theta[(i / grid_size * axes + i % axes) * (axes + 1)];
+    double result = row[axes];
+    // Coordinates list the innermost axis first.
+    for (int64_t k = 0, rest = i / axes; k < axes; rest /= shape[axes - k], ++k) {
+      const int64_t size = shape[axes - k];
+      const auto index = static_cast<double>(rest % size);
+      const auto span = static_cast<double>(align_corners ? std::max<int64_t>(size - 1, 1) : size);
+      result += row[k] * ((2 * index + (align_corners ? 0 : 1)) / span - 1);
+    }
+    return result;
+  });
+}
+
+// How GridSample turns a coordinate into pixels and weights.
+class Sampler {
+ public:
+  enum class Mode : uint8_t { kLinear, kNearest, kCubic };
+  struct Tap {
+    int64_t offset;  // kNoSource if it is outside.
+    double weight;
+  };
+  using Taps = SmallVector<Tap, 16>;
+
+  explicit Sampler(const Attributes& attributes)
+      : mode(static_cast<Mode>(attributes.choice("mode", {"linear", "nearest", "cubic"}))),
+        padding_(static_cast<Padding>(attributes.choice("padding_mode", {"zeros", "border", "reflection"}))),
+        align_corners_(attributes.flag("align_corners")) {}
+
+  // The taps inside the image for one point, whose coordinates list the innermost axis first.
+  template <class T>
+  Taps taps(const T* point, std::span<const int64_t> sizes) const {
+    Taps all{{0, 1}};
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      const int64_t size = sizes[axis];
+      const T shifted = point[sizes.size() - 1 - axis] + 1;
+      const T position =
+          align_corners_ ? shifted / 2 * static_cast<T>(size - 1) : (shifted * static_cast<T>(size) - 1) / 2;
+      Taps extended;
+      for (const Tap& tap : taps_on_axis(position, size)) {
+        if (tap.offset == kNoSource) continue;
+        for (const Tap& outer : all) extended.push_back({outer.offset * size + tap.offset, outer.weight * tap.weight});
+      }
+      all = std::move(extended);
+    }
+    return all;
+  }
+
+  Mode mode;
+
+ private:
+  enum class Padding : uint8_t { kZeros, kBorder, kReflection };
+
+  Taps taps_on_axis(double position, int64_t size) const {
+    if (std::isnan(position) || size == 0) return {};
+    position = std::clamp(position, -0x1p60, 0x1p60);
+    if (mode == Mode::kNearest) return {{pixel(std::llrint(position), size), 1}};
+    const auto low = static_cast<int64_t>(std::floor(position));
+    const double t = position - static_cast<double>(low);
+    if (mode == Mode::kLinear) return {{pixel(low, size), 1 - t}, {pixel(low + 1, size), t}};
+    Taps result;
+    for (int k = -1; k <= 2; ++k) result.push_back({pixel(low + k, size), cubic_weight(std::abs(k - t), -0.75)});
+    return result;
+  }
+
+  int64_t pixel(int64_t index, int64_t size) const {
+    if (padding_ == Padding::kZeros) return index >= 0 && index < size ? index : kNoSource;
+    if (padding_ == Padding::kBorder || size == 1) return std::clamp<int64_t>(index, 0, size - 1);
+    // The mirrors pass through the centres of the corner pixels, or along their outer edges.
+    const int64_t period = 2 * (align_corners_ ? size - 1 : size);
+    const int64_t phase = (index % period + period) % period;
+    return phase < size ? phase : period - phase - (align_corners_ ? 0 : 1);
+  }
+
+  Padding padding_;
+  bool align_corners_;
+};
+
+void grid_sample_rule(ShapeContext& context) {
+  if (Sampler(context.attributes()).mode != Sampler::Mode::kNearest)
+    require_class(context, 0, kNumbers | kBools | kComplexNumbers);
+  require_class(context, 1, kFloats);
+  const Dims& x = shape_of_least_rank(context, 0, 3);
+  Dims grid(x.size());
+  grid.front() = x[0];
+  grid.back() = std::ssize(x) - 2;
+  require_shape(context, 1, grid, "the grid");
+  Dims shape{x[0], x[1]};
+  for (int64_t axis = 1; axis < std::ssize(x) - 1; ++axis) shape.push_back(context.input(1).dim(axis));
+  context.set_shape(0, std::move(shape));
+}
+
+// Calls `visit(taps, input channel, output element)`, both as offsets, for each element of the output.
+void for_each_sample(KernelContext& context, const Sampler& sampler,
+                     FunctionRef<void(const Sampler::Taps&, int64_t, int64_t)> visit) {
+  const Tensor& x = context.input(0);
+  const Tensor& grid = context.input(1);
+  const std::span<const int64_t> sizes = std::span(x.shape()).subspan(2);
+  const int64_t channels = x.dim(1);
+  const int64_t points = context.output().strides()[1];
+  dispatch(FloatTypes{}, is_narrow_float(grid.type()) ? DataType::kFloat32 : grid.type(), [&]<class T> {
+    const T* const coordinates = context.scratch_converted(grid, kDataTypeOf<T>).template values<T>().data();
+    for_each_item(context, x.dim(0) * points, 16 * channels, [&](int64_t point, int /*seat*/) {
+      const Sampler::Taps taps = sampler.taps(coordinates + point * sizes.size(), sizes);
+      for (int64_t plane = point / points * channels; plane < (point / points + 1) * channels; ++plane) {
+        visit(taps, plane * x.strides()[1], plane * points + point % points);
+      }
+    });
+  });
+}
+
+void grid_sample_kernel(KernelContext& context) {
+  const Sampler sampler(context.attributes());
+  if (sampler.mode == Sampler::Mode::kNearest) {
+    fill(context.output());
+    const size_t size = element_size(context.output().type());
+    const auto* const from = raw_elements<std::byte>(context.input(0));
+    auto* const to = mutable_raw_elements<std::byte>(context.output());
+    return for_each_sample(context, sampler, [&](const Sampler::Taps& taps, int64_t plane, int64_t output) {
+      for (const Sampler::Tap& tap : taps) std::copy_n(from + (plane + tap.offset) * size, size, to + output * size);
+    });
+  }
+  Tensor y = as_real_parts(context.output());
+  const int64_t parts = y.size() / context.output().size();
+  Tensor sums = context.scratch_tensor(DataType::kFloat64, y.shape());
+  const auto from = context.scratch_converted(as_real_parts(context.input(0)), DataType::kFloat64).values<double>();
+  const std::span<double> to = sums.mutable_values<double>();
+  for_each_sample(context, sampler, [&](const Sampler::Taps& taps, int64_t plane, int64_t output) {
+    for (int64_t part = 0; part < parts; ++part) {
+      double sum = 0;
+      for (const Sampler::Tap& tap : taps) sum += tap.weight * from[(plane + tap.offset) * parts + part];
+      to[output * parts + part] = sum;
+    }
+  });
+  store_rounded(sums, y);
+}
+
+}  // namespace
+
+void add_image_ops(Registry& registry) {
+  registry.add({.name = "AffineGrid",
+                .inputs = 2,
+                .attributes = "align_corners",
+                .shape_rule = affine_grid_rule,
+                .kernel = affine_grid_kernel,
+                .shape_inputs = {1}});
+  registry.add({.name = "GridSample",
+                .inputs = 2,
+                .attributes = "align_corners mode padding_mode",
+                .shape_rule = grid_sample_rule,
+                .kernel = grid_sample_kernel});
+  registry.add({.name = "ImageDecoder",
+                .attributes = "pixel_format",
+                .shape_rule = decoder_rule,
+                .kernel = decoder_kernel,
+                .traits = kDynamic});
+}
+
+}  // namespace ferrule

@@ -1,0 +1,213 @@
+// The layers of language models, other than softmax attention, that depend on the order of the tokens.
+#include <algorithm>
+#include <cmath>
+
+#include "core/convert.h"
+#include "ops/input_checks.h"
+#include "ops/kernel_tools.h"
+#include "ops/row_product.h"
+#include "ops/standard/families.h"
+
+namespace ferrule {
+namespace {
+
+// These operators take no doubles, so their kernels see only floats.
+void require_single_precision(const ShapeContext& context, size_t index) {
+  require_type(context, index, {DataType::kFloat32, DataType::kFloat16, DataType::kBFloat16});
+}
+
+const float* floats_of(const KernelContext& context, size_t index) {
+  return context.has_input(index) ? context.input(index).values<float>().data() : nullptr;
+}
+
+void rotary_rule(ShapeContext& context) {
+  require_single_precision(context, 0);
+  require_common_type(context, kFloats, {1, 2});
+  require_type(context, 3, {DataType::kInt64});
+  const Dims& x = context.shape(0);
+  context.set_shape(0, x);
+  check(x.size() == 3 || x.size() == 4, "the input must have rank 3 or 4, but its shape is {}", x);
+  const Dim head =
+      x.size() == 4 ? x[3] : divide_evenly(x[2], count_attribute(context.attributes(), "num_heads"), "the hidden size");
+  const int64_t stated = context.attributes().integer("rotary_embedding_dim", 0);
+  check(stated >= 0 && !is_negative(head - stated), "cannot rotate {} of {} features", stated, head);
+  const Dim pairs = divide_evenly(stated > 0 ? stated : head, 2, "the number of rotated features");
+  const Dim length = x[x.size() - 2];
+  // A batch of 1 serves every batch entry.
+  const Dim batch = context.input(context.has_input(3) ? 3 : 1).dim(0);
+  check(batch == 1 || !differs(batch, x[0]), "the positions are for a batch of {}, not {}", batch, x[0]);
+  require_shape(context, 3, {batch, length}, "the positions");
+  require_shape(context, 1, context.has_input(3) ? Dims{Dim(), pairs} : Dims{batch, length, pairs}, "the cosines");
+  require_shape(context, 2, context.shape(1), "the sines");
+}
+
+void rotary_kernel(KernelContext& context) {
+  const Tensor& x = context.input(0);
+  const int64_t length = x.dim(-2);
+  const int64_t heads = x.rank() == 4 ? x.dim(1) : context.attributes().integer("num_heads");
+  const int64_t head_size = x.rank() == 4 ? x.dim(3) : x.dim(2) / heads;
+  const int64_t pairs = context.input(1).dim(-1);
+  const int64_t rows = size_between(context.input(1).shape(), 0, context.input(1).shape().size() - 1);
+  const bool interleaved = context.attributes().flag("interleaved");
+  const auto positions = context.has_input(3) ? context.input(3).values<int64_t>() : std::span<const int64_t>();
+  store(x, context.output());
+  float* const y = context.output().mutable_values<float>().data();
+  const float* const cosines = floats_of(context, 1);
+  const float* const sines = floats_of(context, 2);
+  for_each_item(context, x.size() / head_size, head_size, [&](int64_t item, int /*seat*/) {
+    const int64_t token = x.rank() == 4 ? item / (heads * length) * length + item % length : item / heads;
+    const int64_t row = positions.empty() ? token % rows : normalize_index(positions[token % positions.size()], rows);
+    for (int64_t i = 0; i < pairs; ++i) {
+      float& real = y[item * head_size + (interleaved ? 2 * i : i)];
+      float& imaginary = y[item * head_size + (interleaved ? 2 * i + 1 : pairs + i)];
+      const float cosine = cosines[row * pairs + i];
+      const float sine = sines[row * pairs + i];
+      imaginary = sine * std::exchange(real, cosine * real - sine * imaginary) + cosine * imaginary;
+    }
+  });
+}
+
+void causal_conv_rule(ShapeContext& context) {
+  require_single_precision(context, 0);
+  require_common_type(context, kFloats, {1, 2, 3});
+  const Dims& x = context.shape(0, 3);
+  const Dim taps = context.input(1).dim(2);
+  check(taps != 0, "the kernel is empty");
+  const Dims state{x[0], x[1], taps - 1};
+  require_shape(context, 1, {x[1], 1, taps}, "the weights");
+  require_shape(context, 2, {x[1]}, "the bias");
+  require_shape(context, 3, state, "the past state");
+  context.set_shape(0, x);
+  context.set_shape(1, state);
+}
+
+void causal_conv_kernel(KernelContext& context) {
+  const int64_t channels = context.input(0).dim(1);
+  const int64_t length = context.input(0).dim(2);
+  const int64_t kept = context.input(1).dim(2) - 1;
+  const bool swish = context.attributes().choice("activation", {"none", "silu", "swish"}) != 0;
+  const float* const bias = floats_of(context, 2);
+  const float* const past = floats_of(context, 3);
+  float* const y = context.output().mutable_values<float>().data();
+  float* const present = context.has_output(1) ? context.output(1).mutable_values<float>().data() : nullptr;
+  const SeatScratch<float> signals(context, kept + length);
+  for_each_item(context, context.input(0).dim(0) * channels, length * (kept + 1), [&](int64_t row, int seat) {
+    float* const signal = signals[seat].data();
+    past ? std::copy_n(past + row * kept, kept, signal) : std::fill_n(signal, kept, 0);
+    std::copy_n(floats_of(context, 0) + row * length, length, signal + kept);
+    multiply_row(floats_of(context, 1) + row % channels * (kept + 1), 1, signal, 1, kept + 1, length, y + row * length);
+    for (float& value : std::span(y + row * length, length)) {
+      if (bias) value += bias[row % channels];
+      if (swish) value *= sigmoid(value);
+    }
+    if (present) std::copy_n(signal + length, kept, present + row * kept);
+  });
+}
+
+enum LinearInput : uint8_t { kQueries, kKeys, kValues, kPastState, kDecay, kRate };
+
+void linear_attention_rule(ShapeContext& context) {
+  const Attributes& attributes = context.attributes();
+  context.set_type(1, context.type(context.has_input(kPastState) ? kPastState : kQueries));
+  for (size_t i = 0; i < context.num_inputs(); ++i) require_single_precision(context, i);
+  attributes.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const std::string_view rule = attributes.text("update_rule", "gated_delta");
+  check(context.has_input(kDecay) == rule.starts_with("gated"),
+        "the decay goes with the gated rules, and only with them");
+  check(context.has_input(kRate) == rule.ends_with("delta"), "beta goes with the delta rules, and only with them");
+  const int64_t query_heads = count_attribute(attributes, "q_num_heads");
+  const int64_t heads = count_attribute(attributes, "kv_num_heads");
+  divide_evenly(query_heads, heads, "the number of query heads");
+  const Dims& queries = context.shape(kQueries, 3);
+  const Dim key_size = divide_evenly(queries[2], query_heads, "the size of the queries");
+  const Dim value_size = divide_evenly(context.input(kValues).dim(2), heads, "the size of the values");
+  const auto require_width = [&](LinearInput input, Dim usual, Dim other, std::string_view what) {
+    const bool is_other = context.has_input(input) && !differs(context.input(input).dim(2), other);
+    require_shape(context, input, {queries[0], queries[1], is_other ? other : usual}, what);
+  };
+  require_shape(context, kKeys, {queries[0], queries[1], key_size * heads}, "the keys");
+  require_shape(context, kValues, {queries[0], queries[1], Dim()}, "the values");
+  require_width(kDecay, heads, key_size * heads, "the decay");
+  require_width(kRate, heads, 1, "beta");
+  const Dims state{queries[0], heads, key_size, value_size};
+  require_shape(context, kPastState, state, "the past state");
+  context.set_shape(0, {queries[0], queries[1], value_size * query_heads});
+  context.set_shape(1, state);
+}
+
+// Goes token by token. The attribute 'chunk_size' is a hint for kernels that do not, and never changes the result.
+void linear_attention_kernel(KernelContext& context) {
+  const int64_t heads = context.attributes().integer("kv_num_heads");
+  const int64_t sharing = context.attributes().integer("q_num_heads") / heads;
+  const int64_t batch = context.input(kKeys).dim(0);
+  const int64_t length = context.input(kKeys).dim(1);
+  const int64_t key_size = context.input(kKeys).dim(2) / heads;
+  const int64_t value_size = context.input(kValues).dim(2) / heads;
+  float scale = context.attributes().real("scale", 0);
+  if (scale == 0) scale = 1 / std::sqrt(static_cast<float>(key_size));
+  Tensor states = context.has_output(1)
+                      ? context.output(1)
+                      : context.scratch_tensor(DataType::kFloat32, {batch, heads, key_size, value_size});
+  context.has_input(kPastState) ? store(context.input(kPastState), states) : fill(states);
+  float* const all_states = states.mutable_values<float>().data();
+  float* const y = context.output().mutable_values<float>().data();
+  const float* const decay = floats_of(context, kDecay);
+  const float* const rates = floats_of(context, kRate);
+  const bool decay_per_head = decay && context.input(kDecay).dim(2) == heads;
+  const SeatScratch<float> updates(context, value_size);
+  for_each_item(context, batch * heads, length * key_size * value_size, [&](int64_t item, int seat) {
+    float* const state = all_states + item * key_size * value_size;
+    float* const update = updates[seat].data();
+    const auto read = [&](const float* probe, float* result) {
+      multiply_row(probe, 1, state, value_size, key_size, value_size, result);
+    };
+    for (int64_t token = item / heads * length; token < (item / heads + 1) * length; ++token) {
+      const int64_t row = token * heads + item % heads;
+      const float* const key = floats_of(context, kKeys) + row * key_size;
+      const float* const value = floats_of(context, kValues) + row * value_size;
+      for (int64_t k = 0; decay && k < key_size; ++k) {
+        const float factor = std::exp(decay[decay_per_head ? row : row * key_size + k]);
+        for (int64_t v = 0; v < value_size; ++v) state[k * value_size + v] *= factor;
+      }
+      if (rates) {
+        read(key, update);
+        const float rate = rates[context.input(kRate).dim(2) == 1 ? token : row];
+        for (int64_t v = 0; v < value_size; ++v) update[v] = rate * (value[v] - update[v]);
+      }
+      for (int64_t k = 0; k < key_size; ++k) {
+        for (int64_t v = 0; v < value_size; ++v) state[k * value_size + v] += key[k] * (rates ? update : value)[v];
+      }
+      for (int64_t head = row * sharing; head < (row + 1) * sharing; ++head) {
+        read(floats_of(context, kQueries) + head * key_size, y + head * value_size);
+        for (float& result : std::span(y + head * value_size, value_size)) result *= scale;
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void add_token_mixing_ops(Registry& registry) {
+  registry.add({.name = "CausalConvWithState",
+                .inputs = {2, 4},
+                .outputs = {1, 2},
+                .attributes = "activation",
+                .shape_rule = causal_conv_rule,
+                .kernel = causal_conv_kernel,
+                .traits = kWidens});
+  registry.add({.name = "LinearAttention",
+                .inputs = {3, 6},
+                .outputs = {1, 2},
+                .attributes = "chunk_size kv_num_heads q_num_heads scale update_rule",
+                .shape_rule = linear_attention_rule,
+                .kernel = linear_attention_kernel,
+                .traits = kWidens});
+  registry.add({.name = "RotaryEmbedding",
+                .inputs = {3, 4},
+                .attributes = "interleaved num_heads rotary_embedding_dim",
+                .shape_rule = rotary_rule,
+                .kernel = rotary_kernel,
+                .traits = kWidens});
+}
+
+}  // namespace ferrule
