@@ -202,6 +202,14 @@ def test_bench_makes_up_the_inputs(cli, digits):
     assert "no input has a dimension 'bach'" in cli.error("bench", digits / "model.onnx", "--dim", "bach=4")
 
 
+def test_profile_accounts_for_every_step(cli, digits, tmp_path):
+    report = cli.json("profile", digits / "model.onnx", "--runs", 3, "--nodes", "--trace", "trace.json")
+    assert sum(row["share"] for row in report["kernels"]) == pytest.approx(1)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["args"]["node"] for event in events] == [row["node"] for row in report["kernels"]]
+    assert sum(event["args"]["flops"] for event in events) >= 2 * (64 * 64 + 64 * 10)
+
+
 def test_check_reports_each_failing_case(cli, tmp_path):
     for name, expected in {"right": -A, "off": -A + np.float32([0, 0.1]), "shape": -A[0]}.items():
         data = tmp_path / "cases" / name / "test_data_set_0"

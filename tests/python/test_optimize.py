@@ -1,0 +1,83 @@
+"""What `ferrule optimize` writes is valid, and ONNX Runtime gets the original's answers from it."""
+
+import numpy as np
+import onnx
+import pytest
+
+from small_models import assert_same, floats, parse, run, run_peer
+
+X = floats(2, 3)
+
+MODELS = {
+    "old_opset": parse(
+        "g (float[N, 3] x) => (float[N, 3] y) { a = Clip<min = 0.0>(x) y = Softmax<axis = 0>(a) }", opset=9
+    ),
+    "outputs_that_are_not_computed": parse("""
+        g (float[N, 3] x) => (float[N, 3] x, float[N, 3] a, float[N, 3] b, float[2] w) <float[2] w = {1, 2}> {
+            a = Neg(x)
+            b = Identity(a)
+        }"""),
+    "overridable_initializer": parse("g (float[N, 3] x, float w) => (float[N, 3] y) <float w = {2}> { y = Mul(x, w) }"),
+    "nested_subgraphs": parse("""
+        g (float[N, 3] x) => (float[N, 3] y, float[?, N, 3] steps) <int64 n = {3}, bool go = {1}, int64 one = {1}> {
+            y, steps = Loop(n, go, x) <body = b (int64 i, bool c, float[N, 3] v) => (bool d, w, step) {
+                d = Identity(c)
+                is_second = Equal(i, one)
+                w = If(is_second) <then_branch = t () => (r) { r = Add(v, x) },
+                                   else_branch = e () => (r) { r = Identity(v) }>
+                step = Identity(w)
+            }>
+        }"""),
+    "names_repeated_by_functions": parse(
+        """g (float[N, 3] x) => (float[N, 3] y) { t = local.F(x) y = local.F(t) }
+        <domain: "local", opset_import: ["": 21]> F (x) => (y) { t = Sin(x) y = Add(t, x) }""",
+        domains=[("local", 1)],
+    ),
+    "sequences_and_maps": parse(
+        """g (float[N, 3] x) => (seq(map(string, float)) scores, seq(float[3]) rows) {
+            scores = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b", "c"]>(x)
+            rows = SplitToSequence<keepdims = 0>(x)
+        }""",
+        domains=[("ai.onnx.ml", 1)],
+    ),
+}
+
+
+@pytest.fixture
+def optimize(cli, tmp_path):
+    def optimize_model(model, *options):
+        onnx.save(model, tmp_path / "in.onnx")
+        cli.run("optimize", "in.onnx", "-o", "out.onnx", *options)
+        onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
+        return onnx.load(tmp_path / "out.onnx")
+
+    return optimize_model
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_result_has_the_same_face_and_answers(optimize, name):
+    model = MODELS[name]
+    result = optimize(model)
+    assert result.opset_import[0].version == 21
+    assert result.graph.input == model.graph.input
+    assert [output.name for output in result.graph.output] == [output.name for output in model.graph.output]
+    expected = run_peer(model, x=X)
+    assert_same(run_peer(result, x=X), expected)
+    assert_same(run(result, x=X), expected)
+
+
+def test_constants_are_folded_and_metadata_is_kept(optimize):
+    model = parse("g (float[N, 3] x) => (float[N, 3] y) <float w = {2}> { a = Neg(w) b = Identity(x) y = Add(b, a) }")
+    onnx.helper.set_model_props(model, {"key": "value"})
+    result = optimize(model)
+    assert [node.op_type for node in result.graph.node] == ["Add"]
+    assert result.metadata_props == model.metadata_props
+
+
+def test_the_opset_is_as_new_as_the_graph_needs(cli, optimize):
+    model = parse("g (float[2, 3] x, int64 axis) => (float[2, 3] y) { y = CumProd(x, axis) }", opset=27)
+    assert optimize(model).opset_import[0].version == 26
+    result = optimize(model, "--opset", 27)
+    assert result.opset_import[0].version == 27
+    assert_same(run(result, x=X, axis=1), [np.cumprod(X, 1)])
+    assert "(CumProd) needs opset 26" in cli.error("optimize", "in.onnx", "-o", "out.onnx", "--opset", 21)
