@@ -20,9 +20,13 @@ DataType input_type(const Node& node, size_t index) {
 }
 
 bool takes_bfloat16(const Node& node) { return input_type(node, 0) == DataType::kBFloat16; }
+// Earlier versions keep a last window that starts in the padding.
+bool rounds_up(const Node& node) { return node.attributes.flag("ceil_mode"); }
 bool has_round_mode(const Node& node) { return node.attributes.has("round_mode"); }
 
 constexpr auto kAdditions = std::to_array<Addition>({
+    {22, "AveragePool", rounds_up},
+    {22, "MaxPool", rounds_up},
     {23, "Attention"},
     {23, "RMSNormalization"},
     {23, "RotaryEmbedding"},

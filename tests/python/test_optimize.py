@@ -81,3 +81,9 @@ def test_the_opset_is_as_new_as_the_graph_needs(cli, optimize):
     assert result.opset_import[0].version == 27
     assert_same(run(result, x=X, axis=1), [np.cumprod(X, 1)])
     assert "(CumProd) needs opset 26" in cli.error("optimize", "in.onnx", "-o", "out.onnx", "--opset", 21)
+
+
+def test_a_pooling_that_rounds_up_keeps_its_shape(optimize):
+    pooling = "y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x)"
+    result = optimize(parse(f"g (float[1, 1, 2] x) => (float[1, 1, 1] y) {{ {pooling} }}", opset=22))
+    assert result.opset_import[0].version == 22
