@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
-from onnx import helper
+from onnx import helper, numpy_helper
 from tokenizers import Tokenizer
 
 import ferrule
@@ -68,28 +68,20 @@ def test_piper_voice_without_noise():
         assert_close(ours.run(None, feed), theirs.run(None, feed), 1e-3)
 
 
-def without_randomness(path):
-    """The model with each random tensor replaced by zeros, since no two engines draw the same numbers."""
-    model = onnx.load(path)
-    for node in model.graph.node:
-        if node.op_type in ("RandomNormalLike", "RandomUniformLike"):
-            node.CopyFrom(helper.make_node("Sub", [node.input[0]] * 2, node.output))
-    return model.SerializeToString()
-
-
-def spectrogram(samples, frame=512):
-    frames = samples.ravel()[: samples.size // frame * frame].reshape(-1, frame)
-    return np.abs(np.fft.rfft(frames * np.hanning(frame)))
-
-
-def test_kokoro_says_the_same():
-    ours, theirs = both(without_randomness(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")))
+def test_kokoro_on_both_sides_of_its_spectrum():
+    """Its vocoder takes the phases of silent bins, which rounding alone decides, so whole runs cannot be compared."""
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
+    model.graph.output.add(name=stft.output[0])
     feed = {
         "input_ids": np.int64([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4, 0]]),
         "style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32),
         "speed": np.float32([1]),
     }
-    (actual,), (expected,) = ours.run(None, feed), theirs.run(None, feed)
-    assert actual.shape == expected.shape
-    # The vocoder takes the phases of nearly silent bins, which rounding decides. Loudness by frequency is stable.
-    assert np.linalg.norm(spectrogram(actual) - spectrogram(expected)) < 0.1 * np.linalg.norm(spectrogram(expected))
+    ours, theirs = both(model.SerializeToString())
+    waveform, spectrum = theirs.run(None, feed)
+    # The spectrum is that of sines of some 10,000 radians, which a float holds only to 1e-3.
+    assert_close(ours.run(stft.output, feed), [spectrum], 1e-2)
+
+    stft.CopyFrom(helper.make_node("Constant", [], stft.output, value=numpy_helper.from_array(spectrum)))
+    assert_close(ferrule.InferenceSession(model.SerializeToString()).run(["waveform"], feed), [waveform], 1e-4)

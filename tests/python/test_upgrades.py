@@ -112,6 +112,7 @@ CASES = [
     case("RoiAlign", 10, [IMAGE, np.float32([[0.5, 1, 4, 3.5]]), np.int64([0])], output_height=2, output_width=2),
     case("DFT", 17, [floats(2, 4, 8, 1)]),
     case("DFT", 17, [floats(2, 4, 8, 1)], axis=2),
+    case("STFT", 17, [floats(2, 16), np.int64(4), floats(8)]),
     case("Affine", 1, [X], 2 * X + 3, alpha=2.0, beta=3.0),
     case("ImageScaler", 1, [X[None]], 2 * X[None] + np.float32([[[1]], [[2]]]), scale=2.0, bias=[1.0, 2.0]),
 ]
