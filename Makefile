@@ -22,7 +22,7 @@ python_packages = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/.$(1)-installed)
 configure = cmake -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja) --log-level=WARNING \
             -DFERRULE_WERROR=$(WERROR)
 run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUILD)) $(PYTHON)
-cxx_files = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
+cxx_files = $(shell find bench bindings examples include src tests -name '*.cc' -o -name '*.h')
 
 .PHONY: all demo everything test lint format test-models bench clean test-packages lint-packages
 .NOTPARALLEL:

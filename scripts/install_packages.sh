@@ -11,7 +11,7 @@ packages="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev l
 for group in "$@"; do
   case $group in
     test) packages="$packages libgmock-dev libgtest-dev python3-dev python3-venv" ;;
-    lint) packages="$packages clang-format-19 clang-tidy-19 git" ;;
+    lint) packages="$packages clang-format-19 clang-tidy-19" ;;
     *) echo "$0: '$group' is not a group of packages; there are 'test' and 'lint'" >&2 && exit 2 ;;
   esac
 done
@@ -33,5 +33,13 @@ as_root=""
 echo "Installing with ${as_root:+sudo }apt-get:$missing"
 # One unreachable source fails the update, though the packages may well come from another.
 $as_root apt-get update -qq || echo "Some package lists could not be updated."
+available=""
+for package in $missing; do
+  if apt-cache show "$package" 2>/dev/null | grep -q '^Filename:'; then
+    available="$available $package"
+  else
+    echo "This system's sources have no $package. If it is a library, CMake downloads it."
+  fi
+done
 # shellcheck disable=SC2086
-$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $available
