@@ -88,7 +88,7 @@ void remap(KernelContext& context, const Tensor& source, Tensor& target, const v
            FunctionRef<int64_t(size_t axis, int64_t index)> source_index) {
   const Shape& shape = target.shape();
   if (shape.empty()) return store(source, target);
-  if (source.size() == 0) return fill(target, filler);
+  if (source.size() == 0 || target.size() == 0) return fill(target, filler);
   SmallVector<const int64_t*> offsets;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const std::span<int64_t> table = context.scratch<int64_t>(shape[axis]);

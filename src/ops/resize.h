@@ -35,7 +35,7 @@ struct ResizeAxis {
   int64_t input = 1;
   int64_t output = 1;
   double scale = 1;
-  bool exact = true;  ///< Whether the scale stands for exactly `output / input`.
+  bool exact = true;  ///< Whether the scale is only `output / input`, which is then used unrounded.
   double roi_begin = 0;
   double roi_end = 1;
 };

@@ -247,7 +247,7 @@ void conv_transpose_kernel(KernelContext& context) {
 }
 
 void col2im_rule(ShapeContext& context) {
-  require_class(context, 0, kNumbers | kBools | kComplexNumbers);
+  if (context.type(0) == DataType::kString) fail(ErrorCode::kUnsupported, "blocks of strings cannot be added up");
   const std::optional<Dims> image = context.elements(1);
   if (!image) return;
   check(std::ranges::none_of(*image, is_negative), "the shape {} has a negative size", *image);

@@ -14,6 +14,12 @@ void require_body_outputs(size_t actual, size_t least) {
   if (actual < least) fail(ErrorCode::kInvalidModel, "the body has {} outputs, but needs {}", actual, least);
 }
 
+// The body was compiled for the types that its state starts with.
+void require_lasting_type(size_t index, const ValueInfo& initial, const ValueInfo& next) {
+  if (initial.type == next.type || initial.type == DataType::kUndefined || next.type == DataType::kUndefined) return;
+  fail(ErrorCode::kInvalidModel, "carried value {} changes its type from {} to {}", index, initial.type, next.type);
+}
+
 // What holds for the values of one output of the body, stacked along a new axis.
 ValueInfo stacked_info(ValueInfo item, int64_t axis, Dim count) {
   if (item.shape) item.shape->insert(item.shape->begin() + normalize_axis(axis, item.shape->size() + 1), count);
@@ -45,6 +51,7 @@ void loop_rule(ShapeContext& context) {
   const size_t carried = inputs.size() - kControls;
   const std::vector<ValueInfo> outputs = context.infer_subgraph("body", inputs);
   require_body_outputs(outputs.size(), 1 + std::max(carried, context.num_outputs()));
+  for (size_t i = 0; i < carried; ++i) require_lasting_type(i, inputs[kControls + i], outputs[1 + i]);
   for (size_t i = 0; i < context.num_outputs(); ++i) {
     context.output(i) =
         i < carried ? either(outputs[1 + i], context.input(kControls + i)) : stacked_info(outputs[1 + i], 0, Dim());
@@ -102,6 +109,7 @@ void scan_rule(ShapeContext& context) {
   }
   const std::vector<ValueInfo> outputs = context.infer_subgraph("body", inputs);
   require_body_outputs(outputs.size(), std::max(states, context.num_outputs()));
+  for (size_t i = 0; i < states; ++i) require_lasting_type(i, inputs[i], outputs[i]);
   for (size_t i = 0; i < context.num_outputs(); ++i) {
     context.output(i) =
         i < states ? inputs[i]

@@ -163,7 +163,7 @@ void check_operand(const ShapeContext& context, Operand operand, const Dims& var
   context.require_same_type(operand.data, operand.zero);
   require_class(context, operand.scale, kFloats);
   for (const size_t index : {operand.zero, operand.scale}) {
-    if (!context.has_input(index)) continue;
+    if (!context.has_input(index) || !context.input(index).static_shape()) continue;
     const Dims shape = broadcastable(context.shape(index), trailing);
     const auto fits = [](const Dim& size, const Dim& wanted) { return size == 1 || !differs(size, wanted); };
     check(shape.size() <= varying.size() && std::equal(shape.begin(), shape.end(), varying.end() - shape.size(), fits),

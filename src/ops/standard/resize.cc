@@ -86,14 +86,14 @@ double source_coordinate(const ResizeSettings& settings, const ResizeAxis& axis,
   const auto x = static_cast<double>(index);
   const auto input = static_cast<double>(axis.input);
   const auto output = static_cast<double>(axis.output);
-  const double length = axis.exact ? output : axis.scale * input;
+  const double length = axis.exact ? output : as_meant(axis.scale * input);
   const auto unscaled = [&](double position) {
     if (axis.exact) return position * input / output;
     return settings.mode == Mode::kNearest ? as_meant(position / axis.scale) : position / axis.scale;
   };
   switch (settings.coordinates) {
     case Coordinates::kHalfPixel: return unscaled(x + 0.5) - 0.5;
-    case Coordinates::kHalfPixelSymmetric: return input / 2 * (1 - output / length) + unscaled(x + 0.5) - 0.5;
+    case Coordinates::kHalfPixelSymmetric: return (input - 1) / 2 + unscaled(x + 0.5 - output / 2);
     case Coordinates::kPytorchHalfPixel: return axis.output > 1 ? unscaled(x + 0.5) - 0.5 : 0;
     case Coordinates::kAlignCorners: return axis.output > 1 ? x * (input - 1) / (length - 1) : 0;
     case Coordinates::kAsymmetric: return unscaled(x);
@@ -264,7 +264,7 @@ ResizeGeometry::ResizeGeometry(const Attributes& attributes, const Shape& input,
       ResizeAxis& axis = axes[resized[i]];
       axis.scale = factors[i];
       axis.output = scaled_size(axis.input, axis.scale);
-      axis.exact = as_meant(static_cast<double>(axis.input) * axis.scale) == static_cast<double>(axis.output);
+      axis.exact = false;
     }
   }
   if (settings.coordinates != Coordinates::kCropAndResize || !is_given(roi)) return;

@@ -169,8 +169,9 @@ void dft_kernel(KernelContext& context) {
 void stft_rule(ShapeContext& context) {
   require_common_type(context, kFloats, {2});
   context.set_shape(0, {Dim(), Dim(), Dim(), 2});
-  const Dims& signal = context.shape(0, 3);
-  check_parts(signal);
+  // Exporters leave the last axis off a real signal.
+  const Dims& signal = context.shape(0);
+  if (signal.size() != 2) check_parts(context.shape(0, 3));
   const Dim step = positive_length(single_element(context, 1, "the step"), "the step");
   Dim length = context.has_input(2) ? context.input(2).dim(0) : signal[1];
   if (context.has_input(3)) length = single_element(context, 3, "the frame length");
@@ -182,7 +183,8 @@ void stft_rule(ShapeContext& context) {
 }
 
 void stft_kernel(KernelContext& context) {
-  const int64_t samples = context.input(0).dim(1);
+  const Tensor& signal = context.input(0);
+  const int64_t samples = signal.dim(1);
   const int64_t step = to_int(context.input(1));
   const auto window = context.has_input(2)
                           ? context.scratch_converted(context.input(2), DataType::kFloat64).values<double>()
@@ -190,7 +192,7 @@ void stft_kernel(KernelContext& context) {
   const int64_t length =
       context.has_input(3) ? to_int(context.input(3)) : (window.empty() ? samples : std::ssize(window));
   const Fourier fourier(context, length);
-  const Samples x(context, context.input(0));
+  const Samples x(context, signal.rank() == 2 ? signal.reshaped({signal.size(), 1}) : signal);
   compute_as(context, DataType::kFloat64, context.output(), [&](Tensor& result) {
     const int64_t frames = result.dim(1);
     const int64_t bins = result.dim(2);
