@@ -55,6 +55,8 @@ if(FERRULE_BUILD_TESTS)
   add_executable(ferrule_tests ${tests})
   target_include_directories(ferrule_tests PRIVATE src tests)
   target_compile_options(ferrule_tests PRIVATE -O0)
+  set_source_files_properties(tests/ops/manual_test.cc PROPERTIES COMPILE_DEFINITIONS
+                              FERRULE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(ferrule_tests PRIVATE ferrule ferrule_json GTest::gtest_main GTest::gmock)
   add_test(NAME ferrule_tests COMMAND ferrule_tests)
 endif()

@@ -1,0 +1,99 @@
+"""Test cases in ONNX's layout: a folder with model.onnx and test_data_set_*/{input,output}_N.pb."""
+
+import functools
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import ferrule
+from one_node import assert_same
+
+SUITE = Path(onnx.__file__).parent / "backend/test/data"
+READERS = {
+    "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
+    "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+    "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+}
+
+
+def case_folders(parent):
+    return sorted(model.parent for model in parent.glob("*/model.onnx"))
+
+
+def read_values(folder, prefix, infos):
+    readers = [READERS[info.type.WhichOneof("value") or "tensor_type"] for info in infos]
+    return [
+        convert(message.FromString((folder / f"{prefix}_{i}.pb").read_bytes()))
+        for i, (message, convert) in enumerate(readers)
+    ]
+
+
+class Case:
+    def __init__(self, folder):
+        self.name = folder.name
+        self.model = onnx.load(folder / "model.onnx")
+        limits = json.loads((folder / "data.json").read_text()) if (folder / "data.json").exists() else {}
+        self.rtol, self.atol = limits.get("rtol", 1e-3), limits.get("atol", 1e-7)
+        graph = self.model.graph
+        weights = {tensor.name for tensor in graph.initializer}
+        inputs = [info for info in graph.input if info.name not in weights]
+        self.data = [
+            (
+                dict(zip([info.name for info in inputs], read_values(data, "input", inputs), strict=True)),
+                read_values(data, "output", graph.output),
+            )
+            for data in sorted(folder.glob("test_data_set_*"))
+        ]
+        assert self.data
+
+    def check(self, level=ferrule.GraphOptimizationLevel.ORT_ENABLE_ALL, first_constant=None):
+        """Runs the case. The tensors among the inputs become weights from position `first_constant` on."""
+        options = ferrule.SessionOptions()
+        options.graph_optimization_level = level
+        for feed, expected in self.data:
+            names = [] if first_constant is None else list(feed)[first_constant:]
+            constants = {name: feed[name] for name in names if isinstance(feed[name], np.ndarray)}
+            session = ferrule.InferenceSession(self.with_constants(constants).SerializeToString(), options)
+            results = session.run(None, {name: value for name, value in feed.items() if name not in constants})
+            assert len(results) == len(expected)
+            for result, wanted in zip(results, expected, strict=True):
+                # ONNX's own runner allows bfloat16 two units in its last place.
+                is_bfloat16 = isinstance(wanted, np.ndarray) and wanted.dtype.name == "bfloat16"
+                assert_same(result, wanted, max(self.rtol, 2**-6) if is_bfloat16 else self.rtol, self.atol)
+
+    def with_constants(self, constants):
+        if not constants:
+            return self.model
+        model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        for info in [info for info in model.graph.input if info.name in constants]:
+            model.graph.input.remove(info)
+            model.graph.initializer.append(numpy_helper.from_array(constants[info.name], info.name))
+        return model
+
+
+@functools.cache
+def single_node_examples():
+    """For each domain and operator, the suite's cases of that node alone, at its newest version, on plain tensors."""
+    examples = {}
+    for case in map(Case, case_folders(SUITE / "node")):
+        node = case.model.graph.node[0]
+        values = [*case.data[0][0].values(), *case.data[0][1]]
+        if len(case.model.graph.node) > 1 or not all(isinstance(value, np.ndarray) for value in values):
+            continue
+        version = next(opset.version for opset in case.model.opset_import if opset.domain == node.domain)
+        has_subgraph = any(attribute.HasField("g") for attribute in node.attribute)
+        if not has_subgraph and version >= onnx.defs.get_schema(node.op_type, domain=node.domain).since_version:
+            examples.setdefault((node.domain, node.op_type), []).append(case)
+    return examples
+
+
+def parts_of(case):
+    """The operator, inputs and keyword arguments with which OneNode builds a case of a single node."""
+    node = case.model.graph.node[0]
+    settings = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    settings["opset"] = onnx.defs.get_schema(node.op_type, domain=node.domain).since_version
+    settings["outputs"] = len(node.output)
+    return f"{node.domain}.{node.op_type}", [case.data[0][0].get(name) for name in node.input], settings

@@ -1,0 +1,154 @@
+"""The operators outside the standard, against ONNX Runtime, which defines them."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import ferrule
+from one_node import OneNode, floats, normal, uniform_integers
+
+
+def microsoft(op, *inputs, **settings):
+    return OneNode(f"com.microsoft.{op}", *inputs, **settings)
+
+
+def test_gelus():
+    x, bias = normal(2, 3, 8) * 2, normal(8)
+    for node in [
+        microsoft("Gelu", x),
+        microsoft("BiasGelu", x, bias),
+        microsoft("FastGelu", x),
+        microsoft("FastGelu", x, bias),
+        microsoft("QuickGelu", x),
+        microsoft("QuickGelu", x, alpha=0.7),
+    ]:
+        node.matches_onnxruntime()
+
+
+def test_fused_matmul():
+    for flags in itertools.product([0, 1], repeat=4):
+        settings = dict(zip(["transA", "transB", "transBatchA", "transBatchB"], flags, strict=True))
+        microsoft(
+            "FusedMatMul", normal(3, 3, 3, 3), normal(3, 3, 3, 3) ** 2, alpha=0.5, **settings
+        ).matches_onnxruntime()
+    microsoft("FusedMatMul", normal(3), normal(2, 4, 3), transA=1, transB=1).matches_onnxruntime()
+
+
+@pytest.mark.parametrize(
+    ("activation", "parameters"),
+    [("Relu", None), ("Tanh", None), ("LeakyRelu", [0.1]), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.3, 0.4])],
+)
+def test_fused_conv(activation, parameters):
+    for addend in (None, normal(1, 4, 3, 3)):
+        inputs = normal(1, 2, 5, 5), normal(4, 2, 3, 3), normal(4), addend
+        microsoft("FusedConv", *inputs, activation=activation, activation_params=parameters).matches_onnxruntime()
+
+
+def masks(keys):
+    visible = uniform_integers(0, 2, 2, 3, keys, dtype=np.int32)
+    visible[..., 0] = 1
+    return [None, np.int32([keys, 2]), visible[:, 0], visible]
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("past", [0, 2])
+def test_attention(causal, past):
+    for mask in masks(3 + past):
+        cache, bias = (normal(2, 2, 2, past, 4), None) if past else (None, normal(1, 2, 3, 3))
+        inputs = normal(2, 3, 6), normal(6, 24) / 2, normal(24), mask, cache, bias
+        microsoft("Attention", *inputs, num_heads=2, unidirectional=causal, outputs=2).matches_onnxruntime()
+
+
+def test_attention_with_starts_and_uneven_sizes():
+    inputs = normal(2, 4, 6), normal(6, 14), normal(14), np.int32([4, 3, 1, 0])
+    microsoft("Attention", *inputs, num_heads=2, qkv_hidden_sizes=[4, 4, 6], scale=0.3).matches_onnxruntime()
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("past", [0, 2])
+def test_multi_head_attention(causal, past):
+    for mask in masks(3 + past):
+        cache = [normal(2, 2, past, 4), -normal(2, 2, past, 4)] if past else []
+        inputs = *normal(3, 2, 3, 8), normal(24), mask, normal(2, 2, 3, 3 + past), *cache
+        microsoft("MultiHeadAttention", *inputs, num_heads=2, unidirectional=causal, outputs=3).matches_onnxruntime()
+
+
+def test_cross_attention():
+    microsoft(
+        "MultiHeadAttention", normal(2, 3, 8), normal(2, 5, 8), normal(2, 5, 6), normal(22), num_heads=2
+    ).matches_onnxruntime()
+    microsoft(
+        "MultiHeadAttention", normal(2, 3, 8), *normal(2, 2, 2, 5, 4), normal(24), num_heads=2
+    ).matches_onnxruntime()
+
+
+def test_what_is_not_implemented_is_refused():
+    with pytest.raises(ferrule.UnsupportedError, match="rotary"):
+        microsoft("Attention", normal(1, 2, 4), normal(4, 12), normal(12), num_heads=2, do_rotary=1).run()
+
+
+def test_normalizations():
+    x, (scale, shift, bias) = normal(2, 3, 8), normal(3, 8)
+    OneNode("SimplifiedLayerNormalization", x, scale, epsilon=0.1, axis=-1).matches_onnxruntime()
+    microsoft("SkipLayerNormalization", x, normal(1, 3, 8), scale).matches_onnxruntime()
+    microsoft("SkipSimplifiedLayerNormalization", x, x * x, scale, bias).matches_onnxruntime()
+    node = microsoft("SkipLayerNormalization", x, x * x, scale, shift, bias, epsilon=0.1)
+    node.matches_onnxruntime()
+    node = microsoft("SkipLayerNormalization", x, x * x, scale, shift, bias, outputs=4)
+    np.testing.assert_allclose(node.run()[3], x + x * x + bias, atol=1e-6)
+
+
+def test_embed_layer_normalization():
+    ids, segments = uniform_integers(0, 9, 2, 3, dtype=np.int32), np.int32([[0, 0, 1], [0, 1, 1]])
+    tables, (scale, shift) = (normal(9, 8), normal(5, 8)), normal(2, 8)
+    full = ids, segments, *tables, normal(2, 8), scale, shift, np.int32([[1, 1, 0], [1, 0, 0]]), ids % 5
+    microsoft("EmbedLayerNormalization", *full, outputs=3).matches_onnxruntime()
+    microsoft("EmbedLayerNormalization", ids, None, *tables, None, scale, shift, outputs=2).matches_onnxruntime()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_qlinear_operators(dtype):
+    def operand(scale, *shape):
+        return uniform_integers(0, 100, *shape, dtype=dtype), np.float32(scale), dtype(40)
+
+    x, other, output = operand(0.0513, 2, 3, 4, 5), operand(0.0271, 1, 3, 4, 5), (np.float32(0.04373), dtype(30))
+    pool = {"kernel_shape": [2, 3], "pads": [1, 1, 0, 1], "count_include_pad": 1}
+    for node in [
+        microsoft("QLinearAdd", *x, *operand(0.0271, 5), *output),
+        microsoft("QLinearMul", *x, *other, *output),
+        microsoft("QLinearLeakyRelu", *x, *output, alpha=0.3),
+        microsoft("QLinearSigmoid", *x, *output),
+        microsoft("QLinearConcat", *output, *x, *operand(0.0271, 2, 1, 4, 5), axis=1),
+        microsoft("QLinearWhere", normal(5) > 0, *x, *operand(0.0271, 4, 1), *output),
+        *(microsoft("QLinearAveragePool", *x, *output, channels_last=last, **pool) for last in (0, 1)),
+        *(microsoft("QLinearGlobalAveragePool", *x, *output, channels_last=last) for last in (0, 1)),
+    ]:
+        print(node.node.op_type)
+        node.matches_onnxruntime()
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_qlinear_softmax(opset):
+    inputs = (
+        uniform_integers(0, 100, 2, 3, 4, dtype=np.uint8),
+        np.float32(0.05),
+        np.uint8(9),
+        np.float32(1 / 256),
+        np.uint8(0),
+    )
+    node = microsoft("QLinearSoftmax", *inputs, axis=1)
+    node.node.attribute.add(name="opset", type="INT", i=opset)
+    node.matches_onnxruntime()
+
+
+def test_quantized_products():
+    a, b = uniform_integers(0, 100, 4, 4, dtype=np.uint8), uniform_integers(-50, 50, 4, 4, dtype=np.int8)
+    scales, zeros = floats(0.011, 0.023, 0.037, 0.041), np.int8([0, 1, -2, 3])
+    for trans_a, trans_b, output in itertools.product([0, 1], [0, 1], [(), (np.float32(0.31), np.uint8(100))]):
+        inputs = a, np.float32(0.13), np.uint8(7), b, scales, zeros, np.int32([5, -60, 700, 0]), *output
+        microsoft("QGemm", *inputs, transA=trans_a, transB=trans_b, alpha=0.5).matches_onnxruntime()
+    microsoft("MatMulIntegerToFloat", a, b, floats(0.13), scales, np.uint8([7]), zeros, normal(4)).matches_onnxruntime()
+    microsoft("DynamicQuantizeMatMul", normal(3, 4) / 9, b, scales, zeros, normal(4)).matches_onnxruntime()
+    microsoft("DequantizeLinear", b, scales, zeros, axis=0).matches_onnxruntime()
+    microsoft("QuantizeLinear", normal(4, 4), scales, zeros, axis=0).matches_onnxruntime()
