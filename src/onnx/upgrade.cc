@@ -338,14 +338,6 @@ void label_encoder_by_position(Upgrade& old) {
   old.attributes().set({from_strings ? "values_int64s" : "keys_int64s", std::move(positions)});
 }
 
-// PyTorch's exporter leaves out the last axis of a real signal, which ONNX Runtime tolerates.
-void signal_with_axis_for_parts(Upgrade& old) {
-  const GraphBuilder& build = old.build;
-  Edge* extended = build.op("Concat", {build.op("Shape", {old.input(0)}), build.ints({1})}, {{"axis", 0}});
-  Edge* shape = build.op("Slice", {extended, build.ints({0}), build.ints({3})});
-  old.set_input(0, build.op("Reshape", {old.input(0), shape}, {{"allowzero", 1}}));
-}
-
 void affine(Upgrade& old) {
   Edge* scaled = old.build.op("Mul", {old.input(0), old.like_input(old.take_real("alpha", 1))});
   old.results = {old.build.op("Add", {scaled, old.like_input(old.take_real("beta", 0))})};
@@ -367,7 +359,7 @@ struct Step {
   std::string_view domain{};
 };
 
-// In the order of the versions. What the standard has withdrawn, or never had, is rewritten at any version.
+// In the order of the versions. An operator that was withdrawn from the standard is rewritten at any version.
 const std::vector<Step>& steps() {
   static const std::vector<Step> all{
       {2, {"GlobalLpPool", "LpPool"}, whole_norm_order},
@@ -408,7 +400,6 @@ const std::vector<Step>& steps() {
       {20, {"GridSample"}, grid_sample_mode_names},
       {21, {"GroupNormalization"}, scale_and_bias_per_group},
       {kEnd, {"Resize"}, resize_for_nearest_neighbours},
-      {kEnd, {"STFT"}, signal_with_axis_for_parts},
       {kEnd, {"Upsample"}, upsample},
       {kEnd, {"Scatter"}, [](Upgrade& old) { old.node.op_type = "ScatterElements"; }},
       {kEnd, {"DynamicSlice"}, [](Upgrade& old) { old.node.op_type = "Slice"; }},
