@@ -87,3 +87,11 @@ def test_a_pooling_that_rounds_up_keeps_its_shape(optimize):
     pooling = "y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x)"
     result = optimize(parse(f"g (float[1, 1, 2] x) => (float[1, 1, 1] y) {{ {pooling} }}", opset=22))
     assert result.opset_import[0].version == 22
+
+
+def test_operators_from_outside_the_standard_are_written_out(optimize):
+    text = "g (float[2, 3] x) => (float[2, 3] y) { y = com.microsoft.QuickGelu(x) }"
+    model = parse(text, domains=[("com.microsoft", 1)])
+    result = optimize(model)
+    assert [entry.domain for entry in result.opset_import] == [""]
+    assert_same(run_peer(result, x=X), run_peer(model, x=X))
