@@ -1,6 +1,7 @@
 // Ensembles of decision trees. The three operators describe them in two ways, which both become a Forest.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <map>
 
 #include "core/convert.h"
@@ -16,8 +17,9 @@ namespace {
 // A branch's index, or the complement of a leaf's.
 using Link = int32_t;
 
-// How a feature can compare with a threshold. A test is the set of the outcomes that it accepts.
-enum Outcome : uint8_t { kMissing = 1, kLess = 2, kEqual = 4, kGreater = 16 };
+// How a feature can compare with a threshold. A test is the set of the outcomes that it accepts. Each outcome's bit is
+// numbered `(x <= threshold) + 2 * (x >= threshold)`, so that a walk takes no branch that a processor must guess.
+enum Outcome : uint8_t { kMissing = 1, kLess = 2, kGreater = 4, kEqual = 8 };
 
 // In the order of TreeEnsemble's modes.
 constexpr std::array<std::string_view, 7> kModeNames{"BRANCH_LEQ", "BRANCH_LT",  "BRANCH_GTE",   "BRANCH_GT",
@@ -84,11 +86,15 @@ struct Forest {
   template <class T>
   Link follow(const Branch& branch, const T* row) const {
     const double x = row[branch.feature];
-    unsigned shift = (x < branch.threshold ? 1 : 0) | (x == branch.threshold ? 2 : 0) | (x > branch.threshold ? 4 : 0);
-    if (branch.tests_membership && shift != 0) [[unlikely]] {
-      shift = std::ranges::binary_search(sets[static_cast<size_t>(branch.threshold)], x) ? 2 : 1;
+    unsigned outcome = 1U << (unsigned{x <= branch.threshold} + 2 * unsigned{x >= branch.threshold});
+    if (branch.tests_membership) [[unlikely]] {
+      if (!std::isnan(x)) outcome = is_member(x, branch) ? kEqual : kLess;
     }
-    return branch.next[(branch.accepted >> shift) & 1];
+    return branch.next[static_cast<size_t>((branch.accepted & outcome) != 0)];
+  }
+
+  bool is_member(double x, const Branch& branch) const {
+    return std::ranges::binary_search(sets[static_cast<size_t>(branch.threshold)], x);
   }
 
   void count_votes(Link leaf, std::span<double> scores) const {
@@ -294,8 +300,24 @@ void ensemble_rule(ShapeContext& context) {
   context.set_type(0, context.type(0));
 }
 
-// A block of rows goes through each tree together: the tree stays in the cache, and the walks overlap in the processor.
+// This many walks are made together, so that they overlap in the processor: a block of rows through one tree, which
+// then stays in the cache, or fewer rows through several trees.
 constexpr int64_t kBlock = 32;
+
+// Moves each link down to a leaf, by the features of its row.
+template <class T>
+void walk(const Forest& forest, std::span<Link> links, const std::array<const T*, kBlock>& rows) {
+  const Branch* const branches = forest.branches.data();
+  // A link at a leaf takes an idle step, which costs less than a wrong guess of whether it is there.
+  for (Link all = forest.branches.empty() ? -1 : 0; all >= 0;) {
+    all = -1;
+    for (size_t i = 0; i < links.size(); ++i) {
+      const Link at_leaf = links[i] >> std::numeric_limits<Link>::digits;  // All ones or all zeros.
+      const Link next = forest.follow(branches[links[i] & ~at_leaf], rows[i]);
+      all &= links[i] = (links[i] & at_leaf) | (next & ~at_leaf);
+    }
+  }
+}
 
 template <class T>
 void predict_block(const Forest& forest, const T* rows, int64_t width, int64_t first, int64_t count,
@@ -304,17 +326,15 @@ void predict_block(const Forest& forest, const T* rows, int64_t width, int64_t f
     for (int64_t i = 0; i < count; ++i) std::ranges::fill(predictions.scores(first + i), NAN);
   }
   std::array<Link, kBlock> links{};
-  for (const Link root : forest.roots) {
-    std::fill_n(links.begin(), count, root);
-    for (bool walking = root >= 0; walking;) {
-      walking = false;
-      for (int64_t i = 0; i < count; ++i) {
-        if (links[i] < 0) continue;
-        links[i] = forest.follow(forest.branches[links[i]], rows + (first + i) * width);
-        walking |= links[i] >= 0;
-      }
+  std::array<const T*, kBlock> features{};
+  for (int64_t i = 0; i < kBlock; ++i) features[i] = rows + (first + i % count) * width;
+  for (int64_t done = 0; done < std::ssize(forest.roots); done += kBlock / count) {
+    const int64_t trees = std::min(kBlock / count, std::ssize(forest.roots) - done);
+    for (int64_t tree = 0; tree < trees; ++tree) std::fill_n(&links[tree * count], count, forest.roots[done + tree]);
+    walk(forest, std::span(links).first(trees * count), features);
+    for (int64_t tree = 0; tree < trees; ++tree) {
+      for (int64_t i = 0; i < count; ++i) forest.count_votes(links[tree * count + i], predictions.scores(first + i));
     }
-    for (int64_t i = 0; i < count; ++i) forest.count_votes(links[i], predictions.scores(first + i));
   }
   for (int64_t row = first; row < first + count; ++row) {
     forest.finish_scores(predictions.scores(row));
