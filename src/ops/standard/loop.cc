@@ -129,8 +129,8 @@ void scan_kernel(KernelContext& context) {
           context.input(i).shape());
   }
   const int64_t length = context.input(states).dim(axes.front());
-  std::vector<Value> values;
-  for (size_t i = 0; i < states; ++i) values.push_back(context.input_value(i));
+  std::vector<Value> values(states);
+  for (size_t i = 0; i < states; ++i) values[i] = context.input_value(i);
   std::vector<std::vector<Value>> collected(std::max(context.num_outputs(), states) - states);
   require_body_outputs(attributes.graph("body").outputs().size(), states + collected.size());
   for (int64_t step = 0; step < length; ++step) {
@@ -155,9 +155,9 @@ void scan_kernel(KernelContext& context) {
 }
 
 void sequence_map_rule(ShapeContext& context) {
-  std::vector<ValueInfo> inputs;
-  for (size_t i = 0; i < context.num_inputs(); ++i) {
-    inputs.push_back(context.input(i).is_plain_tensor() ? context.input(i) : ValueInfo{.type = context.type(i)});
+  std::vector<ValueInfo> inputs(context.num_inputs());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    inputs[i] = context.input(i).is_plain_tensor() ? context.input(i) : ValueInfo{.type = context.type(i)};
   }
   const std::vector<ValueInfo> outputs = context.infer_subgraph("body", inputs);
   require_body_outputs(outputs.size(), context.num_outputs());
