@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(Ferrule VERSION 0.1.0 LANGUAGES C CXX)
 
+option(FERRULE_BUILD_BENCHMARKS "Build the micro-benchmarks, which need Google Benchmark and OpenBLAS" OFF)
 option(FERRULE_BUILD_PYTHON "Build the Python package into python/ in the build folder" OFF)
 option(FERRULE_BUILD_TESTS "Build the C++ tests" OFF)
 option(FERRULE_STATIC_DEPENDENCIES "Link dependencies statically, so that the results run on other machines" OFF)
@@ -59,6 +60,14 @@ if(FERRULE_BUILD_TESTS)
                               FERRULE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(ferrule_tests PRIVATE ferrule ferrule_json GTest::gtest_main GTest::gmock)
   add_test(NAME ferrule_tests COMMAND ferrule_tests)
+endif()
+
+if(FERRULE_BUILD_BENCHMARKS)
+  find_package(benchmark REQUIRED)
+  pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
+  add_executable(ferrule_kernel_bench bench/kernels.cc)
+  target_include_directories(ferrule_kernel_bench PRIVATE src)
+  target_link_libraries(ferrule_kernel_bench PRIVATE ferrule benchmark::benchmark PkgConfig::openblas)
 endif()
 
 if(SKBUILD)

@@ -20,6 +20,9 @@ class Kernel {
   /// Whether the kernel keeps a constant input in a form of its own. It is then shown only that input's type and shape,
   /// and may not decline.
   virtual bool has_packed(size_t /*input*/) const { return false; }
+
+  /// If the kernel only lays its inputs side by side, the axis along which it does. It may be negative.
+  virtual std::optional<int64_t> joining_axis() const { return std::nullopt; }
 };
 
 class Backend {

@@ -1,6 +1,7 @@
 #include "backend/binder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/backend.h"
 #include "core/tensor_internals.h"
@@ -65,8 +66,16 @@ View Binder::allocate_output(size_t index, const Axes& order) {
   return output(index);
 }
 
+View Binder::allocate_output_rows(const Axes& order) {
+  const auto [whole, axis, start] = destination_;
+  if (whole == nullptr || std::cmp_not_equal(axis, order.back())) return allocate_output(0, order);
+  if (whole->address.buffer < 0) *whole = allocate(whole->type, whole->shape, order);
+  if (!whole->lies_in(order)) return allocate_output(0, order);
+  return outputs_[0] = whole->sliced(axis, start, output().shape[axis]);
+}
+
 void Binder::copy(const View& source, const View& target) {
-  if (target.size() > 0) backend_.copy(*this, source, target);
+  if (target.size() > 0 && source != target) backend_.copy(*this, source, target);
 }
 
 View Binder::in_order(const View& view, const Axes& order) {

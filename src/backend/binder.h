@@ -29,6 +29,13 @@ class Binder {
     const Tensor* value = nullptr;
   };
 
+  /// Where a node's first output is going to be copied: from `start` on, along an axis of a larger value.
+  struct Destination {
+    View* whole = nullptr;  ///< It has no address until one of its parts is made in place.
+    size_t axis = 0;
+    int64_t start = 0;
+  };
+
   /// `outputs` come with their types and shapes.
   Binder(StepList& list, const Backend& backend, int threads, const Operation& operation, std::span<const Input> inputs,
          std::span<View> outputs)
@@ -50,6 +57,10 @@ class Binder {
   /// Gives an output new memory, with its axes in `order`. An omitted output stays as it is.
   View allocate_output(size_t index, const Axes& order);
   View allocate_output(size_t index = 0) { return allocate_output(index, natural_order(output(index).rank())); }
+  void set_destination(const Destination& destination) { destination_ = destination; }
+  /// Memory for the first output as a matrix: the last axis of `order` is dense, and the others make evenly spaced
+  /// rows. The rows may have gaps between them, if that lets the output be made where it is going.
+  View allocate_output_rows(const Axes& order);
 
   /// Memory that lasts for as long as steps use it.
   View allocate(DataType type, const Shape& shape, const Axes& order);
@@ -75,6 +86,7 @@ class Binder {
   const Operation& operation_;
   std::span<const Input> inputs_;
   std::span<View> outputs_;
+  Destination destination_;
 };
 
 }  // namespace ferrule

@@ -72,20 +72,31 @@ bool bind_gather(Binder& binder) {
   return true;
 }
 
-bool bind_concat(Binder& binder) {
-  const size_t axis = axis_of(binder);
-  const View* largest = &binder.input(0);
-  for (size_t i = 1; i < binder.num_inputs(); ++i) {
-    if (binder.input(i).size() > largest->size()) largest = &binder.input(i);
+// Parts that were made in their places need no copy.
+class ConcatKernel final : public Kernel {
+ public:
+  explicit ConcatKernel(const Node& node) : axis_(node.attributes.integer("axis", 0)) {}
+
+  std::optional<int64_t> joining_axis() const override { return axis_; }
+
+  bool bind(Binder& binder) const override {
+    const size_t axis = axis_of(binder);
+    const View* largest = &binder.input(0);
+    for (size_t i = 1; i < binder.num_inputs(); ++i) {
+      if (binder.input(i).size() > largest->size()) largest = &binder.input(i);
+    }
+    if (binder.output().address.buffer < 0) binder.allocate_output(0, order_like(*largest, binder.output().shape));
+    int64_t start = 0;
+    for (size_t i = 0; i < binder.num_inputs(); ++i) {
+      const int64_t count = binder.input(i).shape[axis];
+      binder.copy(binder.input(i), binder.output().sliced(axis, std::exchange(start, start + count), count));
+    }
+    return true;
   }
-  const View whole = binder.allocate_output(0, order_like(*largest, binder.output().shape));
-  int64_t start = 0;
-  for (size_t i = 0; i < binder.num_inputs(); ++i) {
-    const int64_t count = binder.input(i).shape[axis];
-    binder.copy(binder.input(i), whole.sliced(axis, std::exchange(start, start + count), count));
-  }
-  return true;
-}
+
+ private:
+  int64_t axis_;
+};
 
 bool bind_tile(Binder& binder) {
   const View& x = binder.input(0);
@@ -163,14 +174,19 @@ bool bind_pad(Binder& binder) {
 }  // namespace
 
 std::unique_ptr<Kernel> lower_layout_operator(const Node& node) {
-  static const std::map<std::string_view, bool (*)(Binder&)> kBinders{
-      {"Concat", bind_concat},    {"DepthToSpace", bind_depth_to_space},
-      {"Expand", bind_expand},    {"Flatten", bind_reshape},
-      {"Gather", bind_gather},    {"Pad", bind_pad},
-      {"Reshape", bind_reshape},  {"Slice", bind_slice},
-      {"Split", bind_split},      {"Squeeze", bind_reshape},
-      {"Tile", bind_tile},        {"Transpose", bind_transpose},
-      {"Unsqueeze", bind_reshape}};
+  static const std::map<std::string_view, bool (*)(Binder&)> kBinders{{"DepthToSpace", bind_depth_to_space},
+                                                                      {"Expand", bind_expand},
+                                                                      {"Flatten", bind_reshape},
+                                                                      {"Gather", bind_gather},
+                                                                      {"Pad", bind_pad},
+                                                                      {"Reshape", bind_reshape},
+                                                                      {"Slice", bind_slice},
+                                                                      {"Split", bind_split},
+                                                                      {"Squeeze", bind_reshape},
+                                                                      {"Tile", bind_tile},
+                                                                      {"Transpose", bind_transpose},
+                                                                      {"Unsqueeze", bind_reshape}};
+  if (node.is("Concat")) return std::make_unique<ConcatKernel>(node);
   const auto found = kBinders.find(node.op_type);
   return node.domain.empty() && found != kBinders.end() ? make_kernel(found->second) : nullptr;
 }

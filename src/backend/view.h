@@ -36,6 +36,8 @@ struct View {
   bool is_dense_along(size_t axis) const { return shape[axis] == 1 || strides[axis] == 1; }
   /// The one stride that steps through the axes [first, last) in row-major order, if there is one.
   std::optional<int64_t> joint_stride(size_t first, size_t last) const;
+  /// The same for all axes but the last of `order`.
+  int64_t row_stride(const Axes& order) const { return permuted(order).joint_stride(0, rank() - 1).value(); }
 
   View permuted(const Axes& order) const;
   View broadcast(const Shape& target) const;

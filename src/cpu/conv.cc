@@ -1,9 +1,6 @@
-#include <algorithm>
-#include <cstring>
+#include "cpu/conv.h"
 
-#include "cpu/conv_filters.h"
-#include "cpu/image_window.h"
-#include "cpu/matrix_product.h"
+#include <algorithm>
 
 namespace ferrule::cpu {
 namespace {
@@ -54,130 +51,146 @@ View with_padded_rows(Binder& binder, const View& image, const WindowAxis& acros
   return padded;
 }
 
+bool has_fast_kernel(const Shape& filters) {
+  return filters.size() > 2 && filters.size() <= 2 + kMostImageAxes && element_count(filters) > 0;
+}
+
 class ConvKernel final : public Kernel {
  public:
   ConvKernel(const Lowering& lowering, Expression expression)
-      : simd_(lowering.simd),
-        attributes_(lowering.group.first().attributes),
-        expression_(std::move(expression)),
-        image_(lowering.group.position(lowering.group.first().input(0))),
-        weights_(lowering.group.position(lowering.group.first().input(1))) {
-    const Node& conv = lowering.group.first();
-    const Constant* const constant = lowering.group.constant(conv.input(1));
-    if (constant == nullptr || image_ == weights_ || expression_.reads_input(weights_)) return;
-    const Shape& shape = constant->shape();
-    const int64_t groups = attributes_.integer("group", 1);
-    if (!has_fast_kernel(shape) || groups < 1 || shape[0] % groups != 0) return;
-    const ConvFilters& filters = filters_.emplace(shape, groups, winograd_tile_size(lowering, conv, shape));
-    packed_ = lowering.weights.packed(*constant, filters.form(), filters.packed_floats(simd_), [&](float* packed) {
-      const Buffer spare(static_cast<size_t>(filters.spare_floats(simd_)) * sizeof(float));
-      const Constant::Reader reader = constant->open();
-      const auto read = [&](int64_t first, int64_t count, float* room) {
-        read_floats(reader, first, {room, static_cast<size_t>(count)});
-        return room;
-      };
-      filters.pack(simd_, read, packed, reinterpret_cast<float*>(spare.data()));
-    });
+      : conv_(lowering, lowering.group.first(), std::move(expression)),
+        image_(lowering.group.position(lowering.group.first().input(0))) {
+    if (image_ != conv_.weights_position() && !conv_.expression().reads_input(conv_.weights_position()))
+      conv_.pack(lowering);
   }
 
-  bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, weights_); }
+  bool has_packed(size_t input) const override {
+    return conv_.packed() && std::cmp_equal(input, conv_.weights_position());
+  }
 
   bool bind(Binder& binder) const override {
-    const View& image = binder.input(image_);
-    const View& weights = binder.input(weights_);
-    if (!has_fast_kernel(weights.shape)) return false;
-    const ConvFilters filters = filters_ ? *filters_ : ConvFilters(weights.shape, attributes_.integer("group", 1));
-    const PackedWeights packed{packed_, packed_ ? Address() : emit_filter_packing(binder, filters, weights)};
-    const Window window = make_window(attributes_, image.shape, std::span(weights.shape).subspan(2));
-    Shape shape{image.shape[0], weights.shape[0]};
-    for (const WindowAxis& axis : window) shape.push_back(axis.output);
-
-    const Axes order = channels_last(shape.size());
-    const auto registers =
-        filters.method() == Method::kProduct ? Epilogue::Registers::kScaleAndAddends : Epilogue::Registers::kBias;
-    expression_.bind_after(binder, shape, order, registers, [&](Sums& sums) {
-      sums.work.weight_bytes = filters.packed_floats(simd_) * int64_t{sizeof(float)};
-      if (filters.method() == Method::kProduct && filters.groups() == 1 && is_one_by_one(window)) {
-        emit_product(binder, simd_, binder.dense_along(image, 1).permuted(order), packed, shape[1], sums);
-      } else {
-        emit_windowed(binder, filters, packed, window, sums);
-      }
-    });
+    if (!has_fast_kernel(binder.input(conv_.weights_position()).shape)) return false;
+    binder.set_output(0, conv_.bind(binder, binder.input(image_), /*is_output=*/true));
     return true;
   }
 
  private:
-  static bool has_fast_kernel(const Shape& filters) {
-    return filters.size() > 2 && filters.size() <= 2 + kMostImageAxes && element_count(filters) > 0;
-  }
-
-  Address emit_filter_packing(Binder& binder, const ConvFilters& filters, const View& weights) const {
-    const View source = binder.contiguous(weights);
-    const View packed = binder.allocate_floats(filters.packed_floats(simd_));
-    binder.emit({.kernel = "pack",
-                 .reads = {source},
-                 .writes = {packed},
-                 .scratch_bytes = static_cast<size_t>(filters.spare_floats(simd_)) * sizeof(float)},
-                [&simd = simd_, filters, from = source.address, to = packed.address](const Frame& frame) {
-                  const auto in_place = [&](int64_t first, int64_t, float*) { return frame.at(from) + first; };
-                  filters.pack(simd, in_place, frame.at(to), cores_of(simd, frame).scratch(0));
-                });
-    return packed.address;
-  }
-
-  void emit_windowed(Binder& binder, const ConvFilters& filters, PackedWeights weights, Window window,
-                     Sums& sums) const {
-    View image = binder.input(image_);
-    int64_t run_length = filters.inputs();
-    WindowAxis& across = window.back();
-    if (filters.method() == Method::kProduct && filters.groups() == 1 && across.dilation == 1 && across.taps > 1 &&
-        image.size() > 0 && run_length < kFewChannels) {
-      // Each row of the window is then one run of memory.
-      image = with_padded_rows(binder, image, across);
-      run_length *= across.taps;
-      across = {.input = image.shape.back(), .output = across.output, .stride = across.stride};
-    } else {
-      image = binder.dense_along(image, 1);
-    }
-    const ImageWindow geometry = image_window(window, image);
-    const int64_t channels = sums.view.shape[1];
-    sums.work.reads.push_back(image);
-    sums.work.reads.push_back({.address = weights.address});
-
-    const auto emit = [&](std::string_view name, const auto& convolution, auto... shared) {
-      sums.work.kernel = name;
-      sums.work.flops = convolution.flops();
-      sums.work.scratch_bytes = convolution.scratch_bytes();
-      binder.emit(sums.work, [=, &simd = simd_, input = image.address, output = sums.view.address,
-                              ending = sums.epilogue](const Frame& frame) {
-        convolution.run(cores_of(simd, frame),
-                        {frame.at(input), weights.in(frame), {frame.at(output), channels}, ending.operands(frame)},
-                        ending.epilogue(), frame.at(shared)...);
-      });
-    };
-    if (filters.method() == Method::kDepthwise) return emit("depthwise", DepthwiseConvolution(geometry, channels));
-    if (filters.method() == Method::kProduct) {
-      return emit("conv", IndirectConvolution(simd_, geometry, filters.groups(), run_length, filters.outputs(),
-                                              binder.threads()));
-    }
-    const WinogradConvolution winograd(simd_, geometry, filters.winograd(), binder.threads());
-    const View shared = sums.work.writes.emplace_back(binder.allocate_floats(winograd.shared_size()));
-    emit("winograd", winograd, shared.address);
-  }
-
-  const SimdKernels& simd_;
-  const Attributes& attributes_;
-  Expression expression_;
+  Conv conv_;
   int image_;
-  int weights_;
-  std::optional<ConvFilters> filters_;
-  const float* packed_ = nullptr;
 };
 
 }  // namespace
 
+Conv::Conv(const Lowering& lowering, const Node& node, Expression expression)
+    : simd_(&lowering.simd),
+      node_(&node),
+      expression_(std::move(expression)),
+      weights_(lowering.group.position(node.input(1))) {}
+
+void Conv::pack(const Lowering& lowering) {
+  const Constant* const constant = lowering.group.constant(node_->input(1));
+  const int64_t groups = node_->attributes.integer("group", 1);
+  if (!constant || !has_fast_kernel(constant->shape()) || groups < 1 || constant->shape()[0] % groups != 0) return;
+  const ConvFilters& filters =
+      filters_.emplace(constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
+  packed_ = lowering.weights.packed(*constant, filters.form(), filters.packed_floats(*simd_), [&](float* packed) {
+    const Buffer spare(static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float));
+    const Constant::Reader reader = constant->open();
+    const auto read = [&](int64_t first, int64_t count, float* room) {
+      read_floats(reader, first, {room, static_cast<size_t>(count)});
+      return room;
+    };
+    filters.pack(*simd_, read, packed, reinterpret_cast<float*>(spare.data()));
+  });
+}
+
+ConvFilters Conv::filters(const Binder& binder) const {
+  return filters_ ? *filters_ : ConvFilters(binder.input(weights_).shape, node_->attributes.integer("group", 1));
+}
+
+Window Conv::window(const Binder& binder, const Shape& image) const {
+  return make_window(node_->attributes, image, std::span(binder.input(weights_).shape).subspan(2));
+}
+
+SumsLayout Conv::layout(const Binder& binder, const Shape& image) const {
+  Shape shape{image[0], binder.input(weights_).shape[0]};
+  for (const WindowAxis& axis : window(binder, image)) shape.push_back(axis.output);
+  const bool is_product = filters(binder).method() == Method::kProduct;
+  return {shape, channels_last(shape.size()),
+          is_product ? Epilogue::Registers::kScaleAndAddends : Epilogue::Registers::kBias};
+}
+
+View Conv::bind(Binder& binder, const View& image, bool is_output) const {
+  const ConvFilters kind = filters(binder);
+  const PackedWeights weights{packed_, packed_ ? Address() : emit_filter_packing(binder, kind)};
+  const Window sliding = window(binder, image.shape);
+  const SumsLayout sums_layout = layout(binder, image.shape);
+  const auto emit = [&](Sums& sums) {
+    sums.work.weight_bytes = kind.packed_floats(*simd_) * int64_t{sizeof(float)};
+    if (kind.method() != Method::kProduct || kind.groups() > 1 || !is_one_by_one(sliding)) {
+      return emit_windowed(binder, image, kind, weights, sliding, sums);
+    }
+    emit_product(binder, *simd_, binder.dense_along(image, 1).permuted(sums_layout.order), weights, kind.outputs(),
+                 sums);
+  };
+  return expression_.bind_after(binder, sums_layout, emit, is_output);
+}
+
+Address Conv::emit_filter_packing(Binder& binder, const ConvFilters& filters) const {
+  const View source = binder.contiguous(binder.input(weights_));
+  const View packed = binder.allocate_floats(filters.packed_floats(*simd_));
+  binder.emit({.kernel = "pack",
+               .reads = {source},
+               .writes = {packed},
+               .scratch_bytes = static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float)},
+              [&simd = *simd_, filters, from = source.address, to = packed.address](const Frame& frame) {
+                const auto in_place = [&](int64_t first, int64_t, float*) { return frame.at(from) + first; };
+                filters.pack(simd, in_place, frame.at(to), cores_of(simd, frame).scratch(0));
+              });
+  return packed.address;
+}
+
+void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters, PackedWeights weights, Window window,
+                         Sums& sums) const {
+  int64_t run_length = filters.inputs();
+  WindowAxis& across = window.back();
+  if (filters.method() == Method::kProduct && filters.groups() == 1 && across.dilation == 1 && across.taps > 1 &&
+      image.size() > 0 && run_length < kFewChannels) {
+    // Each row of the window is then one run of memory.
+    image = with_padded_rows(binder, image, across);
+    run_length *= across.taps;
+    across = {.input = image.shape.back(), .output = across.output, .stride = across.stride};
+  } else {
+    image = binder.dense_along(image, 1);
+  }
+  const ImageWindow geometry = image_window(window, image);
+  sums.work.reads.push_back(image);
+  sums.work.reads.push_back({.address = weights.address});
+
+  const auto emit = [&](std::string_view name, const auto& convolution, auto... shared) {
+    sums.work.kernel = name;
+    sums.work.flops = convolution.flops();
+    sums.work.scratch_bytes = convolution.scratch_bytes();
+    binder.emit(sums.work, [=, &simd = *simd_, input = image.address, output = sums.address, stride = sums.row_stride,
+                            ending = sums.epilogue](const Frame& frame) {
+      convolution.run(cores_of(simd, frame),
+                      {frame.at(input), weights.in(frame), {frame.at(output), stride}, ending.operands(frame)},
+                      ending.epilogue(), frame.at(shared)...);
+    });
+  };
+  if (filters.method() == Method::kDepthwise)
+    return emit("depthwise", DepthwiseConvolution(geometry, filters.groups()));
+  if (filters.method() == Method::kProduct) {
+    return emit("conv", IndirectConvolution(*simd_, geometry, filters.groups(), run_length, filters.outputs(),
+                                            binder.threads()));
+  }
+  const WinogradConvolution winograd(*simd_, geometry, filters.winograd(), binder.threads());
+  const View shared = sums.work.writes.emplace_back(binder.allocate_floats(winograd.shared_size()));
+  emit("winograd", winograd, shared.address);
+}
+
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering) {
-  std::optional<Expression> expression = convolution_expression(lowering);
+  std::optional<Expression> expression = convolution_expression(lowering, lowering.group.nodes());
   return expression ? std::make_unique<ConvKernel>(lowering, *std::move(expression)) : nullptr;
 }
 

@@ -48,7 +48,7 @@ class Overlap {
 
   int64_t taps() const { return taps_; }
 
-  void sum_pixels(const SimdKernels& simd, const float* products, Range pixels, float* output,
+  void sum_pixels(const SimdKernels& simd, const float* products, Range pixels, MutableRows output,
                   const float** terms) const {
     for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
       const int64_t row = pixel / axes_[2].size();
@@ -61,7 +61,7 @@ class Overlap {
             terms[count++] = image + deep + down + across;
         }
       }
-      simd.reduce_scattered(Reduction::kSum, terms, count, channels_, 1, output + pixel * channels_);
+      simd.reduce_scattered(Reduction::kSum, terms, count, channels_, 1, output.data + pixel * output.stride);
     }
   }
 
@@ -109,28 +109,27 @@ class ConvTransposeKernel final : public Kernel {
 
     const Overlap overlap(window, channels);
     const int64_t cols = overlap.taps() * channels;
-    Sums products{
-        .view = binder.allocate_floats(checked_multiply(image.size() / filters[0], cols)), .epilogue = {}, .work = {}};
-    products.work.writes = {products.view};
+    Sums products = Sums::plain(binder, image.size() / filters[0], cols);
     if (image.size() > 0) emit_product(binder, simd_, image.permuted(order), {packed_}, cols, products);
 
-    expression_.bind_after(binder, shape, order, Epilogue::Registers::kNothing, [&](Sums& sums) {
+    const auto emit = [&](Sums& sums) {
       sums.work.kernel = "overlap and add";
-      sums.work.reads.push_back(products.view);
+      sums.work.reads.push_back(products.work.writes[0]);
       sums.work.scratch_bytes = static_cast<size_t>(overlap.taps()) * sizeof(float*);
-      binder.emit(sums.work, [=, &simd = simd_, pixels = sums.view.size() / channels, from = products.view.address,
-                              to = sums.view.address, ending = sums.epilogue](const Frame& frame) {
+      binder.emit(sums.work, [=, &simd = simd_, pixels = element_count(shape) / channels, from = products.address,
+                              to = sums.address, stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
         const Cores cores = cores_of(simd, frame);
         const Operands operands = ending.operands(frame);
         const int64_t parts = ceil_div(pixels, grain_for(channels));
         cores.threads.for_each(parts, [&](int64_t part, int seat) {
           const Range range = part_of(pixels, parts, part);
-          overlap.sum_pixels(simd, frame.at(from), range, frame.at(to), cores.scratch<const float*>(seat));
+          overlap.sum_pixels(simd, frame.at(from), range, {frame.at(to), stride}, cores.scratch<const float*>(seat));
           ending.epilogue().finish(simd, operands.from(range.begin, 0), range.size(), channels,
-                                   {frame.at(to) + range.begin * channels, channels});
+                                   {frame.at(to) + range.begin * stride, stride});
         });
       });
-    });
+    };
+    binder.set_output(0, expression_.bind_after(binder, {shape, order, Epilogue::Registers::kNothing}, emit));
     return true;
   }
 
@@ -149,7 +148,7 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
   const Node& node = group.first();
   const Constant* const filters = group.constant(node.input(1));
-  std::optional<Expression> expression = convolution_expression(lowering);
+  std::optional<Expression> expression = convolution_expression(lowering, group.nodes());
   if (!expression || !filters || filters->byte_size() == 0 || filters->shape().size() > 2 + kMostImageAxes ||
       node.attributes.integer("group", 1) != 1 || node.input(0) == node.input(1) ||
       expression->reads_input(group.position(node.input(1)))) {

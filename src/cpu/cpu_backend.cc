@@ -38,6 +38,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"Softmax", lower_softmax},
   };
   if (node.domain == kFusedDomain && node.op_type == kFusedAttention) return lower_attention;
+  if (node.domain == kFusedDomain && node.op_type == kFusedSeparable) return lower_separable;
   if (is_pointwise(first)) return lower_pointwise;
   const auto found = kByFirstOperator.find(first.op_type);
   if (!first.domain.empty() || found == kByFirstOperator.end()) return nullptr;

@@ -86,6 +86,11 @@ Operands BoundEpilogue::operands(const Frame& frame) const {
   return result;
 }
 
+Sums Sums::plain(Binder& binder, int64_t rows, int64_t cols) {
+  const View view = binder.allocate(DataType::kFloat32, {rows, cols}, natural_order(2));
+  return {.address = view.address, .row_stride = cols, .work = {.kernel = {}, .writes = {view}}};
+}
+
 Expression::Expression(const Lowering& lowering, const Edge* sums) : simd_(&lowering.simd), sums_(sums) {
   if (sums) terms_[sums] = operand_term({});
 }
@@ -200,42 +205,53 @@ std::vector<View> Expression::operands(const Binder& binder) const {
   return views;
 }
 
-void Expression::bind_after(Binder& binder, const Shape& shape, const Axes& order, Epilogue::Registers registers,
-                            FunctionRef<void(Sums&)> emit_product) const {
-  Sums sums{.view = binder.allocate(DataType::kFloat32, shape, order), .epilogue = {}, .work = {}};
-  sums.work.writes = {sums.view};
-  std::vector<View> views = operands(binder);
+std::optional<BoundEpilogue> Expression::as_epilogue(const Binder& binder, const SumsLayout& layout, Work& work) const {
+  const std::vector<View> views = operands(binder);
+  const size_t col_axis = layout.shape.size() - 1;
   std::vector<View> matrices(views.size());
   SmallVector<int64_t> row_strides(views.size());
-  bool fits = binder.output().shape == shape;
-  for (size_t i = 1; fits && i < views.size(); ++i) {
-    matrices[i] = views[i].broadcast(shape).permuted(order);
-    const std::optional<int64_t> row_stride = matrices[i].joint_stride(0, shape.size() - 1);
-    row_strides[i] = row_stride.value_or(0);
-    fits = row_stride && (matrices[i].strides.back() == 0 || matrices[i].is_dense_along(shape.size() - 1));
+  for (size_t i = 1; i < views.size(); ++i) {
+    matrices[i] = views[i].broadcast(layout.shape).permuted(layout.order);
+    const std::optional<int64_t> row_stride = matrices[i].joint_stride(0, col_axis);
+    if (!row_stride || (matrices[i].strides.back() != 0 && !matrices[i].is_dense_along(col_axis))) return std::nullopt;
+    row_strides[i] = *row_stride;
   }
-  if (fits) {
-    sums.epilogue = BoundEpilogue(program_, matrices, row_strides, registers);
-    sums.work.reads = views;
-    for (int i = 1; i < std::ssize(views); ++i) {
-      if (sums.epilogue.epilogue().may_overwrite(i) && registers == Epilogue::Registers::kScaleAndAddends) {
-        sums.work.overwritable.push_back(i);
-      }
+  BoundEpilogue bound(program_, matrices, row_strides, layout.registers);
+  for (int i = 1; i < std::ssize(views); ++i) {
+    if (bound.epilogue().may_overwrite(i) && layout.registers == Epilogue::Registers::kScaleAndAddends) {
+      work.overwritable.push_back(static_cast<int>(work.reads.size()));
     }
+    work.reads.push_back(views[i]);
   }
-  emit_product(sums);
-  views[0] = sums.view;
-  binder.set_output(0, fits ? sums.view : emit_pointwise(binder, *simd_, program_, views, binder.output().shape));
+  return bound;
 }
 
-std::optional<Expression> convolution_expression(const Lowering& lowering) {
-  const NodeGroup& group = lowering.group;
-  const Node& conv = group.first();
+View Expression::bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_product,
+                            bool is_output) const {
+  const Shape& shape = is_output ? binder.output().shape : layout.shape;
+  Sums sums;
+  const std::optional<BoundEpilogue> epilogue =
+      shape == layout.shape ? as_epilogue(binder, layout, sums.work) : std::nullopt;
+  View view = epilogue && is_output ? binder.allocate_output_rows(layout.order)
+                                    : binder.allocate(DataType::kFloat32, layout.shape, layout.order);
+  sums.address = view.address;
+  sums.row_stride = view.row_stride(layout.order);
+  sums.epilogue = epilogue.value_or(BoundEpilogue());
+  sums.work.writes = {view};
+  emit_product(sums);
+  if (epilogue) return view;
+  std::vector<View> views = operands(binder);
+  views[0] = view;
+  return emit_pointwise(binder, *simd_, program_, std::move(views), shape);
+}
+
+std::optional<Expression> convolution_expression(const Lowering& lowering, std::span<const Node* const> nodes) {
+  const Node& conv = *nodes.front();
   const int rank = conv.input(1)->info.rank().value_or(0);
   if (rank < 3) return std::nullopt;
   Expression expression(lowering, conv.output());
-  expression.add_to_sums(group, conv.input(2), 1, static_cast<size_t>(rank - 2));
-  if (!expression.append(group, std::span(group.nodes()).subspan(1))) return std::nullopt;
+  expression.add_to_sums(lowering.group, conv.input(2), 1, static_cast<size_t>(rank - 2));
+  if (!expression.append(lowering.group, nodes.subspan(1))) return std::nullopt;
   return expression;
 }
 

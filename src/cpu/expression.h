@@ -31,10 +31,21 @@ class BoundEpilogue {
 
 /// Where a product is to put its sums, and what it is to do with them.
 struct Sums {
-  View view;
-  BoundEpilogue epilogue;
+  /// A matrix without gaps that nothing is done to.
+  static Sums plain(Binder& binder, int64_t rows, int64_t cols);
+
+  Address address{};
+  int64_t row_stride = 0;
+  BoundEpilogue epilogue{};
   /// Has the sums as its result and the epilogue's operands as its reads. The product adds the rest.
-  Work work;
+  Work work{};
+};
+
+/// How the sums of a product lie, and what it can do to them.
+struct SumsLayout {
+  Shape shape;
+  Axes order;  ///< Its last axis gives the columns.
+  Epilogue::Registers registers;
 };
 
 /// The elementwise nodes of a group, as a program over the group's inputs.
@@ -55,10 +66,12 @@ class Expression {
   /// A view for each operand. That of the sums is a placeholder.
   std::vector<View> operands(const Binder& binder) const;
 
-  /// Binds a product whose sums have `shape` and lie in `order`, with the last axis as columns, and sets the output.
-  /// The expression is its epilogue where the operands allow, and otherwise a step of its own.
-  void bind_after(Binder& binder, const Shape& shape, const Axes& order, Epilogue::Registers registers,
-                  FunctionRef<void(Sums&)> emit_product) const;
+  /// The expression as an epilogue, whose operands are then added to `work`, if those are matrices like the sums.
+  std::optional<BoundEpilogue> as_epilogue(const Binder& binder, const SumsLayout& layout, Work& work) const;
+  /// Emits a product and the expression, as its epilogue or else as a step of its own, and returns the result. That has
+  /// the shape of the binder's output if `is_output`, and otherwise that of the sums.
+  View bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_product,
+                  bool is_output = true) const;
 
  private:
   struct Source {
@@ -78,7 +91,7 @@ class Expression {
   std::map<const Edge*, int> terms_;
 };
 
-/// The bias of the Conv or ConvTranspose that starts a group, and the nodes after it. Absent if the rank is not known.
-std::optional<Expression> convolution_expression(const Lowering& lowering);
+/// The bias of a Conv or ConvTranspose, which is the first of `nodes`, and the others. Absent if the rank is not known.
+std::optional<Expression> convolution_expression(const Lowering& lowering, std::span<const Node* const> nodes);
 
 }  // namespace ferrule::cpu

@@ -56,6 +56,7 @@ std::unique_ptr<Kernel> lower_pool(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_recurrent(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_resize(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_separable(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering);
 
 }  // namespace ferrule::cpu

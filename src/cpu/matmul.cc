@@ -38,21 +38,19 @@ class MatMulKernel final : public Kernel {
       shape.append(a.shape.end() - 2, a.shape.end());
     }
     shape.back() = b.shape.back();
-    expression_.bind_after(
-        binder, shape, natural_order(shape.size()), Epilogue::Registers::kScaleAndAddends, [&](Sums& sums) {
-          const PackedWeights weights{packed_, packed_ ? Address() : emit_packing(binder, simd_, b).address};
-          if (element_count(batch_of(b)) == 1) {
-            emit_product(binder, simd_, a, weights, shape.back(), sums);
-          } else {
-            emit_batch(binder, binder.dense_along(a, a.rank() - 1), b, weights.address, sums);
-          }
-        });
+    const auto emit = [&](Sums& sums) {
+      const PackedWeights weights{packed_, packed_ ? Address() : emit_packing(binder, simd_, b).address};
+      if (element_count(batch_of(b)) == 1) return emit_product(binder, simd_, a, weights, shape.back(), sums);
+      emit_batch(binder, binder.dense_along(a, a.rank() - 1), b, weights.address, sums);
+    };
+    const SumsLayout layout{shape, natural_order(shape.size()), Epilogue::Registers::kScaleAndAddends};
+    binder.set_output(0, expression_.bind_after(binder, layout, emit));
     return true;
   }
 
  private:
   void emit_batch(Binder& binder, const View& a, const View& b, Address packed, Sums& sums) const {
-    const Shape batch = batch_of(sums.view);
+    const Shape batch = batch_of(sums.work.writes[0]);
     const GemmShape shape{element_count(batch), a.shape[a.rank() - 2], b.shape.back(), a.shape.back()};
     const Strides a_strides = broadcast_strides(batch_of(a), {a.strides.begin(), a.strides.end() - 2}, batch);
     const Strides b_numbers = broadcast_strides(batch_of(b), batch);
@@ -61,8 +59,8 @@ class MatMulKernel final : public Kernel {
     sums.work.reads.push_back({packed, b.type, b.shape, b.strides});
     sums.work.flops = shape.flops();
     binder.emit(sums.work, [=, &simd = simd_, tasks = GemmTasks(simd_, shape, binder.threads()),
-                            a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.view.address,
-                            ending = sums.epilogue](const Frame& frame) {
+                            a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.address,
+                            c_stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
       const Operands operands = ending.operands(frame);
       const auto packed_b = [&](int64_t item) {
         return frame.at(packed) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
@@ -70,7 +68,7 @@ class MatMulKernel final : public Kernel {
       tasks.for_each(cores_of(simd, frame), packed_b, [&](GemmTasks::Task& task, int) {
         const int64_t row = task.item * shape.rows + task.rows.begin;
         task.block.a = {frame.at(a) + offset_at(task.item, batch, a_strides) + task.rows.begin * a_stride, a_stride};
-        task.block.c = {frame.at(c) + row * shape.cols + task.cols.begin, shape.cols};
+        task.block.c = {frame.at(c) + row * c_stride + task.cols.begin, c_stride};
         multiply(simd, task.block, ending.epilogue(), operands.from(row, task.cols.begin));
       });
     });

@@ -69,13 +69,14 @@ void emit_product(Binder& binder, const SimdKernels& simd, View a, PackedWeights
   sums.work.reads.push_back({.address = b.address});
   sums.work.flops = tasks.shape().flops();
   sums.work.weight_bytes = a.shape.back() * cols * int64_t{sizeof(float)};
-  binder.emit(sums.work, [=, &simd, a = a.address, c = sums.view.address, ending = sums.epilogue](const Frame& frame) {
+  binder.emit(sums.work, [=, &simd, a = a.address, c = sums.address, c_stride = sums.row_stride,
+                          ending = sums.epilogue](const Frame& frame) {
     const Operands operands = ending.operands(frame);
     tasks.for_each(
         cores_of(simd, frame), [&](int64_t) { return b.in(frame); },
         [&](GemmTasks::Task& task, int) {
           task.block.a = {frame.at(a) + task.rows.begin * a_stride, a_stride};
-          task.block.c = {frame.at(c) + task.rows.begin * cols + task.cols.begin, cols};
+          task.block.c = {frame.at(c) + task.rows.begin * c_stride + task.cols.begin, c_stride};
           multiply(simd, task.block, ending.epilogue(), operands.from(task.rows.begin, task.cols.begin));
         });
   });

@@ -13,13 +13,14 @@ std::unique_ptr<Kernel> lower_pool(const Lowering& lowering) {
   }
   return make_kernel([&simd = lowering.simd, kind](Binder& binder) {
     const View image = binder.dense_along(binder.input(0), 1);
-    const View output = binder.allocate_output(0, channels_last(image.rank()));
+    const View output = binder.allocate_output_rows(channels_last(image.rank()));
+    const int64_t stride = output.row_stride(channels_last(image.rank()));
     const Window window = make_window(binder.attributes(), image.shape, binder.attributes().integers("kernel_shape"));
     const int64_t channels = image.shape[1];
     const Pooling pooling(image_window(window, image), channels, kind);
     binder.emit({.kernel = "pool", .reads = {image}, .writes = {output}, .scratch_bytes = pooling.scratch_bytes()},
                 [=, &simd, from = image.address, to = output.address](const Frame& frame) {
-                  pooling.run(cores_of(simd, frame), frame.at(from), {frame.at(to), channels});
+                  pooling.run(cores_of(simd, frame), frame.at(from), {frame.at(to), stride});
                 });
     return true;
   });

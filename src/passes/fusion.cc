@@ -22,6 +22,10 @@ void fuse(Graph& graph, std::string_view op_type, std::span<Node* const> members
       if (is_new) entry->second = body->add_input(edge->name, captured.emplace_back(edge)->info);
       inputs.push_back(entry->second);
     }
+    if (const Graph* nested = fused_body(*member)) {
+      inside[member->output()] = body->add_copy_of(*nested, inputs)[0];
+      continue;
+    }
     Edge* const output = inside[member->output()] = body->add_edge(member->output()->name);
     output->info = member->output()->info;
     body->add_node(static_cast<const Operation&>(*member), std::move(inputs), {output});

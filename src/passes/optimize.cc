@@ -61,6 +61,7 @@ void optimize(Graph& graph, Optimization level) {
     omit_unused_outputs(each);
     fuse_attention(each);
     fuse_pointwise(each);
+    fuse_separable(each);
   });
 }
 

@@ -30,5 +30,6 @@ bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);
 void fuse_attention(Graph& graph);
 void fuse_pointwise(Graph& graph);
+void fuse_separable(Graph& graph);
 
 }  // namespace ferrule

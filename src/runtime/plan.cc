@@ -23,11 +23,14 @@ class SegmentBinder {
 
   Plan bind(const Stage& segment, std::span<const Value> values) && {
     for (const Stage::Input& input : segment.inputs) add_input(input, values[input.slot].tensor());
+    std::vector<const Instruction*> to_run;
     for (const Stage::Entry& entry : segment.entries) {
       const Instruction& instruction = *entry.instruction;
       infer(instruction);
-      entry.runs_when_bound || is_small_and_known(instruction) ? evaluate(instruction) : emit(instruction);
+      entry.runs_when_bound || is_small_and_known(instruction) ? evaluate(instruction) : to_run.push_back(&instruction);
     }
+    for (const Instruction* instruction : to_run) note_destinations(*instruction);
+    for (const Instruction* instruction : to_run) emit(*instruction);
     for (const SlotId slot : segment.outputs) add_output(slot);
     plan_.arena = plan_arena(list_);
     results_.clear();  // What the engine does not own is now the list's alone.
@@ -48,6 +51,7 @@ class SegmentBinder {
     ValueInfo info;
     View view;                      // Without an address until a step needs one.
     const Tensor* value = nullptr;  // If it is known now.
+    Binder::Destination destination{};
   };
 
   State& define(SlotId slot, DataType type, const Shape& shape) {
@@ -179,6 +183,18 @@ class SegmentBinder {
     }
   }
 
+  void note_destinations(const Instruction& instruction) {
+    const std::optional<int64_t> joining_axis = instruction.kernel ? instruction.kernel->joining_axis() : std::nullopt;
+    if (!joining_axis || instruction.outputs[0] == kNoSlot) return;
+    View& whole = state(instruction.outputs[0]).view;
+    Binder::Destination next{.whole = &whole, .axis = static_cast<size_t>(normalize_axis(*joining_axis, whole.rank()))};
+    for (const SlotId slot : instruction.inputs) {
+      State& part = state(slot);
+      if (part.destination.whole == nullptr) part.destination = next;
+      next.start += part.view.shape[next.axis];
+    }
+  }
+
   void emit(const Instruction& instruction) {
     std::vector<Binder::Input> inputs(instruction.inputs.size());
     std::vector<View> outputs(instruction.outputs.size());
@@ -191,6 +207,7 @@ class SegmentBinder {
       if (instruction.outputs[i] != kNoSlot) outputs[i] = state(instruction.outputs[i]).view;
     }
     Binder binder(list_, backend_, environment_.threads.width(), *instruction.node, inputs, outputs);
+    if (binder.output().exists()) binder.set_destination(state(instruction.outputs[0]).destination);
     try {
       if (std::ranges::none_of(outputs, [](const View& view) { return view.exists() && view.size() > 0; })) {
         for (size_t i = 0; i < outputs.size(); ++i) binder.allocate_output(i);

@@ -80,6 +80,49 @@ TEST(CpuConv, Depthwise) {
   });
 }
 
+TEST(CpuConv, DepthwiseBetweenOneByOnes) {
+  expect_agreement(
+      16, "separable",
+      [](TestModel& model) {
+        const int64_t channels = model.between(120, 170);
+        const int64_t taps = model.pick({3, 3, 5});
+        const int64_t size = model.one_in(5) ? 9 : model.between(58, 66);
+        const auto one_by_one = [&](Edge* x, int64_t inputs, int64_t outputs) {
+          return model.op("Conv", {x, model.constant(model.random({outputs, inputs, 1, 1}, -0.2F, 0.2F)),
+                                   model.weights({outputs})});
+        };
+        const bool expands = !model.one_in(3);
+        Edge* const image = model.input({model.between(1, 2), expands ? 5 : channels, size, size + 3});
+        Edge* x = expands ? model.op(model.pick({"Relu", "Swish"}), {one_by_one(image, 5, channels)}) : image;
+        const bool keeps_size = model.one_in(2);
+        x = model.op("Conv", {x, model.weights({channels, 1, taps, taps})},
+                     {{"group", channels},
+                      {"pads", Shape(4, keeps_size ? taps / 2 : model.between(0, 2))},
+                      {"strides", Shape{keeps_size ? 1 : model.between(1, 4), 1}},
+                      {"dilations", Shape{keeps_size ? 1 : model.between(1, 2), 1}}});
+        x = model.op(model.pick({"Relu", "Tanh"}), {x});
+        if (!expands || !model.one_in(3)) {
+          x = one_by_one(x, channels, 5);
+          if (expands && keeps_size) x = model.op("Add", {x, image});
+        }
+        model.output(x);
+      },
+      4);
+}
+
+TEST(CpuConv, PartsOfAConcatAreMadeInTheirPlaces) {
+  TestModel model;
+  Edge* const x = model.op("Conv", {model.input({2, 3, 9, 9}), model.weights({20, 3, 1, 1})});
+  const Attributes window{{"kernel_shape", Shape{3, 3}}, {"pads", Shape(4, 1)}};
+  Edge* const wide = model.op("Relu", {model.op("Conv", {x, model.weights({7, 20, 3, 3})}, window)});
+  Edge* const parts = model.op("Concat", {wide, x, model.op("MaxPool", {x}, window)}, {{"axis", 1}});
+  model.output(model.op("GlobalMaxPool", {parts}));
+  EXPECT_EQ(model.kernels()["copy"], 1);  // That of the input.
+  model.output(model.op("Concat", {parts, wide, wide}, {{"axis", -3}}));
+  model.output(x);
+  EXPECT_TRUE(model.agrees_with_reference());
+}
+
 TEST(CpuConv, Winograd) {
   expect_agreement(
       24, "winograd",

@@ -148,6 +148,13 @@ TEST(Folding, ASizeThatFollowsFromSymbolsIsConstant) {
   EXPECT_TRUE(model.agrees_with_reference());
 }
 
+TEST(Folding, RandomNodesAreNeitherFoldedNorMerged) {
+  TestModel model;
+  Edge* const like = model.weights({4});
+  model.output(model.op("Sub", {model.op("RandomNormalLike", {like}), model.op("RandomNormalLike", {like})}));
+  EXPECT_EQ(model.operators()["RandomNormalLike"], 2);
+}
+
 TEST(Folding, ALargeBroadcastIsNotKept) {
   TestModel model;
   model.output(model.op("Expand", {model.weights({4}), model.ints({1000, 1000, 4})}));

@@ -115,6 +115,20 @@ TEST(ExecutionContext, ResultsShareMemoryWithNothing) {
   EXPECT_TRUE(is_close(model.inputs()[0].second.tensor(), untouched));
 }
 
+TEST(ExecutionContext, ShapesMayDependOnData) {
+  TestModel model;
+  Edge* const x = model.input(row({0}), true);
+  Edge* const count = model.cast(model.op("ReduceMax", {x, model.ints({1})}, {{"keepdims", 0}}), DataType::kInt64);
+  model.output(model.op("Neg", {model.op("Slice", {x, model.ints({0}), count, model.ints({1})})}));
+  model.output(model.op("Relu", {model.cast(model.op("NonZero", {x}), DataType::kFloat32)}));
+  const Session session(model.compile());
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_THAT(floats(session.run(row({1, 2, 0}))), ElementsAre(-1, -2));
+    EXPECT_THAT(floats(session.run(row({1, 0, 1}))), ElementsAre(-1));
+    EXPECT_THAT(floats(session.run({{"x0", row({0, 0, 3})}})[1]), ElementsAre(0, 2));
+  }
+}
+
 TEST(ExecutionContext, ASizeBeyondMemoryIsAnError) {
   TestModel model;
   model.output(model.op("Relu", {model.op("ConstantOfShape", {model.input(Tensor::of<int64_t>({2}, {1, 1}))})}));

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
+#include <limits>
+#include <utility>
 
 #include "cpu/kernels/packing.h"
 #include "cpu/kernels/tune.h"
@@ -16,13 +17,6 @@ const int64_t kKeyBlock = tune("KB", 256);
 // Each task packs the keys and values anew, which this many queries repay.
 constexpr int64_t kLeastQueriesPerTask = 48;
 constexpr int64_t kMostQueriesPerTask = 768;
-
-void scale_row(const SimdKernels& simd, float* row, int64_t count, float factor) {
-  float factors[kMaxLanes];
-  std::ranges::fill(factors, factor);
-  simd.pointwise(
-      {.opcode = Opcode::kMul, .rows = 1, .cols = count, .arguments = {{row}, {factors, 0, 0}}, .result = {row}});
-}
 
 }  // namespace
 
@@ -42,58 +36,61 @@ Attention::Attention(const SimdKernels& simd, const Sizes& sizes, bool zero_unde
 }
 
 size_t Attention::scratch_bytes() const {
-  const int64_t floats = packed_keys_size_ + packed_values_size_ + kQueryBlock * max_keys_;
-  return static_cast<size_t>(floats) * sizeof(float) +
-         static_cast<size_t>(ceil_div(sizes_.queries, query_parts_)) * sizeof(RunningSoftmax);
+  const int64_t blocks = packed_keys_size_ + packed_values_size_ + kQueryBlock * max_keys_;
+  return static_cast<size_t>(blocks + ceil_div(sizes_.queries, query_parts_) * (sizes_.value_depth + 3)) *
+         sizeof(float);
 }
 
 void Attention::attend(const SimdKernels& simd, const Epilogue& epilogue, const Head& head, Range queries,
                        float* scratch) const {
-  float* const packed_keys = scratch;
-  float* const packed_values = packed_keys + packed_keys_size_;
-  float* const scores = packed_values + packed_values_size_;
-  auto* const states = reinterpret_cast<RunningSoftmax*>(scores + kQueryBlock * max_keys_);
-  std::uninitialized_default_construct_n(states, queries.size());
-  const auto output_row = [&](int64_t query) { return head.output.data + query * head.output.stride; };
+  const auto take = [&](int64_t count) { return std::exchange(scratch, scratch + count); };
+  float* const packed_keys = take(packed_keys_size_);
+  float* const packed_values = take(packed_values_size_);
+  float* const scores = take(kQueryBlock * max_keys_);
+  // Rows of the output may lie so far apart that they would crowd a few sets of the cache.
+  const MutableRows mixed{take(queries.size() * sizes_.value_depth), sizes_.value_depth};
+  const RunningSoftmax state{take(queries.size()), take(queries.size()), take(queries.size())};
+  std::fill_n(state.maxima, queries.size(), std::numeric_limits<float>::lowest());
+  std::fill_n(state.sums, queries.size(), 0.0F);
 
   for (int64_t part = 0; part < key_parts_; ++part) {
     const Range keys = part_of(sizes_.keys, key_parts_, part, simd.panel_width);
     pack_matrix(simd, head.keys.from(0, keys.begin), sizes_.depth, keys.size(), packed_keys);
     pack_matrix(simd, head.values.from(keys.begin, 0), keys.size(), sizes_.value_depth, packed_values);
-    for (int64_t first = queries.begin; first < queries.end; first += kQueryBlock) {
-      const int64_t count = std::min(kQueryBlock, queries.end - first);
+    for (int64_t row = 0; row < queries.size(); row += kQueryBlock) {
+      const int64_t count = std::min(kQueryBlock, queries.size() - row);
+      const MutableRows block{mixed.data + row * mixed.stride, mixed.stride};
       multiply(simd,
                {.rows = count,
                 .cols = keys.size(),
                 .depth = sizes_.depth,
-                .a = {head.queries.data + first * head.queries.stride, head.queries.stride},
+                .a = {head.queries.data + (queries.begin + row) * head.queries.stride, head.queries.stride},
                 .b = packed_keys,
                 .panel_stride = sizes_.depth * simd.panel_width,
                 .c = {scores, max_keys_}},
-               epilogue, head.scores.from(first, keys.begin));
-      for (int64_t i = 0; i < count; ++i) {
-        const float factor =
-            simd.continue_softmax(scores + i * max_keys_, keys.size(), states[first + i - queries.begin]);
-        if (part > 0 && factor != 1) scale_row(simd, output_row(first + i), sizes_.value_depth, factor);
-      }
+               epilogue, head.scores.from(queries.begin + row, keys.begin));
+      simd.continue_softmax({scores, max_keys_}, count, keys.size(),
+                            {state.maxima + row, state.sums + row, state.factors + row});
+      if (part > 0) simd.scale_rows(block, count, sizes_.value_depth, state.factors + row);
       multiply(simd, {.rows = count,
                       .cols = sizes_.value_depth,
                       .depth = keys.size(),
                       .a = {scores, max_keys_},
                       .b = packed_values,
                       .panel_stride = keys.size() * simd.panel_width,
-                      .c = {output_row(first), head.output.stride},
-                      .addends = {{part > 0 ? output_row(first) : nullptr, head.output.stride}}});
+                      .c = block,
+                      .addends = {{part > 0 ? block.data : nullptr, block.stride}}});
     }
   }
-  for (int64_t query = queries.begin; query < queries.end; ++query) {
-    const float sum = states[query - queries.begin].sum;
-    if (zero_undefined_rows_ && (sum == 0 || std::isnan(sum))) {
-      std::fill_n(output_row(query), sizes_.value_depth, 0.0F);
-    } else {
-      scale_row(simd, output_row(query), sizes_.value_depth, 1 / sum);
-    }
+
+  for (int64_t row = 0; row < queries.size(); ++row) {
+    const bool is_zeroed = zero_undefined_rows_ && (state.sums[row] == 0 || std::isnan(state.sums[row]));
+    if (is_zeroed) std::fill_n(mixed.data + row * mixed.stride, sizes_.value_depth, 0.0F);
+    state.factors[row] = is_zeroed ? 0 : 1 / state.sums[row];
   }
+  simd.scale_rows(mixed, queries.size(), sizes_.value_depth, state.factors);
+  copy_rows(simd, {mixed.data, mixed.stride}, queries.size(), sizes_.value_depth,
+            {head.output.data + queries.begin * head.output.stride, head.output.stride});
 }
 
 void Attention::run(const Cores& cores, const Epilogue& scores, FunctionRef<Head(int64_t)> head_at) const {

@@ -21,7 +21,7 @@ class IndirectConvolution {
   IndirectConvolution(const SimdKernels& simd, const ImageWindow& window, int64_t groups, int64_t inputs,
                       int64_t outputs, int threads);
 
-  double flops() const { return tasks_.shape().flops(); }
+  double flops() const { return tasks_.shape().flops() * static_cast<double>(groups_per_task_); }
   size_t scratch_bytes() const;
   void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue) const;
 
@@ -31,6 +31,7 @@ class IndirectConvolution {
 
   ImageWindow window_;
   int64_t inputs_;
+  int64_t groups_per_task_;  // Small groups share the work of filling the table.
   GemmTasks tasks_;
 };
 
@@ -43,6 +44,9 @@ class DepthwiseConvolution {
   size_t scratch_bytes() const { return static_cast<size_t>(window_.taps_above()) * sizeof(float*); }
   /// The epilogue must be for Registers::kBias.
   void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue) const;
+  /// Some channels of one output row, from the rows under its window. The pointers start at the first of the channels.
+  void run_row(const SimdKernels& simd, const float* const* inputs, const float* weights, int64_t channels,
+               MutableRows output, const Epilogue& epilogue, const Operands& operands) const;
 
  private:
   ImageWindow window_;

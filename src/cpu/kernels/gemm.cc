@@ -9,8 +9,8 @@
 namespace ferrule::cpu {
 namespace {
 
-// A panel of this depth stays in the first-level cache while the rows pass over it.
-const int64_t kDepthBlock = tune("KC", 256);
+// Both operands stream well from the second-level cache, and each further block means another pass over `c`.
+const int64_t kDepthBlock = tune("KC", 768);
 
 // About two microseconds of work, below which a second thread does not pay.
 const double kFlopsPerTask = tune("FPT", 200000);
@@ -63,7 +63,8 @@ GemmTasks::GemmTasks(const SimdKernels& simd, const GemmShape& shape, int thread
   const int64_t share = level2_cache_bytes() / tune("SHARE", 3) / static_cast<int64_t>(sizeof(float));
   const int64_t row_tiles = ceil_div(shape.rows, simd.tile_rows);
   const int64_t panels = ceil_div(shape.cols, simd.panel_width);
-  row_parts_ = std::min(row_tiles, ceil_div(shape.rows, std::max<int64_t>(share / kDepthBlock, 48)));
+  const int64_t depth = std::max(shape.depth / ceil_div(shape.depth, kDepthBlock), tune("MINK", 256));
+  row_parts_ = std::min(row_tiles, ceil_div(shape.rows, std::max<int64_t>(share / depth, tune("MINROWS", 64))));
   col_parts_ = std::min(panels, ceil_div(ceil_div(shape.rows, row_parts_) * shape.cols, share));
 
   // A single row is bound by reading `b`, and takes as long as several.

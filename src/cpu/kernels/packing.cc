@@ -3,24 +3,20 @@
 #include <algorithm>
 
 namespace ferrule::cpu {
-namespace {
 
 void copy_rows(const SimdKernels& simd, Rows source, int64_t rows, int64_t cols, MutableRows target) {
   simd.pointwise({.rows = rows, .cols = cols, .arguments = {{source.data, source.stride}}, .result = target});
 }
 
-}  // namespace
-
 void pack_rows(const SimdKernels& simd, const MatrixOperand& matrix, int64_t rows, int64_t cols, float* packed,
                int64_t panel_stride) {
+  if (matrix.col_step == 1) return simd.pack(matrix.rows(), rows, cols, packed, panel_stride);
   const int64_t width = simd.panel_width;
   for (int64_t col = 0; col < cols; col += width, packed += panel_stride) {
     const Rows source = matrix.from(0, col).rows();
     const int64_t count = std::min(width, cols - col);
     if (count < width) std::fill_n(packed, rows * width, 0.0F);
-    if (matrix.col_step == 1) {
-      copy_rows(simd, source, rows, count, {packed, width});
-    } else if (matrix.row_stride == 1) {
+    if (matrix.row_stride == 1) {
       simd.transpose({source.data, matrix.col_step}, count, rows, {packed, width});
     } else {
       for (int64_t row = 0; row < rows; ++row) {

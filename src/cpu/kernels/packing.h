@@ -13,6 +13,8 @@ inline int64_t packed_size(const SimdKernels& simd, int64_t depth, int64_t cols)
   return depth * round_up(cols, simd.panel_width);
 }
 
+void copy_rows(const SimdKernels& simd, Rows source, int64_t rows, int64_t cols, MutableRows target);
+
 /// Packs `rows` rows of a matrix with any strides. `packed` points at the first of those rows in the first panel.
 void pack_rows(const SimdKernels& simd, const MatrixOperand& matrix, int64_t rows, int64_t cols, float* packed,
                int64_t panel_stride);

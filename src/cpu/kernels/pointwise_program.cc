@@ -29,11 +29,13 @@ Argument gather(const T* data, const MatrixOperand& operand, int64_t rows, int64
   return {spare, operand.row_stride == 0 ? 0 : width, is_uniform ? 0 : 1};
 }
 
+bool is_readable(const MatrixOperand& operand) { return !operand.is_bool && operand.col_step == 1; }
+
 // The operand in place if vectors can read it there, and otherwise a copy in `spare`.
 Argument stage(const MatrixOperand& operand, int64_t rows, int64_t cols, float* spare) {
   if (operand.is_bool) return gather(static_cast<const uint8_t*>(operand.data), operand, rows, cols, spare);
   const auto* const data = static_cast<const float*>(operand.data);
-  return operand.col_step == 1 ? Argument{data, operand.row_stride, 1} : gather(data, operand, rows, cols, spare);
+  return is_readable(operand) ? Argument{data, operand.row_stride, 1} : gather(data, operand, rows, cols, spare);
 }
 
 }  // namespace
@@ -83,10 +85,17 @@ void PointwiseProgram::run(const SimdKernels& simd, std::span<const MatrixOperan
     std::fill_n(spare[i], kMaxLanes, terms_[i].alpha);
     values[i] = {spare[i], 0, 0};
   }
-  const int64_t block_rows = std::clamp<int64_t>(kBlockSize / cols, 1, kBlockRows);
+  // One operation on operands that it can read in place has no use for blocks.
+  const bool is_direct = std::all_of(terms_.begin(), terms_.end() - 1, [&](const Term& term) {
+    return term.kind == Kind::kConstant || (term.kind == Kind::kOperand && is_readable(operands[term.operand]));
+  });
+  const int64_t block_rows = is_direct ? rows : std::clamp<int64_t>(kBlockSize / cols, 1, kBlockRows);
+  const int64_t block_cols = is_direct ? cols : kBlockSize;
+  PointwiseBlock block;
   for (int64_t row = 0; row < rows; row += block_rows) {
-    for (int64_t col = 0; col < cols; col += kBlockSize) {
-      PointwiseBlock block{.rows = std::min(block_rows, rows - row), .cols = std::min(kBlockSize, cols - col)};
+    for (int64_t col = 0; col < cols; col += block_cols) {
+      block.rows = std::min(block_rows, rows - row);
+      block.cols = std::min(block_cols, cols - col);
       for (size_t i = 0; i < terms_.size(); ++i) {
         const Term& term = terms_[i];
         if (term.kind == Kind::kOperand) {

@@ -140,10 +140,11 @@ struct WinogradTile {
 
 enum class Reduction : uint8_t { kSum, kSumOfSquares, kMax, kMin };
 
-/// The state of a softmax whose row arrives in pieces.
+/// The state of softmaxes whose rows arrive in pieces. Each array has an element for each row.
 struct RunningSoftmax {
-  float max = -kInfinity;
-  float sum = 0;
+  float* maxima;   ///< They start at the lowest finite float, so that a piece of all -infinity does not give NaN.
+  float* sums;     ///< They start at 0.
+  float* factors;  ///< Set to what the earlier pieces must be multiplied by, now that the maxima have grown.
 };
 
 struct SimdKernels {
@@ -152,6 +153,8 @@ struct SimdKernels {
   int64_t panel_width;
 
   void (*gemm)(const GemmBlock& block);
+  /// Deals rows out to panels, and pads the last with zeros.
+  void (*pack)(Rows x, int64_t rows, int64_t cols, float* panels, int64_t panel_stride);
   void (*pointwise)(const PointwiseBlock& block);
   void (*depthwise)(const DepthwiseRow& row);
 
@@ -162,8 +165,9 @@ struct SimdKernels {
 
   void (*softmax)(const float* x, int64_t count, float* y);
   void (*log_softmax)(const float* x, int64_t count, float* y);
-  /// Replaces a piece of a row by `exp(x - state.max)`, and returns the factor that earlier pieces need to catch up.
-  float (*continue_softmax)(float* x, int64_t count, RunningSoftmax& state);
+  /// Replaces a piece of each row by `exp(x - maximum)`.
+  void (*continue_softmax)(MutableRows x, int64_t rows, int64_t cols, const RunningSoftmax& state);
+  void (*scale_rows)(MutableRows x, int64_t rows, int64_t cols, const float* factors);
   /// Without `centered`, the mean is taken as 0. `bias` may be null.
   void (*normalize)(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
                     float* y);

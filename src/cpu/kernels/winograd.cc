@@ -17,14 +17,14 @@ constexpr int64_t kPointPadding = kMaxLanes;
 std::optional<int> WinogradConvolution::best_tile_size(const SimdKernels& simd, int64_t inputs, int64_t outputs,
                                                        int64_t height, int64_t width) {
   if (inputs % simd.lanes != 0 || outputs % simd.lanes != 0) return std::nullopt;
-  // Costs are in multiply-adds. These are the ratios of measured times.
-  const double kCostOfLoadingAWeight = tune("WLOAD", 12);
-  const double kCostOfTransformingAValue = tune("WTRANS", 12);
+  // Costs are in multiply-adds. Weights come from memory while others are in use, so only part of that time is added.
+  const double kCostOfLoadingAWeight = tune("WLOAD", 14);
+  const double kCostOfTransformingAValue = tune("WTRANS", 10);
   const auto cost = [&](int64_t points, int64_t tiles, double transforms) {
     const auto count = static_cast<double>(tiles);
-    const auto weights = static_cast<double>(inputs * outputs);
-    return static_cast<double>(points) *
-           (weights * (count + kCostOfLoadingAWeight) + transforms * count * static_cast<double>(inputs + outputs));
+    const double per_weight = std::max(count, kCostOfLoadingAWeight) + kCostOfLoadingAWeight / 4;
+    return static_cast<double>(points) * (per_weight * static_cast<double>(inputs * outputs) +
+                                          transforms * count * static_cast<double>(inputs + outputs));
   };
   // A gain of under a tenth is not worth the memory.
   double least = 0.9 * cost(9, height * width, 0);

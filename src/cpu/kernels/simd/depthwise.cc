@@ -13,10 +13,11 @@ HWY_INLINE void start_sums(const DepthwiseRow& row, int64_t channel, Lanes lanes
 }
 
 template <class Lanes>
-HWY_INLINE void store_sums(const DepthwiseRow& row, int64_t x, int64_t channel, Lanes lanes, Vec (&sums)[kPixels]) {
+HWY_INLINE void store_sums(const DepthwiseRow& row, int64_t x, int64_t count, int64_t channel, Lanes lanes,
+                           Vec (&sums)[kPixels]) {
   float* target = row.output.data + x * row.output.stride + channel;
-  FERRULE_UNROLL for (int p = 0; p < kPixels; ++p, target += row.output.stride) {
-    if (x + p < row.output_width) lanes.store(clamped(sums[p], row.clamp.low, row.clamp.high), target);
+  FERRULE_UNROLL for (int p = 0; p < kPixels; ++p, step(target, row.output.stride)) {
+    if (p < count) lanes.store(clamped(sums[p], row.clamp.low, row.clamp.high), target);
   }
 }
 
@@ -35,71 +36,79 @@ HWY_INLINE void convolve_any(const DepthwiseRow& row, int64_t x, int64_t channel
       }
     }
   }
-  store_sums(row, x, channel, lanes, sums);
+  store_sums(row, x, row.output_width - x, channel, lanes, sums);
 }
 
-// Loads each input once and adds it to every output whose window holds it. `inside` has a bit for each input column.
+// Loads each input once and adds it to every output whose window holds it. Only the outermost `kTaps / 2` columns on
+// each side may lie in the padding: `left` and `right` say how many do.
 template <int kTaps, int kStride>
-HWY_INLINE void convolve_sliding(const DepthwiseRow& row, int64_t x, int64_t channel, uint32_t inside) {
+HWY_INLINE void convolve_sliding(const DepthwiseRow& row, int64_t x, int64_t channel, int64_t left, int64_t right) {
   constexpr int kColumns = (kPixels - 1) * kStride + kTaps;
   Vec sums[kPixels];
   start_sums(row, channel, Whole(), sums);
   const int64_t first = (x * kStride - row.pad) * row.input_pixel_stride + channel;
+  const float* weight = row.weights + channel;
   for (int64_t y = 0; y < row.kernel_rows; ++y) {
-    const float* const input = row.inputs[y];
-    if (input == nullptr) continue;
     Vec weights[kTaps];
-    FERRULE_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
-      weights[tap] = Whole::load(row.weights + (y * kTaps + tap) * row.weight_stride + channel);
-    }
-    int64_t offset = first;
-    FERRULE_UNROLL for (int column = 0; column < kColumns; ++column, offset += row.input_pixel_stride) {
-      if (HWY_UNLIKELY((inside & (1U << column)) == 0)) continue;
-      const Vec value = Whole::load(input + offset);
+    FERRULE_UNROLL for (int tap = 0; tap < kTaps; ++tap, step(weight, row.weight_stride)) weights[tap] =
+        Whole::load(weight);
+    if (HWY_UNLIKELY(row.inputs[y] == nullptr)) continue;
+    const float* input = row.inputs[y] + first;
+    FERRULE_UNROLL for (int column = 0; column < kColumns; ++column, step(input, row.input_pixel_stride)) {
+      const int from_end = kColumns - 1 - column;
+      if ((column < kTaps / 2 && HWY_UNLIKELY(column < left)) ||
+          (from_end < kTaps / 2 && HWY_UNLIKELY(from_end < right)))
+        continue;
+      const Vec value = Whole::load(input);
       FERRULE_UNROLL for (int p = 0; p < kPixels; ++p) {
         const int tap = column - p * kStride;
-        if (tap >= 0 && tap < kTaps) sums[p] = hn::MulAdd(value, weights[tap], sums[p]);
+        if (tap >= 0 && tap < kTaps) accumulate(sums[p], value, weights[tap]);
       }
     }
   }
-  store_sums(row, x, channel, Whole(), sums);
+  store_sums(row, x, kPixels, channel, Whole(), sums);
 }
 
-HWY_NOINLINE void convolve_ragged_channels(const DepthwiseRow& row, int64_t x, int64_t channel) {
-  convolve_any(row, x, channel, Partial{row.channels - channel});
+// The columns by which the window of the last of `outputs` pixels passes the end of the row.
+HWY_INLINE int64_t overhang(const DepthwiseRow& row, int64_t outputs) {
+  return (outputs - 1) * row.stride - row.pad + row.taps - row.input_width;
 }
 
-// Rows come by value, so that the compiler knows that no store changes them. A `kTaps` of 0 means any window.
+// Rows come by value, so that the compiler knows that no store changes them.
 template <int kTaps, int kStride>
-HWY_NOINLINE void convolve_row(const DepthwiseRow row) {
-  for (int64_t x = 0; x < row.output_width; x += kPixels) {
-    const auto columns_before = [&](int64_t limit) {
-      const int64_t count = limit - (x * kStride - row.pad);
-      return count <= 0 ? 0U : (1U << smaller(count, 31)) - 1;
-    };
-    const uint32_t inside = columns_before(row.input_width) & ~columns_before(0);
-    int64_t channel = 0;
-    for (; channel + kLanes <= row.channels; channel += kLanes) {
-      if constexpr (kTaps == 0) {
-        convolve_any(row, x, channel, Whole());
-      } else {
-        convolve_sliding<kTaps, kStride>(row, x, channel, inside);
-      }
+HWY_NOINLINE void convolve_common_row(const DepthwiseRow row) {
+  for (int64_t next = 0; next < row.output_width; next += kPixels) {
+    const int64_t x = smaller(next, row.output_width - kPixels);  // The last block may do some pixels again.
+    for (int64_t channel = 0; channel + kLanes <= row.channels; channel += kLanes) {
+      convolve_sliding<kTaps, kStride>(row, x, channel, row.pad - x * kStride, overhang(row, x + kPixels));
     }
-    if (channel < row.channels) convolve_ragged_channels(DepthwiseRow(row), x, channel);
   }
+}
+
+HWY_NOINLINE void convolve_any_row(const DepthwiseRow row, int64_t first_channel) {
+  for (int64_t x = 0; x < row.output_width; x += kPixels) {
+    for_each_vector(row.channels - first_channel,
+                    [&](int64_t i, auto lanes) FERRULE_INLINED { convolve_any(row, x, first_channel + i, lanes); });
+  }
+}
+
+// Returns false if the window is not one of the common ones.
+HWY_INLINE bool convolve_if_common(const DepthwiseRow& row) {
+  if (row.dilation != 1 || row.output_width < kPixels || row.pad > row.taps / 2) return false;
+  if (overhang(row, row.output_width) > row.taps / 2) return false;
+  const auto attempt = [&]<int kTaps, int kStride>() {
+    if (row.taps == kTaps && row.stride == kStride) convolve_common_row<kTaps, kStride>(row);
+    return row.taps == kTaps && row.stride == kStride;
+  };
+  return attempt.operator()<3, 1>() || attempt.operator()<3, 2>() || attempt.operator()<5, 1>() ||
+         attempt.operator()<5, 2>() || attempt.operator()<7, 1>();
 }
 
 }  // namespace
 
 void depthwise(const DepthwiseRow& row) {
-  const auto is = [&](int taps, int stride) { return row.taps == taps && row.stride == stride && row.dilation == 1; };
-  if (is(3, 1)) return convolve_row<3, 1>(row);
-  if (is(3, 2)) return convolve_row<3, 2>(row);
-  if (is(5, 1)) return convolve_row<5, 1>(row);
-  if (is(5, 2)) return convolve_row<5, 2>(row);
-  if (is(7, 1)) return convolve_row<7, 1>(row);
-  convolve_row<0, 0>(row);
+  const int64_t done = convolve_if_common(row) ? row.channels - row.channels % kLanes : 0;
+  if (done < row.channels) convolve_any_row(row, done);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -8,8 +8,19 @@ namespace {
 constexpr int64_t kUnroll = 4;
 constexpr int64_t kCacheLine = 64;
 
+// Decided in advance: a float kept at hand to compare with would take a register from the tile.
+struct Ending {
+  explicit Ending(const GemmBlock& block)
+      : scales(block.scale != 1), raises(block.clamp.low != -kInfinity), lowers(block.clamp.high != kInfinity) {}
+
+  bool scales;
+  bool raises;
+  bool lowers;
+};
+
 // Tiles of one size, each below the last.
 struct Strip {
+  Ending ending;
   int64_t row = 0;
   int64_t tiles = 0;
   int64_t col = 0;
@@ -26,7 +37,7 @@ struct Tile {
   template <class Body>
   HWY_INLINE void for_each(Body body) {
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v);
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) body(sums[r][v]);
     }
   }
 
@@ -42,70 +53,83 @@ struct Tile {
     }
   }
 
+  // Calls `body(sum, address, lanes)` for each sum and its place in a matrix.
+  template <class Float, class Lanes, class Body>
+  HWY_INLINE void for_each_place(Float* row, int64_t stride, Lanes last, Body body) {
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(row, stride)) {
+      FERRULE_UNROLL for (int v = 0; v + 1 < kVectors; ++v) body(sums[r][v], row + v * kLanes, Whole());
+      body(sums[r][kVectors - 1], row + (kVectors - 1) * kLanes, last);
+    }
+  }
+
   template <class Lanes>
-  HWY_INLINE void finish(const GemmBlock& block, int64_t row, int64_t col, Lanes last) {
-    if (block.scale != 1) {
+  HWY_INLINE void finish(const GemmBlock& block, const Strip& strip, Lanes last) {
+    if (strip.ending.scales) {
       const Vec scale = splat(block.scale);
-      for_each([&](Vec& sum, int, int) { sum *= scale; });
+      for_each([&](Vec& sum) { sum *= scale; });
     }
-    FERRULE_UNROLL for (const Rows addend : block.addends) {
+    FERRULE_UNROLL for (const Rows& addend : block.addends) {
       if (addend.data == nullptr) continue;
-      const float* const start = addend.data + row * addend.stride + col;
-      for_each([&](Vec& sum, int r, int v) {
-        const float* const source = start + r * addend.stride + v * kLanes;
-        sum += v + 1 < kVectors ? Whole::load(source) : last.load(source);
-      });
+      for_each_place(addend.data + strip.row * addend.stride + strip.col, addend.stride, last,
+                     [](Vec& sum, const float* source, auto lanes) { sum += lanes.load(source); });
     }
-    if (block.clamp.low != -kInfinity) {
+    if (strip.ending.raises) {
       const Vec low = splat(block.clamp.low);
-      for_each([&](Vec& sum, int, int) { sum = at_least(sum, low); });
+      for_each([&](Vec& sum) { sum = at_least(sum, low); });
     }
-    if (block.clamp.high != kInfinity) {
+    if (strip.ending.lowers) {
       const Vec high = splat(block.clamp.high);
-      for_each([&](Vec& sum, int, int) { sum = at_most(sum, high); });
+      for_each([&](Vec& sum) { sum = at_most(sum, high); });
     }
-    const int64_t stride = block.c.stride;
-    float* const start = block.c.data + row * stride + col;
-    for_each([&](const Vec& sum, int r, int v) {
-      float* const target = start + r * stride + v * kLanes;
-      v + 1 < kVectors ? Whole::store(sum, target) : last.store(sum, target);
-    });
+    for_each_place(block.c.data + strip.row * block.c.stride + strip.col, block.c.stride, last,
+                   [](Vec sum, float* target, auto lanes) { lanes.store(sum, target); });
   }
 };
 
-template <int kRows, int kVectors>
+// Rows that are found through the table are read at `a_offset`, which is where `k` starts.
+template <int kRows, int kVectors, bool kIndirect>
 void multiply_strip(const GemmBlock& block, Strip& strip) {
-  const int64_t depth = block.depth;
+  const int64_t first = kIndirect ? block.a_offset : 0;
+  const int64_t end = first + block.depth;
+  const int64_t unrolled_end = end - block.depth % kUnroll;
   const int64_t panel_stride = block.panel_stride;
-  const int64_t last_lanes = block.cols - strip.col - (kVectors - 1) * kLanes;
   const int64_t prefetch_step = strip.prefetch_step;
   const char* prefetch = strip.prefetch;
-  int64_t row = strip.row;
-  for (const int64_t end = row + strip.tiles * kRows; row < end; row += kRows) {
+  for (; strip.tiles > 0; --strip.tiles, strip.row += kRows) {
     Tile<kRows, kVectors> tile;
-    tile.for_each([](Vec& sum, int, int) { sum = zero(); });
+    tile.for_each([](Vec& sum) { sum = zero(); });
     const float* b = strip.b;
-    int64_t tap = 0;
+    const float* const* table = kIndirect ? block.a_table + strip.row : nullptr;
+    int64_t taps = block.taps;
     do {
       const float* a[kRows];
-      FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-        a[r] = block.a_table ? block.a_table[tap * block.rows + row + r] + block.a_offset
-                             : block.a.data + (row + r) * block.a.stride;
+      if constexpr (kIndirect) {
+        FERRULE_UNROLL for (int r = 0; r < kRows; ++r) a[r] = table[r];
+        table += block.rows;
+      } else {
+        const float* next = block.a.data + strip.row * block.a.stride;
+        FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(next, block.a.stride)) a[r] = next;
       }
-      int64_t k = 0;
-      for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kPanelWidth, prefetch += prefetch_step) {
+      int64_t k = first;
+      for (; k < unrolled_end; k += kUnroll, b += kUnroll * kPanelWidth, prefetch += prefetch_step) {
         FERRULE_UNROLL for (int u = 0; u < kUnroll; ++u) tile.add_products(a, k + u, b + u * kPanelWidth, panel_stride);
         FERRULE_UNROLL for (int64_t line = 0; line < (kPanelWidth + 15) / 16; ++line) {
           __builtin_prefetch(prefetch + line * kCacheLine, 0, 2);
         }
       }
-      _Pragma("GCC unroll 1") for (; k < depth; ++k, b += kPanelWidth) tile.add_products(a, k, b, panel_stride);
-    } while (++tap < block.taps);
-    last_lanes >= kLanes ? tile.finish(block, row, strip.col, Whole())
-                         : tile.finish(block, row, strip.col, Partial{last_lanes});
+      _Pragma("GCC unroll 1") for (; k < end; ++k, b += kPanelWidth) tile.add_products(a, k, b, panel_stride);
+    } while (kIndirect && --taps > 0);
+    const int64_t last_lanes = block.cols - strip.col - (kVectors - 1) * kLanes;
+    HWY_LIKELY(last_lanes >= kLanes) ? tile.finish(block, strip, Whole())
+                                     : tile.finish(block, strip, Partial{last_lanes});
   }
-  strip.row = row;
   strip.prefetch = prefetch;
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
+  block.a_table ? multiply_strip<kRows, kVectors, true>(block, strip)
+                : multiply_strip<kRows, kVectors, false>(block, strip);
 }
 
 template <int kRows, int kVectors>
@@ -128,7 +152,7 @@ int64_t multiply_few_rows(const GemmBlock& block) {
   int64_t col = 0;
   for (; col + kWidth <= block.cols; col += kWidth) {
     const float* const b = block.b + col / kPanelWidth * block.panel_stride;
-    Strip strip{.tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
+    Strip strip{.ending = Ending(block), .tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
     multiply_strip<kRows, kVectors>(block, strip);
   }
   return col;
@@ -152,7 +176,8 @@ void gemm(const GemmBlock& block) {
     const int64_t vectors = (smaller(kPanelWidth, block.cols - col) + kLanes - 1) / kLanes;
     const float* const b = block.b + col / kPanelWidth * block.panel_stride;
     const float* const next = col + kPanelWidth < block.cols ? b + block.panel_stride : block.next_b;
-    Strip strip{.tiles = tall_tiles,
+    Strip strip{.ending = Ending(block),
+                .tiles = tall_tiles,
                 .col = col,
                 .b = b,
                 .prefetch = reinterpret_cast<const char*>(next ? next : b),
@@ -166,12 +191,12 @@ void gemm(const GemmBlock& block) {
 int64_t multiply_and_add(int64_t rounds) {
   volatile float opaque = 0;
   Tile<kTileRows, kPanelVectors> tile;
-  tile.for_each([&](Vec& sum, int, int) { sum = splat(opaque); });
+  tile.for_each([&](Vec& sum) { sum = splat(opaque); });
   const Vec factor = splat(opaque);
   for (int64_t round = 0; round < rounds; ++round) {
-    tile.for_each([&](Vec& sum, int, int) { sum = hn::MulAdd(sum, factor, factor); });
+    tile.for_each([&](Vec& sum) { sum = hn::MulAdd(sum, factor, factor); });
   }
-  tile.for_each([&](const Vec& sum, int, int) { opaque = sum_of_lanes(sum); });
+  tile.for_each([&](const Vec& sum) { opaque = sum_of_lanes(sum); });
   return 2 * rounds * kTileRows * kPanelWidth;
 }
 

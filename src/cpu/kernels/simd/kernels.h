@@ -7,6 +7,7 @@ namespace ferrule::cpu::FERRULE_ISA {
 
 void gemm(const GemmBlock& block);
 int64_t multiply_and_add(int64_t rounds);
+void pack(Rows x, int64_t rows, int64_t cols, float* panels, int64_t panel_stride);
 void pointwise(const PointwiseBlock& block);
 void depthwise(const DepthwiseRow& row);
 
@@ -16,7 +17,8 @@ void winograd_output(const WinogradTile& tile, const float* points, const float*
 
 void softmax(const float* x, int64_t count, float* y);
 void log_softmax(const float* x, int64_t count, float* y);
-float continue_softmax(float* x, int64_t count, RunningSoftmax& state);
+void continue_softmax(MutableRows x, int64_t rows, int64_t cols, const RunningSoftmax& state);
+void scale_rows(MutableRows x, int64_t rows, int64_t cols, const float* factors);
 void normalize(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
                float* y);
 

@@ -19,11 +19,10 @@ HWY_INLINE float exponentiate(const float* x, int64_t count, float max, float* y
   double total = 0;
   for (int64_t start = 0; start < count; start += kPiece) {
     Vec sum = zero();
-    for_each_vector(smaller(kPiece, count - start), [&](int64_t i, auto lanes) {
-      const Vec power = exp_of_negative(lanes.load(x + start + i) - splat(max));
-      lanes.store(power, y + start + i);
-      sum += lanes.or_else(power, zero());
-    });
+    map_row(
+        x + start, smaller(kPiece, count - start), y + start,
+        [&](const auto& values) FERRULE_INLINED { return exp_of_negative(minus(values, max)); },
+        [&](Vec power, auto lanes) { sum += lanes.or_else(power, zero()); });
     total += sum_of_lanes(sum);
   }
   return static_cast<float>(total);
@@ -32,24 +31,38 @@ HWY_INLINE float exponentiate(const float* x, int64_t count, float max, float* y
 }  // namespace
 
 void softmax(const float* x, int64_t count, float* y) {
-  const Vec factor = splat(1 / exponentiate(x, count, largest(x, count, -kInfinity), y));
-  for_each_vector(count, [&](int64_t i, auto lanes) { lanes.store(lanes.load(y + i) * factor, y + i); });
+  const float factor = 1 / exponentiate(x, count, largest(x, count, -kInfinity), y);
+  scale_rows({y}, 1, count, &factor);
 }
 
 void log_softmax(const float* x, int64_t count, float* y) {
   const Vec max = splat(largest(x, count, -kInfinity));
-  const Vec log_sum = splat(::logf(sum_row(x, count, [&](Vec value) { return exp_of_negative(value - max); })));
+  const Vec log_sum =
+      splat(::logf(sum_row(x, count, [&](Vec value) { return exp_of_negative(Vecs<1>{value - max}).each[0]; })));
   for_each_vector(count, [&](int64_t i, auto lanes) { lanes.store(lanes.load(x + i) - max - log_sum, y + i); });
 }
 
-float continue_softmax(float* x, int64_t count, RunningSoftmax& state) {
-  const float max = largest(x, count, state.max);
-  // While all is masked out there is nothing to subtract, and infinity minus itself would be NaN.
-  const float offset = max == -kInfinity ? 0 : max;
-  const float factor = hn::GetLane(exp_of_negative(splat(state.max - offset)));
-  state.sum = state.sum * factor + exponentiate(x, count, offset, x);
-  state.max = max;
-  return factor;
+// Each loop goes over all rows before the next begins, so that one row's slow sums across lanes overlap the next row.
+void continue_softmax(MutableRows x, int64_t rows, int64_t cols, const RunningSoftmax& state) {
+  for (int64_t r = 0; r < rows; ++r) state.factors[r] = largest(x.data + r * x.stride, cols, state.maxima[r]);
+  for_each_vector(rows, [&](int64_t r, auto lanes) {
+    const Vec max = lanes.load(state.factors + r);
+    const Vec factor = exp_of_negative(Vecs<1>{lanes.load(state.maxima + r) - max}).each[0];
+    lanes.store(max, state.maxima + r);
+    lanes.store(factor, state.factors + r);
+  });
+  for (int64_t r = 0; r < rows; ++r) {
+    float* const row = x.data + r * x.stride;
+    state.sums[r] = state.sums[r] * state.factors[r] + exponentiate(row, cols, state.maxima[r], row);
+  }
+}
+
+void scale_rows(MutableRows x, int64_t rows, int64_t cols, const float* factors) {
+  for (int64_t r = 0; r < rows; ++r) {
+    const Vec factor = splat(factors[r]);
+    float* const row = x.data + r * x.stride;
+    for_each_vector(cols, [&](int64_t i, auto lanes) { lanes.store(lanes.load(row + i) * factor, row + i); });
+  }
 }
 
 void normalize(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,

@@ -6,24 +6,43 @@
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
-// The block comes by value, so that the compiler knows that no store changes it.
-template <class Function>
-HWY_NOINLINE void map(const PointwiseBlock block, Function function) {
-  for (int64_t row = 0; row < block.rows; ++row) {
-    float* const result = block.result.data + row * block.result.stride;
-    for_each_vector(block.cols, [&](int64_t col, auto lanes) __attribute__((always_inline)) {
-      const auto argument = [&](int index) {
-        const PointwiseBlock::Argument& source = block.arguments[index];
-        return lanes.load(source.data + row * source.stride + col * source.step);
-      };
-      if constexpr (requires { function(zero()); }) {
-        lanes.store(function(argument(0)), result + col);
-      } else if constexpr (requires { function(zero(), zero()); }) {
-        lanes.store(function(argument(0), argument(1)), result + col);
-      } else {
-        lanes.store(function(argument(0), argument(1), argument(2)), result + col);
-      }
+template <int kArguments, class Function>
+HWY_NOINLINE void map_arguments(const PointwiseBlock& block, Function function) {
+  // Copies, which the compiler knows that no store changes.
+  const int64_t cols = block.cols;
+  MutableRows result{block.result.data, block.result.stride};
+  PointwiseBlock::Argument arguments[kArguments];
+  FERRULE_UNROLL for (int i = 0; i < kArguments; ++i) {
+    arguments[i] = {block.arguments[i].data, block.arguments[i].stride, block.arguments[i].step};
+  }
+  for (int64_t rows = block.rows; rows > 0; --rows, result.data += result.stride) {
+    for_each_vector(cols, [&](int64_t col, auto lanes) FERRULE_INLINED {
+      const auto argument = [&](int i) { return lanes.load(arguments[i].data + col * arguments[i].step); };
+      if constexpr (kArguments == 1) lanes.store(function(argument(0)), result.data + col);
+      if constexpr (kArguments == 2) lanes.store(function(argument(0), argument(1)), result.data + col);
+      if constexpr (kArguments == 3) lanes.store(function(argument(0), argument(1), argument(2)), result.data + col);
     });
+    FERRULE_UNROLL for (PointwiseBlock::Argument& argument : arguments) argument.data += argument.stride;
+  }
+}
+
+template <class Function>
+HWY_INLINE void map(const PointwiseBlock& block, Function function) {
+  constexpr int kArguments = requires { function(zero()); } ? 1 : requires { function(zero(), zero()); } ? 2 : 3;
+  map_arguments<kArguments>(block, function);
+}
+
+// For the functions of math.h.
+template <class Function>
+HWY_NOINLINE void map_interleaved(const PointwiseBlock& block, Function function) {
+  const PointwiseBlock::Argument x = block.arguments[0];
+  if (x.step == 0) return map(block, [&](Vec value) { return function(Vecs<1>{value}).each[0]; });
+  const MutableRows y = block.result;
+  const bool is_one_run = x.stride == block.cols && y.stride == block.cols;
+  const int64_t rows = is_one_run ? 1 : block.rows;
+  const int64_t cols = is_one_run ? block.rows * block.cols : block.cols;
+  for (int64_t row = 0; row < rows; ++row) {
+    map_row(x.data + row * x.stride, cols, y.data + row * y.stride, function, [](Vec, auto) {});
   }
 }
 
@@ -48,25 +67,35 @@ HWY_INLINE auto is_moderate_angle(Vec x) { return hn::Abs(x) < splat(39000); }
 HWY_INLINE auto is_normal_and_positive(Vec x) { return hn::And(x >= splat(0x1p-126F), x < splat(kInfinity)); }
 
 HWY_INLINE Vec softplus(Vec x) {
-  return at_least(x, zero()) + hn::Log1p(kFloats, exp_of_negative(hn::Neg(hn::Abs(x))));
+  return at_least(x, zero()) + hn::Log1p(kFloats, exp_of_negative(Vecs<1>{hn::Neg(hn::Abs(x))}).each[0]);
 }
 
-HWY_INLINE Vec mish(Vec x) {
+template <class V>
+HWY_INLINE V sigmoid(const V& x) {
+  return zip([](Vec inverse) { return splat(1) / inverse; }, inverse_sigmoid(x));
+}
+
+template <class V>
+HWY_INLINE V mish(const V& x) {
   // tanh(softplus(x)) is n / (n + 2), where n = e^x * (e^x + 2). From 20 on it rounds to 1.
-  const Vec e = exp_in_range(clamped(x, -88, 20));
-  const Vec n = e * (e + splat(2));
-  return x * (n / (n + splat(2)));
+  const Exponential<V> parts = exp2_of_product(clamped(x, -88.0F, 20.0F), kLog2OfE);
+  const V e = times(parts.power_of_two, parts.near_one);
+  const V n = times(e, plus(e, 2.0F));
+  return times(x, over(n, plus(n, 2.0F)));
 }
 
-HWY_INLINE Vec gelu(Vec x) {
-  const Vec half = x * splat(0.5F);
-  return hn::MulAdd(half, erf(x * splat(0.707106781F)), half);
+template <class V>
+HWY_INLINE V gelu(const V& x) {
+  const V curve = erf(times(x, 0.707106781F));
+  const V half = times(x, 0.5F);
+  return times_plus(half, curve, half);
 }
 
 // (1 + tanh(t)) / 2 is sigmoid(2t).
-HWY_INLINE Vec gelu_tanh(Vec x) {
+template <class V>
+HWY_INLINE V gelu_tanh(const V& x) {
   constexpr float kLinear = 2 * 0.797884561F;
-  return times_sigmoid(x, x * hn::MulAdd(x * x, splat(kLinear * 0.044715F), splat(kLinear)));
+  return over(x, inverse_sigmoid(times(x, times_plus(times(x, x), kLinear * 0.044715F, kLinear))));
 }
 
 HWY_INLINE Vec elu(Vec x, float alpha) {
@@ -90,21 +119,25 @@ void pointwise(const PointwiseBlock& block) {
     case Opcode::kReciprocal: return map(block, [](Vec x) { return splat(1) / x; });
     case Opcode::kFloor: return map(block, [](Vec x) { return hn::Floor(x); });
     case Opcode::kCeil: return map(block, [](Vec x) { return hn::Ceil(x); });
-    case Opcode::kExp: return map(block, [](Vec x) { return exp(x); });
+    case Opcode::kExp: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return exp(x); });
     case Opcode::kLog:
       return map(block, [](Vec x) { return patched(hn::Log(kFloats, x), is_normal_and_positive(x), x, ::logf); });
     case Opcode::kSin:
       return map(block, [](Vec x) { return patched(hn::Sin(kFloats, x), is_moderate_angle(x), x, ::sinf); });
     case Opcode::kCos:
       return map(block, [](Vec x) { return patched(hn::Cos(kFloats, x), is_moderate_angle(x), x, ::cosf); });
-    case Opcode::kErf: return map(block, [](Vec x) { return erf(x); });
-    case Opcode::kTanh: return map(block, [](Vec x) { return tanh(x); });
-    case Opcode::kSigmoid: return map(block, [](Vec x) { return sigmoid(x); });
+    case Opcode::kErf: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return erf(x); });
+    case Opcode::kTanh: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return tanh(x); });
+    case Opcode::kSigmoid: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return sigmoid(x); });
     case Opcode::kSoftplus: return map(block, [](Vec x) { return softplus(x); });
-    case Opcode::kMish: return map(block, [](Vec x) { return mish(x); });
-    case Opcode::kGelu: return map(block, [](Vec x) { return gelu(x); });
-    case Opcode::kGeluTanh: return map(block, [](Vec x) { return gelu_tanh(x); });
-    case Opcode::kSwish: return map(block, [=](Vec x) { return times_sigmoid(x, x * splat(alpha)); });
+    case Opcode::kMish: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return mish(x); });
+    case Opcode::kGelu: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return gelu(x); });
+    case Opcode::kGeluTanh: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return gelu_tanh(x); });
+    case Opcode::kSwish:
+      if (alpha == 1)
+        return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return over(x, inverse_sigmoid(x)); });
+      return map_interleaved(block,
+                             [=](const auto& x) FERRULE_INLINED { return over(x, inverse_sigmoid(times(x, alpha))); });
     case Opcode::kHardSigmoid: return map(block, [=](Vec x) { return hard_sigmoid(x, alpha, beta); });
     case Opcode::kHardSwish: return map(block, [](Vec x) { return x * hard_sigmoid(x, 1.0F / 6, 0.5F); });
     case Opcode::kElu: return map(block, [=](Vec x) { return splat(beta) * elu(x, alpha); });

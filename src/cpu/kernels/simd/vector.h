@@ -14,6 +14,8 @@
 static_assert((HWY_STATIC_TARGET & (FERRULE_HIGHWAY_TARGETS)) != 0);
 
 #define FERRULE_UNROLL _Pragma("GCC unroll 32")
+// For lambdas that take vectors, which a call would push through memory.
+#define FERRULE_INLINED __attribute__((always_inline))
 
 namespace ferrule::cpu::FERRULE_ISA {
 
@@ -46,6 +48,23 @@ HWY_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+/// Keeps the compiler from moving the making of this value past that of the next one that is marked.
+HWY_INLINE void keep_order([[maybe_unused]] Vec& value) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  auto raw = value.raw;
+  asm volatile("" : "+v"(raw));
+  value.raw = raw;
+#endif
+}
+
+/// Steps a pointer, and hides that from the compiler. It would otherwise work out each address of an unrolled loop in
+/// advance, and run out of registers to keep them in.
+template <class T>
+HWY_INLINE void step(T*& pointer, int64_t elements) {
+  pointer += elements;
+  asm("" : "+r"(pointer));
+}
+
 /// Reads and writes whole vectors.
 struct Whole {
   HWY_INLINE static Vec load(const float* source) { return hn::LoadU(kFloats, source); }
@@ -62,7 +81,11 @@ struct Partial {
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   HWY_INLINE Vec load(const float* source) const { return hn::MaskedLoad(mask(), kFloats, source); }
-  HWY_INLINE void store(Vec value, float* target) const { hn::BlendedStore(value, mask(), kFloats, target); }
+  HWY_INLINE void store(Vec value, float* target) const {
+    // A masked store is slow on some AVX2 processors, and half a vector is a common count of channels.
+    if (kLanes == 8 && count == 4) return hn::StoreU(hn::LowerHalf(value), hn::Half<Floats>(), target);
+    hn::BlendedStore(value, mask(), kFloats, target);
+  }
 #else
   HWY_INLINE Vec load(const float* source) const {
     float lanes[kLanes] = {};

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "cpu/conv_filters.h"
+#include "cpu/image_window.h"
+#include "cpu/matrix_product.h"
+
+namespace ferrule::cpu {
+
+/// One Conv of a group, with the elementwise nodes that follow it.
+class Conv {
+ public:
+  Conv(const Lowering& lowering, const Node& node, Expression expression);
+
+  /// Packs the weights now, if they are constant. Otherwise each run does.
+  void pack(const Lowering& lowering);
+  const float* packed() const { return packed_; }
+  int weights_position() const { return weights_; }
+  const Expression& expression() const { return expression_; }
+
+  Window window(const Binder& binder, const Shape& image) const;
+  SumsLayout layout(const Binder& binder, const Shape& image) const;
+  /// Emits the steps and returns their result. `is_output` is as for `Expression::bind_after`.
+  View bind(Binder& binder, const View& image, bool is_output) const;
+
+ private:
+  ConvFilters filters(const Binder& binder) const;
+  Address emit_filter_packing(Binder& binder, const ConvFilters& filters) const;
+  void emit_windowed(Binder& binder, View image, const ConvFilters& filters, PackedWeights weights, Window window,
+                     Sums& sums) const;
+
+  const SimdKernels* simd_;
+  const Node* node_;
+  Expression expression_;
+  int weights_;
+  std::optional<ConvFilters> filters_;
+  const float* packed_ = nullptr;
+};
+
+}  // namespace ferrule::cpu

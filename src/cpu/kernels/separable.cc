@@ -1,0 +1,129 @@
+#include "cpu/kernels/separable.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/cpu_info.h"
+#include "core/integer_math.h"
+#include "cpu/kernels/tune.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// The rows of a product that repay reading its weights.
+const int64_t kPixelsPerStep = tune("PPS", 24);
+
+ImageWindow with_pixel_stride(ImageWindow window, int64_t stride) {
+  window.strides[2] = stride;
+  return window;
+}
+
+void multiply_pixels(const SimdKernels& simd, const SeparableConvolution::Stage& stage, Rows input, int64_t depth,
+                     Range pixels, int64_t cols, MutableRows output) {
+  multiply(simd,
+           {.rows = pixels.size(),
+            .cols = cols,
+            .depth = depth,
+            .a = input,
+            .b = stage.weights,
+            .panel_stride = depth * simd.panel_width,
+            .c = output},
+           *stage.epilogue, stage.operands.from(pixels.begin, 0));
+}
+
+}  // namespace
+
+SeparableConvolution::SeparableConvolution(const ImageWindow& window, const Channels& channels, int threads)
+    : window_(window),
+      channels_(channels),
+      depthwise_(channels.inputs > 0 ? with_pixel_stride(window, channels.wide) : window, channels.wide),
+      ring_rows_((window.axes[1].taps - 1) * window.axes[1].dilation + 1),
+      step_rows_(ceil_div(kPixelsPerStep, window.across().output)) {
+  // Neighbouring bands both expand the rows at their border, so there are no more bands than it takes to be fair.
+  const int64_t fair = threads / std::gcd<int64_t>(window.batch, threads);
+  const int64_t affordable = channels.inputs > 0 ? window.axes[1].input / (fair * 12 * ring_rows_) : 4;
+  bands_ = std::min(window.axes[1].output, threads == 1 ? 1 : fair * std::clamp<int64_t>(affordable, 1, 4));
+}
+
+bool SeparableConvolution::is_worthwhile(int threads) const {
+  const WindowAxis& down = window_.axes[1];
+  const int64_t pixels =
+      channels_.inputs > 0 ? down.input * window_.across().input : down.output * window_.across().output;
+  const int64_t cache = level2_cache_bytes() / int64_t{sizeof(float)};
+  const bool spills = window_.batch * pixels * channels_.wide / threads > cache * tune("SPILL", 50) / 100;
+  const bool weights_stay = (channels_.inputs + channels_.outputs) * channels_.wide <= cache / 2;
+  const int64_t repeated_rows = channels_.inputs > 0 ? (bands_ - 1) * (ring_rows_ - down.stride) : 0;
+  return spills && weights_stay && window_.across().input >= tune("MINW", 12) && 6 * repeated_rows <= down.input &&
+         window_.batch * bands_ >= threads;
+}
+
+double SeparableConvolution::flops() const {
+  const int64_t input_pixels = window_.batch * window_.axes[1].input * window_.across().input;
+  return GemmShape{1, input_pixels, channels_.wide, channels_.inputs}.flops() + depthwise_.flops() +
+         GemmShape{1, window_.output_pixels(), channels_.outputs, channels_.wide}.flops();
+}
+
+int64_t SeparableConvolution::wide_row_size(int64_t pixels) const {
+  return round_up(pixels * channels_.wide, kMaxLanes);
+}
+
+size_t SeparableConvolution::scratch_bytes() const {
+  return static_cast<size_t>(ring_size() + filtered_size()) * sizeof(float) + depthwise_.scratch_bytes();
+}
+
+void SeparableConvolution::run_band(const SimdKernels& simd, const float* input, const Stages& stages, int64_t image,
+                                    Range rows, MutableRows output, float* scratch) const {
+  const WindowAxis& down = window_.axes[1];
+  const WindowAxis& across = window_.across();
+  float* const ring = scratch;
+  float* const filtered = ring + ring_size();
+  auto** const under_window = reinterpret_cast<const float**>(filtered + filtered_size());
+  input += image * window_.batch_stride;
+
+  int64_t next_to_expand = 0;
+  const auto wide_row = [&](int64_t y) { return ring + y % ring_rows_ * wide_row_size(across.input); };
+  const auto find_rows = [&](int64_t output_y) {
+    next_to_expand = std::max(next_to_expand, down.position(output_y, 0));
+    const int64_t end = std::min(down.position(output_y, down.taps - 1) + 1, down.input);
+    for (; channels_.inputs > 0 && next_to_expand < end; ++next_to_expand) {
+      const int64_t pixel = (image * down.input + next_to_expand) * across.input;
+      multiply_pixels(simd, stages.expansion, {input + next_to_expand * window_.strides[1], window_.strides[2]},
+                      channels_.inputs, {pixel, pixel + across.input}, channels_.wide,
+                      {wide_row(next_to_expand), channels_.wide});
+    }
+    for (int64_t tap = 0; tap < down.taps; ++tap) {
+      const int64_t y = down.position(output_y, tap);
+      under_window[tap] = !down.contains(y)      ? nullptr
+                          : channels_.inputs > 0 ? wide_row(y)
+                                                 : input + y * window_.strides[1];
+    }
+  };
+
+  const auto first_pixel = [&](int64_t y) { return (image * down.output + y) * across.output; };
+  const auto output_at = [&](int64_t y) {
+    return MutableRows{output.data + first_pixel(y) * output.stride, output.stride};
+  };
+  for (int64_t first = rows.begin; first < rows.end; first += step_rows_) {
+    const int64_t end = std::min(first + step_rows_, rows.end);
+    for (int64_t y = first; y < end; ++y) {
+      find_rows(y);
+      const MutableRows target =
+          channels_.outputs > 0 ? MutableRows{filtered + (y - first) * across.output * channels_.wide, channels_.wide}
+                                : output_at(y);
+      depthwise_.run_row(simd, under_window, stages.depthwise.weights, channels_.wide, target,
+                         *stages.depthwise.epilogue, stages.depthwise.operands.from(first_pixel(y), 0));
+    }
+    if (channels_.outputs == 0) continue;
+    multiply_pixels(simd, stages.projection, {filtered, channels_.wide}, channels_.wide,
+                    {first_pixel(first), first_pixel(end)}, channels_.outputs, output_at(first));
+  }
+}
+
+void SeparableConvolution::run(const Cores& cores, const float* input, const Stages& stages, MutableRows output) const {
+  cores.threads.for_each(window_.batch * bands_, [&](int64_t task, int seat) {
+    run_band(cores.simd, input, stages, task / bands_, part_of(window_.axes[1].output, bands_, task % bands_), output,
+             cores.scratch(seat));
+  });
+}
+
+}  // namespace ferrule::cpu
