@@ -40,6 +40,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
   if (node.domain == kFusedDomain && node.op_type == kFusedAttention) return lower_attention;
   if (node.domain == kFusedDomain && node.op_type == kFusedSeparable) return lower_separable;
   if (is_pointwise(first)) return lower_pointwise;
+  if (first.is("Cast")) return lower_cast;
   const auto found = kByFirstOperator.find(first.op_type);
   if (!first.domain.empty() || found == kByFirstOperator.end()) return nullptr;
   return first.input(0)->info.type == DataType::kFloat32 ? found->second : nullptr;

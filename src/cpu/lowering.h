@@ -44,8 +44,10 @@ inline void read_floats(const Constant::Reader& reader, int64_t first, std::span
   reader(static_cast<size_t>(first) * sizeof(float), std::as_writable_bytes(target));
 }
 
-// Each is called for float nodes of its kind, and returns null for those that it leaves to the reference kernel.
+// Each is called for nodes of its kind, on floats unless it casts, and returns null for those that it leaves to the
+// reference kernel.
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_cast(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering);

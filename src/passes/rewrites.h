@@ -18,7 +18,7 @@ Edge* absorb_padding(const GraphBuilder& build, const Node& node);
 Edge* recognize_activation(const GraphBuilder& build, const Node& node);
 Edge* recognize_normalization(const GraphBuilder& build, const Node& node);
 Edge* gather_attention_scales(const GraphBuilder& build, const Node& node);
-Edge* widen_product(const GraphBuilder& build, const Node& node);
+Edge* widen_halves(const GraphBuilder& build, const Node& node);
 
 /// These may replace any of a node's outputs, and say whether they changed anything.
 bool fold_constants(Graph& graph, Node& node);

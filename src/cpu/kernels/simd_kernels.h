@@ -1,5 +1,5 @@
 // The boundary between planning code, which is compiled once, and the code in simd/, which is compiled for each
-// instruction set. Every kernel here works on floats, on the calling thread, and touches no memory beyond its operands.
+// instruction set. Every kernel here runs on the calling thread, and touches no memory beyond its operands.
 #pragma once
 
 #include <cstdint>
@@ -138,6 +138,18 @@ struct WinogradTile {
   int64_t point_stride = 0;  ///< Between the tile's points in the transformed domain.
 };
 
+/// To or from float.
+enum class Conversion : uint8_t {
+  kFromBool,
+  kFromUInt8,
+  kFromInt8,
+  kFromInt32,
+  kFromFloat16,
+  kToFloat16,
+  kFromBFloat16,
+  kToBFloat16
+};
+
 enum class Reduction : uint8_t { kSum, kSumOfSquares, kMax, kMin };
 
 /// The state of softmaxes whose rows arrive in pieces. Each array has an element for each row.
@@ -183,6 +195,8 @@ struct SimdKernels {
 
   /// `y[c][r] = x[r][c]`. It moves bits, so it serves every 4-byte type.
   void (*transpose)(Rows x, int64_t rows, int64_t cols, MutableRows y);
+  /// Returns how many of the elements it has converted, from the first on. It may be none.
+  int64_t (*convert)(Conversion conversion, const void* source, int64_t count, void* target);
 
   /// Keeps the multipliers as busy as they can be, to measure them. Returns the operations done.
   int64_t (*multiply_and_add)(int64_t rounds);

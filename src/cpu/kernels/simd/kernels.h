@@ -28,5 +28,6 @@ void reduce_scattered(Reduction reduction, const float* const* x, int64_t rows, 
 void blend(const float* const* x, const float* weights, int64_t rows, int64_t cols, float* y);
 
 void transpose(Rows x, int64_t rows, int64_t cols, MutableRows y);
+int64_t convert(Conversion conversion, const void* source, int64_t count, void* target);
 
 }  // namespace ferrule::cpu::FERRULE_ISA

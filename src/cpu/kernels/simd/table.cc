@@ -23,6 +23,7 @@ extern constinit const SimdKernels kKernels{
     .reduce_scattered = reduce_scattered,
     .blend = blend,
     .transpose = transpose,
+    .convert = convert,
     .multiply_and_add = multiply_and_add,
 };
 
