@@ -11,12 +11,14 @@ namespace {
 
 void body_rule(ShapeContext& context) {
   std::vector<ValueInfo> inputs;
+  inputs.reserve(context.num_inputs());
   for (size_t i = 0; i < context.num_inputs(); ++i) inputs.push_back(context.input(i));
   context.output() = context.infer_subgraph("body", inputs).at(0);
 }
 
 void body_kernel(KernelContext& context) {
   std::vector<Value> inputs;
+  inputs.reserve(context.num_inputs());
   for (size_t i = 0; i < context.num_inputs(); ++i) inputs.push_back(context.input_value(i));
   context.set_output(0, context.run_subgraph("body", std::move(inputs)).at(0));
 }

@@ -11,7 +11,7 @@
 #include "cpu/kernels/simd_kernels.h"
 
 // Without the right flags Highway quietly falls back to a narrower target.
-static_assert((HWY_STATIC_TARGET & (FERRULE_HIGHWAY_TARGETS)) != 0);
+static_assert((HWY_STATIC_TARGET & (FERRULE_HIGHWAY_TARGETS)) != 0);  // NOLINT(misc-redundant-expression)
 
 #define FERRULE_UNROLL _Pragma("GCC unroll 32")
 // For lambdas that take vectors, which a call would push through memory.
