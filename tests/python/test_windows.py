@@ -97,6 +97,7 @@ def test_pad_crops_before_it_pads(mode):
 
 
 COORDINATES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+SPANNING_COORDINATES = ["align_corners", "tf_crop_and_resize"]
 FILTERS = [
     *({"nearest_mode": rule} for rule in ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
     *({"mode": m, "antialias": a, "exclude_outside": e} for m in ["linear", "cubic"] for a in (0, 1) for e in (0, 1)),
@@ -108,8 +109,26 @@ def test_resize(coordinates):
     x = normal(1, 2, 8, 5)
     roi = floats(0, 0, 0.125, -0.25, 1, 1, 0.75, 1) if coordinates == "tf_crop_and_resize" else None
     targets = [(floats(1, 1, 2, 2),), (floats(1, 1, 0.5, 1.5),), (None, ints(1, 2, 3, 10))]
+    if coordinates in SPANNING_COORDINATES:
+        x = normal(1, 2, 8, 6)  # The reference evaluator spans a fractional length where there is one.
     for settings, target in itertools.product(FILTERS, targets):
         OneNode("Resize", x, roi, *target, coordinate_transformation_mode=coordinates, **settings).matches_reference()
+
+
+@pytest.mark.parametrize("coordinates", SPANNING_COORDINATES)
+def test_resize_spans_the_whole_length_when_the_scale_gives_a_fractional_one(coordinates):
+    roi = floats(0, 0, 0, 0, 1, 1, 1, 1) if coordinates == "tf_crop_and_resize" else None
+    for mode, scale in itertools.product(["nearest", "linear", "cubic"], [0.6, 1.5]):
+        inputs = normal(1, 2, 7, 9), roi, floats(1, 1, scale, scale)
+        OneNode("Resize", *inputs, mode=mode, coordinate_transformation_mode=coordinates).matches_onnxruntime()
+
+
+def test_max_unpool_returns_values_to_where_max_pool_found_them():
+    x, window = normal(2, 3, 5, 7), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    pooled, indices = OneNode("MaxPool", x, outputs=2, **window).run()
+    node = OneNode("MaxUnpool", pooled, indices, ints(*x.shape), **window)
+    node.gives(np.where(np.isin(x, pooled), x, 0))
+    node.matches_onnxruntime()
 
 
 def test_resize_rounds_with_scales_that_no_float_holds():

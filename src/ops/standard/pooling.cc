@@ -190,20 +190,17 @@ void max_unpool_rule(ShapeContext& context) {
   }
 }
 
-// The indices count in the natural output shape. A larger one that is asked for is padded at the end of each axis.
 void max_unpool_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
-  Tensor natural = context.scratch_tensor(x.type(), unpooled_shape(context.attributes(), x.shape()));
-  fill(natural);
+  Tensor& y = context.output();
+  fill(y);
   const size_t size = element_size(x.type());
   const auto* value = raw_elements<std::byte>(x);
-  auto* const data = mutable_raw_elements<std::byte>(natural);
+  auto* const data = mutable_raw_elements<std::byte>(y);
   for (const int64_t index : context.input(1).values<int64_t>()) {
-    check(index >= 0 && index < natural.size(), "index {} is out of range for the shape {}", index, natural.shape());
+    check(index >= 0 && index < y.size(), "index {} is out of range for the shape {}", index, y.shape());
     std::copy_n(std::exchange(value, value + size), size, data + index * size);
   }
-  remap(context, natural, context.output(), nullptr,
-        [&](size_t axis, int64_t index) { return index < natural.shape()[axis] ? index : kNoSource; });
 }
 
 }  // namespace

@@ -86,7 +86,6 @@ double source_coordinate(const ResizeSettings& settings, const ResizeAxis& axis,
   const auto x = static_cast<double>(index);
   const auto input = static_cast<double>(axis.input);
   const auto output = static_cast<double>(axis.output);
-  const double length = axis.exact ? output : as_meant(axis.scale * input);
   const auto unscaled = [&](double position) {
     if (axis.exact) return position * input / output;
     return settings.mode == Mode::kNearest ? as_meant(position / axis.scale) : position / axis.scale;
@@ -95,12 +94,12 @@ double source_coordinate(const ResizeSettings& settings, const ResizeAxis& axis,
     case Coordinates::kHalfPixel: return unscaled(x + 0.5) - 0.5;
     case Coordinates::kHalfPixelSymmetric: return (input - 1) / 2 + unscaled(x + 0.5 - output / 2);
     case Coordinates::kPytorchHalfPixel: return axis.output > 1 ? unscaled(x + 0.5) - 0.5 : 0;
-    case Coordinates::kAlignCorners: return axis.output > 1 ? x * (input - 1) / (length - 1) : 0;
+    case Coordinates::kAlignCorners: return axis.output > 1 ? x * (input - 1) / (output - 1) : 0;
     case Coordinates::kAsymmetric: return unscaled(x);
     case Coordinates::kHalfPixelForNearest: return unscaled(x + 0.5);
     case Coordinates::kCropAndResize: break;
   }
-  const double progress = axis.output > 1 ? x / (length - 1) : 0.5;
+  const double progress = axis.output > 1 ? x / (output - 1) : 0.5;
   return std::lerp(axis.roi_begin, axis.roi_end, progress) * (input - 1);
 }
 
