@@ -109,7 +109,7 @@ class ConvTransposeKernel final : public Kernel {
 
     const Overlap overlap(window, channels);
     const int64_t cols = overlap.taps() * channels;
-    Sums products = Sums::plain(binder, image.size() / filters[0], cols);
+    Sums products = Sums::plain(binder, {image.size() / filters[0], cols});
     if (image.size() > 0) emit_product(binder, simd_, image.permuted(order), {packed_}, cols, products);
 
     const auto emit = [&](Sums& sums) {

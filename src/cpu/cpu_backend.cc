@@ -17,6 +17,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"AveragePool", lower_pool},
       {"Conv", lower_conv},
       {"ConvTranspose", lower_conv_transpose},
+      {"Einsum", lower_einsum},
       {"GRU", lower_recurrent},
       {"Gemm", lower_matmul},
       {"GlobalAveragePool", lower_reduction},

@@ -86,9 +86,9 @@ Operands BoundEpilogue::operands(const Frame& frame) const {
   return result;
 }
 
-Sums Sums::plain(Binder& binder, int64_t rows, int64_t cols) {
-  const View view = binder.allocate(DataType::kFloat32, {rows, cols}, natural_order(2));
-  return {.address = view.address, .row_stride = cols, .work = {.kernel = {}, .writes = {view}}};
+Sums Sums::plain(Binder& binder, const Shape& shape) {
+  const View view = binder.allocate(DataType::kFloat32, shape, natural_order(shape.size()));
+  return {.address = view.address, .row_stride = shape.back(), .work = {.kernel = {}, .writes = {view}}};
 }
 
 Expression::Expression(const Lowering& lowering, const Edge* sums) : simd_(&lowering.simd), sums_(sums) {

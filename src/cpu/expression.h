@@ -31,8 +31,8 @@ class BoundEpilogue {
 
 /// Where a product is to put its sums, and what it is to do with them.
 struct Sums {
-  /// A matrix without gaps that nothing is done to.
-  static Sums plain(Binder& binder, int64_t rows, int64_t cols);
+  /// Row-major sums that nothing is done to.
+  static Sums plain(Binder& binder, const Shape& shape);
 
   Address address{};
   int64_t row_stride = 0;

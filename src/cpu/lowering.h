@@ -50,6 +50,7 @@ std::unique_ptr<Kernel> lower_attention(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_cast(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering);

@@ -1,13 +1,39 @@
-// MatMul and Gemm.
+// MatMul, Gemm and Einsum.
 #include "cpu/kernels/gemm.h"
 #include "cpu/kernels/packing.h"
 #include "cpu/matrix_product.h"
 #include "ops/broadcast.h"
+#include "ops/einsum.h"
 
 namespace ferrule::cpu {
 namespace {
 
 Shape batch_of(const View& matrices) { return {matrices.shape.begin(), matrices.shape.end() - 2}; }
+
+void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const View& b, Address packed, Sums& sums) {
+  const Shape batch = batch_of(sums.work.writes[0]);
+  const GemmShape shape{element_count(batch), a.shape[a.rank() - 2], b.shape.back(), a.shape.back()};
+  const Strides a_strides = broadcast_strides(batch_of(a), {a.strides.begin(), a.strides.end() - 2}, batch);
+  const Strides b_numbers = broadcast_strides(batch_of(b), batch);
+  sums.work.kernel = "batched gemm";
+  sums.work.reads.push_back(a);
+  sums.work.reads.push_back({packed, b.type, b.shape, b.strides});
+  sums.work.flops = shape.flops();
+  binder.emit(sums.work, [=, &simd, tasks = GemmTasks(simd, shape, binder.threads()),
+                          a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.address,
+                          c_stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
+    const Operands operands = ending.operands(frame);
+    const auto packed_b = [&](int64_t item) {
+      return frame.at(packed) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
+    };
+    tasks.for_each(cores_of(simd, frame), packed_b, [&](GemmTasks::Task& task, int) {
+      const int64_t row = task.item * shape.rows + task.rows.begin;
+      task.block.a = {frame.at(a) + offset_at(task.item, batch, a_strides) + task.rows.begin * a_stride, a_stride};
+      task.block.c = {frame.at(c) + row * c_stride + task.cols.begin, c_stride};
+      multiply(simd, task.block, ending.epilogue(), operands.from(row, task.cols.begin));
+    });
+  });
+}
 
 class MatMulKernel final : public Kernel {
  public:
@@ -41,7 +67,7 @@ class MatMulKernel final : public Kernel {
     const auto emit = [&](Sums& sums) {
       const PackedWeights weights{packed_, packed_ ? Address() : emit_packing(binder, simd_, b).address};
       if (element_count(batch_of(b)) == 1) return emit_product(binder, simd_, a, weights, shape.back(), sums);
-      emit_batch(binder, binder.dense_along(a, a.rank() - 1), b, weights.address, sums);
+      emit_batch(binder, simd_, binder.dense_along(a, a.rank() - 1), b, weights.address, sums);
     };
     const SumsLayout layout{shape, natural_order(shape.size()), Epilogue::Registers::kScaleAndAddends};
     binder.set_output(0, expression_.bind_after(binder, layout, emit));
@@ -49,31 +75,6 @@ class MatMulKernel final : public Kernel {
   }
 
  private:
-  void emit_batch(Binder& binder, const View& a, const View& b, Address packed, Sums& sums) const {
-    const Shape batch = batch_of(sums.work.writes[0]);
-    const GemmShape shape{element_count(batch), a.shape[a.rank() - 2], b.shape.back(), a.shape.back()};
-    const Strides a_strides = broadcast_strides(batch_of(a), {a.strides.begin(), a.strides.end() - 2}, batch);
-    const Strides b_numbers = broadcast_strides(batch_of(b), batch);
-    sums.work.kernel = "batched gemm";
-    sums.work.reads.push_back(a);
-    sums.work.reads.push_back({packed, b.type, b.shape, b.strides});
-    sums.work.flops = shape.flops();
-    binder.emit(sums.work, [=, &simd = simd_, tasks = GemmTasks(simd_, shape, binder.threads()),
-                            a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.address,
-                            c_stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
-      const Operands operands = ending.operands(frame);
-      const auto packed_b = [&](int64_t item) {
-        return frame.at(packed) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
-      };
-      tasks.for_each(cores_of(simd, frame), packed_b, [&](GemmTasks::Task& task, int) {
-        const int64_t row = task.item * shape.rows + task.rows.begin;
-        task.block.a = {frame.at(a) + offset_at(task.item, batch, a_strides) + task.rows.begin * a_stride, a_stride};
-        task.block.c = {frame.at(c) + row * c_stride + task.cols.begin, c_stride};
-        multiply(simd, task.block, ending.epilogue(), operands.from(row, task.cols.begin));
-      });
-    });
-  }
-
   const SimdKernels& simd_;
   Expression expression_;
   int a_;
@@ -93,6 +94,27 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
   expression.add_to_sums(group, product.input(2), product.attributes.real("beta", 1));
   if (!expression.append(group, std::span(group.nodes()).subspan(1))) return nullptr;
   return std::make_unique<MatMulKernel>(lowering, std::move(expression));
+}
+
+std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
+  if (lowering.group.first().inputs().size() != 2) return nullptr;
+  return make_kernel([&simd = lowering.simd](Binder& binder) {
+    const View& first = binder.input(0);
+    const View& second = binder.input(1);
+    if (first.size() == 0 || second.size() == 0) return false;
+    const EinsumProduct product =
+        einsum_as_product(binder.operation(), {first.shape, first.strides}, {second.shape, second.strides});
+    const auto matrices = [&](const View& view, const EinsumProduct::Factor& factor) {
+      return binder.reshaped({view.address, view.type, factor.arranged.shape, factor.arranged.strides},
+                             factor.matrices);
+    };
+    const View a = binder.dense_along(matrices(first, product.a), 2);
+    const View b = matrices(second, product.b);
+    Sums sums = Sums::plain(binder, {a.shape[0], a.shape[1], b.shape[2]});
+    emit_batch(binder, simd, a, b, emit_packing(binder, simd, b).address, sums);
+    binder.set_output(0, {sums.address, first.type, binder.output().shape, product.output_strides});
+    return true;
+  });
 }
 
 }  // namespace ferrule::cpu

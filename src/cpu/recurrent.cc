@@ -54,7 +54,7 @@ class RecurrentKernel final : public Kernel {
 
     std::array<View, 2> projections;
     for (int64_t direction = 0; direction < directions; ++direction) {
-      Sums sums = Sums::plain(binder, sizes.steps * sizes.batch, width);
+      Sums sums = Sums::plain(binder, {sizes.steps * sizes.batch, width});
       projections.at(direction) = sums.work.writes[0];
       const PackedWeights weights{input_weights_ + direction * packed_size(simd_, inputs_, width)};
       if (sizes.steps > 0) emit_product(binder, simd_, sequence, weights, width, sums);

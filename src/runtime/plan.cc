@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <deque>
 
 #include "core/data_type.h"
 #include "core/integer_math.h"
@@ -19,7 +18,11 @@ constexpr int64_t kMostBoundElements = 1024;
 class SegmentBinder {
  public:
   SegmentBinder(const Program& program, const Backend& backend, Environment& environment)
-      : program_(program), backend_(backend), environment_(environment), states_(program.slots.size()) {}
+      : program_(program), backend_(backend), environment_(environment), states_(program.slots.size()) {
+    // Neither grows beyond this, so pointers into them stay valid.
+    storage_.reserve(program.slots.size());
+    results_.reserve(program.slots.size());
+  }
 
   Plan bind(const Stage& segment, std::span<const Value> values) && {
     for (const Stage::Input& input : segment.inputs) add_input(input, values[input.slot].tensor());
@@ -29,6 +32,7 @@ class SegmentBinder {
       infer(instruction);
       entry.runs_when_bound || is_small_and_known(instruction) ? evaluate(instruction) : to_run.push_back(&instruction);
     }
+    list_.steps.reserve(to_run.size());
     for (const Instruction* instruction : to_run) note_destinations(*instruction);
     for (const Instruction* instruction : to_run) emit(*instruction);
     for (const SlotId slot : segment.outputs) add_output(slot);
@@ -229,8 +233,8 @@ class SegmentBinder {
   const Backend& backend_;
   Environment& environment_;
   std::vector<State*> states_;
-  std::deque<State> storage_;
-  std::deque<Tensor> results_;
+  std::vector<State> storage_;
+  std::vector<Tensor> results_;
   std::vector<ValueInfo> infos_;
   StepList list_;
   Plan plan_;

@@ -57,6 +57,29 @@ TEST(CpuMatMul, GemmWithEveryAttribute) {
   });
 }
 
+TEST(CpuMatMul, EinsumOfTwoOperands) {
+  // Labels may repeat, be missing from the other operand or from the output, and broadcast from a size of 1.
+  expect_agreement(100, "batched gemm", [](TestModel& model) {
+    const Shape sizes = random_shape(model, 5, 7);
+    std::string equation;
+    std::vector<Edge*> operands;
+    for (const char* separator : {",", "->"}) {
+      Shape shape;
+      for (int64_t axes = model.between(0, 4); axes > 0; --axes) {
+        const int64_t label = model.between(0, 4);
+        equation += static_cast<char>('a' + label);
+        shape.push_back(model.one_in(10) ? 1 : sizes[label]);
+      }
+      equation += separator;
+      operands.push_back(scrambled_input(model, shape));
+    }
+    for (const char label : std::string("daebc")) {
+      if (equation.find(label) != std::string::npos && !model.one_in(3)) equation += label;
+    }
+    model.output(model.op("Einsum", operands, {{"equation", equation}}));
+  });
+}
+
 TEST(CpuMatMul, AnEndingMayBroadcastTheProduct) {
   TestModel model;
   Edge* const product = model.op("MatMul", {model.input(model.random({1, 9}), true), model.weights({9, 20})});

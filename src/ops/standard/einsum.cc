@@ -1,4 +1,6 @@
 // Einsum, as one matrix product for each operand after the first.
+#include "ops/einsum.h"
+
 #include <algorithm>
 
 #include "core/data_type.h"
@@ -102,6 +104,9 @@ class LabelSizes {
     return result;
   }
   Shape shape(const Labels& labels) const { return exact_shape({.shape = dims(labels)}); }
+  Shape matrices(const Labels& batch, const Labels& down, const Labels& across) const {
+    return {element_count(shape(batch)), element_count(shape(down)), element_count(shape(across))};
+  }
 
  private:
   size_t index_of(int64_t label) const { return std::ranges::find(labels_, label) - labels_.begin(); }
@@ -134,42 +139,53 @@ Labels joined(Labels labels, const Labels& second, const Labels& third) {
   return labels;
 }
 
-// Copies an operand into `target`, whose axes have the labels `order`. This also takes diagonals and broadcasts.
-void arrange(const Operand& operand, const Labels& order, Tensor& target) {
+// This also takes diagonals and broadcasts.
+Strides strides_along(const Labels& order, const Labels& labels, const Shape& shape, const Strides& own) {
   Strides strides(order.size());
   for (size_t i = 0; i < order.size(); ++i) {
-    for (size_t axis = 0; axis < operand.labels.size(); ++axis) {
-      if (operand.labels[axis] == order[i] && operand.tensor.shape()[axis] != 1)
-        strides[i] += operand.tensor.strides()[axis];
+    for (size_t axis = 0; axis < labels.size(); ++axis) {
+      if (labels[axis] == order[i] && shape[axis] != 1) strides[i] += own[axis];
     }
   }
-  copy_view(operand.tensor, 0, strides, target);
+  return strides;
 }
 
-// Multiplies two operands, and sums over the labels that are not `needed` later.
-Operand contract(KernelContext& context, const LabelSizes& sizes, const Operand& a, const Operand& b,
-                 const Labels& needed) {
+// Copies an operand into `target`, whose axes have the labels `order`.
+void arrange(const Operand& operand, const Labels& order, Tensor& target) {
+  copy_view(operand.tensor, 0, strides_along(order, operand.labels, operand.tensor.shape(), operand.tensor.strides()),
+            target);
+}
+
+// The part that each label plays in the product of two operands. Those that are not `needed` later are summed over.
+struct Roles {
+  Roles(const LabelSizes& sizes, const Labels& a, const Labels& b, const Labels& needed) {
+    for (const int64_t label : sizes.labels()) {
+      const bool in_a = contains(a, label);
+      const bool in_b = contains(b, label);
+      if (!in_a && !in_b) continue;
+      Labels& kept = in_a && in_b ? batch : (in_a ? rows : columns);
+      (contains(needed, label) ? kept : summed).push_back(label);
+    }
+  }
+
   Labels batch;
   Labels rows;
   Labels columns;
   Labels summed;
-  for (const int64_t label : sizes.labels()) {
-    const bool in_a = contains(a.labels, label);
-    const bool in_b = contains(b.labels, label);
-    if (!in_a && !in_b) continue;
-    Labels& kept = in_a && in_b ? batch : (in_a ? rows : columns);
-    (contains(needed, label) ? kept : summed).push_back(label);
-  }
-  const auto count = [&](const Labels& labels) { return element_count(sizes.shape(labels)); };
+};
+
+Operand contract(KernelContext& context, const LabelSizes& sizes, const Operand& a, const Operand& b,
+                 const Labels& needed) {
+  const Roles roles(sizes, a.labels, b.labels, needed);
   const auto matrices = [&](const Operand& operand, const Labels& down, const Labels& across) {
-    const Labels order = joined(batch, down, across);
+    const Labels order = joined(roles.batch, down, across);
     Tensor result = context.scratch_tensor(operand.tensor.type(), sizes.shape(order));
     arrange(operand, order, result);
-    return result.reshaped({count(batch), count(down), count(across)});
+    return result.reshaped(sizes.matrices(roles.batch, down, across));
   };
-  Tensor product = context.scratch_tensor(a.tensor.type(), {count(batch), count(rows), count(columns)});
-  matmul(context, matrices(a, rows, summed), matrices(b, summed, columns), product);
-  const Labels labels = joined(batch, rows, columns);
+  Tensor product = context.scratch_tensor(a.tensor.type(), sizes.matrices(roles.batch, roles.rows, roles.columns));
+  matmul(context, matrices(a, roles.rows, roles.summed), matrices(b, roles.summed, roles.columns), product);
+  const Labels labels = joined(roles.batch, roles.rows, roles.columns);
   return {product.reshaped(sizes.shape(labels)), labels};
 }
 
@@ -198,6 +214,26 @@ void einsum_kernel(KernelContext& context) {
 }
 
 }  // namespace
+
+EinsumProduct einsum_as_product(const Operation& einsum, const ArrayLayout& a, const ArrayLayout& b) {
+  const auto& equation = *static_cast<const Equation*>(einsum.prepared.get());
+  LabelSizes sizes;
+  sizes.add(equation.inputs[0], to_dims(a.shape));
+  sizes.add(equation.inputs[1], to_dims(b.shape));
+  const Labels a_labels = labels_for_rank(equation.inputs[0], std::ssize(a.shape));
+  const Labels b_labels = labels_for_rank(equation.inputs[1], std::ssize(b.shape));
+  const Labels output = sizes.output_labels(equation);
+  const Roles roles(sizes, a_labels, b_labels, output);
+  const auto factor = [&](const ArrayLayout& array, const Labels& labels, const Labels& down, const Labels& across) {
+    const Labels order = joined(roles.batch, down, across);
+    return EinsumProduct::Factor{{sizes.shape(order), strides_along(order, labels, array.shape, array.strides)},
+                                 sizes.matrices(roles.batch, down, across)};
+  };
+  const Labels labels = joined(roles.batch, roles.rows, roles.columns);
+  const Shape shape = sizes.shape(labels);
+  return {factor(a, a_labels, roles.rows, roles.summed), factor(b, b_labels, roles.summed, roles.columns),
+          strides_along(output, labels, shape, row_major_strides(shape))};
+}
 
 void add_einsum_ops(Registry& registry) {
   registry.add({.name = "Einsum",
