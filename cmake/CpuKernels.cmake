@@ -18,6 +18,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   ferrule_add_simd_kernels(avx2 HWY_AVX2 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v3)
   ferrule_add_simd_kernels(avx512 HWY_AVX3 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v4)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  ferrule_add_simd_kernels(neon HWY_STATIC_TARGET -DHWY_COMPILE_ONLY_STATIC)
+  # Highway 1.0 marks its functions as needing the cryptographic extension. No instruction of that is ever emitted.
+  ferrule_add_simd_kernels(neon HWY_STATIC_TARGET -DHWY_COMPILE_ONLY_STATIC -march=armv8-a+crypto)
 endif()
 ferrule_add_simd_kernels(baseline HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)
