@@ -6,7 +6,9 @@
 #   make lint          checks formatting, types, the order of the layers, and runs clang-tidy
 #   make format        formats the C++ and Python source
 #   make test-models   compares real models from Hugging Face with ONNX Runtime
+#   make test-targets  runs the C++ tests on emulated processors without AVX and without AVX-512
 #   make bench         exports the benchmark models and races them against ONNX Runtime
+#   make bench-kernels times single operators
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
@@ -24,7 +26,7 @@ configure = cmake -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja
 run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUILD)) $(PYTHON)
 cxx_files = $(shell find bench bindings examples include src tests -name '*.cc' -o -name '*.h')
 
-.PHONY: all demo everything test lint format test-models bench clean test-packages lint-packages
+.PHONY: all demo everything test lint format test-models test-targets bench bench-kernels clean test-packages lint-packages
 .NOTPARALLEL:
 
 all:
@@ -45,6 +47,8 @@ test: everything
 	$(run_python) -m pytest -q
 
 lint: lint-packages $(call python_packages,lint) everything
+	$(configure) -DFERRULE_BUILD_BENCHMARKS=ON
+	cmake --build $(BUILD) --parallel $(JOBS)
 	@clang-format-19 --dry-run --Werror $(cxx_files)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
@@ -60,6 +64,18 @@ format: lint-packages $(call python_packages,lint)
 test-models: everything $(call python_packages,models)
 	$(run_python) -m pytest -v tests/models
 
+# This shows any wide instruction that has leaked out of the kernels which are compiled for it.
+test-targets: everything
+	@scripts/install_packages.sh emulate
+	qemu-x86_64 -cpu qemu64 $(BUILD)/ferrule_tests --gtest_brief=1
+	qemu-x86_64 -cpu Haswell $(BUILD)/ferrule_tests --gtest_brief=1
+
+bench-kernels:
+	@scripts/install_packages.sh bench
+	$(configure) -DFERRULE_BUILD_BENCHMARKS=ON
+	cmake --build $(BUILD) --parallel $(JOBS) --target ferrule_kernel_bench
+	$(BUILD)/ferrule_kernel_bench
+
 bench: everything $(call python_packages,models)
 	$(PYTHON) bench/make_models.py $(MODELS)
 	$(run_python) bench/race.py $(MODELS)/*/ $(RACE)
@@ -71,7 +87,7 @@ test-packages:
 	@scripts/install_packages.sh test
 
 lint-packages:
-	@scripts/install_packages.sh test lint
+	@scripts/install_packages.sh test lint bench
 
 $(VENV)/.%-installed: requirements/%.txt requirements/test.txt | test-packages
 	@echo "Installing the Python packages of $< into $(VENV)"

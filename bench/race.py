@@ -30,6 +30,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from chart import speedup_chart
+
 Feed = dict[str, NDArray[Any]]
 Outputs = list[NDArray[Any]]
 
@@ -187,6 +189,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the speed-ups in")
     return parser.parse_args()
 
 
@@ -205,6 +208,10 @@ def main() -> int:
         "the answers match" if answers_match else "THE ANSWERS DIFFER",
         sep="; ",
     )
+    if args.chart:
+        speedups = {folder.name: result.speedups for folder, result in zip(args.models, results, strict=True)}
+        title = f"How many times as fast as each peer {args.subject} is, on {args.threads} threads"
+        args.chart.write_text(speedup_chart(title, args.peers, speedups))
     return 0 if answers_match else 1
 
 

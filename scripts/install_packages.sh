@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the system packages that are missing, on Debian or Ubuntu.
 #
-#     scripts/install_packages.sh [test] [lint]
+#     scripts/install_packages.sh [test] [lint] [bench] [emulate]
 #
 # Those for the build are always included.
 set -eu
@@ -12,7 +12,9 @@ for group in "$@"; do
   case $group in
     test) packages="$packages libgmock-dev libgtest-dev python3-dev python3-venv" ;;
     lint) packages="$packages clang-format-19 clang-tidy-19" ;;
-    *) echo "$0: '$group' is not a group of packages; there are 'test' and 'lint'" >&2 && exit 2 ;;
+    bench) packages="$packages libbenchmark-dev libopenblas-dev" ;;
+    emulate) packages="$packages qemu-user" ;;
+    *) echo "$0: '$group' is not a group of packages; there are test, lint, bench and emulate" >&2 && exit 2 ;;
   esac
 done
 
