@@ -38,6 +38,15 @@ std::vector<Value> compute(const Operation& operation, const std::vector<Constan
   return evaluate(operation, inputs, num_outputs, interpreter);
 }
 
+// Weights are kept whatever their size, or each run would have to pack them.
+bool is_weights(const Edge& edge) {
+  return std::ranges::any_of(edge.consumers(), [&](const Node* node) {
+    const bool is_packed = node->is("Conv") || node->is("ConvTranspose") || node->is("Gemm") ||
+                           (node->is("MatMul") && edge.info.rank() == 2);
+    return is_packed && node->input(1) == &edge;
+  });
+}
+
 double byte_size(const ValueInfo& info) {
   auto bytes = static_cast<double>(element_size(info.type));
   for (const int64_t size : info.static_shape().value_or(Shape())) bytes *= static_cast<double>(size);
@@ -60,7 +69,7 @@ bool fold_constants(Graph& graph, Node& node) {
   }
   const auto limit = static_cast<double>(input_bytes * kMostGrowth + kBytesAlwaysWorthKeeping);
   for (const Edge* edge : node.outputs()) {
-    if (edge && (!edge->info.is_plain_tensor() || byte_size(edge->info) > limit)) return false;
+    if (edge && (!edge->info.is_plain_tensor() || (byte_size(edge->info) > limit && !is_weights(*edge)))) return false;
   }
 
   try {

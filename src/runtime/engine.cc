@@ -13,7 +13,12 @@ Engine EngineInternals::compile(Model model, const Options& options, Isa isa) {
   auto engine = std::make_shared<Engine::Impl>();
   engine->threads = Threads(options.threads);
   require_supported_operators(model.graph);
-  optimize(model.graph, options.optimization);
+  try {
+    optimize(model.graph, options.optimization);
+  } catch (const Error& error) {
+    // No caller has given any data yet, so an operand that does not fit is the model's fault.
+    throw error.code() == ErrorCode::kInvalidArgument ? Error(ErrorCode::kInvalidModel, error.what()) : error;
+  }
   if (options.logger.threshold == Severity::kVerbose) {
     options.logger.log(Severity::kVerbose, format_text("the graph to run on {}: {}", isa, model.graph));
   }

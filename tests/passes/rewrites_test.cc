@@ -161,6 +161,13 @@ TEST(Folding, ALargeBroadcastIsNotKept) {
   EXPECT_EQ(model.operators(), (Counts{{"Expand", 1}}));
 }
 
+TEST(Folding, ALargeBroadcastIsKeptIfItIsWeights) {
+  TestModel model;
+  model.output(
+      model.op("MatMul", {model.input({1, 600}), model.op("Expand", {model.weights({600}), model.ints({600, 600})})}));
+  EXPECT_EQ(model.kernels(), (Counts{{"gemm", 1}}));
+}
+
 TEST(Levels, BasicLeavesOnlyStandardOperators) {
   TestModel model;
   model.output(spelled_out_gelu(model, batch_normalized(model, small_conv(model, model.input({1, 4, 3, 3})), 4),

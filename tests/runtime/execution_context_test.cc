@@ -139,6 +139,13 @@ TEST(ExecutionContext, ASizeBeyondMemoryIsAnError) {
   EXPECT_THAT(floats(session.run(Tensor::of<int64_t>({2}, {1, 2}))), ElementsAre(0, 0));
 }
 
+TEST(Engine, ShapesThatCanNeverFitMakeTheModelInvalid) {
+  TestModel model;
+  model.output(model.op("Add", {model.input({2}), model.weights({3})}));
+  EXPECT_THAT([&] { model.compile(); },
+              testing::Throws<Error>(testing::Property(&Error::code, ErrorCode::kInvalidModel)));
+}
+
 TEST(Session, RunsFromManyThreadsAtOnce) {
   TestModel model;
   model.output(model.op("Softmax", {model.op("MatMul", {model.input({64, 128}), model.weights({128, 200})})}));
