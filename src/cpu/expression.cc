@@ -229,6 +229,8 @@ std::optional<BoundEpilogue> Expression::as_epilogue(const Binder& binder, const
 View Expression::bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_product,
                             bool is_output) const {
   const Shape& shape = is_output ? binder.output().shape : layout.shape;
+  // Inside a fused node, padding can make something of an empty result.
+  if (element_count(layout.shape) == 0) return binder.allocate(DataType::kFloat32, layout.shape, layout.order);
   Sums sums;
   const std::optional<BoundEpilogue> epilogue =
       shape == layout.shape ? as_epilogue(binder, layout, sums.work) : std::nullopt;

@@ -23,7 +23,7 @@ class SeparableKernel final : public Kernel {
 
   bool bind(Binder& binder) const override {
     View image = binder.dense_along(binder.input(0), 1);
-    if (bind_together(binder, image)) return true;
+    if (image.size() > 0 && bind_together(binder, image)) return true;
     for (const Conv& conv : convs_) image = conv.bind(binder, image, /*is_output=*/&conv == &convs_.back());
     binder.set_output(0, image);
     return true;

@@ -1,7 +1,9 @@
 #include "ops/inference.h"
 
 #include <algorithm>
+#include <unordered_set>
 
+#include "ops/fused/fused.h"
 #include "ops/interpreter.h"
 #include "ops/registry.h"
 #include "ops/shape_context.h"
@@ -53,6 +55,8 @@ void record_constant_elements(Edge& edge) {
   value->type() == DataType::kInt64 ? record(value->values<int64_t>()) : record(value->values<int32_t>());
 }
 
+using EdgeSet = std::unordered_set<const Edge*>;
+
 class Inference {
  public:
   explicit Inference(const NodeHook& hook) : hook_(hook) {}
@@ -61,12 +65,13 @@ class Inference {
     for (Edge* input : graph.inputs()) {
       if (input->info.shape) name_unknown_sizes(*input->info.shape, /*rename=*/!is_subgraph);
     }
+    EdgeSet never_made;
     std::list<Node>& nodes = graph.nodes();
     for (auto next = nodes.begin(); next != nodes.end();) {
       Node& node = *next;
       const auto previous = next == nodes.begin() ? nodes.end() : std::prev(next);
       try {
-        visit(graph, node, is_subgraph);
+        visit(graph, node, is_subgraph, never_made);
       } catch (...) {
         rethrow_with_context(describe(node));
       }
@@ -82,21 +87,34 @@ class Inference {
   }
 
  private:
-  void visit(Graph& graph, Node& node, bool is_subgraph) {
+  void visit(Graph& graph, Node& node, bool is_subgraph, EdgeSet& never_made) {
     resolve(node);
+    if (skip_if_unreachable(graph, node, never_made)) return;
     if (node.def->expand) return expand(graph, node);
     try {
       infer_node(node);
     } catch (const Error& error) {
       if (!is_subgraph || error.code() != ErrorCode::kInvalidArgument) throw;
       for (Edge* output : node.outputs()) {
-        if (output) output->info = {};
+        if (output == nullptr) continue;
+        output->info = {};
+        never_made.insert(output);
       }
       // The rule may have stopped short of its subgraphs, which must still be made ready to run.
       for (Graph* subgraph : node.subgraphs()) infer_graph(*subgraph, true);
       return;
     }
     if (hook_) hook_(graph, node);
+  }
+
+  // A node that reads the result of one that is bound to fail never runs, and has no types to be compiled for.
+  static bool skip_if_unreachable(Graph& graph, const Node& node, const EdgeSet& never_made) {
+    const auto found = std::ranges::find_if(node.inputs(), [&](const Edge* edge) { return never_made.contains(edge); });
+    if (found == node.inputs().end()) return false;
+    for (Edge* output : node.outputs()) {
+      if (output) graph.replace_uses(output, *found);
+    }
+    return true;
   }
 
   static void expand(Graph& graph, Node& node) {
@@ -152,5 +170,41 @@ class Inference {
 }  // namespace
 
 void infer_shapes(Graph& graph, const NodeHook& hook) { Inference(hook).infer_graph(graph, false); }
+
+std::vector<ValueInfo> predict_outputs(const Graph& graph, std::span<const ValueInfo> inputs) {
+  std::vector<std::optional<ValueInfo>> predicted(graph.edge_count());
+  for (size_t i = 0; i < inputs.size(); ++i) predicted[graph.inputs()[i]->id()] = inputs[i];
+  const auto info_of = [&](const Edge* edge) { return predicted[edge->id()] ? &*predicted[edge->id()] : &edge->info; };
+  const auto infos_of = [&](const std::vector<Edge*>& edges) {
+    std::vector<ValueInfo> infos(edges.size());
+    std::ranges::transform(edges, infos.begin(), [&](const Edge* edge) { return *info_of(edge); });
+    return infos;
+  };
+  for (const Node& node : graph.nodes()) {
+    std::vector<ValueInfo> outputs(node.outputs().size());
+    try {
+      if (const Graph* body = fused_body(node)) {
+        outputs = predict_outputs(*body, infos_of(node.inputs()));
+      } else {
+        std::vector<KnownInput> known(node.inputs().size());
+        for (size_t i = 0; i < known.size(); ++i) known[i].info = node.input(i) ? info_of(node.input(i)) : nullptr;
+        ShapeContext::run_rule(node, known, outputs);
+      }
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kInvalidArgument) throw;
+      continue;
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Edge* const edge = node.output(i);
+      std::optional<Dims>& shape = outputs[i].shape;
+      if (edge == nullptr || !shape || edge->info.rank().value_or(std::ssize(*shape)) != std::ssize(*shape)) continue;
+      for (int64_t axis = 0; axis < std::ssize(*shape); ++axis) {
+        if (const Dim size = edge->info.dim(axis); size.is_constant()) (*shape)[axis] = size;
+      }
+      predicted[edge->id()] = std::move(outputs[i]);
+    }
+  }
+  return infos_of(graph.outputs());
+}
 
 }  // namespace ferrule

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <span>
+#include <vector>
 
 #include "graph/graph.h"
 
@@ -16,5 +18,8 @@ using NodeHook = std::function<void(Graph&, Node&)>;
 /// Each unknown size gets a symbol of its own. A shape error in a subgraph is left for the run to report, since a
 /// branch that is never taken need not fit the shapes.
 void infer_shapes(Graph& graph, const NodeHook& hook = nullptr);
+
+/// What the outputs of an inferred graph would be if its inputs were known this well. Nothing is run or changed.
+std::vector<ValueInfo> predict_outputs(const Graph& graph, std::span<const ValueInfo> inputs);
 
 }  // namespace ferrule

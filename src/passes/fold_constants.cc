@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/convert.h"
+#include "core/data_type.h"
 #include "ops/interpreter.h"
 #include "ops/op_def.h"
 #include "passes/rewrites.h"
@@ -47,6 +48,17 @@ bool is_weights(const Edge& edge) {
   });
 }
 
+// A recipe runs too late to leave a failure to the branch that has it. Indices, integer divisors and text can fail.
+bool may_refuse_its_elements(const Node& node) {
+  if (node.is("Div") || node.is("Mod")) return is_integer(node.output()->info.type);
+  for (size_t i = 0; i < node.inputs().size(); ++i) {
+    if (!node.input(i) || node.def->shape_inputs.contains(i)) continue;
+    const DataType type = node.input(i)->info.type;
+    if (type == DataType::kInt64 || type == DataType::kInt32 || type == DataType::kString) return true;
+  }
+  return false;
+}
+
 double byte_size(const ValueInfo& info) {
   auto bytes = static_cast<double>(element_size(info.type));
   for (const int64_t size : info.static_shape().value_or(Shape())) bytes *= static_cast<double>(size);
@@ -75,7 +87,8 @@ bool fold_constants(Graph& graph, Node& node) {
   try {
     Edge* const first = node.output();
     const std::optional<Shape> shape = first ? first->info.static_shape() : std::nullopt;
-    if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= kDeepestRecipe) {
+    if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= kDeepestRecipe &&
+        !may_refuse_its_elements(node)) {
       const auto recipe = [operation = Operation(static_cast<const Operation&>(node)), inputs] {
         return compute(operation, inputs, 1)[0].tensor();
       };

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 import ferrule
 from one_node import assert_same, floats, ints, normal, run_on_onnxruntime
+from small_models import parse, run
 
 
 def check_chain(nodes, x, outputs="y", opset=21, **weights):
@@ -109,3 +110,58 @@ def test_one_transposed_tensor_read_twice(op):
     nodes = f"t = Transpose <perm = [0, 2, 1]> (x) u = {op} (t, t) y = Transpose <perm = [0, 2, 1]> (u)"
     for outputs in ("y", "y, t"):
         check_chain(nodes, normal(2, 3, 3), outputs)
+
+
+@pytest.mark.parametrize("trips", [0, 2])
+@pytest.mark.parametrize("item", ["Identity (s)", "MatMul (s, w) item2 = Relu (item1)", "Reshape (s, shape)"])
+def test_loop_stacks_what_follows_from_a_carried_value(trips, item):
+    last, shape = ("item2", "2, 5") if "MatMul" in item else ("item1", "4, 2" if "Reshape" in item else "2, 4")
+    nodes = f"""
+        z, y = Loop (trips, go, x) <body = step (int64 i, bool on, float[2, 4] s)
+                                             => (bool again, float[2, 4] next, float[{shape}] {last}) {{
+            again = Identity (on) next = Neg (s) item1 = {item}
+        }}>"""
+    check_chain(nodes, normal(2, 4), "y, z", trips=np.int64(trips), go=True, w=normal(4, 5), shape=ints(4, -1))
+
+
+def test_loop_without_a_count_or_a_condition_ends_when_its_body_says():
+    nodes = """
+        y = Loop ("", "", x) <body = step (int64 i, bool on, float[3] s) => (bool again, float[3] next) {
+            again = Less (i, last) next = Add (s, s)
+        }>"""
+    check_chain(nodes, normal(3), last=np.int64(2))
+
+
+@pytest.mark.parametrize(
+    "doomed",
+    [
+        "rows = Gather (table, beyond) sum = ReduceSum <keepdims = 0> (rows) a = Add (x, sum)",
+        "s = Reshape (x, doubled) a = MeanVarianceNormalization (s)",
+    ],
+)
+def test_branch_that_would_fail_but_is_not_taken(doomed):
+    nodes = f"""
+        shape = Shape (x) doubled = Add (shape, shape) top = ReduceMax <keepdims = 0> (x) huge = Greater (top, limit)
+        y = If (huge) <then_branch = fails () => (float[] a) {{ {doomed} }},
+                       else_branch = works () => (float[] b) {{ b = Neg (x) }}>"""
+    check_chain(nodes, normal(3), limit=np.float32(100), table=normal(4, 5000), beyond=ints(7, 9))
+
+
+def test_computed_size_of_zero_copies_a_size_in_reshape():
+    nodes = """
+        size = Shape <start = 2> (x) plane = ReduceSum <keepdims = 0> (x, last) shape = Concat <axis = 0> (size, last)
+        y = Reshape (plane, shape) rows = Shape <end = 1> (y) difference = Sub (rows, size)"""
+    for size in (0, 3):
+        check_chain(nodes, normal(2, 3, size), "y, difference", last=ints(-1))
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 0, 3), (2, 16, 3, 0)])
+def test_separable_convolution_of_nothing_but_padding(shape):
+    model = parse("""chain (float[N, 16, H, W] x, float[16] b) => (y) {
+        wide = Conv (x, mix) filtered = Conv <group = 16, pads = [2, 2, 2, 2]> (wide, taps, b) y = Conv (filtered, mix)
+    }""")
+    mix, bias = normal(16, 16, 1, 1), normal(16)
+    model.graph.initializer.extend(map(numpy_helper.from_array, [mix, normal(16, 1, 3, 3)], ["mix", "taps"]))
+    pixel = (mix[:, :, 0, 0] @ bias)[:, None, None]
+    expected = np.broadcast_to(pixel, (shape[0], 16, shape[2] + 2, shape[3] + 2))
+    assert_same(run(model, x=normal(*shape), b=bias), [expected], 1e-4, 1e-5)

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/convert.h"
+#include "ops/inference.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_context.h"
 #include "ops/standard/families.h"
@@ -26,10 +27,10 @@ ValueInfo stacked_info(ValueInfo item, int64_t axis, Dim count) {
   return item;
 }
 
-// Stacks what output `index` of the body gave. If it never ran, the result has all that is known of that output.
-Tensor stack(const KernelContext& context, size_t index, std::span<const Value> items, int64_t axis) {
+// Stacks what an output of the body gave. If it never ran, the result has all that is known of an `item`.
+Tensor stack(const ValueInfo& item, std::span<const Value> items, int64_t axis) {
   if (!items.empty()) return concatenate(items, axis, /*new_axis=*/true);
-  const ValueInfo info = stacked_info(context.attributes().graph("body").outputs()[index]->info, axis, 0);
+  const ValueInfo info = stacked_info(item, axis, 0);
   Shape shape;
   for (const Dim& size : info.shape.value_or(Dims(1))) shape.push_back(size.is_constant() ? size.value() : 0);
   return Tensor::empty(info.type == DataType::kUndefined ? DataType::kFloat32 : info.type, shape);
@@ -58,10 +59,21 @@ void loop_rule(ShapeContext& context) {
   }
 }
 
+// The body was inferred for carried values of any shape, which leaves even the ranks of its outputs open.
+std::vector<ValueInfo> first_trip_outputs(const Graph& body, std::span<const Value> carried) {
+  std::vector<ValueInfo> inputs;
+  for (const Edge* input : body.inputs()) inputs.push_back(input->info);
+  for (size_t i = 0; i < carried.size(); ++i) {
+    if (carried[i].is_tensor()) inputs.at(kControls + i).shape = to_dims(carried[i].tensor().shape());
+  }
+  return predict_outputs(body, inputs);
+}
+
 void loop_kernel(KernelContext& context) {
   const int64_t trips = context.has_input(0) ? to_int(context.input(0)) : INT64_MAX;
-  const bool conditional = context.has_input(1);
-  bool condition = !conditional || to_int(context.input(1)) != 0;
+  // With neither a count nor a condition to start from, the body's condition is the only way out.
+  const bool conditional = context.has_input(1) || !context.has_input(0);
+  bool condition = !context.has_input(1) || to_int(context.input(1)) != 0;
   std::vector<Value> carried;
   for (size_t i = kControls; i < context.num_inputs(); ++i) carried.push_back(context.input_value(i));
   const size_t count = carried.size();
@@ -76,9 +88,13 @@ void loop_kernel(KernelContext& context) {
     for (size_t i = 0; i < collected.size(); ++i) collected[i].push_back(std::move(carried[count + i]));
     carried.resize(count);
   }
+  const bool has_nothing_to_stack = !collected.empty() && collected.front().empty();
+  const std::vector<ValueInfo> items = has_nothing_to_stack
+                                           ? first_trip_outputs(context.attributes().graph("body"), carried)
+                                           : std::vector<ValueInfo>(1 + count + collected.size());
   for (size_t i = 0; i < count; ++i) context.set_output(i, std::move(carried[i]));
   for (size_t i = 0; i < collected.size(); ++i)
-    context.set_output(count + i, stack(context, 1 + count + i, collected[i], 0));
+    context.set_output(count + i, stack(items[1 + count + i], collected[i], 0));
 }
 
 // Entry `index` of one of Scan's lists of axes and directions, which default to zeros.
@@ -149,8 +165,8 @@ void scan_kernel(KernelContext& context) {
   for (size_t i = 0; i < states; ++i) context.set_output(i, std::move(values[i]));
   for (size_t i = 0; i < collected.size(); ++i) {
     if (scan_setting(attributes, "scan_output_directions", i) != 0) std::ranges::reverse(collected[i]);
-    context.set_output(states + i,
-                       stack(context, states + i, collected[i], scan_setting(attributes, "scan_output_axes", i)));
+    context.set_output(states + i, stack(attributes.graph("body").outputs()[states + i]->info, collected[i],
+                                         scan_setting(attributes, "scan_output_axes", i)));
   }
 }
 

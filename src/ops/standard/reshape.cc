@@ -25,6 +25,9 @@ void reshape_rule(ShapeContext& context) {
       check(!free_axis, "the shape {} has more than one -1", *requested);
       free_axis = axis;
       shape[axis] = 1;
+    } else if (!allow_zero && !shape[axis].is_constant() &&
+               (!input || (axis < input->size() && (*input)[axis] != shape[axis]))) {
+      shape[axis] = Dim();  // It may turn out to be 0, and then stands for the input's size.
     }
     check(!shape[axis].is_constant() || shape[axis].value() >= 0, "the shape {} has a negative size", *requested);
   }
