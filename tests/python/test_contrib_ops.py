@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from one_node import OneNode, floats, normal, uniform_integers
+from one_node import OneNode, floats, normal, uniform_integers, words
 
 
 def microsoft(op, *inputs, **settings):
@@ -152,3 +152,31 @@ def test_quantized_products():
     microsoft("DynamicQuantizeMatMul", normal(3, 4) / 9, b, scales, zeros, normal(4)).matches_onnxruntime()
     microsoft("DequantizeLinear", b, scales, zeros, axis=0).matches_onnxruntime()
     microsoft("QuantizeLinear", normal(4, 4), scales, zeros, axis=0).matches_onnxruntime()
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"tokenexp": "[a-zA-Z0-9_]+"},
+        {"tokenexp": r"\b\w\w+\b"},
+        {"tokenexp": "a|an|and|[^ ]"},
+        {"tokenexp": "."},
+        {"separators": [" ", "[.]", r"\?", ",+"]},
+        {"separators": [""]},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("mark", [0, 1])
+def test_tokenizer(rule, mark):
+    texts = words("a cat, and  a dog.", "", "¿qué tal? año\n2", " x ")
+    by_character = rule in ({"tokenexp": "."}, {"separators": [""]})
+    for x in (texts, texts.reshape(2, 2), texts[1:2], texts[:0]):
+        for least in [1] if by_character else [1, 2]:
+            node = OneNode("com.microsoft.Tokenizer", x, mark=mark, mincharnum=least, pad_value="#", **rule)
+            node.matches_onnxruntime()
+
+
+@pytest.mark.parametrize("rule", [{}, {"tokenexp": "a", "separators": [" "]}, {"tokenexp": "("}], ids=str)
+def test_tokenizer_needs_one_valid_rule(rule):
+    with pytest.raises(ferrule.InvalidModelError, match=r"exactly one|not valid"):
+        OneNode("com.microsoft.Tokenizer", words("a"), mark=0, mincharnum=1, pad_value="#", **rule).run()

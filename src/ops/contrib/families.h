@@ -1,4 +1,4 @@
-// The operators outside the standard that ONNX Runtime's tools write into models. All expand into standard ones.
+// The operators outside the standard that ONNX Runtime's tools write into models. Most expand into standard ones.
 #pragma once
 
 #include "core/check.h"
@@ -10,11 +10,13 @@ inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 
 void add_contrib_fusion_ops(Registry& registry);
 void add_contrib_quantized_ops(Registry& registry);
+void add_contrib_tokenizer_ops(Registry& registry);
 void add_contrib_transformer_ops(Registry& registry);
 
 inline void add_contrib_ops(Registry& registry) {
   add_contrib_fusion_ops(registry);
   add_contrib_quantized_ops(registry);
+  add_contrib_tokenizer_ops(registry);
   add_contrib_transformer_ops(registry);
 }
 
