@@ -26,6 +26,8 @@ class Dim {
   bool is_constant() const { return symbols_[0] == 0; }
   /// Only for a constant.
   int64_t value() const { return factor_; }
+  /// Whether it is provably a size, as opposed to the negative of one.
+  bool is_never_negative() const { return !is_unknown() && factor_ >= 0; }
   /// The symbol, if the size is exactly one symbol.
   std::optional<Symbol> symbol() const;
 

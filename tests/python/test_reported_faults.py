@@ -155,6 +155,13 @@ def test_computed_size_of_zero_copies_a_size_in_reshape():
         check_chain(nodes, normal(2, 3, size), "y, difference", last=ints(-1))
 
 
+def test_computed_size_of_minus_one_is_inferred_in_reshape():
+    nodes = """
+        size = Shape <end = 1> (x) shape = Sub (zero, size) y = Reshape <allowzero = 1> (x, shape)
+        count = Shape (y) sum = Add (count, size)"""
+    check_chain(nodes, normal(1, 6), "y, sum", zero=ints(0))
+
+
 @pytest.mark.parametrize("shape", [(1, 16, 0, 3), (2, 16, 3, 0)])
 def test_separable_convolution_of_nothing_but_padding(shape):
     model = parse("""chain (float[N, 16, H, W] x, float[16] b) => (y) {

@@ -25,9 +25,10 @@ void reshape_rule(ShapeContext& context) {
       check(!free_axis, "the shape {} has more than one -1", *requested);
       free_axis = axis;
       shape[axis] = 1;
-    } else if (!allow_zero && !shape[axis].is_constant() &&
-               (!input || (axis < input->size() && (*input)[axis] != shape[axis]))) {
-      shape[axis] = Dim();  // It may turn out to be 0, and then stands for the input's size.
+    } else if (!shape[axis].is_constant()) {
+      // It may turn out to be 0 or -1, which stand for other sizes.
+      const bool zero_is_safe = allow_zero || (input && (axis >= input->size() || (*input)[axis] == shape[axis]));
+      if (!zero_is_safe || !shape[axis].is_never_negative()) shape[axis] = Dim();
     }
     check(!shape[axis].is_constant() || shape[axis].value() >= 0, "the shape {} has a negative size", *requested);
   }
