@@ -65,10 +65,12 @@ test-models: everything $(call python_packages,models)
 	$(run_python) -m pytest -v tests/models
 
 # This shows any wide instruction that has leaked out of the kernels which are compiled for it.
+# QEMU itself fails when a forked child starts threads.
+emulated_tests = $(BUILD)/ferrule_tests --gtest_brief=1 --gtest_filter='-*ForkedChild*'
 test-targets: everything
 	@scripts/install_packages.sh emulate
-	qemu-x86_64 -cpu qemu64 $(BUILD)/ferrule_tests --gtest_brief=1
-	qemu-x86_64 -cpu Haswell $(BUILD)/ferrule_tests --gtest_brief=1
+	qemu-x86_64 -cpu qemu64 $(emulated_tests)
+	qemu-x86_64 -cpu Haswell $(emulated_tests)
 
 bench-kernels:
 	@scripts/install_packages.sh bench

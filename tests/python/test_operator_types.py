@@ -148,7 +148,9 @@ def test_bit_operators_on_every_integer():
         OneNode("BitCast", x, to=onnx.helper.np_dtype_to_tensor_dtype(other), opset=26).gives(x.view(other))
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, [np.int64, np.uint8, bool, np.complex64, object, np.float16]), ids=str)
+@pytest.mark.parametrize(
+    "dtype", [*map(np.dtype, [np.int64, np.uint8, bool, np.complex64, object, np.float16])], ids=str
+)
 def test_data_dependent_shapes_on_every_kind_of_type(dtype):
     x = convert(ints(1, 0, 0, 1), dtype)
     OneNode("NonZero", x).gives(ints(0, 3)[None])
