@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -49,22 +50,33 @@ bool spin_until(Predicate done) {
   }
 }
 
+// Moves this thread to any other CPU that it may use, and leaves it as free as it was.
+void leave_cpu(int cpu) {
+  cpu_set_t allowed;
+  if (cpu < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0) sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
 // One call of for_each. Each seat starts on its own stretch of the tasks, so that consecutive steps find their data
-// in the same core's cache, and then helps with the stretches of the others.
+// in the same core's cache, and then helps with the stretches of the others, from their far ends.
 class Job {
  public:
-  Job(int64_t count, int seats, FunctionRef<void(int64_t, int)> task) : task_(task), seats_(seats) {
+  Job(int64_t count, int seats, FunctionRef<void(int64_t, int)> task) : task_(task), count_(count), seats_(seats) {
     for (int seat = 0; seat < seats; ++seat) {
-      stretches_[seat].next = count * seat / seats;
-      stretches_[seat].end = count * (seat + 1) / seats;
+      const int64_t end = count * (seat + 1) / seats;
+      stretches_[seat].end = end;
+      stretches_[seat].unclaimed = end - count * seat / seats;
     }
   }
 
   void work(int seat) noexcept {
     try {
-      for (int turn = 0; turn < seats_; ++turn) {
-        Stretch& stretch = stretches_[(seat + turn) % seats_];
-        for (int64_t index = stretch.take(); index < stretch.end; index = stretch.take()) task_(index, seat);
+      for (int64_t index = count_ * seat / seats_; stretches_[seat].claim(); ++index) task_(index, seat);
+      for (int turn = 1; turn < seats_; ++turn) {
+        Stretch& other = stretches_[(seat + turn) % seats_];
+        while (other.claim()) task_(other.take_last(), seat);
       }
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();
@@ -78,13 +90,15 @@ class Job {
  private:
   // Plain members, so that the unused stretches of a narrow job cost nothing to construct.
   struct alignas(kBufferAlignment) Stretch {
-    int64_t next;
+    int64_t unclaimed;
     int64_t end;
 
-    int64_t take() { return std::atomic_ref(next).fetch_add(1, std::memory_order_relaxed); }
+    bool claim() { return std::atomic_ref(unclaimed).fetch_sub(1, std::memory_order_relaxed) > 0; }
+    int64_t take_last() { return std::atomic_ref(end).fetch_sub(1, std::memory_order_relaxed) - 1; }
   };
 
   FunctionRef<void(int64_t, int)> task_;
+  int64_t count_;
   int seats_;
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
@@ -99,6 +113,7 @@ class alignas(kBufferAlignment) Worker {
     if (hired_.exchange(true, std::memory_order_acquire)) return false;
     job_ = &job;
     seat_ = seat;
+    caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     if (state_.exchange(kOffered, std::memory_order_release) == kAsleep) futex(FUTEX_WAKE_PRIVATE, 1);
     return true;
   }
@@ -117,6 +132,7 @@ class alignas(kBufferAlignment) Worker {
         change_state(kIdle, kAsleep);
         while (state_.load(std::memory_order_relaxed) == kAsleep) futex(FUTEX_WAIT_PRIVATE, kAsleep);
       }
+      avoid_caller();
       if (change_state(kOffered, kWorking)) {
         job_->work(seat_);
         state_.store(kIdle, std::memory_order_release);
@@ -127,6 +143,15 @@ class alignas(kBufferAlignment) Worker {
  private:
   static constexpr uint32_t kIdle = 0, kAsleep = 1, kOffered = 2, kWorking = 3;
 
+  // Linux often starts or wakes a thread on its waker's CPU, and can take a second to part them while another is idle.
+  void avoid_caller() {
+    constexpr std::chrono::milliseconds kPause{2};  // With more threads than CPUs, moving cannot help.
+    const int cpu = caller_cpu_.load(std::memory_order_relaxed);
+    if (cpu != sched_getcpu() || std::chrono::steady_clock::now() < last_move_ + kPause) return;
+    leave_cpu(cpu);
+    last_move_ = std::chrono::steady_clock::now();
+  }
+
   bool change_state(uint32_t from, uint32_t to) { return state_.compare_exchange_strong(from, to); }
   void futex(int operation, uint32_t value) { syscall(SYS_futex, &state_, operation, value, nullptr, nullptr, 0); }
 
@@ -134,6 +159,8 @@ class alignas(kBufferAlignment) Worker {
   std::atomic<bool> hired_{false};
   Job* job_ = nullptr;
   int seat_ = 0;
+  std::atomic<int> caller_cpu_{-1};
+  std::chrono::steady_clock::time_point last_move_;
 };
 
 // The pool is never destroyed: its detached threads may still be running while the process exits.
