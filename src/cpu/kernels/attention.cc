@@ -6,14 +6,13 @@
 #include <utility>
 
 #include "cpu/kernels/packing.h"
-#include "cpu/kernels/tune.h"
 
 namespace ferrule::cpu {
 namespace {
 
 // A block of scores fits the first-level cache, and the packed keys and values the second.
-const int64_t kQueryBlock = tune("QB", 24);
-const int64_t kKeyBlock = tune("KB", 256);
+constexpr int64_t kQueryBlock = 24;
+constexpr int64_t kKeyBlock = 256;
 // Each task packs the keys and values anew, which this many queries repay.
 constexpr int64_t kLeastQueriesPerTask = 48;
 constexpr int64_t kMostQueriesPerTask = 768;

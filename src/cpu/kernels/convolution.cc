@@ -115,7 +115,7 @@ void DepthwiseConvolution::run(const Cores& cores, const ConvolutionOperands& op
   const WindowAxis& across = window_.across();
   const int64_t rows = window_.output_rows();
   // Threads share the rows, or the channels where rows are too few to share evenly.
-  const int64_t bands = rows >= 8 * int64_t{cores.threads.width()}
+  const int64_t bands = rows >= 3 * int64_t{cores.threads.width()}
                             ? 1
                             : std::clamp<int64_t>(channels_ / (2 * kMaxLanes), 1, 2 * int64_t{cores.threads.width()});
   const int64_t grain = grain_for(across.output * channels_ / bands * window_.taps() / 4);

@@ -1,21 +1,23 @@
 #include "cpu/kernels/gemm.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/cpu_info.h"
-#include "core/integer_math.h"
-#include "cpu/kernels/tune.h"
 
 namespace ferrule::cpu {
 namespace {
 
 // Both operands stream well from the second-level cache, and each further block means another pass over `c`.
-const int64_t kDepthBlock = tune("KC", 768);
+constexpr int64_t kDepthBlock = 768;
 
 // About two microseconds of work, below which a second thread does not pay.
-const double kFlopsPerTask = tune("FPT", 200000);
+constexpr double kFlopsPerTask = 200000;
 // More tasks let a fast thread make up for a slow one, but each reads its operands anew.
-const int64_t kTasksPerThread = tune("TPT", 8);
+constexpr int64_t kTasksPerThread = 8;
+
+// With this many rows, the next panel arrives from memory before the last is done with.
+constexpr int64_t kRowsWorthKeeping = 24;
 
 }  // namespace
 
@@ -59,34 +61,38 @@ void multiply(const SimdKernels& simd, GemmBlock block, const Epilogue& epilogue
 }
 
 GemmTasks::GemmTasks(const SimdKernels& simd, const GemmShape& shape, int threads) : shape_(shape) {
-  // The rows of `a` at one depth, and the block of `c`, each get a share of the cache.
-  const int64_t share = level2_cache_bytes() / tune("SHARE", 3) / static_cast<int64_t>(sizeof(float));
-  const int64_t row_tiles = ceil_div(shape.rows, simd.tile_rows);
-  const int64_t panels = ceil_div(shape.cols, simd.panel_width);
-  const int64_t depth = std::max(shape.depth / ceil_div(shape.depth, kDepthBlock), tune("MINK", 256));
-  row_parts_ = std::min(row_tiles, ceil_div(shape.rows, std::max<int64_t>(share / depth, tune("MINROWS", 64))));
-  col_parts_ = std::min(panels, ceil_div(ceil_div(shape.rows, row_parts_) * shape.cols, share));
-
   // A single row is bound by reading `b`, and takes as long as several.
   const double effort = shape.flops() * std::max(1.0, 4.0 / static_cast<double>(shape.rows));
   const auto wanted = static_cast<int64_t>(std::min(effort / kFlopsPerTask, 1.0 * kTasksPerThread * threads));
   is_worth_threads_ = threads > 1 && wanted > 1;
-  while (is_worth_threads_) {
-    const int64_t count = shape.batch * row_parts_ * col_parts_;
-    if (count >= wanted && (count % threads == 0 || count >= 4 * kTasksPerThread * threads)) break;
-    const bool can_split_rows = row_parts_ * 4 <= row_tiles;
-    const bool can_split_cols = col_parts_ < panels;
-    // Uneven parts of a few panels each would leave one thread waiting.
-    const bool prefers_rows = shape.rows / row_parts_ > shape.cols / col_parts_ || panels < 2 * int64_t{threads};
-    if (can_split_rows && (prefers_rows || !can_split_cols)) {
-      ++row_parts_;
+
+  // A thread that keeps the same rows from one layer to the next finds them in its own cache. That is worth having
+  // every thread read all of `b`, unless the rows are too few to hide the time that this takes.
+  const int64_t sharers = is_worth_threads_ ? threads / std::gcd<int64_t>(shape.batch, threads) : 1;
+  const int64_t panels = ceil_div(shape.cols, simd.panel_width);
+  const bool shares_rows = shape.rows >= kRowsWorthKeeping * sharers || (panels < 2 * sharers && shape.rows >= sharers);
+  is_by_rows_ = shares_rows && (sharers > 1 || shape.rows > shape.cols);
+  const int64_t row_step = shares_rows ? sharers : 1;
+  const int64_t col_step = shares_rows ? 1 : sharers;
+
+  // The rows of `a` at one depth, and the block of `c`, each get a share of the cache.
+  const int64_t share = level2_cache_bytes() / 3 / int64_t{sizeof(float)};
+  const int64_t depth = std::max(shape.depth / ceil_div(shape.depth, kDepthBlock), int64_t{256});
+  row_parts_ = round_up(ceil_div(shape.rows, std::max<int64_t>(share / depth, 64)), row_step);
+  col_parts_ = std::min(panels, round_up(ceil_div(ceil_div(shape.rows, row_parts_) * shape.cols, share), col_step));
+
+  while (is_worth_threads_ && shape.batch * row_parts_ * col_parts_ < wanted) {
+    const bool can_split_rows = shape.rows / (row_parts_ + row_step) >= 4 * simd.tile_rows;
+    const bool can_split_cols = col_parts_ + col_step <= panels;
+    if (can_split_rows &&
+        (!can_split_cols || shape.rows / row_parts_ > std::max(2 * kRowsWorthKeeping, shape.cols / col_parts_))) {
+      row_parts_ += row_step;
     } else if (can_split_cols) {
-      ++col_parts_;
+      col_parts_ += col_step;
     } else {
       break;
     }
   }
-  max_rows_ = ceil_div(row_tiles, row_parts_) * simd.tile_rows;
 }
 
 void GemmTasks::for_each(const Cores& cores, FunctionRef<const float*(int64_t)> packed_b,
@@ -94,14 +100,12 @@ void GemmTasks::for_each(const Cores& cores, FunctionRef<const float*(int64_t)> 
   const SimdKernels& simd = cores.simd;
   const int64_t count = shape_.batch * row_parts_ * col_parts_;
   const auto task_at = [&](int64_t index) {
-    // A thread takes neighbouring tasks. They share the smaller operand, so that each thread reads only part of the
-    // larger.
+    // Each thread starts on its own stretch of the tasks.
     const int64_t part = index % (row_parts_ * col_parts_);
-    const bool by_rows = shape_.rows > shape_.cols;
-    const Range rows =
-        part_of(shape_.rows, row_parts_, by_rows ? part / col_parts_ : part % row_parts_, simd.tile_rows);
-    const Range cols =
-        part_of(shape_.cols, col_parts_, by_rows ? part % col_parts_ : part / row_parts_, simd.panel_width);
+    const int64_t row_part = is_by_rows_ ? part / col_parts_ : part % row_parts_;
+    const int64_t col_part = is_by_rows_ ? part % col_parts_ : part / row_parts_;
+    const Range rows = part_of(shape_.rows, row_parts_, row_part);
+    const Range cols = part_of(shape_.cols, col_parts_, col_part, simd.panel_width);
     const int64_t item = index / (row_parts_ * col_parts_);
     return Task{item,
                 rows,

@@ -1,6 +1,7 @@
 // The matrix product above the register tiles: blocks for the caches, and tasks for the threads.
 #pragma once
 
+#include "core/integer_math.h"
 #include "cpu/kernels/cores.h"
 #include "cpu/kernels/epilogue.h"
 
@@ -37,7 +38,7 @@ class GemmTasks {
 
   const GemmShape& shape() const { return shape_; }
   /// The most rows of any task.
-  int64_t max_rows() const { return max_rows_; }
+  int64_t max_rows() const { return ceil_div(shape_.rows, row_parts_); }
 
   /// `packed_b` gives the packed right-hand matrix of an item.
   void for_each(const Cores& cores, FunctionRef<const float*(int64_t item)> packed_b,
@@ -47,7 +48,7 @@ class GemmTasks {
   GemmShape shape_;
   int64_t row_parts_ = 1;
   int64_t col_parts_ = 1;
-  int64_t max_rows_ = 0;
+  bool is_by_rows_ = false;
   bool is_worth_threads_ = false;
 };
 

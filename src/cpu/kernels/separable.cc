@@ -1,17 +1,27 @@
 #include "cpu/kernels/separable.h"
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 
 #include "core/cpu_info.h"
 #include "core/integer_math.h"
-#include "cpu/kernels/tune.h"
 
 namespace ferrule::cpu {
 namespace {
 
 // The rows of a product that repay reading its weights.
-const int64_t kPixelsPerStep = tune("PPS", 24);
+constexpr int64_t kPixelsPerStep = 24;
+// The expansion multiplies one row of the image at a time.
+constexpr int64_t kLeastWidth = 12;
+constexpr int64_t kBandsPerThread = 8;
+
+// Where a thread's last band ended. It lies at the start of that thread's scratch memory.
+struct Progress {
+  int64_t image = -1;
+  int64_t next_row = 0;
+  int64_t next_to_expand = 0;
+};
 
 ImageWindow with_pixel_stride(ImageWindow window, int64_t stride) {
   window.strides[2] = stride;
@@ -39,10 +49,14 @@ SeparableConvolution::SeparableConvolution(const ImageWindow& window, const Chan
       depthwise_(channels.inputs > 0 ? with_pixel_stride(window, channels.wide) : window, channels.wide),
       ring_rows_((window.axes[1].taps - 1) * window.axes[1].dilation + 1),
       step_rows_(ceil_div(kPixelsPerStep, window.across().output)) {
-  // Neighbouring bands both expand the rows at their border, so there are no more bands than it takes to be fair.
+  // A thread that goes on to the next band keeps the rows that it has expanded. One that helps out must redo them.
+  const int64_t overlap = channels.inputs > 0 ? std::max<int64_t>(ring_rows_ - window.axes[1].stride, 0) : 0;
+  const int64_t least_rows = std::max(step_rows_, ceil_div(2 * overlap, window.axes[1].stride));
   const int64_t fair = threads / std::gcd<int64_t>(window.batch, threads);
-  const int64_t affordable = channels.inputs > 0 ? window.axes[1].input / (fair * 12 * ring_rows_) : 4;
-  bands_ = std::min(window.axes[1].output, threads == 1 ? 1 : fair * std::clamp<int64_t>(affordable, 1, 4));
+  const int64_t each =
+      std::clamp<int64_t>(window.axes[1].output / (fair * least_rows), 1, threads == 1 ? 1 : kBandsPerThread);
+  bands_ = std::min(window.axes[1].output, fair * each);
+  repeated_rows_ = (fair - 1) * overlap;
 }
 
 bool SeparableConvolution::is_worthwhile(int threads) const {
@@ -50,10 +64,9 @@ bool SeparableConvolution::is_worthwhile(int threads) const {
   const int64_t pixels =
       channels_.inputs > 0 ? down.input * window_.across().input : down.output * window_.across().output;
   const int64_t cache = level2_cache_bytes() / int64_t{sizeof(float)};
-  const bool spills = window_.batch * pixels * channels_.wide / threads > cache * tune("SPILL", 50) / 100;
+  const bool spills = window_.batch * pixels * channels_.wide / threads > cache / 2;
   const bool weights_stay = (channels_.inputs + channels_.outputs) * channels_.wide <= cache / 2;
-  const int64_t repeated_rows = channels_.inputs > 0 ? (bands_ - 1) * (ring_rows_ - down.stride) : 0;
-  return spills && weights_stay && window_.across().input >= tune("MINW", 12) && 6 * repeated_rows <= down.input &&
+  return spills && weights_stay && window_.across().input >= kLeastWidth && 6 * repeated_rows_ <= down.input &&
          window_.batch * bands_ >= threads;
 }
 
@@ -68,19 +81,23 @@ int64_t SeparableConvolution::wide_row_size(int64_t pixels) const {
 }
 
 size_t SeparableConvolution::scratch_bytes() const {
-  return static_cast<size_t>(ring_size() + filtered_size()) * sizeof(float) + depthwise_.scratch_bytes();
+  return static_cast<size_t>(kMaxLanes + ring_size() + filtered_size()) * sizeof(float) + depthwise_.scratch_bytes();
 }
 
 void SeparableConvolution::run_band(const SimdKernels& simd, const float* input, const Stages& stages, int64_t image,
                                     Range rows, MutableRows output, float* scratch) const {
   const WindowAxis& down = window_.axes[1];
   const WindowAxis& across = window_.across();
-  float* const ring = scratch;
+  float* const ring = scratch + kMaxLanes;
   float* const filtered = ring + ring_size();
   auto** const under_window = reinterpret_cast<const float**>(filtered + filtered_size());
   input += image * window_.batch_stride;
 
-  int64_t next_to_expand = 0;
+  auto& progress = *reinterpret_cast<Progress*>(scratch);
+  if (progress.image != image || progress.next_row != rows.begin) progress.next_to_expand = 0;
+  progress.image = image;
+  progress.next_row = rows.end;
+  int64_t& next_to_expand = progress.next_to_expand;
   const auto wide_row = [&](int64_t y) { return ring + y % ring_rows_ * wide_row_size(across.input); };
   const auto find_rows = [&](int64_t output_y) {
     next_to_expand = std::max(next_to_expand, down.position(output_y, 0));
@@ -120,6 +137,7 @@ void SeparableConvolution::run_band(const SimdKernels& simd, const float* input,
 }
 
 void SeparableConvolution::run(const Cores& cores, const float* input, const Stages& stages, MutableRows output) const {
+  for (int seat = 0; seat < cores.threads.width(); ++seat) std::construct_at(cores.scratch<Progress>(seat));
   cores.threads.for_each(window_.batch * bands_, [&](int64_t task, int seat) {
     run_band(cores.simd, input, stages, task / bands_, part_of(window_.axes[1].output, bands_, task % bands_), output,
              cores.scratch(seat));

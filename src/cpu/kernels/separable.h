@@ -48,9 +48,10 @@ class SeparableConvolution {
   ImageWindow window_;
   Channels channels_;
   DepthwiseConvolution depthwise_;
-  int64_t ring_rows_;  // Of the expanded image, under one window.
-  int64_t step_rows_;  // Of the output, that are projected together.
-  int64_t bands_;      // In each image.
+  int64_t ring_rows_;      // Of the expanded image, under one window.
+  int64_t step_rows_;      // Of the output, that are projected together.
+  int64_t bands_;          // In each image.
+  int64_t repeated_rows_;  // That are expanded twice, at the least.
 };
 
 }  // namespace ferrule::cpu

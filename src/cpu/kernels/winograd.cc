@@ -4,13 +4,14 @@
 
 #include "core/cpu_info.h"
 #include "cpu/kernels/packing.h"
-#include "cpu/kernels/tune.h"
 
 namespace ferrule::cpu {
 namespace {
 
 // Points that lay a power of two apart would compete for the same sets of the cache.
 constexpr int64_t kPointPadding = kMaxLanes;
+// The products of this many output channels stay in the cache until they are transformed back.
+constexpr int64_t kChannelsPerPart = 32;
 
 }  // namespace
 
@@ -18,8 +19,8 @@ std::optional<int> WinogradConvolution::best_tile_size(const SimdKernels& simd, 
                                                        int64_t height, int64_t width) {
   if (inputs % simd.lanes != 0 || outputs % simd.lanes != 0) return std::nullopt;
   // Costs are in multiply-adds. Weights come from memory while others are in use, so only part of that time is added.
-  const double kCostOfLoadingAWeight = tune("WLOAD", 14);
-  const double kCostOfTransformingAValue = tune("WTRANS", 10);
+  constexpr double kCostOfLoadingAWeight = 14;
+  constexpr double kCostOfTransformingAValue = 10;
   const auto cost = [&](int64_t points, int64_t tiles, double transforms) {
     const auto count = static_cast<double>(tiles);
     const double per_weight = std::max(count, kCostOfLoadingAWeight) + kCostOfLoadingAWeight / 4;
@@ -61,11 +62,11 @@ WinogradConvolution::WinogradConvolution(const SimdKernels& simd, const ImageWin
       tiles_(window.batch * tiles_down_ * tiles_across_) {
   // A part's transformed input should fit the cache, but must be tall enough to repay reading all the weights.
   const int64_t fitting = level2_cache_bytes() / 2 / (filters.points() * filters.inputs * int64_t{sizeof(float)});
-  const int64_t part_size = std::clamp<int64_t>(fitting, tune("WMIN", 4) * simd.tile_rows, 16 * simd.tile_rows);
+  const int64_t part_size = std::clamp<int64_t>(fitting, 4 * simd.tile_rows, 16 * simd.tile_rows);
   const int64_t panels = ceil_div(filters.outputs, simd.panel_width);
-  channel_parts_ = ceil_div(panels, std::max<int64_t>(tune("WCOLS", 32) / simd.panel_width, 1));
+  channel_parts_ = ceil_div(panels, std::max<int64_t>(kChannelsPerPart / simd.panel_width, 1));
   // With few tiles and many weights, the threads share the transformed input and divide the weights.
-  if (tiles_ >= 2 * part_size * threads || channel_parts_ < 2 * int64_t{threads}) {
+  if (tiles_ >= part_size * threads || channel_parts_ < 2 * int64_t{threads}) {
     tile_parts_ = std::min(round_up(ceil_div(tiles_, part_size), threads), ceil_div(tiles_, simd.tile_rows));
   }
   max_tiles_ = ceil_div(tiles_, tile_parts_);

@@ -46,6 +46,14 @@ FERRULE_ON_EACH(at_least, [](Vec x, Vec low) { return at_least(x, low); })
 FERRULE_ON_EACH(clamped, [](Vec x, Vec low, Vec high) { return at_most(at_least(x, low), high); })
 #undef FERRULE_ON_EACH
 
+template <int kCount>
+HWY_INLINE Vec total(const Vecs<kCount>& x) {
+  if constexpr (kCount == 4) return (x.each[0] + x.each[1]) + (x.each[2] + x.each[3]);
+  Vec sum = x.each[0];
+  FERRULE_UNROLL for (int i = 1; i < kCount; ++i) sum += x.each[i];
+  return sum;
+}
+
 /// The coefficients start at the highest power.
 template <class V, class... Coefficients>
 HWY_INLINE V polynomial(const V& x, float highest, float next, Coefficients... lower) {
@@ -131,18 +139,15 @@ HWY_INLINE V erf(const V& x) {
   return clamped(over(p, q), -1.0F, 1.0F);
 }
 
-/// Sets `y = function(x)` along a row, where `function` takes Vecs of any count. `visit(result, lanes)` sees each
-/// vector.
+/// Sets `y = function(x)` along a row, where `function` takes Vecs of any count. `visit(results, lanes)` sees them.
 template <class Function, class Visit>
 HWY_INLINE void map_row(const float* x, int64_t count, float* y, Function function, Visit visit) {
   const auto map_some = [&]<int kCount>(int64_t index, auto lanes) FERRULE_INLINED {
     Vecs<kCount> values;
     FERRULE_UNROLL for (int i = 0; i < kCount; ++i) values.each[i] = lanes.load(x + index + i * kLanes);
     values = function(values);
-    FERRULE_UNROLL for (int i = 0; i < kCount; ++i) {
-      lanes.store(values.each[i], y + index + i * kLanes);
-      visit(values.each[i], lanes);
-    }
+    FERRULE_UNROLL for (int i = 0; i < kCount; ++i) lanes.store(values.each[i], y + index + i * kLanes);
+    visit(values, lanes);
   };
   constexpr int kChains = 4;
   int64_t index = 0;

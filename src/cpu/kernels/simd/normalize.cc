@@ -16,16 +16,16 @@ HWY_INLINE float largest(const float* x, int64_t count, float start) {
 // Writes exp(x - max), and returns the sum of that.
 HWY_INLINE float exponentiate(const float* x, int64_t count, float max, float* y) {
   constexpr int64_t kPiece = 128 * kLanes;  // Summing in pieces bounds the error on long rows.
-  double total = 0;
+  double result = 0;
   for (int64_t start = 0; start < count; start += kPiece) {
     Vec sum = zero();
     map_row(
         x + start, smaller(kPiece, count - start), y + start,
         [&](const auto& values) FERRULE_INLINED { return exp_of_negative(minus(values, max)); },
-        [&](Vec power, auto lanes) { sum += lanes.or_else(power, zero()); });
-    total += sum_of_lanes(sum);
+        [&](const auto& powers, auto lanes) FERRULE_INLINED { sum += lanes.or_else(total(powers), zero()); });
+    result += sum_of_lanes(sum);
   }
-  return static_cast<float>(total);
+  return static_cast<float>(result);
 }
 
 }  // namespace

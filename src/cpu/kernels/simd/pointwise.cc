@@ -42,7 +42,7 @@ HWY_NOINLINE void map_interleaved(const PointwiseBlock& block, Function function
   const int64_t rows = is_one_run ? 1 : block.rows;
   const int64_t cols = is_one_run ? block.rows * block.cols : block.cols;
   for (int64_t row = 0; row < rows; ++row) {
-    map_row(x.data + row * x.stride, cols, y.data + row * y.stride, function, [](Vec, auto) {});
+    map_row(x.data + row * x.stride, cols, y.data + row * y.stride, function, [](const auto&, auto) {});
   }
 }
 
