@@ -16,6 +16,7 @@ std::optional<Conversion> vector_conversion(DataType from, DataType to) {
   if (to == DataType::kFloat32 && kToFloat.contains(from)) return kToFloat.at(from);
   if (from == DataType::kFloat32 && to == DataType::kFloat16) return Conversion::kToFloat16;
   if (from == DataType::kFloat32 && to == DataType::kBFloat16) return Conversion::kToBFloat16;
+  if (from == DataType::kFloat32 && (to == DataType::kUInt8 || to == DataType::kInt8)) return Conversion::kToByte;
   return std::nullopt;
 }
 

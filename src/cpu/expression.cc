@@ -148,6 +148,7 @@ int Expression::compile(const NodeGroup& group, const Node& node) {
                                                          {"Mish", Opcode::kMish},
                                                          {"Neg", Opcode::kNeg},
                                                          {"Reciprocal", Opcode::kReciprocal},
+                                                         {"Round", Opcode::kRound},
                                                          {"Sigmoid", Opcode::kSigmoid},
                                                          {"Sin", Opcode::kSin},
                                                          {"Softplus", Opcode::kSoftplus},

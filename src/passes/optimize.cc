@@ -12,8 +12,8 @@ namespace {
 
 constexpr std::array<Rewrite, 5> kBasicRewrites{remove_no_op, simplify_flattened_softmax, spell_out_batch_normalization,
                                                 absorb_affine, absorb_padding};
-constexpr std::array<Rewrite, 4> kExtendedRewrites{recognize_activation, recognize_normalization,
-                                                   gather_attention_scales, widen_halves};
+constexpr std::array<Rewrite, 5> kExtendedRewrites{recognize_activation, recognize_normalization,
+                                                   gather_attention_scales, widen_halves, widen_quantized};
 
 // A sweep leaves work for the next only where dead nodes hid a pattern, or a subgraph has learnt of a constant.
 constexpr int kMostSweeps = 8;

@@ -19,6 +19,7 @@ Edge* recognize_activation(const GraphBuilder& build, const Node& node);
 Edge* recognize_normalization(const GraphBuilder& build, const Node& node);
 Edge* gather_attention_scales(const GraphBuilder& build, const Node& node);
 Edge* widen_halves(const GraphBuilder& build, const Node& node);
+Edge* widen_quantized(const GraphBuilder& build, const Node& node);
 
 /// These may replace any of a node's outputs, and say whether they changed anything.
 bool fold_constants(Graph& graph, Node& node);

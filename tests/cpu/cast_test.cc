@@ -1,3 +1,4 @@
+#include <limits>
 #include <numeric>
 
 #include "core/convert.h"
@@ -35,6 +36,15 @@ TEST(CpuCast, NarrowingRoundsTiesToEven) {
     model.output(model.cast(model.input(Tensor::borrow(DataType::kFloat32, {std::ssize(bits)}, bits.data())), type));
     expect_exact(model);
   }
+}
+
+TEST(CpuCast, FloatsOfAnySizeWrapToBytes) {
+  TestModel model;
+  Tensor x = model.random({3000}, -1000, 1000);
+  std::ranges::copy(std::array{3e9F, -3e9F, 1e30F, std::numeric_limits<float>::quiet_NaN()},
+                    &x.mutable_values<float>()[2000]);
+  model.output(model.cast(model.input(x), DataType::kInt8));
+  expect_exact(model);
 }
 
 TEST(CpuCast, AnyLayoutThroughAnyType) {

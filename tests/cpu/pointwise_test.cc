@@ -9,14 +9,14 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-constexpr std::array kUnary{"Abs",         "Ceil",      "Cos",       "Elu",      "Erf",  "Exp",   "Floor",      "Gelu",
-                            "HardSigmoid", "HardSwish", "LeakyRelu", "Log",      "Mish", "Neg",   "Reciprocal", "Relu",
-                            "Selu",        "Sigmoid",   "Sin",       "Softplus", "Sqrt", "Swish", "Tanh"};
+constexpr std::array kUnary{"Abs",         "Ceil",      "Cos",       "Elu", "Erf",      "Exp",  "Floor",      "Gelu",
+                            "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Mish",     "Neg",  "Reciprocal", "Relu",
+                            "Round",       "Selu",      "Sigmoid",   "Sin", "Softplus", "Sqrt", "Swish",      "Tanh"};
 constexpr std::array kBinary{"Add", "Div", "Max", "Min", "Mul", "PRelu", "Pow", "Sub", "Sum"};
 
 // Every scale of number, with the edges of each function's range and the values that are not numbers.
 std::vector<float> awkward_floats() {
-  std::vector<float> values{0, -0.0F, kInfinity, -kInfinity, kNan};
+  std::vector<float> values{0, -0.0F, 0.5F, 0.49999997F, -2.5F, kInfinity, -kInfinity, kNan};
   for (int step = -40 * 8; step < 38 * 8; step += std::abs(step) < 24 ? 1 : 11) {
     values.push_back(std::pow(10.0F, static_cast<float>(step) / 8));
     values.push_back(-values.back());

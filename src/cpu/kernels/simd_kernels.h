@@ -60,6 +60,7 @@ enum class Opcode : uint8_t {
   kReciprocal,
   kFloor,
   kCeil,
+  kRound,
   kExp,
   kLog,
   kSin,
@@ -143,6 +144,7 @@ enum class Conversion : uint8_t {
   kFromBool,
   kFromUInt8,
   kFromInt8,
+  kToByte,  ///< Signed or not, since Cast wraps.
   kFromInt32,
   kFromFloat16,
   kToFloat16,

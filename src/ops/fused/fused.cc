@@ -33,10 +33,10 @@ const Graph* fused_body(const Operation& operation) {
 
 bool is_pointwise(const Node& node) {
   static const std::set<std::string_view> kNames{
-      "Abs",      "Add",  "Ceil",        "Clip",      "Cos",        "Div",  "Elu",  "Erf",     "Exp",
-      "Floor",    "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",  "Log",  "Max",  "Min",     "Mish",
-      "Mul",      "Neg",  "PRelu",       "Pow",       "Reciprocal", "Relu", "Selu", "Sigmoid", "Sin",
-      "Softplus", "Sqrt", "Sub",         "Sum",       "Swish",      "Tanh", "Where"};
+      "Abs",   "Add",      "Ceil",        "Clip",      "Cos",        "Div",   "Elu",   "Erf",  "Exp",
+      "Floor", "Gelu",     "HardSigmoid", "HardSwish", "LeakyRelu",  "Log",   "Max",   "Min",  "Mish",
+      "Mul",   "Neg",      "PRelu",       "Pow",       "Reciprocal", "Relu",  "Round", "Selu", "Sigmoid",
+      "Sin",   "Softplus", "Sqrt",        "Sub",       "Sum",        "Swish", "Tanh",  "Where"};
   if (!node.domain.empty() || !kNames.contains(node.op_type)) return false;
   const auto is_float = [](const Edge* edge) {
     return edge == nullptr || (edge->info.is_plain_tensor() && edge->info.type == DataType::kFloat32);

@@ -106,29 +106,15 @@ void dequantize_kernel(KernelContext& context) {
         context.output());
 }
 
-void dynamic_quantize_rule(ShapeContext& context) {
-  context.output(0) = {.type = DataType::kUInt8, .shape = context.input(0).shape};
-  context.output(1) = ValueInfo::of(DataType::kFloat32, {});
-  context.output(2) = ValueInfo::of(DataType::kUInt8, {});
-  require_type(context, 0, {DataType::kFloat32});
-}
-
-void dynamic_quantize_kernel(KernelContext& context) {
-  constexpr float kTop = 255;
-  const std::span<const float> x = context.input(0).values<float>();
-  float low = 0;
-  float high = 0;
-  for (const float value : x) {
-    low = std::min(low, value);
-    high = std::max(high, value);
-  }
-  const float scale = high == low ? 1 : (high - low) / kTop;
-  const auto saturated = [](float level) { return static_cast<uint8_t>(level > 0 ? std::min(level, +kTop) : 0); };
-  const uint8_t zero = saturated(std::nearbyint(-low / scale));
-  std::ranges::transform(x, context.output().mutable_values<uint8_t>().begin(),
-                         [=](float value) { return saturated(std::nearbyint(value / scale) + zero); });
-  if (context.has_output(1)) context.output(1).mutable_values<float>()[0] = scale;
-  if (context.has_output(2)) context.output(2).mutable_values<uint8_t>()[0] = zero;
+std::vector<Edge*> expand_dynamic_quantize(const GraphBuilder& build, const Node& node) {
+  Edge* const x = node.input(0);
+  const auto number = [&](double value) { return build.scalar(DataType::kFloat32, value); };
+  Edge* const low = build.op("Min", {build.op("ReduceMin", {x}, {{"keepdims", 0}}), number(0)});
+  Edge* const high = build.op("Max", {build.op("ReduceMax", {x}, {{"keepdims", 0}}), number(0)});
+  Edge* const step = build.op("Div", {build.op("Sub", {high, low}), number(UINT8_MAX)});
+  Edge* const scale = build.op("Where", {build.op("Equal", {high, low}), number(1), step});
+  Edge* const zero = build.op("QuantizeLinear", {build.op("Neg", {low}), scale});
+  return {build.op("QuantizeLinear", {x, scale, zero}), scale, zero};
 }
 
 // Where a quantized operand and its parameters lie among the inputs.
@@ -284,10 +270,7 @@ void add_quantization_ops(Registry& registry) {
                 .attributes = "axis block_size output_dtype",
                 .shape_rule = dequantize_rule,
                 .kernel = dequantize_kernel});
-  registry.add({.name = "DynamicQuantizeLinear",
-                .outputs = {1, 3},
-                .shape_rule = dynamic_quantize_rule,
-                .kernel = dynamic_quantize_kernel});
+  registry.add({.name = "DynamicQuantizeLinear", .outputs = {1, 3}, .expand = expand_dynamic_quantize});
   registry.add({.name = "MatMulInteger",
                 .inputs = {2, 4},
                 .shape_rule = quantized_matmul_rule<kIntegerLeft, kIntegerRight>,

@@ -18,6 +18,20 @@ HWY_INLINE int64_t integers_to_floats(const void* source, int64_t count, void* t
   return convert_each<From, float>(source, count, target, [](From value) { return static_cast<float>(value); });
 }
 
+// Stops at a block with a value that no 32-bit integer holds.
+HWY_INLINE int64_t floats_to_bytes(const float* source, int64_t count, uint8_t* target) {
+  constexpr int64_t kBlock = 1024;
+  for (int64_t done = 0; done < count; done += kBlock) {
+    const int64_t size = smaller(kBlock, count - done);
+    int misfits = 0;
+    for (int64_t i = 0; i < size; ++i) misfits += __builtin_fabsf(source[done + i]) < 0x1p31F ? 0 : 1;
+    if (misfits > 0) return done;
+    convert_each<float, uint8_t>(source + done, size, target + done,
+                                 [](float value) { return static_cast<uint8_t>(static_cast<int32_t>(value)); });
+  }
+  return count;
+}
+
 // To the nearest, and ties to even. Rounding could turn a NaN into infinity.
 HWY_INLINE uint16_t bfloat16_of(uint32_t bits) {
   const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
@@ -53,6 +67,8 @@ int64_t convert(Conversion conversion, const void* source, int64_t count, void* 
                                           [](uint8_t value) { return static_cast<float>(value != 0); });
     case Conversion::kFromUInt8: return integers_to_floats<uint8_t>(source, count, target);
     case Conversion::kFromInt8: return integers_to_floats<int8_t>(source, count, target);
+    case Conversion::kToByte:
+      return floats_to_bytes(static_cast<const float*>(source), count, static_cast<uint8_t*>(target));
     case Conversion::kFromInt32: return integers_to_floats<int32_t>(source, count, target);
     case Conversion::kFromFloat16: return convert_halves<true>(source, count, target);
     case Conversion::kToFloat16: return convert_halves<false>(source, count, target);

@@ -6,16 +6,24 @@
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
+// The rows that a block is to be taken as: one, if each operand's rows follow one another without a gap.
+HWY_INLINE int64_t rows_to_walk(const PointwiseBlock& block, int arguments) {
+  bool is_one_run = block.result.stride == block.cols;
+  for (int i = 0; i < arguments; ++i) is_one_run &= block.arguments[i].stride == block.arguments[i].step * block.cols;
+  return is_one_run ? smaller(block.rows, 1) : block.rows;
+}
+
 template <int kArguments, class Function>
 HWY_NOINLINE void map_arguments(const PointwiseBlock& block, Function function) {
   // Copies, which the compiler knows that no store changes.
-  const int64_t cols = block.cols;
+  int64_t rows = rows_to_walk(block, kArguments);
+  const int64_t cols = rows == block.rows ? block.cols : block.rows * block.cols;
   MutableRows result{block.result.data, block.result.stride};
   PointwiseBlock::Argument arguments[kArguments];
   FERRULE_UNROLL for (int i = 0; i < kArguments; ++i) {
     arguments[i] = {block.arguments[i].data, block.arguments[i].stride, block.arguments[i].step};
   }
-  for (int64_t rows = block.rows; rows > 0; --rows, result.data += result.stride) {
+  for (; rows > 0; --rows, result.data += result.stride) {
     for_each_vector(cols, [&](int64_t col, auto lanes) FERRULE_INLINED {
       const auto argument = [&](int i) { return lanes.load(arguments[i].data + col * arguments[i].step); };
       if constexpr (kArguments == 1) lanes.store(function(argument(0)), result.data + col);
@@ -38,9 +46,8 @@ HWY_NOINLINE void map_interleaved(const PointwiseBlock& block, Function function
   const PointwiseBlock::Argument x = block.arguments[0];
   if (x.step == 0) return map(block, [&](Vec value) { return function(Vecs<1>{value}).each[0]; });
   const MutableRows y = block.result;
-  const bool is_one_run = x.stride == block.cols && y.stride == block.cols;
-  const int64_t rows = is_one_run ? 1 : block.rows;
-  const int64_t cols = is_one_run ? block.rows * block.cols : block.cols;
+  const int64_t rows = rows_to_walk(block, 1);
+  const int64_t cols = rows == block.rows ? block.cols : block.rows * block.cols;
   for (int64_t row = 0; row < rows; ++row) {
     map_row(x.data + row * x.stride, cols, y.data + row * y.stride, function, [](const auto&, auto) {});
   }
@@ -65,6 +72,12 @@ HWY_INLINE Vec patched(Vec fast, Mask holds, Vec x, float (*exact)(float)) {
 
 HWY_INLINE auto is_moderate_angle(Vec x) { return hn::Abs(x) < splat(39000); }
 HWY_INLINE auto is_normal_and_positive(Vec x) { return hn::And(x >= splat(0x1p-126F), x < splat(kInfinity)); }
+
+// Ties go to even. Highway's scalar stand-in takes the float just below one half up to 1.
+HWY_INLINE Vec rounded(Vec x) {
+  if constexpr (kLanes > 1) return hn::Round(x);
+  return lane_by_lane(x, x, [](float value, float) { return ::nearbyintf(value); });
+}
 
 HWY_INLINE Vec softplus(Vec x) {
   return at_least(x, zero()) + hn::Log1p(kFloats, exp_of_negative(Vecs<1>{hn::Neg(hn::Abs(x))}).each[0]);
@@ -119,6 +132,7 @@ void pointwise(const PointwiseBlock& block) {
     case Opcode::kReciprocal: return map(block, [](Vec x) { return splat(1) / x; });
     case Opcode::kFloor: return map(block, [](Vec x) { return hn::Floor(x); });
     case Opcode::kCeil: return map(block, [](Vec x) { return hn::Ceil(x); });
+    case Opcode::kRound: return map(block, [](Vec x) { return rounded(x); });
     case Opcode::kExp: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return exp(x); });
     case Opcode::kLog:
       return map(block, [](Vec x) { return patched(hn::Log(kFloats, x), is_normal_and_positive(x), x, ::logf); });
