@@ -1,4 +1,6 @@
 // Softmax and normalization of one row.
+#include <cmath>
+
 #include "cpu/kernels/simd/fold.h"
 #include "cpu/kernels/simd/kernels.h"
 #include "cpu/kernels/simd/math.h"

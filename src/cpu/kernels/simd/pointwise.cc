@@ -1,5 +1,7 @@
 #include <hwy/contrib/math/math-inl.h>
 
+#include <cmath>
+
 #include "cpu/kernels/simd/kernels.h"
 #include "cpu/kernels/simd/math.h"
 
