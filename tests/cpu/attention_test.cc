@@ -39,6 +39,27 @@ TEST(CpuAttention, ScalesMasksAndBlocksOfKeys) {
   });
 }
 
+TEST(CpuAttention, SkippingMaskedKeysChangesNothing) {
+  expect_agreement(40, "attention", [](TestModel& model) {
+    const int64_t queries = model.between(25, 150);
+    const int64_t keys = queries + model.pick({0, 3, 200});
+    const bool is_causal = !model.one_in(3);
+    // Below 0, the first queries see no key at all.
+    const int64_t first_seen = model.one_in(4) ? -2 : model.between(0, keys - queries);
+    const float hidden = model.pick({std::numeric_limits<float>::lowest(), static_cast<float>(kMinusInfinity)});
+    Tensor mask = Tensor::zeros(DataType::kFloat32, {is_causal ? queries : 1, keys});
+    for (int64_t i = 0; i < mask.size(); ++i) {
+      if (i % keys > first_seen + i / keys) mask.mutable_values<float>()[i] = hidden;
+    }
+    std::array operands{model.random({2, queries, 8}), model.random({2, 8, keys}), model.random({2, keys, 5})};
+    // A NaN spreads even from behind a mask.
+    if (model.one_in(3)) operands.at(model.between(0, 2)).mutable_values<float>().back() = NAN;
+    Edge* const scores = model.op("MatMul", {model.input(operands[0]), model.input(operands[1])});
+    Edge* const weights = model.op("Softmax", {model.op("Add", {scores, model.input(mask)})});
+    model.output(model.op("MatMul", {weights, model.input(operands[2])}));
+  });
+}
+
 TEST(CpuAttention, AFirstBlockThatIsAllMaskedDoesNotSpoilTheRest) {
   TestModel model;
   Tensor mask = Tensor::zeros(DataType::kFloat32, {700});

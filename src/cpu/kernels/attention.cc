@@ -17,6 +17,32 @@ constexpr int64_t kKeyBlock = 256;
 constexpr int64_t kLeastQueriesPerTask = 48;
 constexpr int64_t kMostQueriesPerTask = 768;
 
+// A score whose mask is below `kMasked` has a weight of exactly 0, if its product is tame and another score of its row
+// is above `kSeen`.
+constexpr float kMasked = -1e30F;
+constexpr float kSeen = -1e28F;
+constexpr float kMostTameSquares = 1e20F;
+constexpr float kMostTameScale = 1e6F;
+
+bool is_tame(const SimdKernels& simd, const float* values, int64_t count) {
+  return simd.reduce_row(Reduction::kSumOfSquares, values, count) < kMostTameSquares;
+}
+
+// How many keys are left without those at the end that are masked for every row.
+int64_t unmasked_keys(const SimdKernels& simd, Rows mask, int64_t rows, int64_t keys) {
+  // Whole groups of the softmax's sum, so that its order stays the same.
+  const int64_t unit = 4 * simd.lanes;
+  while (keys > 0) {
+    const int64_t first = (keys - 1) / unit * unit;
+    for (int64_t row = mask.stride == 0 ? 0 : rows - 1; row >= 0; --row) {
+      const float* const values = mask.data + row * mask.stride + first;
+      if (!(simd.reduce_row(Reduction::kMax, values, keys - first) < kMasked)) return keys;
+    }
+    keys = first;
+  }
+  return 0;
+}
+
 }  // namespace
 
 Attention::Attention(const SimdKernels& simd, const Sizes& sizes, bool zero_undefined_rows, int threads)
@@ -40,8 +66,8 @@ size_t Attention::scratch_bytes() const {
          sizeof(float);
 }
 
-void Attention::attend(const SimdKernels& simd, const Epilogue& epilogue, const Head& head, Range queries,
-                       float* scratch) const {
+bool Attention::attend(const SimdKernels& simd, const Epilogue& epilogue, const Head& head, Range queries,
+                       bool may_skip, float* scratch) const {
   const auto take = [&](int64_t count) { return std::exchange(scratch, scratch + count); };
   float* const packed_keys = take(packed_keys_size_);
   float* const packed_values = take(packed_values_size_);
@@ -52,28 +78,46 @@ void Attention::attend(const SimdKernels& simd, const Epilogue& epilogue, const 
   std::fill_n(state.maxima, queries.size(), std::numeric_limits<float>::lowest());
   std::fill_n(state.sums, queries.size(), 0.0F);
 
+  bool has_skipped = false;
   for (int64_t part = 0; part < key_parts_; ++part) {
     const Range keys = part_of(sizes_.keys, key_parts_, part, simd.panel_width);
     pack_matrix(simd, head.keys.from(0, keys.begin), sizes_.depth, keys.size(), packed_keys);
     pack_matrix(simd, head.values.from(keys.begin, 0), keys.size(), sizes_.value_depth, packed_values);
+    bool is_part_checked = false;
     for (int64_t row = 0; row < queries.size(); row += kQueryBlock) {
       const int64_t count = std::min(kQueryBlock, queries.size() - row);
+      const Rows asking{head.queries.data + (queries.begin + row) * head.queries.stride, head.queries.stride};
+      const Operands operands = head.scores.from(queries.begin + row, keys.begin);
+      const int64_t seen =
+          may_skip ? unmasked_keys(simd, epilogue.addend(0, operands), count, keys.size()) : keys.size();
+      if (seen < keys.size()) {
+        bool tame =
+            is_part_checked || (is_tame(simd, packed_keys, packed_size(simd, sizes_.depth, keys.size())) &&
+                                is_tame(simd, packed_values, packed_size(simd, keys.size(), sizes_.value_depth)));
+        for (int64_t i = 0; i < count; ++i) tame &= is_tame(simd, asking.data + i * asking.stride, sizes_.depth);
+        if (!tame) return false;
+        has_skipped = is_part_checked = true;
+      }
       const MutableRows block{mixed.data + row * mixed.stride, mixed.stride};
+      if (seen == 0) {
+        if (part == 0) std::fill_n(block.data, count * block.stride, 0.0F);
+        continue;
+      }
       multiply(simd,
                {.rows = count,
-                .cols = keys.size(),
+                .cols = seen,
                 .depth = sizes_.depth,
-                .a = {head.queries.data + (queries.begin + row) * head.queries.stride, head.queries.stride},
+                .a = asking,
                 .b = packed_keys,
                 .panel_stride = sizes_.depth * simd.panel_width,
                 .c = {scores, max_keys_}},
-               epilogue, head.scores.from(queries.begin + row, keys.begin));
-      simd.continue_softmax({scores, max_keys_}, count, keys.size(),
+               epilogue, operands);
+      simd.continue_softmax({scores, max_keys_}, count, seen,
                             {state.maxima + row, state.sums + row, state.factors + row});
       if (part > 0) simd.scale_rows(block, count, sizes_.value_depth, state.factors + row);
       multiply(simd, {.rows = count,
                       .cols = sizes_.value_depth,
-                      .depth = keys.size(),
+                      .depth = seen,
                       .a = {scores, max_keys_},
                       .b = packed_values,
                       .panel_stride = keys.size() * simd.panel_width,
@@ -81,6 +125,7 @@ void Attention::attend(const SimdKernels& simd, const Epilogue& epilogue, const 
                       .addends = {{part > 0 ? block.data : nullptr, block.stride}}});
     }
   }
+  if (has_skipped && !(simd.reduce_row(Reduction::kMin, state.maxima, queries.size()) > kSeen)) return false;
 
   for (int64_t row = 0; row < queries.size(); ++row) {
     const bool is_zeroed = zero_undefined_rows_ && (state.sums[row] == 0 || std::isnan(state.sums[row]));
@@ -90,14 +135,19 @@ void Attention::attend(const SimdKernels& simd, const Epilogue& epilogue, const 
   simd.scale_rows(mixed, queries.size(), sizes_.value_depth, state.factors);
   copy_rows(simd, {mixed.data, mixed.stride}, queries.size(), sizes_.value_depth,
             {head.output.data + queries.begin * head.output.stride, head.output.stride});
+  return true;
 }
 
 void Attention::run(const Cores& cores, const Epilogue& scores, FunctionRef<Head(int64_t)> head_at) const {
+  const bool may_skip =
+      sizes_.queries > kQueryBlock && scores.only_adds_one() && std::abs(scores.scale()) < kMostTameScale;
   const int64_t grain = grain_for(sizes_.keys * (sizes_.depth + sizes_.value_depth + sizes_.queries));
   cores.threads.for_ranges(sizes_.heads * query_parts_, grain, [&](int64_t begin, int64_t end, int seat) {
     for (int64_t task = begin; task < end; ++task) {
-      attend(cores.simd, scores, head_at(task / query_parts_),
-             part_of(sizes_.queries, query_parts_, task % query_parts_), cores.scratch(seat));
+      const Head head = head_at(task / query_parts_);
+      const Range queries = part_of(sizes_.queries, query_parts_, task % query_parts_);
+      if (may_skip && attend(cores.simd, scores, head, queries, true, cores.scratch(seat))) continue;
+      attend(cores.simd, scores, head, queries, false, cores.scratch(seat));
     }
   });
 }

@@ -5,7 +5,8 @@
 namespace ferrule::cpu {
 
 /// `softmax(scores(queries × keys)) × values` for a batch of heads. The scores exist only a block at a time, in the
-/// cache, and the softmax is carried from one block of keys to the next.
+/// cache, and the softmax is carried from one block of keys to the next. Keys at the end of a block that an added
+/// mask hides from all its queries, as causal and padding masks do, are skipped.
 class Attention {
  public:
   struct Sizes {
@@ -34,7 +35,9 @@ class Attention {
   void run(const Cores& cores, const Epilogue& scores, FunctionRef<Head(int64_t index)> head_at) const;
 
  private:
-  void attend(const SimdKernels& simd, const Epilogue& epilogue, const Head& head, Range queries, float* scratch) const;
+  /// Returns false, with nothing written, if skipping masked keys could change the result.
+  bool attend(const SimdKernels& simd, const Epilogue& epilogue, const Head& head, Range queries, bool may_skip,
+              float* scratch) const;
 
   Sizes sizes_;
   bool zero_undefined_rows_;

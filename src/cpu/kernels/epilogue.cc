@@ -76,6 +76,11 @@ Epilogue::Epilogue(const PointwiseProgram& program, const Operands& operands, Re
   rest_ = program.resumed_at(chain.position());
 }
 
+bool Epilogue::only_adds_one() const {
+  return addends_[0] > 0 && addends_[1] == 0 && clamp_.low == -kInfinity && clamp_.high == kInfinity &&
+         rest_.terms().size() <= 1;
+}
+
 bool Epilogue::may_overwrite(int operand) const {
   return std::ranges::count(addends_, operand) > 0 && !rest_.reads(operand);
 }

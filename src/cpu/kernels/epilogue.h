@@ -22,6 +22,8 @@ class Epilogue {
     return addends_[index] > 0 ? operands[addends_[index]].rows() : Rows();
   }
   Clamp clamp() const { return clamp_; }
+  /// Whether it does nothing but scale the sums and add the first addend.
+  bool only_adds_one() const;
   /// Whether an operand is read only as an addend, so that the result may take its memory.
   bool may_overwrite(int operand) const;
 
