@@ -26,8 +26,11 @@ def main() -> None:
         session.run(None, feed)
         return time.perf_counter() - start
 
-    ratios = [seconds(length) / seconds(length) for length in lengths]
-    print(f"first run / second run over {len(ratios)} lengths: mean {mean(ratios):.3f}, median {median(ratios):.3f}")
+    runs = [[seconds(length) for _ in range(3)] for length in lengths]
+    # Noise alone lifts a mean of ratios above 1. The second line shows by how much.
+    for label, index in (("first / second", 0), ("second / third", 1)):
+        ratios = [times[index] / times[index + 1] for times in runs]
+        print(f"{label} run, over {len(ratios)} lengths: mean {mean(ratios):.3f}, median {median(ratios):.3f}")
 
 
 if __name__ == "__main__":

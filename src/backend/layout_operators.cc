@@ -99,14 +99,7 @@ class ConcatKernel final : public Kernel {
 };
 
 bool bind_tile(Binder& binder) {
-  const View& x = binder.input(0);
-  View source{.address = x.address, .type = x.type};
-  for (size_t axis = 0; axis < x.rank(); ++axis) {
-    source.shape.push_back(binder.output().shape[axis] / x.shape[axis]);
-    source.shape.push_back(x.shape[axis]);
-    source.strides.push_back(0);
-    source.strides.push_back(x.strides[axis]);
-  }
+  const View source = binder.input(0).repeated(binder.output().shape, /*each_element=*/false);
   binder.copy(source, binder.reshaped(binder.allocate_output(), source.shape));
   return true;
 }

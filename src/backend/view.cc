@@ -1,7 +1,5 @@
 #include "backend/view.h"
 
-#include <numeric>
-
 namespace ferrule {
 
 std::optional<int64_t> View::joint_stride(size_t first, size_t last) const {
@@ -22,6 +20,17 @@ View View::permuted(const Axes& order) const {
 
 View View::broadcast(const Shape& target) const {
   return {address, type, target, broadcast_strides(shape, strides, target)};
+}
+
+View View::repeated(const Shape& target, bool each_element) const {
+  View result{.address = address, .type = type};
+  for (size_t axis = 0; axis < rank(); ++axis) {
+    result.shape.push_back(shape[axis]);
+    result.strides.push_back(strides[axis]);
+    result.shape.insert(result.shape.end() - (each_element ? 0 : 1), target[axis] / shape[axis]);
+    result.strides.insert(result.strides.end() - (each_element ? 0 : 1), 0);
+  }
+  return result;
 }
 
 View View::sliced(size_t axis, int64_t start, int64_t count, int64_t step) const {
@@ -63,12 +72,6 @@ Axes order_like(const View& view, const Shape& shape) {
     }
   }
   return memory_order(view.shape, view.strides);
-}
-
-Axes natural_order(size_t rank) {
-  Axes order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
 }
 
 Axes order_with_last(size_t rank, size_t axis) {

@@ -41,6 +41,9 @@ struct View {
 
   View permuted(const Axes& order) const;
   View broadcast(const Shape& target) const;
+  /// A view of twice the rank that holds, in row-major order, the elements of `target`, whose sizes are multiples of
+  /// these. It repeats either each element or the whole.
+  View repeated(const Shape& target, bool each_element) const;
   /// `count` elements of an axis, from `start` on, `step` apart.
   View sliced(size_t axis, int64_t start, int64_t count, int64_t step = 1) const;
   /// The same elements in row-major order under another shape, if strides can express that.
@@ -49,8 +52,6 @@ struct View {
 
 /// The order in which an array of `shape` lies as `view` does, so that channels stay last. Ranks must agree.
 Axes order_like(const View& view, const Shape& shape);
-/// 0, 1, 2 and so on.
-Axes natural_order(size_t rank);
 /// The natural order, with one axis moved to the end.
 Axes order_with_last(size_t rank, size_t axis);
 inline Axes channels_last(size_t rank) { return order_with_last(rank, 1); }

@@ -23,6 +23,12 @@ int64_t element_count(std::span<const int64_t> shape) {
 
 std::string to_string(const Shape& shape) { return "[" + join(shape, ",") + "]"; }
 
+Axes natural_order(size_t rank) {
+  Axes order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
 int normalize_axis(int64_t axis, size_t rank) {
   const auto count = static_cast<int64_t>(rank);
   check(axis >= -count && axis < count, "axis {} is out of range for rank {}", axis, count);

@@ -13,6 +13,9 @@ namespace ferrule {
 /// A list of axes, such as a permutation.
 using Axes = SmallVector<int64_t>;
 
+/// 0, 1, 2 and so on.
+Axes natural_order(size_t rank);
+
 /// Maps an axis in [-rank, rank) to [0, rank). Throws if it is out of range.
 int normalize_axis(int64_t axis, size_t rank);
 

@@ -22,8 +22,9 @@
 namespace ferrule {
 namespace {
 
-// Long enough to bridge the serial steps of a run, short enough that an idle server uses no noticeable CPU.
-constexpr std::chrono::microseconds kSpinTime{500};
+// Long enough to bridge the serial steps of a run or the binding of a plan, short enough that an idle server uses no
+// noticeable CPU.
+constexpr std::chrono::microseconds kSpinTime{1000};
 
 void relax() {
 #if defined(__x86_64__)

@@ -120,9 +120,10 @@ SumsLayout Conv::layout(const Binder& binder, const Shape& image) const {
           is_product ? Epilogue::Registers::kScaleAndAddends : Epilogue::Registers::kBias};
 }
 
-View Conv::bind(Binder& binder, const View& image, bool is_output) const {
+View Conv::bind(Binder& binder, const View& image, bool is_output, std::optional<Address> substitute) const {
   const ConvFilters kind = filters(binder);
-  const PackedWeights weights{packed_, packed_ ? Address() : emit_filter_packing(binder, kind)};
+  if (!packed_) substitute = emit_filter_packing(binder, kind);
+  const PackedWeights weights = substitute ? PackedWeights{.address = *substitute} : PackedWeights{packed_};
   const Window sliding = window(binder, image.shape);
   const SumsLayout sums_layout = layout(binder, image.shape);
   const auto emit = [&](Sums& sums) {

@@ -19,8 +19,9 @@ class Conv {
 
   Window window(const Binder& binder, const Shape& image) const;
   SumsLayout layout(const Binder& binder, const Shape& image) const;
-  /// Emits the steps and returns their result. `is_output` is as for `Expression::bind_after`.
-  View bind(Binder& binder, const View& image, bool is_output) const;
+  /// Emits the steps and returns their result. `is_output` is as for `Expression::bind_after`. `substitute` has
+  /// packed weights to use in place of its own.
+  View bind(Binder& binder, const View& image, bool is_output, std::optional<Address> substitute = {}) const;
 
  private:
   ConvFilters filters(const Binder& binder) const;

@@ -31,12 +31,12 @@ class Contributions {
   std::vector<int64_t> offsets_;
 };
 
-// Sums the products, which are [batch][input pixels...][taps...][channels], into channels-last images.
+// Sums the products, which are [batch][input pixels...][groups][taps...][channels], into channels-last images.
 class Overlap {
  public:
-  Overlap(const Window& window, int64_t channels) : channels_(channels) {
+  Overlap(const Window& window, int64_t groups, int64_t channels) : groups_(groups), channels_(channels) {
     for (const WindowAxis& axis : window) taps_ *= axis.taps;
-    image_stride_ = taps_ * channels;
+    image_stride_ = groups * taps_ * channels;
     int64_t tap_stride = channels;
     for (size_t i = 1; i <= kMostImageAxes; ++i) {
       const WindowAxis axis = i <= window.size() ? window[window.size() - i] : WindowAxis();
@@ -61,12 +61,17 @@ class Overlap {
             terms[count++] = image + deep + down + across;
         }
       }
-      simd.reduce_scattered(Reduction::kSum, terms, count, channels_, 1, output.data + pixel * output.stride);
+      for (int64_t group = 0; group < groups_; ++group) {
+        for (int64_t i = 0; group > 0 && i < count; ++i) terms[i] += taps_ * channels_;
+        simd.reduce_scattered(Reduction::kSum, terms, count, channels_, 1,
+                              output.data + pixel * output.stride + group * channels_);
+      }
     }
   }
 
  private:
-  int64_t channels_;
+  int64_t groups_;
+  int64_t channels_;  // Of one group.
   int64_t taps_ = 1;
   int64_t image_stride_;
   std::vector<Contributions> axes_;
@@ -79,50 +84,53 @@ class ConvTransposeKernel final : public Kernel {
         attributes_(lowering.group.first().attributes),
         expression_(std::move(expression)),
         image_(lowering.group.position(lowering.group.first().input(0))),
-        weights_(lowering.group.position(lowering.group.first().input(1))) {
-    const int64_t inputs = filters.shape()[0];
+        weights_(lowering.group.position(lowering.group.first().input(1))),
+        groups_(attributes_.integer("group", 1)),
+        inputs_(filters.shape()[0] / groups_),
+        cols_(size_between(filters.shape(), 1, filters.shape().size())) {
     const int64_t outputs = filters.shape()[1];
-    const int64_t cols = element_count(filters.shape()) / inputs;
-    packed_ =
-        lowering.weights.packed(filters, "transposed filters", packed_size(simd_, inputs, cols), [&](float* packed) {
-          const Tensor values = filters.load();
-          std::vector<float> row(cols);
-          for (int64_t input = 0; input < inputs; ++input) {
-            simd_.transpose({&values.values<float>()[input * cols], cols / outputs}, outputs, cols / outputs,
-                            {row.data(), outputs});
-            pack_rows(simd_, {row.data(), cols, 1}, 1, cols, packed + input * simd_.panel_width,
-                      inputs * simd_.panel_width);
-          }
-        });
+    if (groups_ > 1 && inputs_ == 1 && outputs == 1) return;
+    const int64_t size = packed_size(simd_, inputs_, cols_);
+    const auto pack = [&](float* packed) {
+      const Tensor values = filters.load();
+      std::vector<float> row(cols_);
+      for (int64_t input = 0; input < groups_ * inputs_; ++input) {
+        simd_.transpose({&values.values<float>()[input * cols_], cols_ / outputs}, outputs, cols_ / outputs,
+                        {row.data(), outputs});
+        pack_rows(simd_, {row.data(), cols_, 1}, 1, cols_,
+                  packed + input / inputs_ * size + input % inputs_ * simd_.panel_width, inputs_ * simd_.panel_width);
+      }
+    };
+    packed_ = lowering.weights.packed(filters, format_text("transposed filters {}", groups_), groups_ * size, pack);
   }
 
-  bool has_packed(size_t input) const override { return std::cmp_equal(input, weights_); }
+  bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, weights_); }
 
   bool bind(Binder& binder) const override {
     const View image = binder.dense_along(binder.input(image_), 1);
     const Shape& filters = binder.input(weights_).shape;
     const Window window = make_transposed_window(attributes_, image.shape, std::span(filters).subspan(2));
-    const int64_t channels = filters[1];
+    const int64_t channels = groups_ * filters[1];
     Shape shape{image.shape[0], channels};
     for (const WindowAxis& axis : window) shape.push_back(axis.input);
     const Axes order = channels_last(shape.size());
 
-    const Overlap overlap(window, channels);
-    const int64_t cols = overlap.taps() * channels;
-    Sums products = Sums::plain(binder, {image.size() / filters[0], cols});
-    if (image.size() > 0) emit_product(binder, simd_, image.permuted(order), {packed_}, cols, products);
+    const Overlap overlap = packed_ ? Overlap(window, groups_, filters[1]) : Overlap(window, 1, channels);
+    const View pixels = image.permuted(order);
+    const View products =
+        packed_ || image.size() == 0 ? emit_products(binder, pixels) : emit_depthwise_products(binder, pixels);
 
     const auto emit = [&](Sums& sums) {
       sums.work.kernel = "overlap and add";
-      sums.work.reads.push_back(products.work.writes[0]);
+      sums.work.reads.push_back(products);
       sums.work.scratch_bytes = static_cast<size_t>(overlap.taps()) * sizeof(float*);
-      binder.emit(sums.work, [=, &simd = simd_, pixels = element_count(shape) / channels, from = products.address,
+      binder.emit(sums.work, [=, &simd = simd_, count = element_count(shape) / channels, from = products.address,
                               to = sums.address, stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
         const Cores cores = cores_of(simd, frame);
         const Operands operands = ending.operands(frame);
-        const int64_t parts = ceil_div(pixels, grain_for(channels));
+        const int64_t parts = ceil_div(count, grain_for(channels));
         cores.threads.for_each(parts, [&](int64_t part, int seat) {
-          const Range range = part_of(pixels, parts, part);
+          const Range range = part_of(count, parts, part);
           overlap.sum_pixels(simd, frame.at(from), range, {frame.at(to), stride}, cores.scratch<const float*>(seat));
           ending.epilogue().finish(simd, operands.from(range.begin, 0), range.size(), channels,
                                    {frame.at(to) + range.begin * stride, stride});
@@ -134,12 +142,32 @@ class ConvTransposeKernel final : public Kernel {
   }
 
  private:
+  View emit_products(Binder& binder, const View& pixels) const {
+    View products = binder.allocate(DataType::kFloat32, {pixels.size() / pixels.shape.back(), groups_ * cols_}, {0, 1});
+    for (int64_t group = 0; pixels.size() > 0 && group < groups_; ++group) {
+      Sums sums = Sums::plain(products.sliced(1, group * cols_, cols_));
+      emit_product(binder, simd_, pixels.sliced(pixels.rank() - 1, group * inputs_, inputs_),
+                   {packed_ + group * packed_size(simd_, inputs_, cols_)}, cols_, sums);
+    }
+    return products;
+  }
+
+  // With one channel in each group there is nothing to sum, and the channels make better vectors than the taps.
+  View emit_depthwise_products(Binder& binder, const View& pixels) const {
+    const Shape shape{pixels.size() / groups_, cols_, groups_};
+    const View taps = binder.contiguous(binder.reshaped(binder.input(weights_), {groups_, cols_}).permuted({1, 0}));
+    return emit_multiply(binder, simd_, binder.reshaped(pixels, {shape[0], 1, groups_}), taps, shape, natural_order(3));
+  }
+
   const SimdKernels& simd_;
   const Attributes& attributes_;
   Expression expression_;
   int image_;
   int weights_;
-  const float* packed_;
+  int64_t groups_;
+  int64_t inputs_;  // Of one group.
+  int64_t cols_;    // The taps and outputs of one group.
+  const float* packed_ = nullptr;
 };
 
 }  // namespace
@@ -148,10 +176,11 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
   const Node& node = group.first();
   const Constant* const filters = group.constant(node.input(1));
+  const int64_t groups = node.attributes.integer("group", 1);
   std::optional<Expression> expression = convolution_expression(lowering, group.nodes());
   if (!expression || !filters || filters->byte_size() == 0 || filters->shape().size() > 2 + kMostImageAxes ||
-      node.attributes.integer("group", 1) != 1 || node.input(0) == node.input(1) ||
-      expression->reads_input(group.position(node.input(1)))) {
+      filters->shape().size() < 3 || groups < 1 || filters->shape()[0] % groups != 0 ||
+      node.input(0) == node.input(1) || expression->reads_input(group.position(node.input(1)))) {
     return nullptr;
   }
   return std::make_unique<ConvTransposeKernel>(lowering, *std::move(expression), *filters);

@@ -14,6 +14,8 @@ using Lowerer = std::unique_ptr<Kernel> (*)(const Lowering&);
 
 Lowerer lowerer_for(const Node& node, const Node& first) {
   static const std::map<std::string_view, Lowerer> kByFirstOperator{
+      {"ArgMax", lower_arg_extreme},
+      {"ArgMin", lower_arg_extreme},
       {"AveragePool", lower_pool},
       {"Conv", lower_conv},
       {"ConvTranspose", lower_conv_transpose},
@@ -40,6 +42,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
   };
   if (node.domain == kFusedDomain && node.op_type == kFusedAttention) return lower_attention;
   if (node.domain == kFusedDomain && node.op_type == kFusedSeparable) return lower_separable;
+  if (node.domain == kFusedDomain && node.op_type == kFusedGated) return lower_gated;
   if (is_pointwise(first)) return lower_pointwise;
   if (first.is("Cast")) return lower_cast;
   const auto found = kByFirstOperator.find(first.op_type);

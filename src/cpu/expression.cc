@@ -29,9 +29,9 @@ Axes order_for(std::span<const View> operands) {
 }  // namespace
 
 View emit_pointwise(Binder& binder, const SimdKernels& simd, const PointwiseProgram& program,
-                    std::vector<View> operands, const Shape& shape) {
+                    std::vector<View> operands, const Shape& shape, Axes order) {
   for (View& operand : operands) operand = operand.broadcast(shape);
-  const Axes order = operands.empty() ? natural_order(shape.size()) : order_for(operands);
+  if (order.empty()) order = operands.empty() ? natural_order(shape.size()) : order_for(operands);
   const View result = binder.allocate(DataType::kFloat32, shape, order);
   Work work{.kernel = "pointwise", .writes = {result}};
   std::vector<Strides> strides{result.strides};
@@ -67,6 +67,13 @@ View emit_pointwise(Binder& binder, const SimdKernels& simd, const PointwiseProg
   return result;
 }
 
+View emit_multiply(Binder& binder, const SimdKernels& simd, const View& a, const View& b, const Shape& shape,
+                   const Axes& order) {
+  PointwiseProgram program;
+  program.apply(Opcode::kMul, {program.operand(0), program.operand(1)});
+  return emit_pointwise(binder, simd, program, {a, b}, shape, order);
+}
+
 BoundEpilogue::BoundEpilogue(const PointwiseProgram& program, std::span<const View> views,
                              std::span<const int64_t> row_strides, Epilogue::Registers registers) {
   operands_.resize(1);
@@ -87,8 +94,13 @@ Operands BoundEpilogue::operands(const Frame& frame) const {
 }
 
 Sums Sums::plain(Binder& binder, const Shape& shape) {
-  const View view = binder.allocate(DataType::kFloat32, shape, natural_order(shape.size()));
-  return {.address = view.address, .row_stride = shape.back(), .work = {.kernel = {}, .writes = {view}}};
+  return plain(binder.allocate(DataType::kFloat32, shape, natural_order(shape.size())));
+}
+
+Sums Sums::plain(const View& view) {
+  return {.address = view.address,
+          .row_stride = view.row_stride(natural_order(view.rank())),
+          .work = {.kernel = {}, .writes = {view}}};
 }
 
 Expression::Expression(const Lowering& lowering, const Edge* sums) : simd_(&lowering.simd), sums_(sums) {

@@ -8,9 +8,12 @@
 
 namespace ferrule::cpu {
 
-/// Emits a program over views that broadcast to `shape`, and returns its result. That lies as its operands do.
+/// Emits a program over views that broadcast to `shape`, and returns its result. That lies in `order`, or without one
+/// as its operands do.
 View emit_pointwise(Binder& binder, const SimdKernels& simd, const PointwiseProgram& program,
-                    std::vector<View> operands, const Shape& shape);
+                    std::vector<View> operands, const Shape& shape, Axes order = {});
+View emit_multiply(Binder& binder, const SimdKernels& simd, const View& a, const View& b, const Shape& shape,
+                   const Axes& order);
 
 /// An epilogue with the places of its operands.
 class BoundEpilogue {
@@ -33,6 +36,8 @@ class BoundEpilogue {
 struct Sums {
   /// Row-major sums that nothing is done to.
   static Sums plain(Binder& binder, const Shape& shape);
+  /// The same in a view whose rows are dense and evenly spaced.
+  static Sums plain(const View& view);
 
   Address address{};
   int64_t row_stride = 0;

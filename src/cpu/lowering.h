@@ -46,11 +46,13 @@ inline void read_floats(const Constant::Reader& reader, int64_t first, std::span
 
 // Each is called for nodes of its kind, on floats unless it casts, and returns null for those that it leaves to the
 // reference kernel.
+std::unique_ptr<Kernel> lower_arg_extreme(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_cast(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_gated(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering);

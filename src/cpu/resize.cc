@@ -44,13 +44,7 @@ std::optional<Taps> taps_of(const ResizeGeometry& geometry, size_t axis) {
 
 // Enlarging by whole numbers is one copy from a view that repeats its elements.
 View emit_repeats(Binder& binder, const View& x, const Shape& shape, const Axes& order) {
-  View source{.address = x.address, .type = x.type};
-  for (size_t axis = 0; axis < x.rank(); ++axis) {
-    source.shape.push_back(x.shape[axis]);
-    source.shape.push_back(shape[axis] / x.shape[axis]);
-    source.strides.push_back(x.strides[axis]);
-    source.strides.push_back(0);
-  }
+  const View source = x.repeated(shape, /*each_element=*/true);
   View y = binder.allocate(x.type, shape, order);
   binder.copy(source, binder.reshaped(y, source.shape));
   return y;

@@ -6,6 +6,30 @@
 #include "core/tensor_internals.h"
 
 namespace ferrule {
+namespace {
+
+// Each reader comes with the bytes in one of its rows.
+void read_side_by_side(std::span<const std::pair<Constant::Reader, size_t>> parts, size_t row_bytes, size_t offset,
+                       std::span<std::byte> target) {
+  if (target.empty()) return;
+  const size_t end = offset + target.size();
+  const size_t first_row = offset / row_bytes;
+  const size_t rows = (end - 1) / row_bytes + 1 - first_row;
+  size_t column = 0;
+  for (const auto& [reader, width] : parts) {
+    const Buffer block(rows * width);
+    reader(first_row * width, {block.data(), rows * width});
+    for (size_t row = 0; row < rows; ++row) {
+      const size_t start = (first_row + row) * row_bytes + column;
+      const size_t from = std::max(start, offset);
+      const size_t to = std::min(start + width, end);
+      if (from < to) std::memcpy(&target[from - offset], block.data() + row * width + (from - start), to - from);
+    }
+    column += width;
+  }
+}
+
+}  // namespace
 
 ConstantPtr Constant::of(const Tensor& tensor) {
   Constant constant(tensor.type(), tensor.shape());
@@ -15,7 +39,7 @@ ConstantPtr Constant::of(const Tensor& tensor) {
 
 ConstantPtr Constant::stored(DataType type, Shape shape, Reader reader) {
   Constant constant(type, std::move(shape));
-  constant.reader_ = std::move(reader);
+  constant.opener_ = [reader = std::move(reader)] { return reader; };
   if (constant.byte_size() <= kSmallBytes) return of(constant.load());
   return std::make_shared<Constant>(std::move(constant));
 }
@@ -28,20 +52,40 @@ ConstantPtr Constant::computed(DataType type, Shape shape, Producer producer, in
   return std::make_shared<Constant>(std::move(constant));
 }
 
+ConstantPtr Constant::side_by_side(std::vector<ConstantPtr> parts) {
+  Constant constant(parts.at(0)->type(), {parts[0]->shape()[0], 0});
+  for (const ConstantPtr& part : parts) {
+    constant.shape_[1] += part->shape()[1];
+    constant.depth_ = std::max(constant.depth_, part->depth());
+  }
+  const size_t size = element_size(constant.type());
+  constant.opener_ = [parts = std::move(parts), size, row_bytes = constant.shape_[1] * size] {
+    std::vector<std::pair<Reader, size_t>> readers;
+    readers.reserve(parts.size());
+    for (const ConstantPtr& part : parts) readers.emplace_back(part->open(), part->shape()[1] * size);
+    return [readers = std::move(readers), row_bytes](size_t offset, std::span<std::byte> target) {
+      read_side_by_side(readers, row_bytes, offset, target);
+    };
+  };
+  if (constant.byte_size() <= kSmallBytes) return of(constant.load());
+  return std::make_shared<Constant>(std::move(constant));
+}
+
 Tensor Constant::load(const Threads& threads) const {
   if (producer_) return producer_().contiguous();
-  if (!reader_) return tensor_;
+  if (!opener_) return tensor_;
+  const Reader reader = opener_();
   Buffer buffer = Buffer::long_lived(byte_size());
   constexpr size_t kPiece = size_t{2} << 20;
   threads.for_each(ceil_div(static_cast<int64_t>(byte_size()), kPiece), [&](int64_t piece, int) {
     const size_t offset = static_cast<size_t>(piece) * kPiece;
-    reader_(offset, {buffer.data() + offset, std::min(kPiece, byte_size() - offset)});
+    reader(offset, {buffer.data() + offset, std::min(kPiece, byte_size() - offset)});
   });
   return TensorInternals::adopt(type_, shape_, std::move(buffer));
 }
 
 Constant::Reader Constant::open() const {
-  if (reader_) return reader_;
+  if (opener_) return opener_();
   return [tensor = load()](size_t offset, std::span<std::byte> target) {
     if (!target.empty()) std::memcpy(target.data(), raw_elements<std::byte>(tensor) + offset, target.size());
   };

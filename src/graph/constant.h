@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "core/threads.h"
 #include "ferrule/tensor.h"
@@ -25,6 +26,8 @@ class Constant {
   static std::shared_ptr<const Constant> stored(DataType type, Shape shape, Reader reader);
   /// Elements that are computed on each `load`. `depth` counts the recipes that are chained to do so.
   static std::shared_ptr<const Constant> computed(DataType type, Shape shape, Producer producer, int depth = 1);
+  /// Matrices of one type and height, side by side. Reading some rows of it reads only those rows of them.
+  static std::shared_ptr<const Constant> side_by_side(std::vector<std::shared_ptr<const Constant>> parts);
 
   DataType type() const { return type_; }
   const Shape& shape() const { return shape_; }
@@ -44,7 +47,7 @@ class Constant {
   DataType type_;
   Shape shape_;
   Tensor tensor_;
-  Reader reader_;
+  std::function<Reader()> opener_;
   Producer producer_;
   int depth_ = 0;
 };

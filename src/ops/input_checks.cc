@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "core/data_type.h"
 
@@ -100,12 +99,6 @@ Axes normalize_axes(std::span<const int64_t> axes, size_t rank) {
     result.push_back(axis);
   }
   return result;
-}
-
-Axes all_axes(size_t rank) {
-  Axes axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
 }
 
 int64_t count_attribute(const Attributes& attributes, std::string_view name, std::optional<int64_t> fallback) {

@@ -40,9 +40,6 @@ inline bool is_negative(const Dim& size) { return size.is_constant() && size.val
 Dim divide_evenly(const Dim& size, const Dim& parts, std::string_view what);
 /// Maps each axis to [0, rank). Throws if one is out of range or is listed twice.
 Axes normalize_axes(std::span<const int64_t> axes, size_t rank);
-/// 0, 1, ... up to `rank`.
-Axes all_axes(size_t rank);
-
 /// An integer attribute that counts something. Throws unless it is in [1, INT32_MAX].
 int64_t count_attribute(const Attributes& attributes, std::string_view name, std::optional<int64_t> fallback = {});
 

@@ -131,7 +131,7 @@ void for_each_lane(const KernelContext& context, const Shape& shape, size_t axis
 }
 
 void for_each_item(const KernelContext& context, int64_t count, int64_t cost, FunctionRef<void(int64_t, int)> visit) {
-  context.threads().for_ranges(count, grain_for(cost), [&](int64_t begin, int64_t end, int seat) {
+  context.threads().for_ranges(count, items_per_task(cost), [&](int64_t begin, int64_t end, int seat) {
     for (int64_t index = begin; index < end; ++index) visit(index, seat);
   });
 }

@@ -7,7 +7,7 @@
 namespace ferrule {
 
 /// The number of items, each of about `cost` simple steps, that is worth handing to another thread.
-inline int64_t grain_for(int64_t cost) { return std::max<int64_t>(1, (1 << 15) / std::max<int64_t>(cost, 1)); }
+inline int64_t items_per_task(int64_t cost) { return std::max<int64_t>(1, (1 << 15) / std::max<int64_t>(cost, 1)); }
 
 /// Copies the elements into a tensor that has as many, converting them if its type is another.
 void store(const Tensor& source, Tensor& target);

@@ -46,7 +46,10 @@ void simplify(Graph& main, Optimization level) {
   for (int sweep = 0; changed && sweep < kMostSweeps; ++sweep) {
     changed = false;
     infer_shapes(main, rewrite);
-    for_each_graph(main, [&](Graph& graph) { changed |= merge_duplicates(graph); });
+    for_each_graph(main, [&](Graph& graph) {
+      changed |= merge_duplicates(graph);
+      if (level >= Optimization::kExtended) changed |= merge_products(graph);
+    });
   }
   if (changed) infer_shapes(main);
 }
@@ -62,6 +65,7 @@ void optimize(Graph& graph, Optimization level) {
     fuse_attention(each);
     fuse_pointwise(each);
     fuse_separable(each);
+    fuse_gated(each);
   });
 }
 

@@ -29,8 +29,10 @@ bool simplify_captures(Graph& graph, Node& node);
 /// These work on a whole graph, but not on its subgraphs.
 bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);
+bool merge_products(Graph& graph);
 void fuse_attention(Graph& graph);
 void fuse_pointwise(Graph& graph);
 void fuse_separable(Graph& graph);
+void fuse_gated(Graph& graph);
 
 }  // namespace ferrule

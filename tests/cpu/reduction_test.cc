@@ -59,6 +59,18 @@ TEST(CpuReduction, NanAndInfinityComeThrough) {
   EXPECT_TRUE(model.agrees_with_reference());
 }
 
+TEST(CpuArgExtreme, TiesAndNaNOnAnyAxisOfAnyLayout) {
+  expect_agreement(80, "arg extreme", [](TestModel& model) {
+    const Shape shape = with_one_long_axis(model);
+    Edge* x = model.op("Round", {model.op("Mul", {scrambled_input(model, shape), model.number(3)})});
+    if (model.one_in(3)) x = model.op("Sqrt", {model.op("Add", {x, model.number(2)})});
+    model.output(model.op(model.pick({"ArgMax", "ArgMin"}), {x},
+                          {{"axis", model.between(-std::ssize(shape), std::ssize(shape) - 1)},
+                           {"keepdims", model.one_in(2)},
+                           {"select_last_index", model.one_in(2)}}));
+  });
+}
+
 TEST(CpuSoftmax, AnyAxisOfAnyLayout) {
   expect_agreement(60, "softmax", [](TestModel& model) {
     const Shape shape = with_one_long_axis(model);

@@ -154,18 +154,34 @@ TEST(CpuConv, AnEmptyImageGivesTheBiasOverItsPadding) {
 }
 
 TEST(CpuConv, Transposed) {
-  expect_agreement(50, "overlap and add", [](TestModel& model) {
-    RandomWindow window = random_window(model, model.between(1, 20), 4);
-    Shape filters{window.image[1], model.between(1, 20)};
+  expect_agreement(80, "overlap and add", [](TestModel& model) {
+    const bool is_depthwise = model.one_in(4);
+    const int64_t groups = is_depthwise ? model.between(2, 40) : model.pick({1, 1, 2, 3});
+    RandomWindow window = random_window(model, groups * (is_depthwise ? 1 : model.between(1, 20)), 4);
+    window.attributes.set({"group", groups});
+    Shape filters{window.image[1], is_depthwise ? 1 : model.between(1, 20)};
     filters.append(window.kernel.begin(), window.kernel.end());
-    Shape shape{window.image[0], filters[1]};
+    Shape shape{window.image[0], groups * filters[1]};
     for (const WindowAxis& axis : make_transposed_window(window.attributes, window.image, window.kernel)) {
       shape.push_back(axis.input);
     }
-    Edge* const y = model.op(
-        "ConvTranspose", {scrambled_input(model, window.image), model.weights(filters), model.weights({filters[1]})},
-        window.attributes);
+    Edge* const y = model.op("ConvTranspose",
+                             {scrambled_input(model, window.image), model.weights(filters), model.weights({shape[1]})},
+                             window.attributes);
     model.output(with_random_ending(model, y, shape));
+  });
+}
+
+TEST(CpuConv, AfterAGateOnItsChannels) {
+  expect_agreement(40, "gemm", [](TestModel& model) {
+    const Shape image{model.pick({1, 1, 2}), model.between(2, 40), model.between(2, 16), model.between(2, 16)};
+    const Shape shape{image[0], model.between(1, 40), image[2], image[3]};
+    std::vector<Edge*> factors{scrambled_input(model, image),
+                               model.input({model.pick<int64_t>({1, image[0]}), model.one_in(8) ? 1 : image[1], 1, 1})};
+    if (model.one_in(2)) std::swap(factors[0], factors[1]);
+    Edge* const y = model.op("Conv", {model.op("Mul", factors), model.weights({shape[1], image[1], 1, 1})});
+    model.output(with_random_ending(model, y, shape));
+    EXPECT_TRUE(model.operators().contains("Gated"));
   });
 }
 

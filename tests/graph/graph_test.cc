@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <numeric>
+
 #include "graph/builder.h"
 #include "support/outcomes.h"
 
@@ -79,6 +81,18 @@ TEST(Attributes, SayWhatIsWrong) {
       fails_with(ErrorCode::kInvalidModel, "must be a float, but it is an integer", [&] { attributes.real("axis"); }));
   EXPECT_TRUE(
       fails_with(ErrorCode::kInvalidModel, "one of: up, down", [&] { attributes.choice("mode", {"up", "down"}); }));
+}
+
+TEST(Constant, AnyRangeOfMatricesSideBySideCanBeRead) {
+  std::vector<int16_t> left(4000 * 3);
+  std::vector<int16_t> right(4000 * 2);
+  std::iota(left.begin(), left.end(), 0);
+  std::iota(right.begin(), right.end(), 20000);
+  const ConstantPtr both =
+      Constant::side_by_side({Constant::of(Tensor::of({4000, 3}, left)), Constant::of(Tensor::of({4000, 2}, right))});
+  std::array<int16_t, 8> part{};
+  both->open()(4 * sizeof(int16_t), std::as_writable_bytes(std::span(part)));
+  EXPECT_THAT(part, testing::ElementsAre(20001, 3, 4, 5, 20002, 20003, 6, 7));
 }
 
 TEST(Constant, OnlyASmallOneIsReadAtOnce) {

@@ -168,6 +168,18 @@ TEST(Folding, ALargeBroadcastIsKeptIfItIsWeights) {
   EXPECT_EQ(model.kernels(), (Counts{{"gemm", 1}}));
 }
 
+TEST(MergedProducts, ProjectionsOntoHeadsBecomeOne) {
+  TestModel model;
+  Edge* const x = model.input({2, 5, 70});
+  const auto heads = [&](Edge* y) { model.output(model.op("Reshape", {y, model.ints({2, 5, 2, -1})})); };
+  heads(model.op("Add", {model.weights({60}), model.op("MatMul", {x, model.weights({70, 60})})}));
+  heads(model.op("MatMul", {x, model.op("Transpose", {model.weights({90, 70})})}));
+  heads(model.op("Add", {model.op("MatMul", {x, model.weights({70, 6})}), model.weights({6})}));
+  model.output(model.op("Relu", {model.op("MatMul", {x, model.weights({70, 6})})}));
+  EXPECT_EQ(model.operators()["MatMul"], 2);
+  EXPECT_TRUE(model.agrees_with_reference());
+}
+
 TEST(Levels, BasicLeavesOnlyStandardOperators) {
   TestModel model;
   model.output(spelled_out_gelu(model, batch_normalized(model, small_conv(model, model.input({1, 4, 3, 3})), 4),

@@ -21,7 +21,7 @@ std::vector<Edge*> expand_quick_gelu(const GraphBuilder& build, const Node& node
 Edge* matmul_operand(const GraphBuilder& build, Edge* x, bool swaps, bool moves_first) {
   if ((!swaps && !moves_first) || x->info.rank() == 1) return x;
   if (!moves_first && !x->info.shape) return build.op("Einsum", {x}, {{"equation", std::string("...ij->...ji")}});
-  Axes order = all_axes(required_rank(x, "a transposed operand"));
+  Axes order = natural_order(required_rank(x, "a transposed operand"));
   check(!order.empty(), "a scalar is not a matrix");
   if (moves_first) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
   if (swaps) std::swap(order.back(), order[order.size() - 2]);

@@ -39,7 +39,7 @@ std::vector<Edge*> expand_binary(const GraphBuilder& build, const Node& node) {
 
 std::vector<Edge*> expand_pool(const GraphBuilder& build, const Node& node) {
   const bool channels_last = node.attributes.flag("channels_last");
-  Axes to_first = all_axes(channels_last ? std::max(required_rank(node.input(0), "the input"), 2) : 2);
+  Axes to_first = natural_order(channels_last ? std::max(required_rank(node.input(0), "the input"), 2) : 2);
   Axes to_last = to_first;
   std::rotate(to_first.begin() + 1, to_first.end() - 1, to_first.end());
   std::rotate(to_last.begin() + 1, to_last.begin() + 2, to_last.end());

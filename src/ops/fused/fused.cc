@@ -51,7 +51,7 @@ bool is_pointwise(const Node& node) {
 }
 
 void add_fused_ops(Registry& registry) {
-  for (const std::string_view name : {kFusedPointwise, kFusedProduct, kFusedSeparable, kFusedAttention}) {
+  for (const std::string_view name : {kFusedPointwise, kFusedProduct, kFusedSeparable, kFusedGated, kFusedAttention}) {
     // Dynamic only to the interpreter. A plan finds the shapes by following the body.
     registry.add({.domain = kFusedDomain,
                   .name = name,

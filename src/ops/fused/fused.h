@@ -15,6 +15,9 @@ inline constexpr std::string_view kFusedProduct = "Product";
 /// A depthwise Conv of images, with a 1×1 Conv before it, after it or both. Each has constant weights, reads only the
 /// result of the one before, and is followed by elementwise nodes, which keep the shape unless they are the last.
 inline constexpr std::string_view kFusedSeparable = "Separable";
+/// A Mul of an image by a value for each of its channels, and then a 1×1 Conv with constant weights and elementwise
+/// nodes: the end of a squeeze-and-excite block.
+inline constexpr std::string_view kFusedGated = "Gated";
 /// A MatMul, elementwise nodes, a Softmax on the last axis, perhaps IsNaN and Where to make NaN 0, and a MatMul.
 inline constexpr std::string_view kFusedAttention = "Attention";
 

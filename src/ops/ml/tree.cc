@@ -26,7 +26,9 @@ constexpr std::array<std::string_view, 7> kModeNames{"BRANCH_LEQ", "BRANCH_LT", 
                                                      "BRANCH_EQ",  "BRANCH_NEQ", "BRANCH_MEMBER"};
 constexpr std::array<uint8_t, 7> kModeTests{
     kLess | kEqual, kLess, kGreater | kEqual, kGreater, kEqual, kLess | kGreater | kMissing, kEqual};
+constexpr int64_t kAtMostMode = 0;
 constexpr int64_t kMemberMode = 6;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Branch {
   double threshold;          // Or the index of a set.
@@ -48,6 +50,11 @@ struct Forest {
     check(mode >= 0 && mode < std::ssize(kModeTests), "a node has an unknown mode");
     check(feature >= 0 && feature < INT32_MAX, "a node tests feature {}", feature);
     features = std::max(features, feature + 1);
+    if (kModeTests[mode] == kLess && threshold > -kInfinity) {
+      mode = kAtMostMode;
+      threshold = std::nextafter(threshold, -kInfinity);
+    }
+    only_tests_at_most &= mode == kAtMostMode;
     branches.push_back({threshold,
                         {if_false, if_true},
                         static_cast<int32_t>(feature),
@@ -83,9 +90,11 @@ struct Forest {
     check(ready.size() == branches.size(), "a tree has a cycle");
   }
 
-  template <class T>
+  // `kIsPlain` says that `only_tests_at_most` holds and that no feature is missing.
+  template <bool kIsPlain, class T>
   Link follow(const Branch& branch, const T* row) const {
     const double x = row[branch.feature];
+    if constexpr (kIsPlain) return branch.next[size_t{x <= branch.threshold}];
     unsigned outcome = 1U << (unsigned{x <= branch.threshold} + 2 * unsigned{x >= branch.threshold});
     if (branch.tests_membership) [[unlikely]] {
       if (!std::isnan(x)) outcome = is_member(x, branch) ? kEqual : kLess;
@@ -125,6 +134,7 @@ struct Forest {
   std::vector<size_t> leaf_starts{0};  // Into the votes.
   std::vector<std::vector<double>> sets;
   std::vector<double> base;
+  bool only_tests_at_most = true;
   int64_t features = 0;
   int64_t targets = 0;
   Aggregate aggregate = Aggregate::kSum;
@@ -303,9 +313,10 @@ void ensemble_rule(ShapeContext& context) {
 // This many walks are made together, so that they overlap in the processor: a block of rows through one tree, which
 // then stays in the cache, or fewer rows through several trees.
 constexpr int64_t kBlock = 32;
+constexpr int64_t kStepsInATree = 16;
 
 // Moves each link down to a leaf, by the features of its row.
-template <class T>
+template <bool kIsPlain, class T>
 void walk(const Forest& forest, std::span<Link> links, const std::array<const T*, kBlock>& rows) {
   const Branch* const branches = forest.branches.data();
   // A link at a leaf takes an idle step, which costs less than a wrong guess of whether it is there.
@@ -313,7 +324,7 @@ void walk(const Forest& forest, std::span<Link> links, const std::array<const T*
     all = -1;
     for (size_t i = 0; i < links.size(); ++i) {
       const Link at_leaf = links[i] >> std::numeric_limits<Link>::digits;  // All ones or all zeros.
-      const Link next = forest.follow(branches[links[i] & ~at_leaf], rows[i]);
+      const Link next = forest.follow<kIsPlain>(branches[links[i] & ~at_leaf], rows[i]);
       all &= links[i] = (links[i] & at_leaf) | (next & ~at_leaf);
     }
   }
@@ -325,13 +336,16 @@ void predict_block(const Forest& forest, const T* rows, int64_t width, int64_t f
   if (forest.aggregate > Aggregate::kSum) {
     for (int64_t i = 0; i < count; ++i) std::ranges::fill(predictions.scores(first + i), NAN);
   }
+  const std::span block(rows + first * width, static_cast<size_t>(count * width));
+  const bool is_plain = forest.only_tests_at_most && width <= kStepsInATree * std::ssize(forest.roots) &&
+                        std::ranges::none_of(block, [](T x) { return std::isnan(x); });
   std::array<Link, kBlock> links{};
   std::array<const T*, kBlock> features{};
   for (int64_t i = 0; i < kBlock; ++i) features[i] = rows + (first + i % count) * width;
   for (int64_t done = 0; done < std::ssize(forest.roots); done += kBlock / count) {
     const int64_t trees = std::min(kBlock / count, std::ssize(forest.roots) - done);
     for (int64_t tree = 0; tree < trees; ++tree) std::fill_n(&links[tree * count], count, forest.roots[done + tree]);
-    walk(forest, std::span(links).first(trees * count), features);
+    (is_plain ? walk<true, T> : walk<false, T>)(forest, std::span(links).first(trees * count), features);
     for (int64_t tree = 0; tree < trees; ++tree) {
       for (int64_t i = 0; i < count; ++i) forest.count_votes(links[tree * count + i], predictions.scores(first + i));
     }
@@ -343,7 +357,6 @@ void predict_block(const Forest& forest, const T* rows, int64_t width, int64_t f
 }
 
 void forest_kernel(KernelContext& context) {
-  constexpr int64_t kStepsInATree = 16;
   const auto& forest = context.prepared<Forest>();
   const Tensor x =
       feature_matrix(context, context.input(0).type() == DataType::kFloat32 ? DataType::kFloat32 : DataType::kFloat64);

@@ -25,13 +25,15 @@ void gather_blocks(KernelContext& context, Offsets offsets) {
   dispatch_by_size(element_size(y.type()), [&]<class T> {
     const T* const from = raw_elements<T>(context.input(0));
     T* const to = mutable_raw_elements<T>(y);
-    context.threads().for_ranges(std::ssize(offsets), grain_for(block), [&](int64_t begin, int64_t end, int /*seat*/) {
-      if (block == 1) {
-        for (int64_t i = begin; i < end; ++i) to[i] = from[offsets[i]];
-      } else {
-        for (int64_t i = begin; i < end; ++i) std::copy_n(from + offsets[i], block, to + i * block);
-      }
-    });
+    context.threads().for_ranges(std::ssize(offsets), items_per_task(block),
+                                 [&](int64_t begin, int64_t end, int /*seat*/) {
+                                   if (block == 1) {
+                                     for (int64_t i = begin; i < end; ++i) to[i] = from[offsets[i]];
+                                   } else {
+                                     for (int64_t i = begin; i < end; ++i)
+                                       std::copy_n(from + offsets[i], block, to + i * block);
+                                   }
+                                 });
   });
 }
 

@@ -14,12 +14,12 @@ namespace {
 Axes permutation_of(const Attributes& attributes, size_t rank) {
   const std::span<const int64_t> given = attributes.integers("perm");
   if (given.empty()) {
-    Axes reversed = all_axes(rank);
+    Axes reversed = natural_order(rank);
     std::ranges::reverse(reversed);
     return reversed;
   }
   const Axes axes(given);
-  check(std::ranges::is_permutation(axes, all_axes(rank)), "{} is not a permutation of {} axes", axes, rank);
+  check(std::ranges::is_permutation(axes, natural_order(rank)), "{} is not a permutation of {} axes", axes, rank);
   return axes;
 }
 
@@ -74,7 +74,7 @@ void pad_rule(ShapeContext& context) {
   const bool needs_source = pad_mode(context.attributes()) != PadMode::kConstant;
   const Dims& input = context.shape(0);
   context.set_shape(0, Dims(input.size()));
-  const Axes axes = context.has_input(3) ? normalize_axes(context.ints(3), input.size()) : all_axes(input.size());
+  const Axes axes = context.has_input(3) ? normalize_axes(context.ints(3), input.size()) : natural_order(input.size());
   const Dims pads = context.elements(1).value_or(Dims(2 * axes.size()));
   check(pads.size() == 2 * axes.size(), "{} axes need {} pads, not {}", axes.size(), 2 * axes.size(), pads.size());
   Dims shape = input;
@@ -102,7 +102,7 @@ int64_t padding_source(PadMode mode, int64_t index, int64_t size) {
 void pad_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
   const size_t rank = x.shape().size();
-  const Axes axes = context.has_input(3) ? normalize_axes(to_ints(context.input(3)), rank) : all_axes(rank);
+  const Axes axes = context.has_input(3) ? normalize_axes(to_ints(context.input(3)), rank) : natural_order(rank);
   const Tensor pads = context.scratch_converted(context.input(1), DataType::kInt64);
   Shape before(rank);
   Shape after(rank);
@@ -126,7 +126,7 @@ void center_crop_pad_rule(ShapeContext& context) {
   Dims shape = context.shape(0);
   const Attributes& attributes = context.attributes();
   const Axes axes =
-      attributes.has("axes") ? normalize_axes(attributes.integers("axes"), shape.size()) : all_axes(shape.size());
+      attributes.has("axes") ? normalize_axes(attributes.integers("axes"), shape.size()) : natural_order(shape.size());
   const Dims sizes = context.elements(1).value_or(Dims(axes.size()));
   check(sizes.size() == axes.size() && std::ranges::none_of(sizes, is_negative), "{} is not a shape for {} axes", sizes,
         axes.size());

@@ -27,7 +27,7 @@ AspectPolicy aspect_policy(const Attributes& attributes) {
 
 Axes resized_axes(const Attributes& attributes, size_t rank) {
   const std::span<const int64_t> axes = attributes.integers("axes");
-  return axes.empty() ? all_axes(rank) : normalize_axes(axes, rank);
+  return axes.empty() ? natural_order(rank) : normalize_axes(axes, rank);
 }
 
 bool is_given(const Tensor* tensor) { return tensor != nullptr && tensor->size() > 0; }

@@ -40,7 +40,7 @@ void slice_rule(ShapeContext& context) {
   const std::optional<Dims> starts = context.elements(1);
   if (!starts) return;
   const size_t count = starts->size();
-  const Axes axes = normalize_axes(context.has_input(3) ? context.ints(3) : all_axes(count), shape.size());
+  const Axes axes = normalize_axes(context.has_input(3) ? context.ints(3) : natural_order(count), shape.size());
   const Dims ends = context.elements(2).value_or(Dims(count));
   const Dims steps = context.has_input(4) ? context.elements(4).value_or(Dims(count)) : Dims(count, 1);
   check(ends.size() == count && axes.size() == count && steps.size() == count,
@@ -158,7 +158,7 @@ SmallVector<SliceAxis> make_slice(const Shape& data, const Tensor& starts, const
                                   const Tensor* steps) {
   const Shape firsts = to_ints(starts);
   const Shape lasts = to_ints(ends);
-  const Axes sliced = normalize_axes(axes ? to_ints(*axes) : all_axes(firsts.size()), data.size());
+  const Axes sliced = normalize_axes(axes ? to_ints(*axes) : natural_order(firsts.size()), data.size());
   const Shape strides = steps ? to_ints(*steps) : Shape(firsts.size(), 1);
   check(lasts.size() == firsts.size() && sliced.size() == firsts.size() && strides.size() == firsts.size(),
         "the starts, ends, axes and steps must have one length");
