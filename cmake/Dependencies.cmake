@@ -110,6 +110,7 @@ ferrule_header_dependency(highway hwy/highway.h .)
 ferrule_header_dependency(json nlohmann/json.hpp include)
 ferrule_header_dependency(protozero protozero/varint.hpp include)
 ferrule_header_dependency(stb stb_image.h .)
+ferrule_header_dependency(xxhash xxhash.h .)
 
 ferrule_compiled_dependency(re2 MODULE re2 LIBRARY re2 SOURCES re2/*.cc util/rune.cc util/strutil.cc)
 ferrule_compiled_dependency(utf8proc MODULE libutf8proc LIBRARY utf8proc SOURCES utf8proc.c DEFINITIONS UTF8PROC_STATIC)

@@ -18,5 +18,7 @@ set(ferrule_release_stb https://raw.githubusercontent.com/nothings/stb/31c1ad374
     594c2fe35d49488b4382dbfaec8f98366defca819d916ac95becf3e75f4200b3)
 set(ferrule_release_utf8proc https://github.com/JuliaStrings/utf8proc/archive/v2.11.3.tar.gz
     abfed50b6d4da51345713661370290f4f4747263ee73dc90356299dfc7990c78)
+set(ferrule_release_xxhash https://github.com/Cyan4973/xxHash/archive/refs/tags/v0.8.3.tar.gz
+    aae608dfe8213dfd05d909a57718ef82f30722c392344583d3f39050c7f29a80)
 set(ferrule_release_zlib https://gnupg.org/ftp/gcrypt/zlib/zlib-1.3.2.tar.gz
     bb329a0a2cd0274d05519d61c667c062e06990d72e125ee2dfa8de64f0119d16)

@@ -7,7 +7,7 @@
 set -eu
 
 packages="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libfmt-dev libhwy-dev libprotozero-dev
-          libre2-dev libstb-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev"
+          libre2-dev libstb-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev"
 for group in "$@"; do
   case $group in
     test) packages="$packages libgmock-dev libgtest-dev python3-dev python3-venv" ;;

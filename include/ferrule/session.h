@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <future>
 #include <memory>
 #include <string>
 #include <utility>
@@ -11,6 +12,7 @@
 namespace ferrule {
 
 using NamedValues = std::vector<std::pair<std::string, Value>>;
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 /// The easy way to run a model: an Engine with a pool of contexts. `run` may be called from many threads at once.
 ///
@@ -30,7 +32,13 @@ class Session {
   /// Runs a model that has one input, and returns its first output.
   Tensor run(const Tensor& input) const;
   /// Returns the outputs named, in that order, or all of them in the model's order.
-  std::vector<Value> run(const NamedValues& inputs, const std::vector<std::string>& outputs = {}) const;
+  std::vector<Value> run(const NamedValues& inputs, const std::vector<std::string>& outputs = {},
+                         const RunOptions& options = {}) const;
+  /// Computes the outputs named, into the caller's tensors.
+  void run_into(const NamedValues& inputs, const NamedTensors& outputs, const RunOptions& options = {}) const;
+  /// Runs on another thread. Memory that the inputs borrow must last until the future is ready.
+  std::future<std::vector<Value>> run_async(NamedValues inputs, std::vector<std::string> outputs = {},
+                                            RunOptions options = {}) const;
 
  private:
   class ContextPool;

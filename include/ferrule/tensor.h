@@ -9,12 +9,10 @@
 #include <vector>
 
 #include "ferrule/data_type.h"
+#include "ferrule/device.h"
 #include "ferrule/shape.h"
 
 namespace ferrule {
-
-/// Where a tensor's memory lives.
-enum class Device : uint8_t { kCpu };
 
 /// An n-dimensional array that owns or borrows its memory. A Tensor is a handle: copies share the elements.
 class Tensor {
@@ -23,7 +21,7 @@ class Tensor {
   Tensor() = default;
 
   /// Owns new, uninitialized memory. Strings start empty.
-  static Tensor empty(DataType type, Shape shape);
+  static Tensor empty(DataType type, Shape shape, Device device = {});
   /// Owns new memory in which every byte is zero.
   static Tensor zeros(DataType type, Shape shape);
   /// Owns a copy of `values`, which are in row-major order.
@@ -50,6 +48,9 @@ class Tensor {
   static Tensor borrow(Shape shape, T* data) {
     return borrow(kDataTypeOf<T>, std::move(shape), data);
   }
+  /// The same for row-major memory on any device.
+  static Tensor borrow_on(Device device, DataType type, Shape shape, void* data,
+                          std::shared_ptr<const void> owner = nullptr);
 
   DataType type() const { return type_; }
   const Shape& shape() const { return shape_; }
@@ -64,7 +65,7 @@ class Tensor {
   /// Whether the elements lie in row-major order without gaps.
   bool is_contiguous() const { return contiguous_; }
 
-  /// The elements in row-major order. Throws unless the tensor is contiguous and holds `T`.
+  /// The elements in row-major order. Throws unless the tensor is on the CPU, is contiguous and holds `T`.
   /// Strings are read as `std::string_view` and written with `set_string`.
   template <class T>
   std::span<const T> values() const {
@@ -91,6 +92,8 @@ class Tensor {
   Tensor contiguous() const;
   /// A contiguous copy that owns its memory.
   Tensor clone() const;
+  /// This tensor if it is on the device, and otherwise a contiguous copy that is. Strings stay on the CPU.
+  Tensor to(Device device) const;
 
  private:
   friend struct TensorInternals;
@@ -105,8 +108,8 @@ class Tensor {
   Shape shape_;
   Strides strides_;
   int64_t size_ = 0;
+  Device device_;
   DataType type_ = DataType::kUndefined;
-  Device device_ = Device::kCpu;
   bool contiguous_ = true;
 };
 

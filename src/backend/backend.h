@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backend/binder.h"
+#include "ferrule/options.h"
 
 namespace ferrule {
 
@@ -21,6 +22,9 @@ class Kernel {
   /// and may not decline.
   virtual bool has_packed(size_t /*input*/) const { return false; }
 
+  /// Whether it may be shown a float input that is stored as float16, and may store a float output so.
+  virtual bool takes_halves() const { return false; }
+
   /// If the kernel only lays its inputs side by side, the axis along which it does. It may be negative.
   virtual std::optional<int64_t> joining_axis() const { return std::nullopt; }
 };
@@ -29,11 +33,24 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Null leaves the node to its decomposition or its reference kernel. It is called from several threads at once.
+  virtual Device device() const = 0;
+  /// Whether a node may be placed on this device.
+  virtual bool supports(const Node& node) const = 0;
+
+  /// Null leaves the node to its decomposition, or to its reference kernel on the CPU. It is called from several
+  /// threads at once.
   virtual std::unique_ptr<Kernel> lower(const Node& node) = 0;
 
-  /// Emits a copy between two views of one type and shape.
+  /// Emits a copy between two views of one shape. They have one type, unless a kernel has stored floats as float16.
   virtual void copy(Binder& binder, const View& source, const View& target) const = 0;
+};
+
+/// A device other than the CPU.
+class Accelerator : public DeviceDriver {
+ public:
+  using DeviceDriver::DeviceDriver;
+
+  virtual std::unique_ptr<Backend> make_backend(const Options& options) = 0;
 };
 
 /// A Kernel that holds nothing but a function.

@@ -32,9 +32,8 @@ bool have_one_layout(const View& a, const View& b) {
 class Handles {
  public:
   explicit Handles(std::span<const View> views) {
-    alignas(std::max_align_t) static std::byte nowhere;
     for (const View& view : views) {
-      values_.push_back(view.exists() ? Tensor::borrow(view.type, view.shape, &nowhere) : Value());
+      values_.push_back(view.exists() ? TensorInternals::without_elements(view.type, view.shape) : Value());
       addresses_.push_back(view.address);
     }
   }
@@ -58,7 +57,17 @@ const View& Binder::input(size_t index) const { return index < inputs_.size() ? 
 const View& Binder::output(size_t index) const { return index < outputs_.size() ? outputs_[index] : kOmitted; }
 
 View Binder::allocate(DataType type, const Shape& shape, const Axes& order) {
-  return list_.add_buffer(type, shape, order, /*is_temporary=*/true);
+  return list_.add_buffer(type, shape, order, /*is_temporary=*/true, backend_.device());
+}
+
+View Binder::constant(const Tensor& tensor) { return list_.add_constant(tensor.to(backend_.device())); }
+
+void Binder::offer_to_replace_in_pieces(size_t input, const View& target) {
+  const View& source = inputs_[input].view;
+  const auto buffer_of = [](const Input& each) { return each.view.address.buffer; };
+  if (have_one_layout(source, target) && std::ranges::count(inputs_, source.address.buffer, buffer_of) == 1) {
+    list_.buffers[target.address.buffer].replaces_in_pieces = source.address.buffer;
+  }
 }
 
 View Binder::allocate_output(size_t index, const Axes& order) {
@@ -98,6 +107,29 @@ View Binder::reshaped(const View& view, const Shape& shape) {
   return {contiguous(view).address, view.type, shape, row_major_strides(shape)};
 }
 
+View Binder::converted(const View& view, DataType type) {
+  if (!view.exists() || view.type == type) return view;
+  View target = allocate(type, view.shape, order_like(view, view.shape));
+  copy(view, target);
+  return target;
+}
+
+View Binder::sent_to(Device device, const View& view) {
+  const Axes order = order_like(view, view.shape);
+  const View source = list_.device_of(view) == backend_.device() ? in_order(view, order) : view;
+  View target = list_.add_buffer(view.type, view.shape, order, /*is_temporary=*/true, device);
+  if (view.size() == 0) return target;
+  const bool to_host = device.is_cpu();
+  emit({.kernel = to_host ? "download" : "upload", .reads = {source}, .writes = {target}},
+       [to_host, from = source.address, to = target.address, bytes = view.byte_size()](const Frame& frame) {
+         frame.queue->copy(to_host ? Queue::Direction::kToHost : Queue::Direction::kToDevice, frame.at<std::byte>(to),
+                           frame.at<std::byte>(from), bytes);
+         if (to_host) frame.queue->synchronize();
+       });
+  list_.steps.back().device = to_host ? list_.device_of(view) : device;
+  return target;
+}
+
 void Binder::emit(const Work& work, std::function<void(const Frame&)> run) {
   Step& step = list_.steps.emplace_back();
   step.kernel = work.kernel;
@@ -105,6 +137,7 @@ void Binder::emit(const Work& work, std::function<void(const Frame&)> run) {
   step.flops = work.flops;
   step.bytes = static_cast<double>(work.weight_bytes);
   step.origin = &operation_;
+  step.device = backend_.device();
   step.run = std::move(run);
   const auto note = [&](const std::vector<View>& views, SmallVector<int>& buffers) {
     for (const View& view : views) {

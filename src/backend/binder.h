@@ -41,6 +41,11 @@ class Binder {
          std::span<View> outputs)
       : list_(list), backend_(backend), threads_(threads), operation_(operation), inputs_(inputs), outputs_(outputs) {}
 
+  /// For a part of the same node's work, on other views.
+  Binder nested(std::span<const Input> inputs, std::span<View> outputs) const {
+    return {list_, backend_, threads_, operation_, inputs, outputs};
+  }
+
   const Operation& operation() const { return operation_; }
   const Attributes& attributes() const { return operation_.attributes; }
   int threads() const { return threads_; }
@@ -65,7 +70,9 @@ class Binder {
   /// Memory that lasts for as long as steps use it.
   View allocate(DataType type, const Shape& shape, const Axes& order);
   View allocate_floats(int64_t count) { return allocate(DataType::kFloat32, {count}, {0}); }
-  View constant(const Tensor& tensor) { return list_.add_constant(tensor); }
+  View constant(const Tensor& tensor);
+  /// Lets new memory be that of an input, if nothing else reads it any more: see `StepList::BufferInfo`.
+  void offer_to_replace_in_pieces(size_t input, const View& target);
 
   void copy(const View& source, const View& target);
   /// The view if it lies without gaps in this order, and otherwise a copy that does.
@@ -74,6 +81,11 @@ class Binder {
   /// The view if it is dense along the axis, and otherwise a copy with that axis last.
   View dense_along(const View& view, size_t axis);
   View reshaped(const View& view, const Shape& shape);
+  /// The view if it has that type, and otherwise a copy that does.
+  View converted(const View& view, DataType type);
+  /// A copy of a view on another device. One of the two is the CPU. The view must be on this binder's device, or
+  /// contiguous.
+  View sent_to(Device device, const View& view);
 
   void emit(const Work& work, std::function<void(const Frame&)> run);
   /// Emits a step that runs the operator's reference kernel.

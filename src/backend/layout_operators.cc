@@ -78,14 +78,19 @@ class ConcatKernel final : public Kernel {
   explicit ConcatKernel(const Node& node) : axis_(node.attributes.integer("axis", 0)) {}
 
   std::optional<int64_t> joining_axis() const override { return axis_; }
+  bool takes_halves() const override { return true; }
 
   bool bind(Binder& binder) const override {
     const size_t axis = axis_of(binder);
     const View* largest = &binder.input(0);
+    DataType type = largest->type;
     for (size_t i = 1; i < binder.num_inputs(); ++i) {
       if (binder.input(i).size() > largest->size()) largest = &binder.input(i);
+      if (binder.input(i).type != type) type = binder.output().type;
     }
-    if (binder.output().address.buffer < 0) binder.allocate_output(0, order_like(*largest, binder.output().shape));
+    const Shape shape = binder.output().shape;
+    if (binder.output().address.buffer < 0)
+      binder.set_output(0, binder.allocate(type, shape, order_like(*largest, shape)));
     int64_t start = 0;
     for (size_t i = 0; i < binder.num_inputs(); ++i) {
       const int64_t count = binder.input(i).shape[axis];
@@ -164,24 +169,41 @@ bool bind_pad(Binder& binder) {
   return true;
 }
 
+class LayoutKernel final : public Kernel {
+ public:
+  struct Definition {
+    bool (*bind)(Binder&);
+    bool makes_views;  // And so need not know how elements are stored.
+  };
+
+  explicit LayoutKernel(Definition definition) : definition_(definition) {}
+
+  bool bind(Binder& binder) const override { return definition_.bind(binder); }
+  bool takes_halves() const override { return definition_.makes_views; }
+
+ private:
+  Definition definition_;
+};
+
 }  // namespace
 
 std::unique_ptr<Kernel> lower_layout_operator(const Node& node) {
-  static const std::map<std::string_view, bool (*)(Binder&)> kBinders{{"DepthToSpace", bind_depth_to_space},
-                                                                      {"Expand", bind_expand},
-                                                                      {"Flatten", bind_reshape},
-                                                                      {"Gather", bind_gather},
-                                                                      {"Pad", bind_pad},
-                                                                      {"Reshape", bind_reshape},
-                                                                      {"Slice", bind_slice},
-                                                                      {"Split", bind_split},
-                                                                      {"Squeeze", bind_reshape},
-                                                                      {"Tile", bind_tile},
-                                                                      {"Transpose", bind_transpose},
-                                                                      {"Unsqueeze", bind_reshape}};
+  static const std::map<std::string_view, LayoutKernel::Definition> kDefinitions{
+      {"DepthToSpace", {bind_depth_to_space, false}},
+      {"Expand", {bind_expand, true}},
+      {"Flatten", {bind_reshape, true}},
+      {"Gather", {bind_gather, false}},
+      {"Pad", {bind_pad, false}},
+      {"Reshape", {bind_reshape, true}},
+      {"Slice", {bind_slice, true}},
+      {"Split", {bind_split, true}},
+      {"Squeeze", {bind_reshape, true}},
+      {"Tile", {bind_tile, false}},
+      {"Transpose", {bind_transpose, true}},
+      {"Unsqueeze", {bind_reshape, true}}};
   if (node.is("Concat")) return std::make_unique<ConcatKernel>(node);
-  const auto found = kBinders.find(node.op_type);
-  return node.domain.empty() && found != kBinders.end() ? make_kernel(found->second) : nullptr;
+  const auto found = kDefinitions.find(node.op_type);
+  return node.domain.empty() && found != kDefinitions.end() ? std::make_unique<LayoutKernel>(found->second) : nullptr;
 }
 
 }  // namespace ferrule

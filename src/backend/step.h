@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/view.h"
+#include "core/device_driver.h"
 #include "ops/kernel_context.h"
 
 namespace ferrule {
@@ -16,6 +17,7 @@ struct Frame {
   Environment& environment;
   std::byte* scratch;  ///< Each thread has `scratch_stride` bytes.
   size_t scratch_stride;
+  Queue* queue = nullptr;  ///< Of the step's device, unless that is the CPU.
 
   /// Null for the address of an omitted view.
   template <class T = float>
@@ -24,7 +26,8 @@ struct Frame {
   }
 };
 
-/// One call of a kernel, with every size and stride settled. Running it allocates nothing.
+/// One call of a kernel, with every size and stride settled. On the CPU, running it allocates nothing. On another
+/// device it only adds work to the queue.
 struct Step {
   std::string_view kernel;
   SmallVector<int> reads;   ///< Buffers.
@@ -35,6 +38,8 @@ struct Step {
   double flops = 0;
   double bytes = 0;  ///< Read and written, counting each once.
   const Operation* origin = nullptr;
+  Device device;
+  int wave = 0;  ///< Steps of one wave are neighbours in the plan, and may run at the same time.
   std::function<void(const Frame&)> run;
 };
 
@@ -44,7 +49,10 @@ struct StepList {
     /// Memory that the plan is to find. Other buffers are inputs, outputs and constants.
     bool is_temporary = false;
     int64_t bytes = 0;
+    Device device{};
     Tensor constant{};
+    /// A buffer of the same layout, each piece of which its node reads only before it writes that piece of this one.
+    int replaces_in_pieces = -1;
   };
 
   std::vector<Step> steps;
@@ -53,18 +61,20 @@ struct StepList {
   std::vector<std::pair<View, View>> copies;
 
   /// A buffer for a view without gaps, whose axes lie in `order`.
-  View add_buffer(DataType type, const Shape& shape, const Axes& order, bool is_temporary) {
+  View add_buffer(DataType type, const Shape& shape, const Axes& order, bool is_temporary, Device device = {}) {
     View view{{.buffer = static_cast<int>(buffers.size())}, type, shape, strides_in_order(shape, order)};
-    buffers.push_back({is_temporary, view.byte_size()});
+    buffers.push_back({is_temporary, view.byte_size(), device});
     return view;
   }
 
   /// A buffer that is a contiguous tensor, which the plan keeps alive.
   View add_constant(const Tensor& tensor) {
-    View view = add_buffer(tensor.type(), tensor.shape(), natural_order(tensor.shape().size()), false);
+    View view = add_buffer(tensor.type(), tensor.shape(), natural_order(tensor.shape().size()), false, tensor.device());
     buffers.back().constant = tensor;
     return view;
   }
+
+  Device device_of(const View& view) const { return buffers[view.address.buffer].device; }
 };
 
 }  // namespace ferrule

@@ -17,16 +17,22 @@ struct CommonOptions {
   bool json = false;
 };
 
-struct RunOptions {
+struct RunArguments {
   InputOptions inputs;
   std::vector<std::string> outputs;
   std::filesystem::path output_file;
   std::optional<int64_t> top;
   std::filesystem::path labels;
+  std::optional<double> timeout;
 };
-int run(const CommonOptions& common, const RunOptions& options);
+int run(const CommonOptions& common, const RunArguments& options);
 
-int inspect(const CommonOptions& common);
+struct InspectOptions {
+  bool draws = false;
+  bool optimizes = false;
+  bool shows_placement = false;
+};
+int inspect(const CommonOptions& common, const InspectOptions& options);
 
 struct BenchOptions {
   InputOptions inputs;
@@ -51,6 +57,8 @@ struct CheckOptions {
   std::optional<double> atol;
 };
 int check_cases(const CommonOptions& common, const CheckOptions& options);
+
+int build(const CommonOptions& common, const std::filesystem::path& output_file);
 
 struct OptimizeOptions {
   std::filesystem::path output_file;

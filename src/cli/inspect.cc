@@ -1,33 +1,24 @@
 #include <nlohmann/json.hpp>
-#include <unordered_set>
 
 #include "cli/commands.h"
+#include "cli/dot.h"
 #include "cli/print.h"
 #include "io/json.h"
-#include "onnx/reader.h"
+#include "ops/inference.h"
 #include "ops/registry.h"
+#include "runtime/engine_reader.h"
 
 namespace ferrule::cli {
 namespace {
 
 using Counts = std::map<std::string, int>;
 
-struct Weights {
-  int64_t elements = 0;
-  std::unordered_set<const Constant*> seen{};
-
-  void add(const ConstantPtr& constant) {
-    if (constant && seen.insert(constant.get()).second) elements += element_count(constant->shape());
-  }
-
-  void add(const Graph& graph) {
-    for (const Edge* output : graph.outputs()) add(output->constant());
-    for (const Node& node : graph.nodes()) {
-      for (const Edge* input : node.inputs()) add(input ? input->constant() : nullptr);
-      for (const Graph* subgraph : node.subgraphs()) add(*subgraph);
-    }
-  }
-};
+int64_t constant_elements(const Model& model) {
+  int64_t count = 0;
+  for (const Constant* constant : constants_of(model.graph)) count += element_count(constant->shape());
+  for (const ConstantPtr& constant : model.defaults) count += element_count(constant->shape());
+  return count;
+}
 
 Json specs_to_json(const std::vector<ValueSpec>& specs) {
   Json list = Json::array();
@@ -73,17 +64,38 @@ void print_entries(const Json& entries, const std::string& indent) {
   }
 }
 
+void print_placement(const CommonOptions& common) {
+  Json nodes = Json::array();
+  for (const auto& [node, op_type, device] : Engine::from_file(common.model, common.engine).placement()) {
+    if (!common.json) print_line("{:<8} {:<24} {}", device.name(), op_type, node);
+    nodes.push_back({{"node", node}, {"op_type", op_type}, {"device", device.name()}});
+  }
+  if (common.json) print_line("{}", format_json(nodes));
+}
+
 }  // namespace
 
-int inspect(const CommonOptions& common) {
-  const Model model = onnx::read_model(common.model, common.engine.logger);
+int inspect(const CommonOptions& common, const InspectOptions& options) {
+  if (options.shows_placement) {
+    print_placement(common);
+    return 0;
+  }
+  onnx::ByteSource source(common.model);
+  ModelFile file = read_model_file(source, common.engine);
+  Model& model = file.model;
   const Counts unsupported = unsupported_operators(model.graph);
-  Weights weights;
-  weights.add(model.graph);
-  for (const ConstantPtr& fallback : model.defaults) weights.add(fallback);
+  if (options.draws) {
+    if (options.optimizes) {
+      prepare_model(model, file.completed(common.engine));
+    } else if (unsupported.empty()) {
+      infer_without_rewriting(model.graph);
+    }
+    print_line("{}", to_dot(model));
+    return 0;
+  }
   const Json details{{"metadata", metadata_to_json(model.metadata)},
-                     {"constant_elements", weights.elements},
-                     {"operators", onnx::count_operators(common.model)},
+                     {"constant_elements", constant_elements(model)},
+                     {"operators", onnx::count_operators(file.onnx_bytes)},
                      {"unsupported", unsupported}};
   if (common.json) {
     Json report{{"inputs", specs_to_json(model.inputs)},

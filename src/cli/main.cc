@@ -79,14 +79,63 @@ void add_input_options(CLI::App& command, InputOptions& inputs) {
   add_table_options(*command.add_option_group("Tables"), inputs);
 }
 
-void add_engine_options(CLI::App& command, Options& engine) {
-  command.add_option("--threads", engine.threads, "The threads of one run; by default all CPUs")->check(at_least(0));
+CLI::Option* add_bytes(CLI::App& group, const std::string& name, std::optional<size_t>& target,
+                       const std::string& description) {
+  return group.add_option(name, target, description)
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->type_name("BYTES");
+}
+
+// Each is NAME=DEVICE.
+void add_pins(CLI::App& group, const std::string& name, std::map<std::string, std::string>& pins,
+              const std::string& description) {
+  const auto store = [&pins, name](const std::vector<std::string>& pairs) {
+    for (const std::string& pair : pairs) {
+      const size_t equals = pair.rfind('=');
+      if (equals == std::string::npos) throw CLI::ValidationError(name, "it takes NAME=DEVICE");
+      pins[pair.substr(0, equals)] = pair.substr(equals + 1);
+    }
+  };
+  group.add_option_function<std::vector<std::string>>(name, store, description)
+      ->allow_extra_args(false)
+      ->type_name("NAME=DEVICE");
+}
+
+// The settings that an engine file keeps.
+void add_build_options(CLI::App& command, Options& engine) {
   add_choice<Optimization>(command, "--optimization", engine.optimization,
                            {{"none", Optimization::kNone},
                             {"basic", Optimization::kBasic},
                             {"extended", Optimization::kExtended},
                             {"all", Optimization::kAll}},
                            "How far the model is rewritten; by default all");
+  command.add_flag_callback(
+      "--mixed-precision", [&engine] { engine.precision = Precision::kMixed; },
+      "Keep large weights and activations as float16");
+  add_bytes(command, "--workspace", engine.workspace_limit, "The most temporary memory for an algorithm, as in 4MB");
+  add_list(command, "--extra-output", engine.extra_outputs, "Make an intermediate tensor an output")->type_name("NAME");
+}
+
+void add_placement_options(CLI::App& group, Options& engine) {
+  add_list(group, "--providers", engine.providers, "The devices to use, the most preferred first")->type_name("DEVICE");
+  add_pins(group, "--place-operator", engine.placement.by_operator, "Run the nodes of a type on a device");
+  add_pins(group, "--place-node", engine.placement.by_node, "Run a node on a device");
+}
+
+void add_engine_options(CLI::App& command, Options& engine) {
+  CLI::App& group = *command.add_option_group("Engine");
+  group.add_option("--threads", engine.threads, "The threads of one node; by default all CPUs")->check(at_least(0));
+  CLI::Option* const parallel = group.add_flag("--parallel", engine.parallel, "Run independent nodes at the same time");
+  group.add_option("--inter-threads", engine.inter_threads, "How many of them; by default one for each CPU")
+      ->check(at_least(0))
+      ->needs(parallel);
+  add_build_options(group, engine);
+  group.add_flag("--no-memory-pool{false}", engine.memory_pool, "Free the memory of activations after each run");
+  add_bytes(group, "--memory-limit", engine.memory_limit, "The most memory for activations, as in 500MB");
+  add_placement_options(group, engine);
+  group.add_flag("--copy{false}", engine.map_engine_files, "Copy an engine file instead of mapping it");
+  group.add_flag("--skip-weight-check{false}", engine.check_weights,
+                 "Do not check an engine file's weights for damage");
 }
 
 void add_timing_options(CLI::App& command, BenchOptions& timing) {
@@ -104,8 +153,8 @@ class CommandLine {
     app_.set_version_flag("--version", "ferrule " + std::string(version()));
     app_.require_subcommand(0, 1);
     add_run();
-    add_model(add_command("inspect", "Show a model's inputs, outputs, metadata and operators",
-                          [this] { return inspect(common_); }));
+    add_inspect();
+    add_build();
     add_bench();
     add_profile();
     add_check();
@@ -132,7 +181,7 @@ class CommandLine {
   }
 
   CLI::App& add_model(CLI::App& command) {
-    command.add_option("model", common_.model, "An ONNX file")->required()->type_name("FILE");
+    command.add_option("model", common_.model, "An ONNX file or an engine file")->required()->type_name("FILE");
     return command;
   }
 
@@ -144,7 +193,29 @@ class CommandLine {
     add_list(command, "--select", run_.outputs, "Compute only these outputs")->type_name("NAME");
     command.add_option("--top", run_.top, "Show the classes that score highest")->check(at_least(1));
     command.add_option("--labels", run_.labels, "The names of the classes, one a line")->type_name("FILE");
+    command.add_option("--timeout", run_.timeout, "Give up on the run after this long")
+        ->check(at_least(0))
+        ->type_name("SECONDS");
     add_engine_options(command, common_.engine);
+  }
+
+  void add_inspect() {
+    CLI::App& command = add_model(add_command("inspect", "Show a model's inputs, outputs, metadata and operators",
+                                              [this] { return inspect(common_, inspect_); }));
+    CLI::Option* const dot =
+        command.add_flag("--dot", inspect_.draws, "Print the graph for Graphviz")->excludes("--json");
+    command.add_flag("--optimized", inspect_.optimizes, "Draw it as it is after optimization")->needs(dot);
+    command.add_flag("--placement", inspect_.shows_placement, "List where each node runs")->excludes(dot);
+    CLI::App& group = *command.add_option_group("With --optimized or --placement");
+    add_build_options(group, common_.engine);
+    add_placement_options(group, common_.engine);
+  }
+
+  void add_build() {
+    CLI::App& command = add_model(add_command("build", "Compile a model into an engine file, which loads sooner",
+                                              [this] { return build(common_, engine_file_); }));
+    command.add_option("-o,--output", engine_file_, "The file to write")->required()->type_name("FILE");
+    add_build_options(command, common_.engine);
   }
 
   void add_bench() {
@@ -185,7 +256,9 @@ class CommandLine {
   CLI::App app_;
   std::function<int()> chosen_;
   CommonOptions common_;
-  RunOptions run_;
+  RunArguments run_;
+  InspectOptions inspect_;
+  std::filesystem::path engine_file_;
   BenchOptions bench_;
   ProfileOptions profile_;
   CheckOptions check_;

@@ -5,19 +5,18 @@
 #include "cli/commands.h"
 #include "cli/made_up_inputs.h"
 #include "cli/print.h"
+#include "core/cpu_info.h"
 #include "core/files.h"
 #include "cpu/kernels/machine_limits.h"
 #include "io/json.h"
-#include "runtime/engine_internals.h"
 
 namespace ferrule::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Trace = std::vector<ProfileEvent>;
 
-double seconds_between(Clock::time_point start, Clock::time_point end) {
-  return std::chrono::duration<double>(end - start).count();
-}
+double in_seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
 struct Row {
   std::string kernel;
@@ -28,32 +27,35 @@ struct Row {
   double bytes = 0;
 };
 
-std::string kernel_name(const TraceEvent& event) {
-  return event.kernel == "reference" ? event.operation->op_type + " (reference)" : std::string(event.kernel);
+std::string kernel_name(const ProfileEvent& event) {
+  return event.kernel == "reference" ? event.op_type + " (reference)" : event.kernel;
 }
 
 // The last of the runs, with each step at the median of its times in those that took the same steps.
-Trace typical_run(ExecutionContext& context, const BenchOptions& options) {
+Trace typical_run(const Engine& engine, ExecutionContext& context, const BenchOptions& options) {
   constexpr size_t kMostRunsKept = 1000;
-  for (int64_t i = 0; i <= options.warmup; ++i) context.run();
+  const auto timed_run = [&] {
+    context.run();
+    return engine.take_profile().events;
+  };
+  for (int64_t i = 0; i <= options.warmup; ++i) timed_run();
   std::vector<Trace> runs;
   int64_t count = 0;
   const Clock::time_point start = Clock::now();
   do {
-    Trace run = EngineInternals::trace(context);
-    runs.size() < kMostRunsKept ? runs.emplace_back(std::move(run)) : runs[count % kMostRunsKept] = std::move(run);
-  } while (++count < options.runs.value_or(0) ||
-           (!options.runs && seconds_between(start, Clock::now()) < options.seconds));
+    runs.size() < kMostRunsKept ? runs.emplace_back(timed_run()) : runs[count % kMostRunsKept] = timed_run();
+  } while (++count < options.runs.value_or(0) || (!options.runs && in_seconds(Clock::now() - start) < options.seconds));
 
   Trace typical = runs.back();
-  std::erase_if(runs, [&](const Trace& run) { return run.size() != typical.size(); });
+  std::erase_if(runs, [&](const Trace& run) {
+    return !std::ranges::equal(run, typical, {}, &ProfileEvent::node, &ProfileEvent::node);
+  });
   for (size_t step = 0; step < typical.size(); ++step) {
     std::vector<Clock::duration> times;
     times.reserve(runs.size());
-    for (const Trace& run : runs) times.push_back(run[step].end - run[step].start);
+    for (const Trace& run : runs) times.push_back(run[step].duration);
     std::ranges::nth_element(times, times.begin() + std::ssize(times) / 2);
-    typical[step].start = step == 0 ? Clock::time_point() : typical[step - 1].end;
-    typical[step].end = typical[step].start + times[times.size() / 2];
+    typical[step].duration = times[times.size() / 2];
   }
   return typical;
 }
@@ -61,32 +63,18 @@ Trace typical_run(ExecutionContext& context, const BenchOptions& options) {
 std::vector<Row> rows_of(const Trace& trace, bool by_node) {
   std::vector<Row> rows;
   std::map<std::string, size_t> row_of_kernel;
-  for (const TraceEvent& event : trace) {
+  for (const ProfileEvent& event : trace) {
     const std::string kernel = kernel_name(event);
     const size_t index = by_node ? rows.size() : row_of_kernel.try_emplace(kernel, rows.size()).first->second;
-    if (index == rows.size()) rows.push_back({kernel, by_node ? event.operation->name : ""});
+    if (index == rows.size()) rows.push_back({kernel, by_node ? event.node : ""});
     Row& row = rows[index];
     ++row.calls;
-    row.seconds += seconds_between(event.start, event.end);
+    row.seconds += in_seconds(event.duration);
     row.flops += event.flops;
     row.bytes += event.bytes;
   }
   if (!by_node) std::ranges::sort(rows, std::greater(), &Row::seconds);
   return rows;
-}
-
-Json chrome_trace(const Trace& trace) {
-  Json events = Json::array();
-  for (const TraceEvent& event : trace) {
-    events.push_back({{"name", kernel_name(event)},
-                      {"ph", "X"},
-                      {"pid", 0},
-                      {"tid", 0},
-                      {"ts", 1e6 * seconds_between({}, event.start)},
-                      {"dur", 1e6 * seconds_between(event.start, event.end)},
-                      {"args", {{"node", event.operation->name}, {"flops", event.flops}, {"bytes", event.bytes}}}});
-  }
-  return {{"traceEvents", events}};
 }
 
 void print_report(const Json& report) {
@@ -106,17 +94,23 @@ void print_report(const Json& report) {
 }  // namespace
 
 int profile(const CommonOptions& common, const ProfileOptions& options) {
-  const Engine engine = Engine::from_file(common.model, common.engine);
+  Options profiled = common.engine;
+  profiled.profiling = true;
+  const Engine engine = Engine::from_file(common.model, profiled);
   ExecutionContext context(engine);
   for (const auto& [name, value] : complete_inputs(engine, options.runs.inputs, options.runs.dimensions)) {
     context.set_input(name, value);
   }
-  const Trace trace = typical_run(context, options.runs);
-  if (!options.trace_file.empty()) write_file(options.trace_file, format_json(chrome_trace(trace)));
+  const Trace trace = typical_run(engine, context, options.runs);
+  if (!options.trace_file.empty()) {
+    context.run();
+    write_file(options.trace_file, engine.take_profile().chrome_trace());
+  }
 
   const Threads threads(common.engine.threads);
   const cpu::MachineLimits limits = cpu::measure_limits({cpu::simd_kernels(selected_isa()), threads});
-  const double total = trace.empty() ? 0 : seconds_between({}, trace.back().end);
+  double total = 0;
+  for (const ProfileEvent& event : trace) total += in_seconds(event.duration);
   Json kernels = Json::array();
   for (const Row& row : rows_of(trace, options.by_node)) {
     const double seconds = std::max(row.seconds, 1e-9);

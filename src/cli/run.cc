@@ -133,14 +133,16 @@ void print_top(const Scores& scores, int64_t count, bool as_json) {
 
 }  // namespace
 
-int run(const CommonOptions& common, const RunOptions& options) {
+int run(const CommonOptions& common, const RunArguments& options) {
   const Session session(common.model, common.engine);
   std::vector<std::string> names = options.outputs;
   if (names.empty()) std::ranges::transform(session.outputs(), std::back_inserter(names), &ValueSpec::name);
   const bool to_file = !options.output_file.empty();
   if (to_file) check_output_file(options.output_file, names);
 
-  const std::vector<Value> values = session.run(read_inputs(session.engine(), options.inputs), names);
+  const NamedValues inputs = read_inputs(session.engine(), options.inputs);
+  const std::vector<Value> values =
+      session.run(inputs, names, options.timeout ? RunOptions::within(*options.timeout) : RunOptions());
   NamedValues outputs;
   for (size_t i = 0; i < names.size(); ++i) outputs.emplace_back(names[i], values[i]);
 

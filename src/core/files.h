@@ -44,19 +44,37 @@ class InputFile {
 
 std::string read_file(const std::filesystem::path& path);
 
+/// Where bytes are written, one after another.
+class ByteSink {
+ public:
+  virtual ~ByteSink() = default;
+
+  virtual void write(std::string_view bytes) = 0;
+  /// The bytes written so far.
+  virtual uint64_t size() const = 0;
+  void pad_to(uint64_t offset) { write(std::string(offset - size(), '\0')); }
+};
+
+class StringSink final : public ByteSink {
+ public:
+  void write(std::string_view bytes) override { text += bytes; }
+  uint64_t size() const override { return text.size(); }
+
+  std::string text;
+};
+
 /// A file that appears whole or not at all. It is written beside its target, which `commit` then replaces.
 /// A target that cannot be replaced, such as a pipe or a terminal, is written to directly.
-class OutputFile {
+class OutputFile final : public ByteSink {
  public:
   explicit OutputFile(std::filesystem::path path);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   /// Discards what was written, unless it was committed.
-  ~OutputFile();
+  ~OutputFile() override;
 
-  void write(std::string_view bytes);
-  /// The bytes written so far.
-  uint64_t size() const { return size_; }
+  void write(std::string_view bytes) override;
+  uint64_t size() const override { return size_; }
   void commit();
 
  private:

@@ -53,9 +53,10 @@ void append_rows(std::string& text, const Tensor& tensor, int axis, int64_t offs
 std::string to_string(const Tensor& tensor) {
   if (tensor.type() == DataType::kUndefined) return "undefined";
   std::string text = format_text("{}{}", tensor.type(), tensor.shape());
+  if (!tensor.device().is_cpu()) text += format_text(" on {}", tensor.device().name());
   if (tensor.size() == 0) return text + " []";
   text += tensor.rank() > 1 ? '\n' : ' ';
-  append_rows(text, tensor, 0, 0);
+  append_rows(text, tensor.to(Device()), 0, 0);
   return text;
 }
 

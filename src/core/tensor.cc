@@ -5,10 +5,22 @@
 #include <forward_list>
 
 #include "core/check.h"
+#include "core/device_driver.h"
 #include "core/strided.h"
 #include "core/tensor_internals.h"
 
 namespace ferrule {
+namespace {
+
+Tensor copy_on(Device device, const Tensor& source) {
+  const auto default_queue = [](Device owner) -> Queue& { return *DeviceDriver::of(owner).default_queue(); };
+  Tensor copy = Tensor::empty(source.type(), source.shape(), device);
+  copy_elements(source, copy, default_queue);
+  if (!device.is_cpu()) default_queue(device).synchronize();
+  return copy;
+}
+
+}  // namespace
 
 struct Tensor::Storage {
   Buffer buffer;
@@ -23,8 +35,12 @@ Tensor::Tensor(DataType type, Shape shape) : shape_(std::move(shape)), size_(ele
   strides_ = row_major_strides(shape_);
 }
 
-Tensor Tensor::empty(DataType type, Shape shape) {
+Tensor Tensor::empty(DataType type, Shape shape, Device device) {
   Tensor tensor(type, std::move(shape));
+  if (!device.is_cpu()) {
+    const std::shared_ptr<std::byte> memory = DeviceDriver::of(device).allocate(tensor.byte_size());
+    return borrow_on(device, type, tensor.shape_, memory.get(), memory);
+  }
   tensor.storage_ = std::make_shared<Storage>();
   tensor.storage_->buffer = Buffer(tensor.byte_size());
   tensor.data_ = tensor.storage_->buffer.data();
@@ -73,10 +89,20 @@ Tensor Tensor::borrow(DataType type, Shape shape, void* data, Strides strides, s
   return tensor;
 }
 
+Tensor Tensor::borrow_on(Device device, DataType type, Shape shape, void* data, std::shared_ptr<const void> owner) {
+  check(device.is_cpu() || type != DataType::kString, "strings cannot be on the device '{}'", device.name());
+  Tensor tensor = borrow(type, std::move(shape), data, {}, std::move(owner));
+  tensor.device_ = device;
+  return tensor;
+}
+
 int64_t Tensor::dim(int64_t axis) const { return shape_[normalize_axis(axis, shape_.size())]; }
 
 void Tensor::require_flat(DataType type) const {
   check(type == type_, "expected a tensor of {}, but it holds {}", type, type_);
+  if (!device_.is_cpu()) {
+    fail(ErrorCode::kInvalidArgument, "the tensor is on the device '{}'; bring it to the CPU first", device_.name());
+  }
   check(contiguous_, "the tensor's elements are not in row-major order; call contiguous() first");
 }
 
@@ -104,7 +130,10 @@ Tensor Tensor::reshaped(Shape shape) const {
 
 Tensor Tensor::contiguous() const { return contiguous_ ? *this : clone(); }
 
+Tensor Tensor::to(Device device) const { return device == device_ ? *this : copy_on(device, contiguous()); }
+
 Tensor Tensor::clone() const {
+  if (!device_.is_cpu()) return copy_on(device_, *this);
   Tensor copy = empty(type_, shape_);
   copy_strided(shape_, element_size(type_), data_, strides_, copy.data_, copy.strides_);
   TensorInternals::own_strings(copy);
@@ -118,6 +147,11 @@ Tensor TensorInternals::adopt(DataType type, Shape shape, Buffer buffer) {
   tensor.storage_ = std::make_shared<Tensor::Storage>();
   tensor.storage_->buffer = std::move(buffer);
   return tensor;
+}
+
+Tensor TensorInternals::without_elements(DataType type, Shape shape) {
+  alignas(std::max_align_t) static std::byte nowhere;
+  return Tensor::borrow(type, std::move(shape), &nowhere);
 }
 
 void TensorInternals::own_strings(Tensor& tensor) {

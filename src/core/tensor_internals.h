@@ -9,6 +9,8 @@ namespace ferrule {
 struct TensorInternals {
   /// Takes over `buffer` as the memory of a row-major tensor.
   static Tensor adopt(DataType type, Shape shape, Buffer buffer);
+  /// A borrowed tensor whose elements must not be touched.
+  static Tensor without_elements(DataType type, Shape shape);
   /// Points a borrowed tensor at other memory of the same layout.
   static void repoint(Tensor& tensor, void* data) { tensor.data_ = data; }
   /// Strings are views, so they move like any other 16 bytes. This then copies the text that they point at.

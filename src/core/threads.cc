@@ -10,6 +10,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <exception>
 #include <mutex>
@@ -18,6 +19,7 @@
 #include "core/buffer.h"
 #include "core/check.h"
 #include "core/cpu_info.h"
+#include "ferrule/options.h"
 
 namespace ferrule {
 namespace {
@@ -215,11 +217,39 @@ class Pool {
 
 }  // namespace
 
+RunOptions RunOptions::within(double seconds) {
+  constexpr double kAsGoodAsNever = 1e9;
+  check(!std::isnan(seconds), "the time limit is not a number");
+  const std::chrono::duration<double> time(std::clamp(seconds, 0.0, kAsGoodAsNever));
+  return {.deadline = std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(time)};
+}
+
 Threads::Threads(int width) : width_(std::min(width == 0 ? available_cpus() : width, kMaxWidth)) {
   check(width >= 0, "the number of threads is {}; give a positive number, or 0 for all CPUs", width);
 }
 
+Threads Threads::with_width(int width) const { return Threads(width).stopped_by(stop_); }
+
+Threads Threads::stopped_by(const RunOptions* options) const {
+  Threads result = *this;
+  result.stop_ = options && (options->deadline || options->stop_token.stop_possible()) ? options : nullptr;
+  return result;
+}
+
+void Threads::throw_if_stopped() const {
+  if (stop_->stop_token.stop_requested()) fail(ErrorCode::kCancelled, "the run was cancelled");
+  if (stop_->deadline && std::chrono::steady_clock::now() >= *stop_->deadline) {
+    fail(ErrorCode::kCancelled, "the run was cancelled, because its deadline has passed");
+  }
+}
+
 void Threads::for_each(int64_t count, FunctionRef<void(int64_t, int)> task) const {
+  if (stop_) {
+    return Threads(width_).for_each(count, [&](int64_t index, int seat) {
+      throw_if_stopped();
+      task(index, seat);
+    });
+  }
   const auto seats = static_cast<int>(std::min<int64_t>(count, width_));
   if (seats <= 1) {
     for (int64_t index = 0; index < count; ++index) task(index, 0);

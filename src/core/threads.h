@@ -6,6 +6,8 @@
 
 namespace ferrule {
 
+struct RunOptions;
+
 /// A share of the process's one thread pool: the calling thread and up to `width() - 1` workers.
 ///
 /// Workers start when they are first needed, spin briefly after a job and then sleep. A forked child starts its own.
@@ -18,6 +20,13 @@ class Threads {
   explicit Threads(int width = 1);
 
   int width() const { return width_; }
+  Threads with_width(int width) const;
+  /// The same threads, which check before each task whether they are to stop. `options` may be null.
+  Threads stopped_by(const RunOptions* options) const;
+  /// Throws kCancelled if the run is to stop.
+  void check_stop() const {
+    if (stop_) throw_if_stopped();
+  }
 
   /// Calls `task(index, seat)` for each index in [0, count) and waits for all of them. No two calls run at once with
   /// the same `seat`, which is below `width()`. If tasks throw, one of the exceptions is thrown here.
@@ -27,7 +36,10 @@ class Threads {
   void for_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t begin, int64_t end, int seat)> task) const;
 
  private:
+  void throw_if_stopped() const;
+
   int width_;
+  const RunOptions* stop_ = nullptr;
 };
 
 }  // namespace ferrule

@@ -31,6 +31,7 @@ class AttentionKernel final : public Kernel {
         queries_(lowering.group.position(lowering.group.first().input(0))),
         keys_(lowering.group.position(lowering.group.first().input(1))),
         values_(lowering.group.position(lowering.group.nodes().back()->input(1))),
+        workspace_limit_(lowering.options.workspace_limit),
         zeroes_nan_(zeroes_nan) {}
 
   bool bind(Binder& binder) const override {
@@ -63,6 +64,7 @@ class AttentionKernel final : public Kernel {
     };
 
     const Attention attention(simd_, sizes, zeroes_nan_, binder.threads());
+    if (attention.scratch_bytes() * binder.threads() > workspace_limit_) return false;
     Work work{.kernel = "attention",
               .reads = masks,
               .writes = {output},
@@ -94,6 +96,7 @@ class AttentionKernel final : public Kernel {
   int queries_;
   int keys_;
   int values_;
+  size_t workspace_limit_;
   bool zeroes_nan_;
 };
 

@@ -9,13 +9,15 @@ using Method = ConvFilters::Method;
 
 // With fewer channels than this, a tap is too short a run to be worth a pointer.
 constexpr int64_t kFewChannels = 12;
+// Winograd's weights would lose too much by being narrowed. Mixed precision allows it those of a small layer.
+constexpr int64_t kMostWideWeights = 600 << 10;
 
 std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv, const Shape& filters) {
   const auto all_ones = [&](std::string_view name) {
     return std::ranges::all_of(conv.attributes.integers(name), [](int64_t value) { return value == 1; });
   };
-  if (!lowering.allow_winograd || conv.sums_integers || filters.size() != 4 || filters[2] != 3 || filters[3] != 3 ||
-      conv.attributes.integer("group", 1) != 1 || !all_ones("strides") || !all_ones("dilations")) {
+  if (!lowering.options.allow_winograd || conv.sums_integers || filters.size() != 4 || filters[2] != 3 ||
+      filters[3] != 3 || conv.attributes.integer("group", 1) != 1 || !all_ones("strides") || !all_ones("dilations")) {
     return std::nullopt;
   }
   // Where the size is open, wide layers are taken to be late ones, on small images.
@@ -23,7 +25,16 @@ std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv
     const Dim known = conv.output()->info.dim(axis);
     return known.is_constant() ? known.value() : std::max<int64_t>(8, 4096 / std::max(filters[0], filters[1]));
   };
-  return WinogradConvolution::best_tile_size(lowering.simd, filters[1], filters[0], size(2), size(3));
+  const std::optional<int> best =
+      WinogradConvolution::best_tile_size(lowering.simd, filters[1], filters[0], size(2), size(3));
+  if (!best) return best;
+  const WinogradConvolution::Filters transformed{*best, filters[1], filters[0]};
+  const CpuOptions& options = lowering.options;
+  if (options.mixed_precision && WinogradConvolution::weights_size(lowering.simd, transformed) > kMostWideWeights)
+    return std::nullopt;
+  const bool fits =
+      WinogradConvolution::most_workspace(lowering.simd, transformed, options.threads) <= options.workspace_limit;
+  return fits ? best : std::nullopt;
 }
 
 bool is_one_by_one(const Window& window) {
@@ -93,15 +104,17 @@ void Conv::pack(const Lowering& lowering) {
   if (!constant || !has_fast_kernel(constant->shape()) || groups < 1 || constant->shape()[0] % groups != 0) return;
   const ConvFilters& filters =
       filters_.emplace(constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
-  packed_ = lowering.weights.packed(*constant, filters.form(), filters.packed_floats(*simd_), [&](float* packed) {
-    const Buffer spare(static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float));
-    const Constant::Reader reader = constant->open();
-    const auto read = [&](int64_t first, int64_t count, float* room) {
-      read_floats(reader, first, {room, static_cast<size_t>(count)});
-      return room;
-    };
-    filters.pack(*simd_, read, packed, reinterpret_cast<float*>(spare.data()));
-  });
+  const bool may_narrow = filters.method() == Method::kProduct;
+  packed_ =
+      pack_constant(lowering, *constant, filters.form(), filters.packed_floats(*simd_), may_narrow, [&](float* packed) {
+        const Buffer spare(static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float));
+        const Constant::Reader reader = constant->open();
+        const auto read = [&](int64_t first, int64_t count, float* room) {
+          read_floats(reader, first, {room, static_cast<size_t>(count)});
+          return room;
+        };
+        filters.pack(*simd_, read, packed, reinterpret_cast<float*>(spare.data()));
+      });
 }
 
 ConvFilters Conv::filters(const Binder& binder) const {
@@ -127,7 +140,7 @@ View Conv::bind(Binder& binder, const View& image, bool is_output, std::optional
   const Window sliding = window(binder, image.shape);
   const SumsLayout sums_layout = layout(binder, image.shape);
   const auto emit = [&](Sums& sums) {
-    sums.work.weight_bytes = kind.packed_floats(*simd_) * int64_t{sizeof(float)};
+    sums.work.weight_bytes = kind.packed_floats(*simd_) * weights.fixed.element_size();
     if (kind.method() != Method::kProduct || kind.groups() > 1 || !is_one_by_one(sliding)) {
       return emit_windowed(binder, image, kind, weights, sliding, sums);
     }

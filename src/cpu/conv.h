@@ -13,7 +13,7 @@ class Conv {
 
   /// Packs the weights now, if they are constant. Otherwise each run does.
   void pack(const Lowering& lowering);
-  const float* packed() const { return packed_; }
+  Weights packed() const { return packed_; }
   int weights_position() const { return weights_; }
   const Expression& expression() const { return expression_; }
 
@@ -34,7 +34,7 @@ class Conv {
   Expression expression_;
   int weights_;
   std::optional<ConvFilters> filters_;
-  const float* packed_ = nullptr;
+  Weights packed_;
 };
 
 }  // namespace ferrule::cpu

@@ -101,7 +101,8 @@ class ConvTransposeKernel final : public Kernel {
                   packed + input / inputs_ * size + input % inputs_ * simd_.panel_width, inputs_ * simd_.panel_width);
       }
     };
-    packed_ = lowering.weights.packed(filters, format_text("transposed filters {}", groups_), groups_ * size, pack);
+    packed_ = pack_constant(lowering, filters, format_text("transposed filters {}", groups_), groups_ * size,
+                            /*may_narrow=*/true, pack);
   }
 
   bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, weights_); }
@@ -167,7 +168,7 @@ class ConvTransposeKernel final : public Kernel {
   int64_t groups_;
   int64_t inputs_;  // Of one group.
   int64_t cols_;    // The taps and outputs of one group.
-  const float* packed_ = nullptr;
+  Weights packed_;
 };
 
 }  // namespace

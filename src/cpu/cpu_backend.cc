@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "cpu/cast.h"
 #include "cpu/kernels/copy.h"
 #include "cpu/lowering.h"
 #include "ops/fused/fused.h"
@@ -52,16 +53,22 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(const CpuOptions& options)
-      : simd_(simd_kernels(options.isa)), weights_(options.weight_bytes), allow_winograd_(options.allow_winograd) {}
+  CpuBackend(const CpuOptions& options, WeightStore& weights)
+      : simd_(simd_kernels(options.isa)), weights_(weights), options_(options) {}
+
+  Device device() const override { return {}; }
+  bool supports(const Node& /*node*/) const override { return true; }
 
   std::unique_ptr<Kernel> lower(const Node& node) override {
     const NodeGroup group(node);
     const Lowerer lowerer = lowerer_for(node, group.first());
-    return lowerer ? lowerer({group, simd_, weights_, allow_winograd_}) : lower_layout_operator(node);
+    if (lowerer == nullptr) return lower_layout_operator(node);
+    std::unique_ptr<Kernel> kernel = lowerer({group, simd_, weights_, options_});
+    return kernel && options_.mixed_precision ? with_half_activations(node, std::move(kernel)) : std::move(kernel);
   }
 
   void copy(Binder& binder, const View& source, const View& target) const override {
+    if (source.type != target.type) return emit_conversion(binder, simd_, source, target);
     binder.emit({.kernel = "copy", .reads = {source}, .writes = {target}},
                 [&simd = simd_, copy = Copy(target.shape, element_size(target.type), source.strides, target.strides),
                  from = source.address, to = target.address](const Frame& frame) {
@@ -71,15 +78,15 @@ class CpuBackend final : public Backend {
 
  private:
   const SimdKernels& simd_;
-  WeightStore weights_;
-  bool allow_winograd_;
+  WeightStore& weights_;
+  CpuOptions options_;
 };
 
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
-  return std::make_unique<cpu::CpuBackend>(options);
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options, cpu::WeightStore& weights) {
+  return std::make_unique<cpu::CpuBackend>(options, weights);
 }
 
 }  // namespace ferrule

@@ -4,17 +4,20 @@
 
 #include "backend/backend.h"
 #include "core/cpu_info.h"
+#include "cpu/weight_store.h"
 
 namespace ferrule {
 
 struct CpuOptions {
   Isa isa = Isa::kBaseline;
+  int threads = 1;
   /// Allows algorithms that round differently from a plain sum of products.
   bool allow_winograd = true;
-  /// About how much the weights take, so that they can be given memory in one piece.
-  size_t weight_bytes = 0;
+  bool mixed_precision = false;
+  size_t workspace_limit = SIZE_MAX;
 };
 
-std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
+/// `weights` must outlive the backend.
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options, cpu::WeightStore& weights);
 
 }  // namespace ferrule

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "cpu/cpu_backend.h"
 #include "cpu/kernels/cores.h"
-#include "cpu/weight_store.h"
 
 namespace ferrule::cpu {
 
@@ -32,7 +32,7 @@ struct Lowering {
   const NodeGroup& group;
   const SimdKernels& simd;
   WeightStore& weights;
-  bool allow_winograd;
+  const CpuOptions& options;
 };
 
 inline Cores cores_of(const SimdKernels& simd, const Frame& frame) {
@@ -63,5 +63,8 @@ std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_resize(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_separable(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering);
+
+/// The same kernel, reading and writing large activations as float16, if it is of a kind that can.
+std::unique_ptr<Kernel> with_half_activations(const Node& node, std::unique_ptr<Kernel> kernel);
 
 }  // namespace ferrule::cpu

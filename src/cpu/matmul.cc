@@ -23,7 +23,7 @@ void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const Vi
                           a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.address,
                           c_stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
     const Operands operands = ending.operands(frame);
-    const auto packed_b = [&](int64_t item) {
+    const auto packed_b = [&](int64_t item) -> Weights {
       return frame.at(packed) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
     };
     tasks.for_each(cores_of(simd, frame), packed_b, [&](GemmTasks::Task& task, int) {
@@ -81,7 +81,7 @@ class MatMulKernel final : public Kernel {
   int b_;
   bool transposes_a_;
   bool transposes_b_;
-  const float* packed_ = nullptr;
+  Weights packed_;
 };
 
 }  // namespace

@@ -5,36 +5,6 @@
 
 namespace ferrule::cpu {
 
-const float* pack_constant(const Lowering& lowering, const Constant& constant, int64_t depth, int64_t cols,
-                           bool transposed) {
-  const SimdKernels& simd = lowering.simd;
-  const int64_t matrices = element_count(constant.shape()) / (depth * cols);
-  const int64_t size = packed_size(simd, depth, cols);
-  const auto pack = [&](float* packed) {
-    // The constant passes through a buffer that stays in the cache.
-    constexpr int64_t kChunk = 32 << 10;
-    const int64_t length = transposed ? depth : cols;
-    const int64_t lines = transposed ? cols : depth;
-    const int64_t step = round_up(ceil_div(kChunk, length), transposed ? simd.panel_width : 4);
-    const Buffer buffer(static_cast<size_t>(std::min(step, lines) * length) * sizeof(float));
-    auto* const chunk = reinterpret_cast<float*>(buffer.data());
-    const Constant::Reader reader = constant.open();
-    for (int64_t matrix = 0; matrix < matrices; ++matrix, packed += size) {
-      for (int64_t line = 0; line < lines; line += step) {
-        const int64_t count = std::min(step, lines - line);
-        read_floats(reader, (matrix * lines + line) * length, {chunk, static_cast<size_t>(count * length)});
-        if (transposed) {
-          pack_matrix(simd, {chunk, 1, depth}, depth, count, packed + line * depth);
-        } else {
-          pack_rows(simd, {chunk, cols, 1}, count, cols, packed + line * simd.panel_width, depth * simd.panel_width);
-        }
-      }
-    }
-  };
-  return lowering.weights.packed(constant, format_text("matrix {} {} {}", depth, cols, int{transposed}),
-                                 matrices * size, pack);
-}
-
 View emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices) {
   const size_t depth_axis = matrices.rank() - 2;
   const int64_t depth = matrices.shape[depth_axis];
@@ -68,7 +38,7 @@ void emit_product(Binder& binder, const SimdKernels& simd, View a, PackedWeights
   sums.work.reads.push_back(a);
   sums.work.reads.push_back({.address = b.address});
   sums.work.flops = tasks.shape().flops();
-  sums.work.weight_bytes = a.shape.back() * cols * int64_t{sizeof(float)};
+  sums.work.weight_bytes = a.shape.back() * cols * b.fixed.element_size();
   binder.emit(sums.work, [=, &simd, a = a.address, c = sums.address, c_stride = sums.row_stride,
                           ending = sums.epilogue](const Frame& frame) {
     const Operands operands = ending.operands(frame);

@@ -2,20 +2,17 @@
 #pragma once
 
 #include "cpu/expression.h"
+#include "cpu/pack_constant.h"
 
 namespace ferrule::cpu {
 
-/// Floats that were packed when the model was built, or that an earlier step packs.
+/// Weights that were packed when the model was built, or floats that an earlier step packs.
 struct PackedWeights {
-  const float* fixed = nullptr;
+  Weights fixed{};
   Address address{};
 
-  const float* in(const Frame& frame) const { return fixed ? fixed : frame.at(address); }
+  Weights in(const Frame& frame) const { return fixed ? fixed : frame.at(address); }
 };
-
-/// Packs a constant that is a run of matrices, each [depth][cols] or, if `transposed`, [cols][depth].
-const float* pack_constant(const Lowering& lowering, const Constant& constant, int64_t depth, int64_t cols,
-                           bool transposed);
 
 /// Emits a step that packs each matrix in the last two axes of a view.
 View emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices);

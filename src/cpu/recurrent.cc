@@ -72,7 +72,7 @@ class RecurrentKernel final : public Kernel {
                  .reads = {projections[0], projections[1], bias, lengths, state, cell},
                  .writes = {outputs, state, cell, work},
                  .flops = 2.0 * static_cast<double>(directions * sizes.steps * sizes.batch * width * hidden_),
-                 .weight_bytes = directions * weights_size * int64_t{sizeof(float)}},
+                 .weight_bytes = directions * weights_size * state_weights_.element_size()},
                 [=, this](const Frame& frame) {
                   std::array<Recurrence::Pass, 2> passes;
                   for (int64_t direction = 0; direction < directions; ++direction) {
@@ -119,8 +119,8 @@ class RecurrentKernel final : public Kernel {
   RecurrentSettings settings_;
   int64_t inputs_;
   int64_t hidden_;
-  const float* input_weights_;
-  const float* state_weights_;
+  Weights input_weights_;
+  Weights state_weights_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@ class SeparableKernel final : public Kernel {
   SeparableKernel(const Lowering& lowering, std::vector<Conv> convs)
       : simd_(lowering.simd),
         convs_(std::move(convs)),
+        workspace_limit_(lowering.options.workspace_limit),
         has_expansion_(lowering.group.first().attributes.integer("group", 1) == 1) {
     for (Conv& conv : convs_) conv.pack(lowering);
   }
@@ -49,7 +50,9 @@ class SeparableKernel final : public Kernel {
                                             .wide = shapes[depthwise][1],
                                             .outputs = depthwise + 1 < convs_.size() ? shapes.back()[1] : 0},
                                            binder.threads());
-    if (!convolution.is_worthwhile(binder.threads())) return false;
+    if (!convolution.is_worthwhile(binder.threads()) ||
+        convolution.scratch_bytes() * binder.threads() > workspace_limit_)
+      return false;
 
     const Axes order = channels_last(image.rank());
     const View output = binder.allocate_output_rows(order);
@@ -71,6 +74,7 @@ class SeparableKernel final : public Kernel {
 
   const SimdKernels& simd_;
   std::vector<Conv> convs_;
+  size_t workspace_limit_;
   bool has_expansion_;
 };
 

@@ -8,29 +8,62 @@
 
 namespace ferrule::cpu {
 
-const float* WeightStore::packed(const Constant& constant, const std::string& form, int64_t count,
-                                 FunctionRef<void(float*)> pack) {
-  std::unique_lock lock(mutex_);
-  Entry& entry = entries_[{&constant, form}];
-  lock.unlock();
-  const std::scoped_lock packing(entry.packing);
-  if (entry.data == nullptr) {
-    float* const memory = allocate(count);
-    pack(memory);
-    entry.data = memory;
+WeightStore::WeightStore(std::span<const Constant* const> constants, PackedTable saved) : saved_(std::move(saved)) {
+  for (const Constant* constant : constants) {
+    numbers_.emplace(constant, numbers_.size());
+    expected_bytes_ += constant->byte_size();
   }
-  return entry.data;
 }
 
-float* WeightStore::allocate(int64_t count) {
-  const auto bytes = static_cast<size_t>(round_up(checked_multiply(count, sizeof(float)), kBufferAlignment));
+WeightStore::Entry& WeightStore::entry_for(const Constant& constant, const std::string& form, size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  const auto [entry, is_new] = entries_.try_emplace({numbers_.at(&constant), form});
+  const auto found = is_new ? saved_.entries.find(entry->first) : saved_.entries.end();
+  if (found != saved_.entries.end() && found->second.size() == bytes) entry->second.bytes = found->second;
+  return entry->second;
+}
+
+const void* WeightStore::packed(const Constant& constant, const std::string& form, size_t bytes,
+                                FunctionRef<void(std::byte*)> pack) {
+  Entry& entry = entry_for(constant, form, bytes);
+  const std::scoped_lock packing(entry.packing);
+  if (entry.bytes.data() == nullptr) {
+    std::byte* const memory = allocate(bytes);
+    pack(memory);
+    entry.bytes = {reinterpret_cast<const char*>(memory), bytes};
+  }
+  return entry.bytes.data();
+}
+
+Tensor WeightStore::plain(const Constant& constant, const Threads& threads) {
+  if (constant.depth() == 0 || constant.type() == DataType::kString || constant.type() == DataType::kBool)
+    return constant.load(threads);
+  Entry& entry = entry_for(constant, "plain", constant.byte_size());
+  const std::scoped_lock packing(entry.packing);
+  if (entry.bytes.data() == nullptr) {
+    const Tensor tensor = constant.load(threads);
+    entry.bytes = {static_cast<const char*>(tensor.data()), tensor.byte_size()};
+    const std::scoped_lock lock(mutex_);
+    computed_.push_back(tensor);
+  }
+  return Tensor::borrow(constant.type(), constant.shape(), const_cast<char*>(entry.bytes.data()));
+}
+
+PackedTable WeightStore::table() const {
+  PackedTable table;
+  for (const auto& [key, entry] : entries_) table.entries.emplace(key, entry.bytes);
+  return table;
+}
+
+std::byte* WeightStore::allocate(size_t bytes) {
+  bytes = static_cast<size_t>(round_up(static_cast<int64_t>(bytes), kBufferAlignment));
   const std::scoped_lock lock(mutex_);
   if (blocks_.empty() || used_ + bytes > blocks_.back().size()) {
     // Pages of a block that are never written cost no memory.
     blocks_.push_back(Buffer::long_lived(std::max(bytes, expected_bytes_ + expected_bytes_ / 8)));
     used_ = 0;
   }
-  return reinterpret_cast<float*>(blocks_.back().data() + std::exchange(used_, used_ + bytes));
+  return blocks_.back().data() + std::exchange(used_, used_ + bytes);
 }
 
 }  // namespace ferrule::cpu

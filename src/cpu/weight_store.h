@@ -1,9 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "core/buffer.h"
@@ -12,27 +12,48 @@
 
 namespace ferrule::cpu {
 
+/// Weights in the forms in which kernels read them, by the constant's number and the name of the form.
+struct PackedTable {
+  using Key = std::pair<size_t, std::string>;
+
+  std::map<Key, std::string_view> entries;
+  std::shared_ptr<const void> owner;
+};
+
 /// Owns the packed weights of an engine, side by side so that they share huge pages. Any thread may add to it.
 class WeightStore {
  public:
-  explicit WeightStore(size_t expected_bytes) : expected_bytes_(expected_bytes) {}
+  /// The order of `constants` numbers them. What `saved` has is not packed again.
+  WeightStore(std::span<const Constant* const> constants, PackedTable saved);
 
-  /// A constant as `count` floats that `pack` writes. Nodes that ask for the same `form` of it share one copy.
-  const float* packed(const Constant& constant, const std::string& form, int64_t count, FunctionRef<void(float*)> pack);
+  /// A constant as `bytes` that `pack` writes. Nodes that ask for the same `form` of it share one copy.
+  const void* packed(const Constant& constant, const std::string& form, size_t bytes,
+                     FunctionRef<void(std::byte*)> pack);
+  /// A constant as a tensor. One that takes work to compute counts as packed.
+  Tensor plain(const Constant& constant, const Threads& threads);
+
+  /// All that has been asked for. It points into this store.
+  PackedTable table() const;
+  /// Whether any of that was not among the saved ones.
+  bool has_packed_anew() const { return !blocks_.empty() || !computed_.empty(); }
 
  private:
   struct Entry {
     std::mutex packing;
-    const float* data = nullptr;
+    std::string_view bytes;
   };
 
-  float* allocate(int64_t count);
+  Entry& entry_for(const Constant& constant, const std::string& form, size_t bytes);
+  std::byte* allocate(size_t bytes);
 
-  size_t expected_bytes_;
+  std::unordered_map<const Constant*, size_t> numbers_;
+  size_t expected_bytes_ = 0;
+  PackedTable saved_;
   std::mutex mutex_;
-  std::map<std::pair<const Constant*, std::string>, Entry> entries_;
+  std::map<PackedTable::Key, Entry> entries_;
   std::vector<Buffer> blocks_;
   size_t used_ = 0;
+  std::vector<Tensor> computed_;
 };
 
 }  // namespace ferrule::cpu

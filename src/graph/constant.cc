@@ -1,7 +1,9 @@
 #include "graph/constant.h"
 
+#include <array>
 #include <cstring>
 
+#include "core/convert.h"
 #include "core/integer_math.h"
 #include "core/tensor_internals.h"
 
@@ -17,13 +19,13 @@ void read_side_by_side(std::span<const std::pair<Constant::Reader, size_t>> part
   const size_t rows = (end - 1) / row_bytes + 1 - first_row;
   size_t column = 0;
   for (const auto& [reader, width] : parts) {
-    const Buffer block(rows * width);
-    reader(first_row * width, {block.data(), rows * width});
+    const auto block = std::make_unique_for_overwrite<std::byte[]>(rows * width);
+    reader(first_row * width, {block.get(), rows * width});
     for (size_t row = 0; row < rows; ++row) {
       const size_t start = (first_row + row) * row_bytes + column;
       const size_t from = std::max(start, offset);
       const size_t to = std::min(start + width, end);
-      if (from < to) std::memcpy(&target[from - offset], block.data() + row * width + (from - start), to - from);
+      if (from < to) std::memcpy(&target[from - offset], block.get() + row * width + (from - start), to - from);
     }
     column += width;
   }
@@ -37,19 +39,47 @@ ConstantPtr Constant::of(const Tensor& tensor) {
   return std::make_shared<Constant>(std::move(constant));
 }
 
-ConstantPtr Constant::stored(DataType type, Shape shape, Reader reader) {
+ConstantPtr Constant::stored(DataType type, Shape shape, Reader reader, const FileContents& in_place) {
   Constant constant(type, std::move(shape));
   constant.opener_ = [reader = std::move(reader)] { return reader; };
-  if (constant.byte_size() <= kSmallBytes) return of(constant.load());
-  return std::make_shared<Constant>(std::move(constant));
+  if (constant.byte_size() > kSmallBytes && in_place.owner &&
+      reinterpret_cast<uintptr_t>(in_place.bytes.data()) % element_size(type) == 0) {
+    constant.producer_ = [type, shape = constant.shape_, in_place] {
+      return Tensor::borrow(type, shape, const_cast<char*>(in_place.bytes.data()), {}, in_place.owner);
+    };
+  }
+  return std::move(constant).shared();
+}
+
+ConstantPtr Constant::converted(ConstantPtr source, DataType type) {
+  Constant constant(type, source->shape());
+  constant.original_type_ = source->type();
+  constant.depth_ = source->depth() + 1;
+  constant.opener_ = [source = std::move(source), type] {
+    return [read = source->open(), from = source->type(), type](size_t offset, std::span<std::byte> target) {
+      std::array<uint64_t, 8192> room;
+      const size_t at_once = sizeof(room) / element_size(from);
+      const size_t size = element_size(type);
+      for (size_t done = 0; done < target.size() / size; done += at_once) {
+        const size_t count = std::min(at_once, target.size() / size - done);
+        read((offset / size + done) * element_size(from),
+             std::as_writable_bytes(std::span(room)).first(count * element_size(from)));
+        convert(room.data(), from, &target[done * size], type, static_cast<int64_t>(count));
+      }
+    };
+  };
+  return std::move(constant).shared();
+}
+
+ConstantPtr Constant::shared() && {
+  return byte_size() <= kSmallBytes ? of(load()) : std::make_shared<Constant>(std::move(*this));
 }
 
 ConstantPtr Constant::computed(DataType type, Shape shape, Producer producer, int depth) {
   Constant constant(type, std::move(shape));
   constant.producer_ = std::move(producer);
   constant.depth_ = depth;
-  if (constant.byte_size() <= kSmallBytes) return of(constant.load());
-  return std::make_shared<Constant>(std::move(constant));
+  return std::move(constant).shared();
 }
 
 ConstantPtr Constant::side_by_side(std::vector<ConstantPtr> parts) {
@@ -59,6 +89,10 @@ ConstantPtr Constant::side_by_side(std::vector<ConstantPtr> parts) {
     constant.depth_ = std::max(constant.depth_, part->depth());
   }
   const size_t size = element_size(constant.type());
+  const auto has_first_origin = [&](const ConstantPtr& part) {
+    return part->original_type() == parts[0]->original_type();
+  };
+  if (std::ranges::all_of(parts, has_first_origin)) constant.original_type_ = parts[0]->original_type();
   constant.opener_ = [parts = std::move(parts), size, row_bytes = constant.shape_[1] * size] {
     std::vector<std::pair<Reader, size_t>> readers;
     readers.reserve(parts.size());
@@ -67,8 +101,7 @@ ConstantPtr Constant::side_by_side(std::vector<ConstantPtr> parts) {
       read_side_by_side(readers, row_bytes, offset, target);
     };
   };
-  if (constant.byte_size() <= kSmallBytes) return of(constant.load());
-  return std::make_shared<Constant>(std::move(constant));
+  return std::move(constant).shared();
 }
 
 Tensor Constant::load(const Threads& threads) const {

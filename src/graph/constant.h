@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/files.h"
 #include "core/threads.h"
 #include "ferrule/tensor.h"
 
@@ -17,13 +18,17 @@ class Constant {
   /// Constants up to this size should be resident, so that shape rules and rewrites can look at them.
   static constexpr size_t kSmallBytes = 16 << 10;
 
-  /// Fills `target` with the row-major bytes that start at `offset`.
+  /// Fills `target` with the row-major bytes that start at `offset`. Both cover whole elements.
   using Reader = std::function<void(size_t offset, std::span<std::byte> target)>;
   using Producer = std::function<Tensor()>;
 
   static std::shared_ptr<const Constant> of(const Tensor& tensor);
-  /// Elements that lie elsewhere, usually in a file, just as they would in memory.
-  static std::shared_ptr<const Constant> stored(DataType type, Shape shape, Reader reader);
+  /// Elements that lie elsewhere, usually in a file, just as they would in memory. If `in_place` has them too, and is
+  /// aligned, loading shares that memory.
+  static std::shared_ptr<const Constant> stored(DataType type, Shape shape, Reader reader,
+                                                const FileContents& in_place = {});
+  /// The elements as another numeric type, converted a piece at a time as they are read.
+  static std::shared_ptr<const Constant> converted(std::shared_ptr<const Constant> source, DataType type);
   /// Elements that are computed on each `load`. `depth` counts the recipes that are chained to do so.
   static std::shared_ptr<const Constant> computed(DataType type, Shape shape, Producer producer, int depth = 1);
   /// Matrices of one type and height, side by side. Reading some rows of it reads only those rows of them.
@@ -33,6 +38,8 @@ class Constant {
   const Shape& shape() const { return shape_; }
   size_t byte_size() const { return static_cast<size_t>(element_count(shape_)) * element_size(type_); }
   int depth() const { return depth_; }
+  /// The type that the elements had before they were converted to this one, if they were.
+  DataType original_type() const { return original_type_; }
 
   /// The tensor if it is in memory, and otherwise null.
   const Tensor* resident() const { return tensor_.type() == DataType::kUndefined ? nullptr : &tensor_; }
@@ -42,9 +49,11 @@ class Constant {
   Reader open() const;
 
  private:
-  Constant(DataType type, Shape shape) : type_(type), shape_(std::move(shape)) {}
+  Constant(DataType type, Shape shape) : type_(type), original_type_(type), shape_(std::move(shape)) {}
+  std::shared_ptr<const Constant> shared() &&;
 
   DataType type_;
+  DataType original_type_;
   Shape shape_;
   Tensor tensor_;
   std::function<Reader()> opener_;

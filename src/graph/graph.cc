@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "core/check.h"
@@ -43,6 +44,11 @@ Edge* Graph::add_constant(ConstantPtr constant, std::string name) {
 void Graph::add_output(Edge* edge) {
   outputs_.push_back(edge);
   ++edge->output_uses_;
+}
+
+void Graph::set_outputs(std::span<Edge* const> edges) {
+  for (Edge* edge : std::exchange(outputs_, {})) edge->output_uses_ = 0;
+  for (Edge* edge : edges) add_output(edge);
 }
 
 Node& Graph::add_node(Operation operation, std::vector<Edge*> inputs, std::vector<Edge*> outputs, Node* before) {
@@ -175,6 +181,40 @@ Graph Graph::clone() const {
   for (const Edge* input : inputs_) copy.add_input(input->name, input->info);
   for (Edge* output : copy.add_copy_of(*this, copy.inputs_)) copy.add_output(output);
   return copy;
+}
+
+void for_each_graph(Graph& graph, FunctionRef<void(Graph&)> visit) {
+  for (const Node& node : graph.nodes()) {
+    for (Graph* subgraph : node.subgraphs()) for_each_graph(*subgraph, visit);
+  }
+  visit(graph);
+}
+
+std::vector<const Constant*> constants_of(const Graph& graph) {
+  std::vector<const Constant*> constants;
+  std::unordered_set<const Constant*> seen;
+  const auto add = [&](const Constant* constant) {
+    if (constant && seen.insert(constant).second) constants.push_back(constant);
+  };
+  for (const Node& node : graph.nodes()) {
+    for (const Edge* edge : node.inputs()) add(edge ? edge->constant().get() : nullptr);
+    for (const Graph* subgraph : node.subgraphs()) std::ranges::for_each(constants_of(*subgraph), add);
+  }
+  for (const Edge* edge : graph.outputs()) add(edge->constant().get());
+  return constants;
+}
+
+Edge* find_edge(const Graph& graph, std::string_view name) {
+  const auto among = [&](const std::vector<Edge*>& edges) -> Edge* {
+    const auto found = std::ranges::find_if(edges, [&](const Edge* edge) { return edge && edge->name == name; });
+    return found == edges.end() ? nullptr : *found;
+  };
+  for (const Node& node : graph.nodes()) {
+    if (Edge* edge = among(node.outputs())) return edge;
+    if (Edge* edge = among(node.inputs())) return edge;
+  }
+  Edge* const input = among(graph.inputs());
+  return input ? input : among(graph.outputs());
 }
 
 }  // namespace ferrule

@@ -32,6 +32,8 @@ class Edge {
   const ConstantPtr& constant() const { return constant_; }
   /// The value, if the edge is a constant that is in memory. Small constants always are.
   const Tensor* value() const { return constant_ ? constant_->resident() : nullptr; }
+  /// Lets go of the constant, once a backend has what it needs of it.
+  void release_constant() { constant_.reset(); }
 
   std::string name;  ///< For messages. It may be empty, and need not be unique.
   ValueInfo info;
@@ -57,6 +59,7 @@ struct Operation {
   size_t num_captures = 0;
   /// A float product whose operands and sums are all exact integers, so it must be summed term by term.
   bool sums_integers = false;
+  Device device{};
   const OpDef* def = nullptr;              ///< Set by `resolve`.
   std::shared_ptr<const void> prepared{};  ///< What the definition's `prepare` made of the attributes.
 
@@ -106,6 +109,7 @@ class Graph {
   Edge* add_input(std::string name, ValueInfo info);
   Edge* add_constant(ConstantPtr constant, std::string name = {});
   void add_output(Edge* edge);
+  void set_outputs(std::span<Edge* const> edges);
   /// Adds a node before another, or at the end. `outputs` are fresh from `add_edge`.
   Node& add_node(Operation operation, std::vector<Edge*> inputs, std::vector<Edge*> outputs, Node* before = nullptr);
   /// Copies the nodes of `other`, reading `inputs` in place of its inputs, and returns what stands for its outputs.
@@ -140,6 +144,13 @@ class Graph {
   std::vector<Edge*> inputs_;
   std::vector<Edge*> outputs_;
 };
+
+/// Visits a graph's subgraphs, at any depth, and then the graph.
+void for_each_graph(Graph& graph, FunctionRef<void(Graph&)> visit);
+/// The distinct constants that a graph and its subgraphs use, in the order of their first use.
+std::vector<const Constant*> constants_of(const Graph& graph);
+/// The input, constant or result of that name, or null.
+Edge* find_edge(const Graph& graph, std::string_view name);
 
 /// One line for each node, for people to read.
 std::string to_string(const Graph& graph);

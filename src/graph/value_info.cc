@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/format.h"
+#include "core/check.h"
 
 namespace ferrule {
 
@@ -35,6 +35,22 @@ Dim ValueInfo::dim(int64_t axis) const {
   if (!shape) return {};
   const auto count = static_cast<int64_t>(shape->size());
   return axis >= -count && axis < count ? (*shape)[axis < 0 ? axis + count : axis] : Dim();
+}
+
+Shape ValueInfo::sizes(std::string_view name) const {
+  if (!shape) fail(ErrorCode::kInvalidArgument, "not even the rank of '{}' is known before it is computed", name);
+  Shape result;
+  for (const Dim& size : *shape) result.push_back(size.is_constant() ? size.value() : Dimension::kDynamic);
+  return result;
+}
+
+ValueSpec spec_of(const ValueInfo& info, std::string name) {
+  ValueSpec spec{std::move(name), info.kind, info.is_optional, info.type, info.key_type};
+  if (info.shape) {
+    spec.shape.emplace();
+    for (const Dim& dim : *info.shape) spec.shape->push_back({dim.is_constant() ? dim.value() : Dimension::kDynamic});
+  }
+  return spec;
 }
 
 ValueInfo either(const ValueInfo& a, const ValueInfo& b) {

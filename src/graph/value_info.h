@@ -33,11 +33,16 @@ struct ValueInfo {
   Dim dim(int64_t axis) const;
   /// The shape, if every size is constant.
   std::optional<Shape> static_shape() const { return shape ? to_shape(*shape) : std::nullopt; }
+  /// The shape, with -1 for each size that is not constant. Throws, naming `name`, if the rank is not known.
+  Shape sizes(std::string_view name) const;
   /// The kind and the types alone.
   ValueInfo without_shape() const {
     return {.kind = kind, .is_optional = is_optional, .type = type, .key_type = key_type};
   }
 };
+
+/// The reverse of `ValueInfo::of`.
+ValueSpec spec_of(const ValueInfo& info, std::string name = {});
 
 /// What holds for a value that may be either of two.
 ValueInfo either(const ValueInfo& a, const ValueInfo& b);

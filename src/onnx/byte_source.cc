@@ -19,19 +19,28 @@ bool is_within(const fs::path& path, const fs::path& folder) {
 ByteSource::ByteSource(const fs::path& path)
     : path_(path), file_(std::make_shared<InputFile>(path)), contents_(file_->contents()) {}
 
-Constant::Reader ByteSource::reader_of(std::string_view part) const {
+Extent Extent::of(const FileContents& contents) {
+  const auto reader = [contents](size_t offset, std::span<std::byte> target) {
+    if (!target.empty()) std::memcpy(target.data(), contents.bytes.data() + offset, target.size());
+  };
+  return {reader, contents};
+}
+
+Extent ByteSource::extent_of(std::string_view part) const {
+  Extent extent = Extent::of({part, contents_.owner});
   // Going through the mapping would leave every weight resident, on top of its packed copy.
-  if (file_ && file_->is_regular() && part.size() > Constant::kSmallBytes) {
-    return [file = file_, start = part.data() - bytes().data()](size_t offset, std::span<std::byte> target) {
+  if (is_file() && part.size() > Constant::kSmallBytes) {
+    extent.reader = [file = file_, start = part.data() - bytes().data()](size_t offset, std::span<std::byte> target) {
       file->read(start + offset, target);
     };
   }
-  return [part, owner = contents_.owner](size_t offset, std::span<std::byte> target) {
-    if (!target.empty()) std::memcpy(target.data(), part.data() + offset, target.size());
-  };
+  if (!lends_) extent.lent = {};
+  return extent;
 }
 
-Constant::Reader ByteSource::external_reader(std::string_view location, uint64_t offset, uint64_t size) {
+Extent ByteSource::external(std::string_view location, uint64_t offset, uint64_t size) {
+  if (std::optional<Extent> found = resolver_ ? resolver_(location, offset, size) : std::nullopt)
+    return *std::move(found);
   auto known = external_files_.find(location);
   if (known == external_files_.end()) known = external_files_.emplace(location, locate(location)).first;
   const ExternalFile& file = known->second;
@@ -39,9 +48,11 @@ Constant::Reader ByteSource::external_reader(std::string_view location, uint64_t
           "it needs {} bytes at offset {} of '{}', which has only {}; that file may be cut short", size, offset,
           location, file.size);
   // A model may have a file for each weight, and so more files than a process may hold open.
-  return [path = file.path, start = offset](size_t position, std::span<std::byte> target) {
+  const auto reader = [path = file.path, start = offset](size_t position, std::span<std::byte> target) {
     InputFile(path).read(start + position, target);
   };
+  if (!file.contents.owner) return {reader};
+  return {reader, {file.contents.bytes.substr(offset, size), file.contents.owner}};
 }
 
 ByteSource::ExternalFile ByteSource::locate(std::string_view location) const {
@@ -62,7 +73,9 @@ ByteSource::ExternalFile ByteSource::locate(std::string_view location) const {
   // Download caches link both the model and its data into one store, so the model's real folder counts too.
   require(is_within(path, fs::canonical(folder, error)) || is_within(path, fs::canonical(*path_, error).parent_path()),
           "its data file '{}' is a link that leads out of the model's folder", location);
-  return {path, size};
+  if (!lends_) return {path, size};
+  const FileContents contents = InputFile(path).contents();
+  return {path, contents.bytes.size(), contents};
 }
 
 }  // namespace ferrule::onnx

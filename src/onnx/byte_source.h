@@ -12,24 +12,44 @@
 
 namespace ferrule::onnx {
 
+/// A run of bytes that can be fetched later on, even after its source is gone.
+struct Extent {
+  /// Bytes in memory, which are lent if `contents` has an owner.
+  static Extent of(const FileContents& contents);
+
+  Constant::Reader reader;
+  FileContents lent{};  ///< Has an owner if the bytes may be used where they lie.
+};
+
 /// The bytes of a model or a tensor, and the way to fetch parts of them, or of the files beside them, later on.
 class ByteSource {
  public:
+  /// Finds external data that is not in a file. Absent if `location` is not its own.
+  using Resolver = std::function<std::optional<Extent>(std::string_view location, uint64_t offset, uint64_t size)>;
+
   explicit ByteSource(const std::filesystem::path& path);
-  /// The caller keeps `bytes` valid for as long as any reader is in use.
+  /// Without an owner, the caller keeps the bytes valid for as long as any reader is in use.
+  explicit ByteSource(FileContents contents, Resolver resolver = nullptr)
+      : contents_(std::move(contents)), resolver_(std::move(resolver)) {}
   explicit ByteSource(std::string_view bytes) : contents_{bytes, nullptr} {}
 
   std::string_view bytes() const { return contents_.bytes; }
+  /// How messages name it.
+  std::string description() const { return path_ ? "'" + path_->string() + "'" : "the buffer"; }
+  bool is_file() const { return file_ && file_->is_regular(); }
+  /// From now on, extents are lent where they can be. What borrows them depends on the files.
+  void lend() { lends_ = true; }
 
-  /// Reads `part` of `bytes()`. The reader may outlive this object.
-  Constant::Reader reader_of(std::string_view part) const;
-  /// Reads `size` bytes at `offset` of the file at `location`, which must lie in the model's folder.
-  Constant::Reader external_reader(std::string_view location, uint64_t offset, uint64_t size);
+  /// `part` of `bytes()`.
+  Extent extent_of(std::string_view part) const;
+  /// `size` bytes at `offset` of the file at `location`, which must lie in the model's folder.
+  Extent external(std::string_view location, uint64_t offset, uint64_t size);
 
  private:
   struct ExternalFile {
     std::filesystem::path path;
     uint64_t size;
+    FileContents contents{};  ///< Only for lending.
   };
 
   ExternalFile locate(std::string_view location) const;
@@ -37,6 +57,8 @@ class ByteSource {
   std::optional<std::filesystem::path> path_;
   std::shared_ptr<const InputFile> file_;
   FileContents contents_;
+  Resolver resolver_;
+  bool lends_ = false;
   std::map<std::string, ExternalFile, std::less<>> external_files_;
 };
 

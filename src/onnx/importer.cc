@@ -4,12 +4,14 @@
 #include <map>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "onnx/attribute_reader.h"
 #include "onnx/scope.h"
 #include "onnx/tensor_reader.h"
 #include "onnx/upgrade.h"
 #include "onnx/wire.h"
+#include "ops/missing_weight.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -60,7 +62,8 @@ std::string name_of(const NodeProto& node, const Call* call) {
 
 class Importer {
  public:
-  Importer(const ModelProto& proto, ByteSource& source) : proto_(proto), source_(source) {
+  Importer(const ModelProto& proto, ByteSource& source, const WeightFilter& filter)
+      : proto_(proto), source_(source), filter_(filter) {
     for (const FunctionProto& function : proto.functions) {
       functions_[{function.domain, function.name, function.overload}] = &function;
     }
@@ -78,7 +81,7 @@ class Importer {
       if (initializer == initializers.end()) {
         model.inputs.push_back(input);
         scope.define(input.name, model.graph.add_input(input.name, ValueInfo::of(input)));
-      } else if (has_overridable_initializers()) {
+      } else if (has_overridable_initializers() && !left_out_.contains(initializer->second)) {
         model.overridable_initializers.push_back(input);
         model.defaults.push_back(std::move(initializer->second));
         overridable.push_back(input.name);
@@ -130,7 +133,10 @@ class Importer {
 
   Initializers read_initializers(const GraphProto& proto) {
     Initializers initializers(proto.initializers.size());
-    const auto add = [&](NamedConstant tensor) { initializers[tensor.name] = std::move(tensor.constant); };
+    const auto add = [&](NamedConstant tensor) {
+      if (filter_ && !filter_(tensor.name, tensor.constant->shape())) left_out_.insert(tensor.constant);
+      initializers[tensor.name] = std::move(tensor.constant);
+    };
     for (const Encoded message : proto.initializers) add(read_tensor(message, source_));
     for (const Encoded message : proto.sparse_initializers) add(read_sparse_tensor(message, source_));
     return initializers;
@@ -139,8 +145,10 @@ class Importer {
   void import_body(const GraphProto& proto, const Initializers& initializers, Scope& scope, const Call* call) {
     Graph& graph = scope.graph();
     graph.name = proto.name;
-    for (const auto& [name, constant] : initializers)
-      scope.define(name, graph.add_constant(constant, std::string(name)));
+    for (const auto& [name, constant] : initializers) {
+      scope.define(name, left_out_.contains(constant) ? add_missing_weight(graph, std::string(name), *constant)
+                                                      : graph.add_constant(constant, std::string(name)));
+    }
     import_nodes(proto.nodes, scope, call);
     for (const ValueSpec& output : proto.outputs) {
       Edge* edge = scope.find(output.name);
@@ -172,11 +180,16 @@ class Importer {
     }
     for (const NodeProto& node : nodes) {
       try {
+        const size_t older_edges = scope.graph().edge_count();
         const std::vector<Edge*> results = import_node(node, scope, call);
         for (size_t i = 0; i < node.outputs.size(); ++i) {
           if (node.outputs[i].empty()) continue;
           require(i < results.size(), "it has {} outputs, but may have at most {}", node.outputs.size(), i);
-          if (results[i] && results[i]->name.empty()) results[i]->name = node.outputs[i];
+          // The result of a call goes by the caller's name for it, and not by the function's.
+          if (results[i] && (results[i]->name.empty() ||
+                             (results[i]->producer() && std::cmp_greater_equal(results[i]->id(), older_edges)))) {
+            results[i]->name = call ? format_text("{}/{}", call->name, node.outputs[i]) : std::string(node.outputs[i]);
+          }
           scope.define(node.outputs[i], results[i]);
         }
       } catch (...) {
@@ -269,6 +282,8 @@ class Importer {
 
   const ModelProto& proto_;
   ByteSource& source_;
+  const WeightFilter& filter_;
+  std::unordered_set<ConstantPtr> left_out_;
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions_;
   size_t inlined_nodes_ = 0;
   int depth_ = 0;
@@ -277,6 +292,8 @@ class Importer {
 
 }  // namespace
 
-Model import_model(const ModelProto& proto, ByteSource& source) { return Importer(proto, source).import_model(); }
+Model import_model(const ModelProto& proto, ByteSource& source, const WeightFilter& filter) {
+  return Importer(proto, source, filter).import_model();
+}
 
 }  // namespace ferrule::onnx

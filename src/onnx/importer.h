@@ -6,7 +6,11 @@
 
 namespace ferrule::onnx {
 
+/// Says whether an initializer is to be loaded.
+using WeightFilter = std::function<bool(std::string_view name, const Shape& shape)>;
+
 /// Builds the sorted graph of a parsed model. Operators that Ferrule does not know pass through unchanged.
-Model import_model(const ModelProto& proto, ByteSource& source);
+/// `filter` may be null.
+Model import_model(const ModelProto& proto, ByteSource& source, const WeightFilter& filter);
 
 }  // namespace ferrule::onnx

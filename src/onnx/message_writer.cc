@@ -33,8 +33,12 @@ MessageWriter& MessageWriter::integer(uint32_t field, int64_t value) {
 }
 
 MessageWriter& MessageWriter::real(uint32_t field, float value) {
-  append_varint(tag_of(field, pbf_wire_type::fixed32));
-  append({reinterpret_cast<const char*>(&value), sizeof(value)});
+  return fixed(field, {reinterpret_cast<const char*>(&value), sizeof(value)});
+}
+
+MessageWriter& MessageWriter::fixed(uint32_t field, std::string_view value) {
+  append_varint(tag_of(field, value.size() == sizeof(uint32_t) ? pbf_wire_type::fixed32 : pbf_wire_type::fixed64));
+  append(value);
   return *this;
 }
 
@@ -63,7 +67,7 @@ MessageWriter& MessageWriter::elements(uint32_t field, ConstantPtr constant) {
   return *this;
 }
 
-void MessageWriter::write_to(OutputFile& file) const {
+void MessageWriter::write_to(ByteSink& file) const {
   for (const Piece& piece : pieces_) {
     file.write(piece.bytes);
     if (piece.elements) write_elements(*piece.elements, file);
@@ -86,7 +90,7 @@ void MessageWriter::begin_payload(uint32_t field, uint64_t size) {
   append_varint(size);
 }
 
-void write_elements(const Constant& constant, OutputFile& file) {
+void write_elements(const Constant& constant, ByteSink& file) {
   constexpr size_t kChunkBytes = 1 << 20;
   const Constant::Reader read = constant.open();
   const size_t bits = bit_width(constant.type());

@@ -15,13 +15,15 @@ class MessageWriter {
  public:
   MessageWriter& integer(uint32_t field, int64_t value);
   MessageWriter& real(uint32_t field, float value);
+  /// The 4 or 8 bytes of a number.
+  MessageWriter& fixed(uint32_t field, std::string_view value);
   MessageWriter& bytes(uint32_t field, std::string_view value);
   MessageWriter& message(uint32_t field, const MessageWriter& nested);
   /// The elements as ONNX stores raw data.
   MessageWriter& elements(uint32_t field, ConstantPtr constant);
 
   uint64_t size() const { return size_; }
-  void write_to(OutputFile& file) const;
+  void write_to(ByteSink& file) const;
 
  private:
   /// Encoded bytes, and the elements that follow them, if any.
@@ -39,6 +41,6 @@ class MessageWriter {
 };
 
 /// Writes the elements as ONNX stores raw data: types narrower than a byte are packed.
-void write_elements(const Constant& constant, OutputFile& file);
+void write_elements(const Constant& constant, ByteSink& file);
 
 }  // namespace ferrule::onnx

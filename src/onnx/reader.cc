@@ -7,9 +7,7 @@
 #include "onnx/wire.h"
 
 namespace ferrule::onnx {
-namespace {
 
-// Names what people most often hand over by mistake.
 void refuse_other_formats(std::string_view bytes) {
   struct Signature {
     size_t offset;
@@ -31,6 +29,8 @@ void refuse_other_formats(std::string_view bytes) {
   }
 }
 
+namespace {
+
 void warn_of_newer_opsets(const Opsets& opsets, const Logger& logger) {
   for (const auto& [domain, newest] : {std::pair{std::string_view(), kNewestOpset}, {kMlDomain, kNewestMlOpset}}) {
     const auto found = opsets.find(domain);
@@ -41,12 +41,11 @@ void warn_of_newer_opsets(const Opsets& opsets, const Logger& logger) {
   }
 }
 
-Model read_source(ByteSource& source, std::string_view description, const Logger& logger) {
+}  // namespace
+
+void rethrow_as_unreadable(std::string_view description) {
   try {
-    refuse_other_formats(source.bytes());
-    const ModelProto proto = parse_model(source.bytes());
-    warn_of_newer_opsets(proto.opsets, logger);
-    return import_model(proto, source);
+    throw;
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kInvalidModel || error.code() == ErrorCode::kInvalidArgument) {
       fail(ErrorCode::kInvalidModel, "{} is not a valid ONNX model: {}", description, error.what());
@@ -57,21 +56,29 @@ Model read_source(ByteSource& source, std::string_view description, const Logger
   }
 }
 
-}  // namespace
+Model read_model(ByteSource& source, const Logger& logger, const WeightFilter& filter) {
+  try {
+    refuse_other_formats(source.bytes());
+    const ModelProto proto = parse_model(source.bytes());
+    warn_of_newer_opsets(proto.opsets, logger);
+    return import_model(proto, source, filter);
+  } catch (...) {
+    rethrow_as_unreadable(source.description());
+  }
+}
 
 Model read_model(const std::filesystem::path& path, const Logger& logger) {
   ByteSource source(path);
-  return read_source(source, "'" + path.string() + "'", logger);
+  return read_model(source, logger);
 }
 
 Model read_model(std::span<const std::byte> bytes, const Logger& logger) {
   ByteSource source(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
-  return read_source(source, "the buffer", logger);
+  return read_model(source, logger);
 }
 
-std::map<std::string, int> count_operators(const std::filesystem::path& path) {
-  const ByteSource source(path);
-  ModelProto proto = parse_model(source.bytes());
+std::map<std::string, int> count_operators(std::string_view bytes) {
+  ModelProto proto = parse_model(bytes);
   std::vector<std::vector<NodeProto>> pending{std::move(proto.graph.nodes)};
   for (FunctionProto& function : proto.functions) pending.push_back(std::move(function.nodes));
   std::map<std::string, int> counts;

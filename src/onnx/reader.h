@@ -1,23 +1,27 @@
 // ONNX files to Models: local functions are inlined, and every operator is brought to the newest opset.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
 #include <map>
-#include <span>
 #include <string>
 
 #include "ferrule/logger.h"
-#include "graph/model.h"
+#include "onnx/importer.h"
 
 namespace ferrule::onnx {
 
-/// Large weights stay in the file, which the model holds open, until their constants are loaded.
+/// Large weights stay where they are until their constants are loaded. A file is held open for that.
+Model read_model(ByteSource& source, const Logger& logger = {}, const WeightFilter& filter = nullptr);
 Model read_model(const std::filesystem::path& path, const Logger& logger = {});
-/// Large weights stay in `bytes`, which must outlive the model's constants.
+/// `bytes` must outlive the model's constants.
 Model read_model(std::span<const std::byte> bytes, const Logger& logger = {});
 
-/// The nodes of a valid model as its file has them, in subgraphs and functions too, counted by "domain.Name".
-std::map<std::string, int> count_operators(const std::filesystem::path& path);
+/// Throws, and says what they are, if a file's first bytes are those of a format that people hand over by mistake.
+void refuse_other_formats(std::string_view bytes);
+/// Call inside a catch block: throws the error again as one of reading what `description` names.
+[[noreturn]] void rethrow_as_unreadable(std::string_view description);
+
+/// The nodes of a valid model as its bytes have them, in subgraphs and functions too, counted by "domain.Name".
+std::map<std::string, int> count_operators(std::string_view bytes);
 
 }  // namespace ferrule::onnx

@@ -52,18 +52,12 @@ uint64_t typed_field(DataType type) {
   }
 }
 
-Constant::Reader reader_of_copy(std::string bytes) {
-  return [copy = std::make_shared<std::string>(std::move(bytes))](size_t offset, std::span<std::byte> target) {
-    if (!target.empty()) std::memcpy(target.data(), copy->data() + offset, target.size());
-  };
-}
-
 void require_size(const TensorProto& tensor, DataType type, uint64_t actual, uint64_t expected) {
   require(actual == expected, "{}{} needs {} bytes of data, but has {}", type, tensor.shape, expected, actual);
 }
 
 // Gives the elements of a typed field in the form that raw data would have.
-Constant::Reader typed_data_reader(const TensorProto& tensor, DataType type, uint64_t size, const ByteSource& source) {
+Extent typed_data(const TensorProto& tensor, DataType type, uint64_t size, const ByteSource& source) {
   const uint64_t number = typed_field(type);
   std::string bytes;
   for (Fields field(tensor.message); field.next();) {
@@ -71,7 +65,7 @@ Constant::Reader typed_data_reader(const TensorProto& tensor, DataType type, uin
     if (number == TensorField::kFloatData || number == TensorField::kDoubleData) {
       const std::string_view entries =
           field.fixed_width_entries(number == TensorField::kFloatData ? sizeof(float) : sizeof(double));
-      if (bytes.empty() && entries.size() == size) return source.reader_of(entries);
+      if (bytes.empty() && entries.size() == size) return source.extent_of(entries);
       bytes += entries;
     } else {
       const size_t width = element_size(type);
@@ -79,7 +73,8 @@ Constant::Reader typed_data_reader(const TensorProto& tensor, DataType type, uin
     }
   }
   require_size(tensor, type, bytes.size(), size);
-  return reader_of_copy(std::move(bytes));
+  const auto copy = std::make_shared<std::string>(std::move(bytes));
+  return Extent::of({*copy, copy});
 }
 
 uint64_t parse_byte_count(std::string_view key, std::string_view text) {
@@ -88,7 +83,7 @@ uint64_t parse_byte_count(std::string_view key, std::string_view text) {
   return *count;
 }
 
-Constant::Reader external_data_reader(const TensorProto& tensor, DataType type, uint64_t size, ByteSource& source) {
+Extent external_data(const TensorProto& tensor, DataType type, uint64_t size, ByteSource& source) {
   std::string_view location;
   uint64_t offset = 0;
   for (const Encoded entry : tensor.external_data) {
@@ -97,15 +92,15 @@ Constant::Reader external_data_reader(const TensorProto& tensor, DataType type, 
     if (key == "offset") offset = parse_byte_count(key, value);
     if (key == "length") require_size(tensor, type, parse_byte_count(key, value), size);
   }
-  return source.external_reader(location, offset, size);
+  return source.external(location, offset, size);
 }
 
-Constant::Reader packed_data_reader(const TensorProto& tensor, DataType type, ByteSource& source) {
+Extent packed_data(const TensorProto& tensor, DataType type, ByteSource& source) {
   const uint64_t size = packed_size(type, element_count(tensor.shape));
-  if (tensor.is_external) return external_data_reader(tensor, type, size, source);
-  if (!tensor.raw_data || tensor.raw_data->empty()) return typed_data_reader(tensor, type, size, source);
+  if (tensor.is_external) return external_data(tensor, type, size, source);
+  if (!tensor.raw_data || tensor.raw_data->empty()) return typed_data(tensor, type, size, source);
   require_size(tensor, type, tensor.raw_data->size(), size);
-  return source.reader_of(*tensor.raw_data);
+  return source.extent_of(*tensor.raw_data);
 }
 
 // Spreads elements of a few bits out to a byte each. Within a byte, the first element has the lowest bits.
@@ -184,10 +179,10 @@ NamedConstant read_tensor(Encoded message, ByteSource& source) {
   try {
     const DataType type = data_type_from_code(tensor.type_code);
     if (type == DataType::kString) return {tensor.name, read_strings(tensor)};
-    Constant::Reader reader = packed_data_reader(tensor, type, source);
-    if (bit_width(type) < 8) reader = unpacking(std::move(reader), bit_width(type));
-    if (type == DataType::kBool) reader = normalizing_bools(std::move(reader));
-    return {tensor.name, Constant::stored(type, tensor.shape, std::move(reader))};
+    Extent data = packed_data(tensor, type, source);
+    if (bit_width(type) < 8) data = {unpacking(std::move(data.reader), bit_width(type))};
+    if (type == DataType::kBool) data = {normalizing_bools(std::move(data.reader))};
+    return {tensor.name, Constant::stored(type, tensor.shape, std::move(data.reader), data.lent)};
   } catch (...) {
     rethrow_with_context(format_text("tensor '{}'", tensor.name));
   }

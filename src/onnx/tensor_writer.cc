@@ -18,9 +18,10 @@ void ExternalData::add(const ConstantPtr& constant, MessageWriter& tensor) {
       .integer(TensorField::kDataLocation, kExternalLocation);
 }
 
-void ExternalData::write_to(OutputFile& file) const {
+void ExternalData::write_to(ByteSink& file) const {
+  const uint64_t start = file.size();
   for (const auto& [offset, constant] : weights_) {
-    file.write(std::string(offset - file.size(), '\0'));
+    file.pad_to(start + offset);
     write_elements(*constant, file);
   }
 }

@@ -16,11 +16,15 @@ class ExternalData {
 
   /// Reserves room for the elements, and adds the fields that point there to their TensorProto.
   void add(const ConstantPtr& constant, MessageWriter& tensor);
-  void write_to(OutputFile& file) const;
+  int64_t size() const { return size_; }
+  /// Each weight after its offset, in order.
+  const std::vector<std::pair<int64_t, ConstantPtr>>& weights() const { return weights_; }
+  /// Offsets count from what `file` holds already.
+  void write_to(ByteSink& file) const;
 
  private:
   std::string location_;
-  std::vector<std::pair<int64_t, ConstantPtr>> weights_;  // By offset.
+  std::vector<std::pair<int64_t, ConstantPtr>> weights_;
   int64_t size_ = 0;
 };
 

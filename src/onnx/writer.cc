@@ -56,15 +56,6 @@ MessageWriter encode_value_info(const ValueSpec& spec) {
   return info;
 }
 
-ValueSpec spec_of(const ValueInfo& info, std::string name = {}) {
-  ValueSpec spec{std::move(name), info.kind, info.is_optional, info.type, info.key_type};
-  if (info.shape) {
-    spec.shape.emplace();
-    for (const Dim& dim : *info.shape) spec.shape->push_back({dim.is_constant() ? dim.value() : Dimension::kDynamic});
-  }
-  return spec;
-}
-
 /// Hands out each name once.
 class UniqueNames {
  public:
@@ -84,7 +75,8 @@ class UniqueNames {
 
 class ModelEncoder {
  public:
-  ModelEncoder(const Model& model, ExternalData* external) : model_(model), external_(external) {}
+  ModelEncoder(const Model& model, ExternalData* external, bool hoists_weights = true)
+      : model_(model), external_(external), hoists_weights_(hoists_weights) {}
 
   MessageWriter encode(const Opsets& opsets) {
     const ModelMetadata& metadata = model_.metadata;
@@ -238,7 +230,7 @@ class ModelEncoder {
   std::string name_of(const Edge* edge, GraphState& state) {
     if (edge == nullptr) return {};
     const ConstantPtr& constant = edge->constant();
-    if (constant && constant->byte_size() > Constant::kSmallBytes) return shared_weight_name(*edge);
+    if (hoists_weights_ && constant && constant->byte_size() > Constant::kSmallBytes) return shared_weight_name(*edge);
     const auto [entry, is_new] = state.names.try_emplace(edge);
     if (is_new) entry->second = value_names_.make(edge->name, constant ? "constant" : "value");
     if (is_new && constant) add_initializer(state.message, constant, entry->second);
@@ -258,6 +250,7 @@ class ModelEncoder {
 
   const Model& model_;
   ExternalData* external_;
+  bool hoists_weights_;
   UniqueNames value_names_;
   UniqueNames node_names_;
   std::vector<std::pair<ConstantPtr, std::string>> shared_weights_;
@@ -265,6 +258,12 @@ class ModelEncoder {
 };
 
 }  // namespace
+
+std::string encode_model(const Model& model, ExternalData& weights) {
+  StringSink sink;
+  ModelEncoder(model, &weights, /*hoists_weights=*/false).encode(target_opsets(model, kNewestOpset)).write_to(sink);
+  return std::move(sink.text);
+}
 
 int64_t write_model(const Model& model, const std::filesystem::path& path, const WriteOptions& options) {
   const Opsets opsets = target_opsets(model, options.opset);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "graph/model.h"
+#include "onnx/tensor_writer.h"
 
 namespace ferrule::onnx {
 
@@ -14,6 +15,9 @@ struct WriteOptions {
   /// default.
   uint64_t largest_file = (uint64_t{1} << 31U) - 1;
 };
+
+/// A model as it is, inferred or not, in the newest opset. Reading it back gives the same graph.
+std::string encode_model(const Model& model, ExternalData& weights);
 
 /// Writes a model whose types have been inferred, and returns the version of the standard operators that it imports.
 /// If that fails, files that were there before are left as they were.

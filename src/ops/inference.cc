@@ -171,6 +171,28 @@ class Inference {
 
 void infer_shapes(Graph& graph, const NodeHook& hook) { Inference(hook).infer_graph(graph, false); }
 
+void infer_without_rewriting(Graph& graph) {
+  const auto results_of = [](const Graph& whole) {
+    std::vector<Edge*> edges;
+    for (const Node& node : whole.nodes()) {
+      std::ranges::copy_if(node.outputs(), std::back_inserter(edges),
+                           [&](const Edge* edge) { return edge && (edge->is_used() || edge == node.output()); });
+    }
+    return edges;
+  };
+  Graph trial = graph.clone();
+  trial.set_outputs(results_of(trial));
+  infer_shapes(trial);
+  const std::vector<Edge*> results = results_of(graph);
+  for (size_t i = 0; i < results.size(); ++i) {
+    ValueInfo& info = results[i]->info = trial.outputs()[i]->info;
+    // Symbols mean something only within one inference.
+    const auto is_open = [](const Dim& size) { return !size.is_constant(); };
+    if (info.shape) std::ranges::replace_if(*info.shape, is_open, Dim());
+    if (info.elements) std::ranges::replace_if(*info.elements, is_open, Dim());
+  }
+}
+
 std::vector<ValueInfo> predict_outputs(const Graph& graph, std::span<const ValueInfo> inputs) {
   std::vector<std::optional<ValueInfo>> predicted(graph.edge_count());
   for (size_t i = 0; i < inputs.size(); ++i) predicted[graph.inputs()[i]->id()] = inputs[i];

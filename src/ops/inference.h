@@ -19,6 +19,10 @@ using NodeHook = std::function<void(Graph&, Node&)>;
 /// branch that is never taken need not fit the shapes.
 void infer_shapes(Graph& graph, const NodeHook& hook = nullptr);
 
+/// Works out the `info` of the edges of a graph, but not of its subgraphs, and changes nothing else. Sizes that are not
+/// constant are left unknown.
+void infer_without_rewriting(Graph& graph);
+
 /// What the outputs of an inferred graph would be if its inputs were known this well. Nothing is run or changed.
 std::vector<ValueInfo> predict_outputs(const Graph& graph, std::span<const ValueInfo> inputs);
 

@@ -95,12 +95,6 @@ Tensor KernelContext::scratch_converted(const Tensor& tensor, DataType type) {
   return copy;
 }
 
-void KernelContext::check_cancelled() const {
-  if (environment_.cancelled && environment_.cancelled->load(std::memory_order_relaxed)) {
-    fail(ErrorCode::kCancelled, "the run was cancelled");
-  }
-}
-
 std::vector<Value> KernelContext::run_subgraph(std::string_view attribute, std::vector<Value> inputs) {
   check_cancelled();
   const std::span<const Value> captures = inputs_.subspan(num_inputs());

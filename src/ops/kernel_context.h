@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <span>
 #include <vector>
 
@@ -22,7 +21,6 @@ class Environment {
 
   Threads threads;
   ScratchStack scratch;
-  const std::atomic<bool>* cancelled = nullptr;
 };
 
 /// A reference kernel's view of a node.
@@ -70,7 +68,7 @@ class KernelContext {
   Tensor scratch_converted(const Tensor& tensor, DataType type);
 
   /// Throws kCancelled if the run is to stop. Kernels that loop without bound call it.
-  void check_cancelled() const;
+  void check_cancelled() const { threads().check_stop(); }
   /// Runs the subgraph in an attribute on its own inputs. The captures are added here.
   std::vector<Value> run_subgraph(std::string_view attribute, std::vector<Value> inputs);
 

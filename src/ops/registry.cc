@@ -34,7 +34,7 @@ void check_arity(std::span<Edge* const> edges, Arity arity, std::string_view wha
 
 void count_unsupported(const Graph& graph, std::map<std::string, int>& counts) {
   for (const Node& node : graph.nodes()) {
-    if (!Registry::instance().find(node.domain, node.op_type)) ++counts[qualified_name(node)];
+    if (!node.def && !Registry::instance().find(node.domain, node.op_type)) ++counts[qualified_name(node)];
     for (const Graph* subgraph : node.subgraphs()) count_unsupported(*subgraph, counts);
   }
 }

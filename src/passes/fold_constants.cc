@@ -59,6 +59,13 @@ bool may_refuse_its_elements(const Node& node) {
   return false;
 }
 
+bool is_float_conversion(const Node& node) {
+  const auto is_plain_float = [](const Edge* edge) {
+    return is_float(edge->info.type) && bit_width(edge->info.type) > 8;
+  };
+  return node.is("Cast") && is_plain_float(node.input(0)) && is_plain_float(node.output());
+}
+
 double byte_size(const ValueInfo& info) {
   auto bytes = static_cast<double>(element_size(info.type));
   for (const int64_t size : info.static_shape().value_or(Shape())) bytes *= static_cast<double>(size);
@@ -86,6 +93,9 @@ bool fold_constants(Graph& graph, Node& node) {
 
   try {
     Edge* const first = node.output();
+    if (first && is_float_conversion(node) && depth <= kDeepestRecipe) {
+      return replace(graph, first, Constant::converted(inputs[0], first->info.type));
+    }
     const std::optional<Shape> shape = first ? first->info.static_shape() : std::nullopt;
     if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= kDeepestRecipe &&
         !may_refuse_its_elements(node)) {

@@ -29,13 +29,6 @@ bool apply_first(std::span<const Rewrite> rewrites, Graph& graph, Node& node) {
   });
 }
 
-void for_each_graph(Graph& graph, FunctionRef<void(Graph&)> visit) {
-  for (const Node& node : graph.nodes()) {
-    for (Graph* subgraph : node.subgraphs()) for_each_graph(*subgraph, visit);
-  }
-  visit(graph);
-}
-
 void simplify(Graph& main, Optimization level) {
   bool changed = true;
   const auto rewrite = [&](Graph& graph, Node& node) {
@@ -56,9 +49,9 @@ void simplify(Graph& main, Optimization level) {
 
 }  // namespace
 
-void optimize(Graph& graph, Optimization level) {
-  if (level == Optimization::kNone) return infer_shapes(graph);
-  simplify(graph, level);
+void optimize(Graph& graph, Optimization level, Precision precision) {
+  level == Optimization::kNone ? infer_shapes(graph) : simplify(graph, level);
+  if (precision == Precision::kMixed) narrow_tables(graph);
   if (level < Optimization::kExtended) return;
   for_each_graph(graph, [](Graph& each) {
     omit_unused_outputs(each);

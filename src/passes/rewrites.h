@@ -26,6 +26,9 @@ bool fold_constants(Graph& graph, Node& node);
 bool inline_constant_if(Graph& graph, Node& node);
 bool simplify_captures(Graph& graph, Node& node);
 
+/// This works on a graph and its subgraphs.
+void narrow_tables(Graph& main);
+
 /// These work on a whole graph, but not on its subgraphs.
 bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);

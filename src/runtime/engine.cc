@@ -1,46 +1,63 @@
-#include "cpu/cpu_backend.h"
+#include "core/cpu_info.h"
 #include "ferrule/version.h"
-#include "ops/registry.h"
-#include "passes/optimize.h"
-#include "runtime/engine_impl.h"
-#include "runtime/engine_internals.h"
+#include "ops/fused/fused.h"
+#include "runtime/compiled_model.h"
 
 namespace ferrule {
+namespace {
+
+void list_nodes(const Graph& graph, std::vector<NodePlacement>& nodes) {
+  for (const Node& node : graph.nodes()) {
+    if (!fused_body(node)) nodes.push_back({node.name, node.op_type, node.device});
+    for (const Graph* subgraph : node.subgraphs()) list_nodes(*subgraph, nodes);
+  }
+}
+
+}  // namespace
 
 std::string_view cpu_instruction_set() { return to_string(selected_isa()); }
 
-Engine EngineInternals::compile(Model model, const Options& options, Isa isa) {
-  auto engine = std::make_shared<Engine::Impl>();
-  engine->threads = Threads(options.threads);
-  require_supported_operators(model.graph);
-  try {
-    optimize(model.graph, options.optimization);
-  } catch (const Error& error) {
-    // No caller has given any data yet, so an operand that does not fit is the model's fault.
-    throw error.code() == ErrorCode::kInvalidArgument ? Error(ErrorCode::kInvalidModel, error.what()) : error;
-  }
-  if (options.logger.threshold == Severity::kVerbose) {
-    options.logger.log(Severity::kVerbose, format_text("the graph to run on {}: {}", isa, model.graph));
-  }
-  std::unique_ptr<Backend> backend = make_cpu_backend({.isa = isa,
-                                                       .allow_winograd = options.optimization == Optimization::kAll,
-                                                       .weight_bytes = constant_bytes(model.graph)});
-  engine->graph = std::make_unique<CompiledGraph>(std::move(model.graph), std::move(backend), engine->threads);
-
-  engine->defaults.resize(model.inputs.size());
-  for (const ConstantPtr& constant : model.defaults) engine->defaults.emplace_back(constant->load(engine->threads));
-  engine->inputs = std::move(model.inputs);
-  engine->overridable_initializers = std::move(model.overridable_initializers);
-  engine->outputs = std::move(model.outputs);
-  engine->metadata = std::move(model.metadata);
-  for (size_t i = 0; i < engine->defaults.size(); ++i) engine->input_positions.emplace(engine->input_spec(i).name, i);
-  for (size_t i = 0; i < engine->outputs.size(); ++i) engine->output_positions.emplace(engine->outputs[i].name, i);
-  return Engine(std::move(engine));
+std::string names_of(const std::vector<ValueSpec>& specs) {
+  return join(specs, ", ", [](const ValueSpec& spec) { return "'" + spec.name + "'"; });
 }
 
-const std::vector<ValueSpec>& Engine::inputs() const { return impl_->inputs; }
-const std::vector<ValueSpec>& Engine::overridable_initializers() const { return impl_->overridable_initializers; }
-const std::vector<ValueSpec>& Engine::outputs() const { return impl_->outputs; }
-const ModelMetadata& Engine::metadata() const { return impl_->metadata; }
+size_t CompiledModel::input_position(std::string_view name) const {
+  if (const auto found = input_positions.find(name); found != input_positions.end()) return found->second;
+  fail(ErrorCode::kInvalidArgument, "the model has no input '{}'; its inputs are {}", name, names_of(inputs));
+}
+
+size_t CompiledModel::output_position(std::string_view name) const {
+  if (const auto found = output_positions.find(name); found != output_positions.end()) return found->second;
+  fail(ErrorCode::kInvalidArgument, "the model has no output '{}'; its outputs are {}", name, names_of(outputs));
+}
+
+const std::vector<ValueSpec>& Engine::inputs() const { return model_->inputs; }
+const std::vector<ValueSpec>& Engine::overridable_initializers() const { return model_->overridable_initializers; }
+const std::vector<ValueSpec>& Engine::outputs() const { return model_->outputs; }
+const std::vector<IoTensor>& Engine::io_tensors() const { return model_->io_tensors; }
+const ModelMetadata& Engine::metadata() const { return model_->metadata; }
+
+std::vector<Device> Engine::devices() const {
+  std::vector<Device> devices;
+  for (const auto& backend : model_->graph->backends()) devices.push_back(backend->device());
+  return devices;
+}
+
+std::vector<NodePlacement> Engine::placement() const {
+  std::vector<NodePlacement> nodes;
+  list_nodes(model_->graph->graph(), nodes);
+  return nodes;
+}
+
+ExecutionContext Engine::create_context() const { return ExecutionContext(*this); }
+
+MemoryUsage Engine::memory_usage() const { return model_->pool->usage(); }
+
+size_t Engine::trim() const { return model_->pool->trim(); }
+
+Profile Engine::take_profile() const {
+  check(model_->profiler != nullptr, "there is no profile, because profiling was not turned on in the options");
+  return model_->profiler->take();
+}
 
 }  // namespace ferrule

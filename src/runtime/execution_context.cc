@@ -1,204 +1,218 @@
 #include <algorithm>
-#include <cstring>
 
-#include "core/scope_exit.h"
+#include "core/host_queue.h"
 #include "core/tensor_internals.h"
-#include "runtime/engine_impl.h"
 #include "runtime/engine_internals.h"
-#include "runtime/executor.h"
 #include "runtime/input_check.h"
+#include "runtime/runner.h"
+#include "runtime/segment_shapes.h"
 
 namespace ferrule {
 namespace {
 
-// Each selection of outputs has stages and plans of its own.
-constexpr size_t kMostSelections = 16;
+/// Memory that was given by its address. It becomes a tensor once its shape and its device are known.
+struct Memory {
+  void* address = nullptr;
+  std::optional<DeviceBuffer> buffer{};
 
-std::string names_of(const std::vector<ValueSpec>& specs) {
-  return join(specs, ", ", [](const ValueSpec& spec) { return "'" + spec.name + "'"; });
-}
-
-bool shares_memory(const Value& value, const Tensor& tensor) {
-  if (value.is_sequence()) {
-    return std::ranges::any_of(value.items(), [&](const Value& item) { return shares_memory(item, tensor); });
+  Tensor as_tensor(std::string_view name, DataType type, const Shape& shape, Device device) const {
+    check(type != DataType::kUndefined && type != DataType::kString,
+          "'{}' is not a tensor of numbers, so it cannot be given by its address", name);
+    if (!buffer) return Tensor::borrow_on(device, type, shape, address);
+    Tensor tensor = Tensor::borrow_on(buffer->device(), type, shape, address, std::make_shared<DeviceBuffer>(*buffer));
+    check(tensor.byte_size() <= buffer->size(), "'{}' is {}{}, which takes {} bytes, but its buffer has only {}", name,
+          type, shape, tensor.byte_size(), buffer->size());
+    return tensor;
   }
-  if (!value.is_tensor()) return false;
-  const auto a = reinterpret_cast<uintptr_t>(value.tensor().data());
-  const auto b = reinterpret_cast<uintptr_t>(tensor.data());
-  return a < b + tensor.byte_size() && b < a + value.tensor().byte_size();
-}
-
-Value deep_copy(const Value& value) {
-  if (value.is_tensor()) return value.tensor().clone();
-  if (value.is_map()) return Value::map(value.map_keys().clone(), value.map_values().clone());
-  if (value.is_none()) return value;
-  std::vector<Value> items(value.items().size());
-  std::ranges::transform(value.items(), items.begin(), deep_copy);
-  return Value::sequence(std::move(items));
-}
+};
 
 }  // namespace
 
 struct ExecutionContext::Impl {
-  explicit Impl(std::shared_ptr<const Engine::Impl> shared)
-      : engine(std::move(shared)),
-        executor(*engine->graph, engine->threads),
-        inputs(engine->defaults.size()),
-        bindings(engine->outputs.size()),
-        results(engine->outputs.size()),
-        selected(engine->outputs.size(), true) {}
+  explicit Impl(std::shared_ptr<const CompiledModel> shared)
+      : model(std::move(shared)),
+        runner(std::make_shared<Runner>(model)),
+        request(*model),
+        input_shapes(request.inputs.size()) {}
 
-  size_t output_position(std::string_view name) const {
-    const auto found = engine->output_positions.find(name);
-    if (found != engine->output_positions.end()) return found->second;
-    fail(ErrorCode::kInvalidArgument, "the model has no output '{}'; its outputs are {}", name,
-         names_of(engine->outputs));
-  }
-
-  SlotId output_slot(size_t position) const { return engine->graph->main().outputs[position]; }
-
-  Activation& activation() {
-    if (const auto found = activations.find(selected); found != activations.end()) return found->second;
-    if (activations.size() == kMostSelections) activations.clear();
-    std::vector<SlotId> wanted;
-    for (size_t i = 0; i < selected.size(); ++i) {
-      if (selected[i]) wanted.push_back(output_slot(i));
+  std::optional<Shape> input_shape(size_t position) const {
+    if (input_shapes[position]) return input_shapes[position];
+    for (const Value* value : {&request.inputs[position], &model->defaults[position]}) {
+      if (value->is_tensor()) return value->tensor().shape();
     }
-    return activations.try_emplace(selected, engine->graph->main(), wanted).first->second;
+    return ValueInfo::of(model->input_spec(position)).static_shape();
   }
 
-  void require_inputs() const {
-    std::vector<ValueSpec> missing;
-    for (size_t i = 0; i < engine->inputs.size(); ++i) {
-      if (inputs[i].is_none() && !engine->inputs[i].is_optional) missing.push_back(engine->inputs[i]);
-    }
-    if (!missing.empty()) fail(ErrorCode::kInvalidArgument, "inputs are missing: {}", names_of(missing));
-  }
-
-  // A bound tensor that is also an input, as recurrent state often is, must not be written before the run has ended.
-  bool is_written_directly(size_t position) const {
-    return selected[position] && bindings[position].is_tensor() &&
-           std::ranges::none_of(inputs,
-                                [&](const Value& input) { return shares_memory(input, bindings[position].tensor()); });
-  }
-
-  void compute() {
-    Activation& state = activation();
-    const ScopeExit clear([&] { state.clear(); });
-    for (size_t i = 0; i < bindings.size(); ++i) {
-      if (is_written_directly(i)) state.offer_memory(output_slot(i), bindings[i].tensor());
-    }
-    for (size_t i = 0; i < inputs.size(); ++i)
-      state.set_input(i, inputs[i].is_none() ? engine->defaults[i] : inputs[i]);
-    executor.run(state);
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (selected[i]) results[i] = state.result(output_slot(i));
-    }
-  }
-
-  // Gives the caller results that share memory with no input, no weight and no other result.
-  void detach_results() {
-    for (size_t i = 0; i < results.size(); ++i) {
-      Value& result = results[i];
-      if (result.is_tensor() && TensorInternals::is_sole_owner(result.tensor())) continue;
-      if (is_written_directly(i) && shares_memory(result, bindings[i].tensor())) continue;
-      result = deep_copy(result);
-    }
-  }
-
-  void fill_bindings() {
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (!selected[i] || bindings[i].is_none()) continue;
-      Tensor& target = bindings[i].tensor();
-      const Value& result = results[i];
-      if (!result.is_tensor() || result.tensor().type() != target.type() || result.tensor().shape() != target.shape()) {
-        fail(ErrorCode::kInvalidArgument, "output '{}' is {}, but the tensor bound to it is {}",
-             engine->outputs[i].name, ValueInfo::of(result), ValueInfo::of(target));
+  const std::optional<Shape>& output_shape(size_t position) {
+    std::vector<std::optional<Shape>> shapes(request.inputs.size());
+    for (size_t i = 0; i < shapes.size(); ++i) shapes[i] = input_shape(i);
+    if (predicted.empty() || shapes != predicted_for) {
+      std::vector<Value> inputs(shapes.size());
+      for (size_t i = 0; i < shapes.size(); ++i) {
+        const ValueInfo declared = ValueInfo::of(model->input_spec(i));
+        if (const std::optional<Shape>& shape = shapes[i];
+            shape && declared.is_plain_tensor() && declared.type != DataType::kUndefined) {
+          inputs[i] = TensorInternals::without_elements(declared.type, *shape);
+        }
       }
-      if (target.size() > 0 && result.tensor().data() != target.data()) {
-        std::memcpy(target.mutable_data(), result.tensor().data(), target.byte_size());
-      }
-      results[i] = target;
+      predicted = predict_shapes(model->graph->main(), inputs);
+      predicted_for = std::move(shapes);
     }
+    return predicted[position];
   }
 
-  void forget_results() {
-    has_results = false;
-    std::ranges::fill(results, Value());
+  const ValueInfo& output_info(size_t position) const { return model->graph->graph().outputs()[position]->info; }
+
+  void set_address(std::string_view name, Memory memory) {
+    check(memory.address != nullptr, "the address of '{}' is null", name);
+    if (model->input_positions.contains(name)) {
+      input_memory[model->input_position(name)] = std::move(memory);
+    } else {
+      check(model->output_positions.contains(name), "the model has no input or output '{}'", name);
+      output_memory[model->output_position(name)] = std::move(memory);
+    }
+    resolved_for.reset();
   }
 
-  std::shared_ptr<const Engine::Impl> engine;
-  Executor executor;
-  std::vector<Value> inputs;
-  std::vector<Value> bindings;
-  std::vector<Value> results;
-  std::vector<bool> selected;
-  bool has_results = false;
-  std::map<std::vector<bool>, Activation> activations;
+  void resolve_addresses(Device device) {
+    if (resolved_for == device) return;
+    for (const auto& [position, memory] : input_memory) {
+      const ValueSpec& spec = model->input_spec(position);
+      const std::optional<Shape> shape = input_shape(position);
+      if (!shape)
+        fail(ErrorCode::kInvalidArgument, "the shape of input '{}' has not been set; the model declares {}", spec.name,
+             spec);
+      request.inputs[position] = checked_input(spec, memory.as_tensor(spec.name, spec.type, *shape, device));
+    }
+    if (!output_memory.empty()) request.require_inputs(*model);
+    for (const auto& entry : output_memory) request.bindings[entry.first] = {};
+    for (const auto& [position, memory] : output_memory) {
+      const std::string& name = model->outputs[position].name;
+      const DataType type = output_info(position).is_plain_tensor() ? output_info(position).type : DataType::kUndefined;
+      if (const std::optional<Shape>& shape = output_shape(position)) {
+        bind(position, {memory.as_tensor(name, type, *shape, device)});
+      } else if (memory.buffer) {
+        const auto count = static_cast<int64_t>(memory.buffer->size() / std::max<size_t>(element_size(type), 1));
+        bind(position, {memory.as_tensor(name, type, {count}, device), /*is_loose=*/true});
+      } else {
+        fail(ErrorCode::kInvalidArgument,
+             "the shape of output '{}' depends on data, so it needs a DeviceBuffer, whose size is known", name);
+      }
+    }
+    resolved_for = device;
+  }
+
+  void bind(size_t position, Request::Binding binding) {
+    for (size_t other = 0; other < request.bindings.size(); ++other) {
+      check(other == position || !request.bindings[other].exists() ||
+                !shares_memory(request.bindings[other].tensor, binding.tensor),
+            "outputs '{}' and '{}' cannot be bound to the same memory", model->outputs[other].name,
+            model->outputs[position].name);
+    }
+    request.bindings[position] = std::move(binding);
+  }
+
+  std::shared_ptr<const CompiledModel> model;
+  std::shared_ptr<Runner> runner;  // Shared with the runs that wait in streams.
+  Request request;
+
+  std::vector<std::optional<Shape>> input_shapes;
+  std::map<size_t, Memory> input_memory;
+  std::map<size_t, Memory> output_memory;
+  std::optional<Device> resolved_for;  // The device of the addresses, while the request is up to date with them.
+  std::vector<std::optional<Shape>> predicted_for;
+  std::vector<std::optional<Shape>> predicted;
 };
 
-ExecutionContext::ExecutionContext(const Engine& engine) : impl_(std::make_unique<Impl>(engine.impl_)) {}
+ExecutionContext::ExecutionContext(const Engine& engine)
+    : impl_(std::make_unique<Impl>(EngineInternals::model_of(engine))) {}
 ExecutionContext::ExecutionContext(ExecutionContext&&) noexcept = default;
 ExecutionContext& ExecutionContext::operator=(ExecutionContext&&) noexcept = default;
 ExecutionContext::~ExecutionContext() = default;
 
 void ExecutionContext::set_input(std::string_view name, const Value& value) {
-  const Engine::Impl& engine = *impl_->engine;
-  const auto found = engine.input_positions.find(name);
-  if (found == engine.input_positions.end()) {
-    fail(ErrorCode::kInvalidArgument, "the model has no input '{}'; its inputs are {}", name, names_of(engine.inputs));
-  }
-  impl_->inputs[found->second] = checked_input(engine.input_spec(found->second), value);
+  const size_t position = impl_->model->input_position(name);
+  impl_->request.inputs[position] = checked_input(impl_->model->input_spec(position), value);
+  impl_->input_shapes[position].reset();
+  impl_->input_memory.erase(position);
+  impl_->resolved_for.reset();
 }
 
 void ExecutionContext::bind_output(std::string_view name, Tensor tensor) {
-  const size_t position = impl_->output_position(name);
+  const size_t position = impl_->model->output_position(name);
   check(tensor.type() != DataType::kUndefined && tensor.type() != DataType::kString && tensor.is_contiguous(),
         "output '{}' can be bound only to a contiguous tensor of numbers", name);
-  for (size_t other = 0; other < impl_->bindings.size(); ++other) {
-    check(other == position || !shares_memory(impl_->bindings[other], tensor),
-          "outputs '{}' and '{}' cannot be bound to the same memory", impl_->engine->outputs[other].name, name);
-  }
-  impl_->bindings[position] = std::move(tensor);
+  impl_->bind(position, {std::move(tensor)});
+  impl_->output_memory.erase(position);
 }
 
 void ExecutionContext::select_outputs(std::span<const std::string> names) {
   SmallVector<size_t, 32> positions;
-  for (const std::string& name : names) positions.push_back(impl_->output_position(name));
-  impl_->forget_results();
-  impl_->selected.assign(impl_->selected.size(), names.empty());
-  for (const size_t position : positions) impl_->selected[position] = true;
+  for (const std::string& name : names) positions.push_back(impl_->model->output_position(name));
+  impl_->runner->forget_results();
+  std::vector<bool>& selected = impl_->request.selected;
+  selected.assign(selected.size(), names.empty());
+  for (const size_t position : positions) selected[position] = true;
 }
 
 void ExecutionContext::reset() {
-  std::ranges::fill(impl_->inputs, Value());
-  std::ranges::fill(impl_->bindings, Value());
+  std::ranges::fill(impl_->request.inputs, Value());
+  std::ranges::fill(impl_->request.bindings, Request::Binding());
+  std::ranges::fill(impl_->input_shapes, std::nullopt);
+  impl_->input_memory.clear();
+  impl_->output_memory.clear();
   select_outputs({});
 }
 
-void ExecutionContext::run() {
-  impl_->forget_results();
-  impl_->require_inputs();
-  impl_->compute();
-  impl_->detach_results();
-  impl_->fill_bindings();
-  impl_->has_results = true;
+void ExecutionContext::set_input_shape(std::string_view name, const Shape& shape) {
+  const size_t position = impl_->model->input_position(name);
+  const ValueSpec& spec = impl_->model->input_spec(position);
+  impl_->input_shapes[position] =
+      checked_input(spec, TensorInternals::without_elements(spec.type, shape)).tensor().shape();
+  impl_->request.inputs[position] = {};
+  impl_->resolved_for.reset();
 }
 
-const Value& ExecutionContext::output(std::string_view name) const {
-  const size_t position = impl_->output_position(name);
-  check(impl_->selected[position], "output '{}' is not among the selected ones", name);
-  check(impl_->has_results, "output '{}' has no value, because no run has succeeded", name);
-  return impl_->results[position];
+void ExecutionContext::set_tensor_address(std::string_view name, void* address) { impl_->set_address(name, {address}); }
+
+void ExecutionContext::set_tensor_address(std::string_view name, const DeviceBuffer& buffer) {
+  impl_->set_address(name, {buffer.data(), buffer});
 }
 
-Trace EngineInternals::trace(ExecutionContext& context) {
-  Trace trace;
-  Executor& executor = context.impl_->executor;
-  executor.trace = &trace;
-  const ScopeExit stop([&] { executor.trace = nullptr; });
-  context.run();
-  return trace;
+Shape ExecutionContext::tensor_shape(std::string_view name) const {
+  const CompiledModel& model = *impl_->model;
+  if (model.input_positions.contains(name)) {
+    const size_t position = model.input_position(name);
+    const std::optional<Shape> shape = impl_->input_shape(position);
+    return shape ? *shape : ValueInfo::of(model.input_spec(position)).sizes(name);
+  }
+  check(model.output_positions.contains(name), "the model has no input or output '{}'", name);
+  const size_t position = model.output_position(name);
+  if (const std::optional<Shape>& shape = impl_->output_shape(position)) return *shape;
+  const std::optional<Value> result = impl_->runner->result(position);
+  return result ? result->tensor().shape() : impl_->output_info(position).sizes(name);
+}
+
+void ExecutionContext::run(const RunOptions& options) {
+  impl_->resolve_addresses(Device());
+  impl_->runner->run(impl_->request, options);
+}
+
+void ExecutionContext::enqueue(const Stream& stream, const RunOptions& options) {
+  impl_->resolve_addresses(stream.device());
+  impl_->request.require_inputs(*impl_->model);
+  if (!stream.device().is_cpu()) return impl_->runner->run(impl_->request, options, &stream);
+  dynamic_cast<HostQueue&>(*Queue::of(stream)).submit([runner = impl_->runner, request = impl_->request, options] {
+    runner->run(request, options);
+  });
+}
+
+Value ExecutionContext::output(std::string_view name) const {
+  const size_t position = impl_->model->output_position(name);
+  check(impl_->request.selected[position], "output '{}' is not among the selected ones", name);
+  std::optional<Value> result = impl_->runner->result(position);
+  if (!result) fail(ErrorCode::kInvalidArgument, "output '{}' has no value, because no run has succeeded", name);
+  return *std::move(result);
 }
 
 }  // namespace ferrule

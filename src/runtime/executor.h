@@ -4,21 +4,22 @@
 #include <map>
 #include <vector>
 
+#include "ops/interpreter.h"
+#include "runtime/compiled_model.h"
 #include "runtime/plan.h"
-#include "runtime/trace.h"
 
 namespace ferrule {
 
 /// The state of one program in one context: its stages for some outputs, their plans, and the values between them.
-class Activation {
+class ProgramState {
  public:
-  Activation(const Program& program, std::span<const SlotId> wanted);
+  ProgramState(const Program& program, std::span<const SlotId> wanted);
 
   /// The tensors of `value` must be contiguous.
   void set_input(size_t index, Value value) { values_[program_.inputs[index]] = std::move(value); }
-  /// Has the next run write a slot into `tensor`, if a plan computes it with that type and shape.
+  /// Has the next run write a slot into `tensor`, if a plan computes it with that type and shape, on that device.
   void offer_memory(SlotId slot, const Tensor& tensor) { values_[slot] = tensor; }
-  /// It may share memory with inputs, constants and other results.
+  /// It may be on any device, and share memory with inputs, constants and other results.
   const Value& result(SlotId slot) const {
     return program_.slots[slot].is_constant ? program_.slots[slot].constant : values_[slot];
   }
@@ -35,25 +36,48 @@ class Activation {
   std::vector<SlotId> passed_;  // The slots that may hold a value.
 };
 
-/// Runs the programs of a compiled graph, one at a time. It owns the arena, which every plan shares.
+/// Runs the programs of a model, one at a time. All plans of a run share an arena on each device, lent by the pool.
 class Executor final : public Environment {
  public:
-  Executor(const CompiledGraph& graph, Threads threads) : Environment(threads), graph_(graph) {}
+  explicit Executor(const CompiledModel& model);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor() override;
 
-  void run(Activation& activation);
+  /// `options` must last until `end_run`. If there is a `stream`, its device's work goes there.
+  void begin_run(const RunOptions& options, const Stream* stream);
+  void run(ProgramState& state);
+  /// Gives the arenas back, once the devices are done with them. What was queued on the stream is not waited for, and
+  /// its arena is kept for the next run on it.
+  void end_run();
 
-  /// While it is set, each step is timed and added to it.
-  Trace* trace = nullptr;
+  Queue& queue_of(Device device);
+  /// A tensor that is on another device is copied.
+  Value on_host(const Value& value);
 
  private:
-  std::vector<Value> run_subgraph(const Graph& graph, std::vector<Value> inputs) override;
-  void run_eager(Activation& activation, const Stage& stage);
-  Plan& plan_for(Activation& activation, size_t stage);
-  void run_plan(Plan& plan, std::span<Value> values);
+  struct DeviceState {
+    Device device;
+    std::shared_ptr<Queue> queue{};
+    bool is_callers_queue = false;
+    MemoryPool::Block arena{};
+  };
 
-  const CompiledGraph& graph_;
-  Buffer arena_;
-  std::map<const Graph*, Activation> subgraphs_;
+  std::vector<Value> run_subgraph(const Graph& graph, std::vector<Value> inputs) override;
+  void run_eager(ProgramState& state, const Stage& stage);
+  Plan& plan_for(ProgramState& state, size_t stage);
+  void run_plan(Plan& plan, std::span<Value> values);
+  void run_step(const Step& step, Frame frame);
+
+  DeviceState& state_of(Device device);
+  std::byte* arena_of(Device device, size_t bytes);
+  void settle(DeviceState& state);
+
+  const CompiledModel& model_;
+  std::deque<DeviceState> devices_;
+  std::deque<Interpreter> helpers_;  // An environment for each further step of a wave.
+  std::map<const Graph*, ProgramState> subgraphs_;
+  int64_t run_number_ = 0;
 };
 
 }  // namespace ferrule

@@ -34,10 +34,10 @@ Value checked_item(const ValueSpec& spec, const Value& item, bool is_map) {
     if (!item.is_map() || !has_type(item.map_keys(), spec.key_type) || !has_type(item.map_values(), spec.type)) {
       refuse(spec, item);
     }
-    return Value::map(item.map_keys().contiguous(), item.map_values().contiguous());
+    return Value::map(item.map_keys().to(Device()).contiguous(), item.map_values().to(Device()).contiguous());
   }
   if (!item.is_tensor() || !has_type(item.tensor(), spec.type)) refuse(spec, item, " in a sequence");
-  return item.tensor().contiguous();
+  return item.tensor().to(Device()).contiguous();
 }
 
 }  // namespace

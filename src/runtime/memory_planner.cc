@@ -23,6 +23,84 @@ void drop_unused_steps(StepList& list) {
   std::erase_if(list.steps, [](const Step& step) { return !step.run; });
 }
 
+// A step waits for the earlier ones that write what it uses, or that read what it writes.
+void gather_into_waves(StepList& list) {
+  std::vector<int> written_until(list.buffers.size());
+  std::vector<int> used_until(list.buffers.size());
+  for (Step& step : list.steps) {
+    step.wave = 0;
+    for (const int id : step.reads) step.wave = std::max(step.wave, written_until[id]);
+    for (const int id : step.writes) step.wave = std::max(step.wave, used_until[id]);
+    for (const int id : step.reads) used_until[id] = std::max(used_until[id], step.wave + 1);
+    for (const int id : step.writes) used_until[id] = written_until[id] = step.wave + 1;
+  }
+  std::ranges::stable_sort(list.steps, {}, &Step::wave);
+}
+
+// The lifetime of each temporary buffer. One that overwrites another continues that one's lifetime.
+class Lifetimes {
+ public:
+  static constexpr int kNone = -1;
+
+  Lifetimes(const StepList& list, bool in_waves)
+      : list_(list), uses_(list.buffers.size()), lifetime_of_(list.buffers.size(), kNone) {
+    for (const Step& step : list.steps) {
+      for (const int id : step.reads) note_use(uses_[id], step);
+      for (const int id : step.writes) note_use(uses_[id], step);
+    }
+    for (const Step& step : list.steps) {
+      for (const int id : step.writes) {
+        if (list.buffers[id].is_temporary && lifetime_of_[id] == kNone) begin(id, step, in_waves);
+      }
+    }
+  }
+
+  const std::vector<Lifetime>& all() const { return lifetimes_; }
+  /// kNone for a buffer that no step writes.
+  int of(size_t buffer) const { return lifetime_of_[buffer]; }
+
+ private:
+  struct Uses {
+    const Step* last = nullptr;
+    int wave_before = -1;         // Of the last use by another step.
+    int wave_of_other_node = -1;  // Of the last use by a step of another node.
+  };
+
+  static void note_use(Uses& uses, const Step& step) {
+    if (uses.last && uses.last != &step) uses.wave_before = uses.last->wave;
+    if (uses.last && uses.last->origin != step.origin) uses.wave_of_other_node = uses.last->wave;
+    uses.last = &step;
+  }
+
+  int spent_lifetime(int id, const Step& step, bool in_waves) const {
+    for (const int other : step.overwritable) {
+      const Uses& uses = uses_[other];
+      if (id == step.writes[0] && uses.last == &step && uses.wave_before < step.wave && lifetime_of_[other] != kNone)
+        return lifetime_of_[other];
+    }
+    const int replaced = in_waves ? -1 : list_.buffers[id].replaces_in_pieces;
+    if (replaced < 0 || uses_[replaced].last == nullptr) return kNone;
+    const bool is_spent = uses_[replaced].last->origin == step.origin && uses_[replaced].wave_of_other_node < step.wave;
+    return is_spent ? lifetime_of_[replaced] : kNone;
+  }
+
+  void begin(int id, const Step& step, bool in_waves) {
+    lifetime_of_[id] = spent_lifetime(id, step, in_waves);
+    if (lifetime_of_[id] == kNone) {
+      lifetime_of_[id] = static_cast<int>(lifetimes_.size());
+      lifetimes_.push_back({.first = step.wave, .device = list_.buffers[id].device});
+    }
+    Lifetime& lifetime = lifetimes_[lifetime_of_[id]];
+    lifetime.bytes = std::max(lifetime.bytes, list_.buffers[id].bytes);
+    lifetime.last = std::max(lifetime.last, uses_[id].last->wave);
+  }
+
+  const StepList& list_;
+  std::vector<Uses> uses_;
+  std::vector<int> lifetime_of_;
+  std::vector<Lifetime> lifetimes_;
+};
+
 }  // namespace
 
 std::vector<int64_t> place_lifetimes(std::span<const Lifetime> lifetimes) {
@@ -35,6 +113,7 @@ std::vector<int64_t> place_lifetimes(std::span<const Lifetime> lifetimes) {
     int64_t end;
     int first;
     int last;
+    Device device;
   };
   std::vector<Placed> placed;  // By offset.
   std::vector<int64_t> offsets(lifetimes.size());
@@ -45,7 +124,7 @@ std::vector<int64_t> place_lifetimes(std::span<const Lifetime> lifetimes) {
     int64_t smallest_gap = INT64_MAX;
     std::optional<int64_t> best;
     for (const Placed& other : placed) {
-      if (other.last < lifetime.first || other.first > lifetime.last) continue;
+      if (other.last < lifetime.first || other.first > lifetime.last || other.device != lifetime.device) continue;
       if (const int64_t gap = other.begin - free_from; gap >= bytes && gap < smallest_gap) {
         smallest_gap = gap;
         best = free_from;
@@ -54,50 +133,38 @@ std::vector<int64_t> place_lifetimes(std::span<const Lifetime> lifetimes) {
     }
     const int64_t offset = offsets[index] = best.value_or(free_from);
     placed.insert(std::ranges::upper_bound(placed, offset, {}, &Placed::begin),
-                  {offset, checked_add(offset, bytes), lifetime.first, lifetime.last});
+                  {offset, checked_add(offset, bytes), lifetime.first, lifetime.last, lifetime.device});
   }
   return offsets;
 }
 
-ArenaLayout plan_arena(StepList& list) {
+ArenaLayout plan_arena(StepList& list, bool in_waves) {
   drop_unused_steps(list);
-  std::vector<int> last_use(list.buffers.size());
-  for (int index = 0; index < std::ssize(list.steps); ++index) {
-    for (const int id : list.steps[index].reads) last_use[id] = index;
-    for (const int id : list.steps[index].writes) last_use[id] = index;
-  }
+  for (int index = 0; index < std::ssize(list.steps); ++index) list.steps[index].wave = index;
+  in_waves = in_waves && std::ranges::all_of(list.steps, &Device::is_cpu, &Step::device);
+  if (in_waves) gather_into_waves(list);
 
-  // A buffer that overwrites another continues that one's lifetime.
-  constexpr int kNone = -1;
-  std::vector<int> lifetime_of(list.buffers.size(), kNone);
-  std::vector<Lifetime> lifetimes;
-  for (int index = 0; index < std::ssize(list.steps); ++index) {
-    const Step& step = list.steps[index];
-    const auto* const spent = std::ranges::find_if(
-        step.overwritable, [&](int id) { return lifetime_of[id] != kNone && last_use[id] == index; });
-    for (const int id : step.writes) {
-      if (!list.buffers[id].is_temporary || lifetime_of[id] != kNone) continue;
-      if (id == step.writes[0] && spent != step.overwritable.end()) {
-        lifetime_of[id] = lifetime_of[*spent];
-      } else {
-        lifetime_of[id] = static_cast<int>(lifetimes.size());
-        lifetimes.push_back({.first = index});
-      }
-      Lifetime& lifetime = lifetimes[lifetime_of[id]];
-      lifetime.bytes = std::max(lifetime.bytes, list.buffers[id].bytes);
-      lifetime.last = last_use[id];
-    }
-  }
-
-  const std::vector<int64_t> offsets = place_lifetimes(lifetimes);
   ArenaLayout layout;
-  for (size_t id = 0; id < list.buffers.size(); ++id) {
-    // A temporary buffer that no step writes has no elements, and any address serves it.
-    const int64_t unwritten = list.buffers[id].is_temporary ? 0 : ArenaLayout::kNotInArena;
-    layout.offsets.push_back(lifetime_of[id] == kNone ? unwritten : offsets[lifetime_of[id]]);
+  for (int first = 0, index = 0; index < std::ssize(list.steps); ++index) {
+    if (list.steps[index].wave != list.steps[first].wave) first = index;
+    layout.widest_wave = std::max(layout.widest_wave, index - first + 1);
   }
-  for (size_t i = 0; i < lifetimes.size(); ++i) {
-    layout.bytes = std::max(layout.bytes, offsets[i] + aligned(lifetimes[i].bytes));
+  const Lifetimes lifetimes(list, in_waves);
+  const std::vector<int64_t> offsets = place_lifetimes(lifetimes.all());
+  for (int id = 0; id < std::ssize(list.buffers); ++id) {
+    const StepList::BufferInfo& buffer = list.buffers[id];
+    if (!buffer.is_temporary) continue;
+    // A buffer that no step writes has no elements or no readers, and any address serves it.
+    if (lifetimes.of(id) == Lifetimes::kNone) {
+      layout.places.push_back({id, 0, 0});
+      continue;
+    }
+    const auto arena = static_cast<int>(std::ranges::find(layout.arenas, buffer.device, &ArenaLayout::Arena::device) -
+                                        layout.arenas.begin());
+    if (arena == std::ssize(layout.arenas)) layout.arenas.push_back({buffer.device});
+    const int64_t offset = offsets[lifetimes.of(id)];
+    layout.places.push_back({id, arena, offset});
+    layout.arenas[arena].bytes = std::max(layout.arenas[arena].bytes, offset + aligned(buffer.bytes));
   }
   return layout;
 }

@@ -15,7 +15,12 @@ struct Plan {
     int buffer;
     DataType type;
     Shape shape;
+    Device device;
     Tensor key{};  ///< The elements that an input must have, if it is a key.
+
+    bool describes(const Tensor& tensor) const {
+      return tensor.type() == type && tensor.shape() == shape && tensor.device() == device;
+    }
   };
 
   std::vector<Port> inputs;
@@ -31,7 +36,8 @@ struct Plan {
 };
 
 /// Works out every shape of a segment from its inputs among `values`, and has each kernel emit its steps.
-Plan bind_segment(const Program& program, const Stage& segment, const Backend& backend, std::span<const Value> values,
-                  Environment& environment);
+/// `in_waves` is as for `plan_arena`.
+Plan bind_segment(const CompiledGraph& graph, const Program& program, const Stage& segment,
+                  std::span<const Value> values, Environment& environment, bool in_waves);
 
 }  // namespace ferrule

@@ -1,18 +1,13 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <atomic>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "ops/fused/fused.h"
 
 namespace ferrule {
 namespace {
-
-bool can_be_planned(const Edge* edge) {
-  return edge == nullptr || (edge->info.is_plain_tensor() && edge->info.type != DataType::kString &&
-                             edge->info.type != DataType::kUndefined);
-}
 
 class ProgramWriter {
  public:
@@ -41,8 +36,7 @@ class ProgramWriter {
       slots_[body->outputs()[0]] = instruction.outputs[0];
       for (const Node& part : body->nodes()) instruction.parts.push_back(instruction_for(part));
     } else {
-      instruction.is_eager = node.def->has(kDynamic) || !std::ranges::all_of(node.inputs(), can_be_planned) ||
-                             !std::ranges::all_of(node.outputs(), can_be_planned);
+      instruction.is_eager = is_eager(node);
     }
     return instruction;
   }
@@ -51,23 +45,62 @@ class ProgramWriter {
   std::unordered_map<const Edge*, SlotId> slots_;
 };
 
-void collect_constants(const Graph& graph, std::unordered_set<const Constant*>& constants) {
-  for (const Node& node : graph.nodes()) {
-    for (const Edge* edge : node.inputs()) {
-      if (edge && edge->constant()) constants.insert(edge->constant().get());
+// Lets go of each constant once every node that reads it has packed it, so that weights in memory are not held twice.
+class ConstantUses {
+ public:
+  explicit ConstantUses(std::span<Instruction* const> instructions) {
+    for (const Instruction* instruction : instructions) {
+      for (const Edge* edge : instruction->node->inputs()) {
+        if (!edge || !edge->constant()) continue;
+        unpacked_.try_emplace(edge, edge->consumers().size() + (edge->is_graph_output() ? 1 : 0));
+        total_bytes_ += edge->constant()->byte_size();
+      }
     }
-    for (const Graph* subgraph : node.subgraphs()) collect_constants(*subgraph, constants);
   }
-}
+
+  size_t total_bytes() const { return total_bytes_; }
+  double share_done() const { return static_cast<double>(done_bytes_ + 1) / static_cast<double>(total_bytes_ + 1); }
+
+  /// Any thread may call this.
+  void finish(const Instruction& instruction) {
+    for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+      Edge* const edge = instruction.node->input(i);
+      const auto found = unpacked_.find(edge);
+      if (found == unpacked_.end()) continue;
+      done_bytes_ += edge->constant()->byte_size();
+      if (instruction.has_packed(i) && --found->second == 0) edge->release_constant();
+    }
+  }
+
+ private:
+  std::unordered_map<const Edge*, std::atomic<size_t>> unpacked_;
+  size_t total_bytes_ = 0;
+  std::atomic<size_t> done_bytes_{0};
+};
 
 }  // namespace
 
-CompiledGraph::CompiledGraph(Graph graph, std::unique_ptr<Backend> backend, const Threads& threads)
-    : graph_(std::move(graph)), backend_(std::move(backend)) {
+bool is_eager(const Node& node) {
+  const auto can_be_planned = [](const Edge* edge) {
+    return edge == nullptr || (edge->info.is_plain_tensor() && edge->info.type != DataType::kString &&
+                               edge->info.type != DataType::kUndefined);
+  };
+  return !fused_body(node) && (node.def->has(kDynamic) || !std::ranges::all_of(node.inputs(), can_be_planned) ||
+                               !std::ranges::all_of(node.outputs(), can_be_planned));
+}
+
+CompiledGraph::CompiledGraph(Graph graph, Backends backends, cpu::WeightStore& weights, const Threads& threads,
+                             const Progress& progress)
+    : graph_(std::move(graph)), backends_(std::move(backends)) {
   add_program(graph_);
-  lower(threads);
-  load_constants(threads);
+  lower(threads, progress);
+  load_constants(weights, threads);
   graph_.release_constants();
+}
+
+Backend* CompiledGraph::backend_of(Device device) const {
+  const auto found = std::ranges::find(backends_, device, &Backend::device);
+  return found == backends_.end() ? nullptr : found->get();
 }
 
 void CompiledGraph::add_program(const Graph& graph) {
@@ -78,7 +111,7 @@ void CompiledGraph::add_program(const Graph& graph) {
   }
 }
 
-void CompiledGraph::lower(const Threads& threads) {
+void CompiledGraph::lower(const Threads& threads, const Progress& progress) {
   std::vector<Instruction*> pending;
   for (auto& [graph, program] : programs_) {
     for (Instruction& instruction : program.instructions) {
@@ -87,49 +120,47 @@ void CompiledGraph::lower(const Threads& threads) {
   }
   // Packing is most of the time that a large model takes to load. A small one is done before a thread has started.
   constexpr size_t kBytesWorthThreads = size_t{1} << 20;
-  (constant_bytes(graph_) > kBytesWorthThreads ? threads : Threads())
-      .for_each(std::ssize(pending), [&](int64_t index, int) {
+  ConstantUses uses(pending);
+  (uses.total_bytes() > kBytesWorthThreads ? threads : Threads())
+      .for_each(std::ssize(pending), [&](int64_t index, int seat) {
         Instruction& instruction = *pending[index];
         try {
-          instruction.kernel = backend_->lower(*instruction.node);
-          for (Instruction& part : instruction.parts) part.kernel = backend_->lower(*part.node);
+          instruction.kernel = backend_of(instruction.node->device)->lower(*instruction.node);
+          for (Instruction& part : instruction.parts) part.kernel = backend_of(part.node->device)->lower(*part.node);
         } catch (...) {
           rethrow_with_context(describe(*instruction.node));
         }
+        uses.finish(instruction);
+        if (progress && seat == 0) progress(uses.share_done());
       });
 }
 
-void CompiledGraph::load_constants(const Threads& threads) {
+void CompiledGraph::load_constants(cpu::WeightStore& weights, const Threads& threads) {
   std::unordered_map<const Constant*, Value> loaded;
   for (auto& entry : programs_) {
     Program& program = entry.second;
-    const auto load = [&](SlotId id) {
+    const auto load = [&](SlotId id, Device device) {
       if (id == kNoSlot || !program.slots[id].is_constant) return;
-      const Constant& constant = *program.slots[id].edge->constant();
-      Value& value = loaded[&constant];
-      if (value.is_none()) value = constant.load(threads);
-      program.slots[id].constant = value;
+      Slot& slot = program.slots[id];
+      Value& value = loaded[slot.edge->constant().get()];
+      if (value.is_none()) value = weights.plain(*slot.edge->constant(), threads);
+      slot.constant = value;
+      if (!device.is_cpu() && std::ranges::count(slot.copies, device, &Tensor::device) == 0) {
+        slot.copies.push_back(value.tensor().to(device));
+      }
     };
-    std::ranges::for_each(program.outputs, load);
+    for (const SlotId output : program.outputs) load(output, Device());
     for (const Instruction& instruction : program.instructions) {
       for (size_t i = 0; i < instruction.inputs.size(); ++i) {
-        if (!instruction.has_packed(i)) load(instruction.inputs[i]);
+        if (!instruction.has_packed(i)) load(instruction.inputs[i], instruction.node->device);
       }
       for (const Instruction& part : instruction.parts) {
         for (size_t i = 0; i < part.inputs.size(); ++i) {
-          if (part.node->input(i) && part.node->input(i)->constant()) load(part.inputs[i]);
+          if (part.node->input(i) && part.node->input(i)->constant()) load(part.inputs[i], part.node->device);
         }
       }
     }
   }
-}
-
-size_t constant_bytes(const Graph& graph) {
-  std::unordered_set<const Constant*> constants;
-  collect_constants(graph, constants);
-  size_t bytes = 0;
-  for (const Constant* constant : constants) bytes += constant->byte_size();
-  return bytes;
 }
 
 }  // namespace ferrule

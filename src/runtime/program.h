@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "cpu/weight_store.h"
 
 namespace ferrule {
 
@@ -15,8 +16,12 @@ inline constexpr SlotId kNoSlot = -1;
 struct Slot {
   const Edge* edge = nullptr;
   bool is_constant = false;
-  Value constant{};  ///< None if only packed forms of it are read.
+  Value constant{};              ///< None if only packed forms of it are read.
+  std::vector<Tensor> copies{};  ///< Of the constant, on the other devices that read it.
 };
+
+/// Whether a node cannot be planned, since its values are not plain numeric tensors or their shapes depend on data.
+bool is_eager(const Node& node);
 
 /// A lowered node.
 struct Instruction {
@@ -26,7 +31,6 @@ struct Instruction {
   std::unique_ptr<Kernel> kernel{};
   /// The body of a fused node. It gives the shapes, and runs if the kernel declines.
   std::vector<Instruction> parts{};
-  /// It cannot be planned, since its values are not plain numeric tensors or their shapes depend on data.
   bool is_eager = false;
 
   bool has_packed(size_t input) const { return kernel && kernel->has_packed(input); }
@@ -40,29 +44,35 @@ struct Program {
   std::vector<SlotId> outputs;
 };
 
-/// A graph and its subgraphs, lowered for a backend. Weights are held once, in the form in which they are read.
+/// The CPU's backend is the last.
+using Backends = std::vector<std::unique_ptr<Backend>>;
+/// Told what share of some work is done, on the thread that asked for the work.
+using Progress = std::function<void(double done)>;
+
+/// A graph and its subgraphs, lowered. Weights are held once, in the form in which they are read.
 class CompiledGraph {
  public:
-  /// The graph must have been through `infer_shapes`.
-  CompiledGraph(Graph graph, std::unique_ptr<Backend> backend, const Threads& threads);
+  /// The graph must have been through `infer_shapes`, and each node's device must have a backend.
+  CompiledGraph(Graph graph, Backends backends, cpu::WeightStore& weights, const Threads& threads,
+                const Progress& progress);
   CompiledGraph(const CompiledGraph&) = delete;
   CompiledGraph& operator=(const CompiledGraph&) = delete;
 
-  const Backend& backend() const { return *backend_; }
+  const Graph& graph() const { return graph_; }
+  const Backends& backends() const { return backends_; }
+  /// Null if no node could have been placed there.
+  Backend* backend_of(Device device) const;
   const Program& main() const { return programs_.at(&graph_); }
   const Program& program_of(const Graph& subgraph) const { return programs_.at(&subgraph); }
 
  private:
   void add_program(const Graph& graph);
-  void lower(const Threads& threads);
-  void load_constants(const Threads& threads);
+  void lower(const Threads& threads, const Progress& progress);
+  void load_constants(cpu::WeightStore& weights, const Threads& threads);
 
   Graph graph_;
-  std::unique_ptr<Backend> backend_;
+  Backends backends_;
   std::map<const Graph*, Program> programs_;
 };
-
-/// The bytes of the distinct constants in a graph and its subgraphs.
-size_t constant_bytes(const Graph& graph);
 
 }  // namespace ferrule

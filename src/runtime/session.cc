@@ -54,11 +54,12 @@ Tensor Session::run(const Tensor& input) const {
   return run({{inputs()[0].name, input}}, {outputs()[0].name})[0].tensor();
 }
 
-std::vector<Value> Session::run(const NamedValues& inputs, const std::vector<std::string>& outputs) const {
+std::vector<Value> Session::run(const NamedValues& inputs, const std::vector<std::string>& outputs,
+                                const RunOptions& options) const {
   ContextPool::Lease context(*contexts_, engine_);
   for (const auto& [name, value] : inputs) context->set_input(name, value);
   context->select_outputs(outputs);
-  context->run();
+  context->run(options);
   std::vector<Value> results;
   results.reserve(outputs.empty() ? engine_.outputs().size() : outputs.size());
   for (const std::string& name : outputs) results.push_back(context->output(name));
@@ -66,6 +67,28 @@ std::vector<Value> Session::run(const NamedValues& inputs, const std::vector<std
     for (const ValueSpec& spec : engine_.outputs()) results.push_back(context->output(spec.name));
   }
   return results;
+}
+
+void Session::run_into(const NamedValues& inputs, const NamedTensors& outputs, const RunOptions& options) const {
+  check(!outputs.empty(), "there is no output to run into");
+  ContextPool::Lease context(*contexts_, engine_);
+  for (const auto& [name, value] : inputs) context->set_input(name, value);
+  std::vector<std::string> names;
+  names.reserve(outputs.size());
+  for (const auto& [name, tensor] : outputs) context->bind_output(names.emplace_back(name), tensor);
+  context->select_outputs(names);
+  context->run(options);
+}
+
+std::future<std::vector<Value>> Session::run_async(NamedValues inputs, std::vector<std::string> outputs,
+                                                   RunOptions options) const {
+  try {
+    return std::async(std::launch::async,
+                      [session = *this, inputs = std::move(inputs), outputs = std::move(outputs),
+                       options = std::move(options)] { return session.run(inputs, outputs, options); });
+  } catch (const std::system_error& error) {
+    fail(ErrorCode::kOutOfMemory, "cannot start a thread for the run: {}", error.what());
+  }
 }
 
 }  // namespace ferrule

@@ -206,7 +206,7 @@ def test_profile_accounts_for_every_step(cli, digits, tmp_path):
     report = cli.json("profile", digits / "model.onnx", "--runs", 3, "--nodes", "--trace", "trace.json")
     assert sum(row["share"] for row in report["kernels"]) == pytest.approx(1)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert [event["args"]["node"] for event in events] == [row["node"] for row in report["kernels"]]
+    assert [event["name"] for event in events] == [row["node"] for row in report["kernels"]]
     assert sum(event["args"]["flops"] for event in events) >= 2 * (64 * 64 + 64 * 10)
 
 

@@ -42,16 +42,16 @@ StepList chain(int length, bool in_place) {
 TEST(MemoryPlanner, AChainNeedsTwoBuffersOrOneInPlace) {
   StepList apart = chain(10, false);
   StepList in_place = chain(10, true);
-  EXPECT_EQ(plan_arena(apart).bytes, 2048);
-  EXPECT_EQ(plan_arena(in_place).bytes, 1024);
+  EXPECT_EQ(plan_arena(apart).arenas[0].bytes, 2048);
+  EXPECT_EQ(plan_arena(in_place).arenas[0].bytes, 1024);
 }
 
 TEST(MemoryPlanner, WhatIsReadLaterIsNotOverwritten) {
   StepList list = chain(4, true);
   list.steps.back().reads.push_back(1);
   const ArenaLayout layout = plan_arena(list);
-  EXPECT_NE(layout.offsets[1], layout.offsets[2]);
-  EXPECT_EQ(layout.offsets[2], layout.offsets[3]);
+  EXPECT_NE(layout.places[0].offset, layout.places[1].offset);
+  EXPECT_EQ(layout.places[1].offset, layout.places[2].offset);
 }
 
 TEST(MemoryPlanner, StepsThatNoOutputNeedsAreDropped) {

@@ -51,7 +51,7 @@ Engine TestModel::compile(const Options& options, Isa isa) const {
   model.graph = graph_.clone();
   model.inputs = specs_;
   for (size_t i = 0; i < graph_.outputs().size(); ++i) model.outputs.push_back({.name = "y" + std::to_string(i)});
-  return EngineInternals::compile(std::move(model), options, isa);
+  return EngineInternals::compile(std::move(model), options, {.isa = isa});
 }
 
 std::vector<Value> TestModel::reference() const {
@@ -71,10 +71,10 @@ std::map<std::string, int> TestModel::operators(Optimization level) const {
 }
 
 std::map<std::string, int> TestModel::kernels(Optimization level) const {
-  ExecutionContext context(compile({.optimization = level}));
-  for (const auto& [name, value] : inputs_) context.set_input(name, value);
+  const Session session(compile({.optimization = level, .profiling = true}));
+  session.run(inputs_);
   std::map<std::string, int> counts;
-  for (const TraceEvent& event : EngineInternals::trace(context)) ++counts[std::string(event.kernel)];
+  for (const ProfileEvent& event : session.engine().take_profile().events) ++counts[event.kernel];
   return counts;
 }
 

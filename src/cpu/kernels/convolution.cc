@@ -83,7 +83,7 @@ void IndirectConvolution::run(const Cores& cores, const ConvolutionOperands& ope
                       operands.output.stride};
       multiply(cores.simd, task.block, epilogue, operands.epilogue.from(task.rows.begin, channel));
       task.block.a_offset += inputs_;
-      task.block.b += group_size;
+      task.block.b = task.block.b + group_size;
     }
   });
 }
@@ -127,7 +127,7 @@ void DepthwiseConvolution::run(const Cores& cores, const ConvolutionOperands& op
       const MutableRows output{operands.output.data + pixel * operands.output.stride + band.begin,
                                operands.output.stride};
       window_.find_input_rows(operands.input + band.begin, index % rows, inputs);
-      run_row(cores.simd, inputs, operands.weights + band.begin, band.size(), output, epilogue,
+      run_row(cores.simd, inputs, operands.weights.floats() + band.begin, band.size(), output, epilogue,
               operands.epilogue.from(pixel, band.begin));
     }
   });

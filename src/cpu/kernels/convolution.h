@@ -8,7 +8,7 @@ namespace ferrule::cpu {
 
 struct ConvolutionOperands {
   const float* input = nullptr;
-  const float* weights = nullptr;
+  Weights weights{};  ///< Only those of a product may be narrow.
   MutableRows output{};
   Operands epilogue{};
 };

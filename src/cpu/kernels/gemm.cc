@@ -40,8 +40,8 @@ void multiply(const SimdKernels& simd, const GemmBlock& block) {
         piece.a.data = block.a.data + depth.begin;
       }
       const bool is_last = taps.end == block.taps && depth.end == block.depth;
-      const float* const following = piece.b + piece.taps * piece.depth * simd.panel_width;
-      piece.next_b = is_last ? block.next_b : following;
+      const Weights following = piece.b + piece.taps * piece.depth * simd.panel_width;
+      piece.next_b = is_last ? block.next_b : following.data;
       if (is_last) piece.clamp = block.clamp;
       simd.gemm(piece);
       piece.b = following;
@@ -95,7 +95,7 @@ GemmTasks::GemmTasks(const SimdKernels& simd, const GemmShape& shape, int thread
   }
 }
 
-void GemmTasks::for_each(const Cores& cores, FunctionRef<const float*(int64_t)> packed_b,
+void GemmTasks::for_each(const Cores& cores, FunctionRef<Weights(int64_t)> packed_b,
                          FunctionRef<void(Task&, int)> run) const {
   const SimdKernels& simd = cores.simd;
   const int64_t count = shape_.batch * row_parts_ * col_parts_;
@@ -118,7 +118,7 @@ void GemmTasks::for_each(const Cores& cores, FunctionRef<const float*(int64_t)> 
   };
   (is_worth_threads_ ? cores.threads : Threads()).for_each(count, [&](int64_t index, int seat) {
     Task task = task_at(index);
-    if (index + 1 < count) task.block.next_b = task_at(index + 1).block.b;
+    if (index + 1 < count) task.block.next_b = task_at(index + 1).block.b.data;
     run(task, seat);
   });
 }

@@ -41,7 +41,7 @@ class GemmTasks {
   int64_t max_rows() const { return ceil_div(shape_.rows, row_parts_); }
 
   /// `packed_b` gives the packed right-hand matrix of an item.
-  void for_each(const Cores& cores, FunctionRef<const float*(int64_t item)> packed_b,
+  void for_each(const Cores& cores, FunctionRef<Weights(int64_t item)> packed_b,
                 FunctionRef<void(Task& task, int seat)> run) const;
 
  private:

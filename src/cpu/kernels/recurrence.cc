@@ -155,7 +155,8 @@ void Recurrence::run(const Cores& cores, std::span<const Pass> passes) const {
       std::min(ceil_div(threads, std::ssize(passes)), ceil_div(sizes_.batch, cores.simd.tile_rows));
   const int64_t tasks = std::ssize(passes) * row_parts;
   const int64_t worthwhile = gates() * sizes_.hidden * sizes_.hidden / kWeightsWorthSharing;
-  const Threads team(static_cast<int>(std::max<int64_t>(std::min(threads / tasks, worthwhile), 1)));
+  const Threads team =
+      cores.threads.with_width(static_cast<int>(std::max<int64_t>(std::min(threads / tasks, worthwhile), 1)));
   cores.threads.for_each(tasks, [&](int64_t task, int) {
     Stepper(*this, cores.simd, team, passes[task / row_parts], part_of(sizes_.batch, row_parts, task % row_parts))
         .run();

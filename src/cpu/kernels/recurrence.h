@@ -21,7 +21,7 @@ class Recurrence {
   struct Pass {
     bool is_backward = false;
     const float* projections = nullptr;  ///< Of the inputs, without bias: [steps][batch][gates * hidden].
-    const float* weights = nullptr;      ///< A packed [hidden][hidden] for each gate.
+    Weights weights{};                   ///< A packed [hidden][hidden] for each gate.
     const float* bias = nullptr;         ///< Of the input and then of the state. It may be null.
     const int32_t* lengths = nullptr;    ///< May be null.
     float* state = nullptr;              ///< [batch][hidden], from the initial to the last.

@@ -127,7 +127,7 @@ void SeparableConvolution::run_band(const SimdKernels& simd, const float* input,
       const MutableRows target =
           channels_.outputs > 0 ? MutableRows{filtered + (y - first) * across.output * channels_.wide, channels_.wide}
                                 : output_at(y);
-      depthwise_.run_row(simd, under_window, stages.depthwise.weights, channels_.wide, target,
+      depthwise_.run_row(simd, under_window, stages.depthwise.weights.floats(), channels_.wide, target,
                          *stages.depthwise.epilogue, stages.depthwise.operands.from(first_pixel(y), 0));
     }
     if (channels_.outputs == 0) continue;

@@ -16,7 +16,7 @@ class SeparableConvolution {
 
   /// The operands of an epilogue have a row for each pixel of that stage's whole result.
   struct Stage {
-    const float* weights = nullptr;
+    Weights weights{};
     const Epilogue* epilogue = nullptr;
     Operands operands{};
   };

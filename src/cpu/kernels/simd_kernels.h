@@ -31,6 +31,23 @@ struct Clamp {
   float high = kInfinity;
 };
 
+enum class WeightFormat : uint8_t { kFloat32, kFloat16, kBFloat16 };
+
+/// Points into packed weights. Narrow ones are widened as they are loaded into registers.
+struct Weights {
+  Weights(const float* floats = nullptr) : data(floats) {}
+  Weights(const void* data, WeightFormat format) : data(data), format(format) {}
+
+  int64_t element_size() const { return format == WeightFormat::kFloat32 ? 4 : 2; }
+  Weights operator+(int64_t count) const { return {static_cast<const char*>(data) + count * element_size(), format}; }
+  explicit operator bool() const { return data != nullptr; }
+  /// Null unless they are floats.
+  const float* floats() const { return format == WeightFormat::kFloat32 ? static_cast<const float*>(data) : nullptr; }
+
+  const void* data;
+  WeightFormat format = WeightFormat::kFloat32;
+};
+
 /// `c = clamp(scale * a × b + addends)`, on a block that suits the caches.
 ///
 /// `b` is packed in panels of `panel_width` columns, each holding `taps * depth` contiguous rows. A row of `a` is made
@@ -43,9 +60,9 @@ struct GemmBlock {
   Rows a{};
   const float* const* a_table = nullptr;  ///< Run `t` of row `r` starts at `a_table[t * rows + r] + a_offset`.
   int64_t a_offset = 0;
-  const float* b = nullptr;
+  Weights b{};
   int64_t panel_stride = 0;
-  const float* next_b = nullptr;  ///< The first panel of the block that comes next, to prefetch.
+  const void* next_b = nullptr;  ///< The first panel of the block that comes next, to prefetch.
   MutableRows c{};
   float scale = 1;
   Rows addends[2]{};  ///< Either may be `c` itself.

@@ -13,6 +13,12 @@ constexpr int64_t kPointPadding = kMaxLanes;
 // The products of this many output channels stay in the cache until they are transformed back.
 constexpr int64_t kChannelsPerPart = 32;
 
+// A part's transformed input should fit the cache, but must be tall enough to repay reading all the weights.
+int64_t tiles_per_part(const SimdKernels& simd, const WinogradConvolution::Filters& filters) {
+  const int64_t fitting = level2_cache_bytes() / 2 / (filters.points() * filters.inputs * int64_t{sizeof(float)});
+  return std::clamp<int64_t>(fitting, 4 * simd.tile_rows, 16 * simd.tile_rows);
+}
+
 }  // namespace
 
 std::optional<int> WinogradConvolution::best_tile_size(const SimdKernels& simd, int64_t inputs, int64_t outputs,
@@ -41,6 +47,13 @@ std::optional<int> WinogradConvolution::best_tile_size(const SimdKernels& simd, 
   return best;
 }
 
+// The most is taken where all threads share one part, which then has the tiles of a part for each.
+size_t WinogradConvolution::most_workspace(const SimdKernels& simd, const Filters& filters, int threads) {
+  const int64_t channels = filters.inputs + threads * std::max(kChannelsPerPart, simd.panel_width);
+  const int64_t each_point = threads * (tiles_per_part(simd, filters) * channels + 2 * kPointPadding);
+  return static_cast<size_t>(filters.points() * each_point) * sizeof(float);
+}
+
 int64_t WinogradConvolution::weights_size(const SimdKernels& simd, const Filters& filters) {
   return filters.points() * packed_size(simd, filters.inputs, filters.outputs);
 }
@@ -60,9 +73,7 @@ WinogradConvolution::WinogradConvolution(const SimdKernels& simd, const ImageWin
       tiles_down_(ceil_div(window.axes[1].output, filters.tile_size)),
       tiles_across_(ceil_div(window.axes[2].output, filters.tile_size)),
       tiles_(window.batch * tiles_down_ * tiles_across_) {
-  // A part's transformed input should fit the cache, but must be tall enough to repay reading all the weights.
-  const int64_t fitting = level2_cache_bytes() / 2 / (filters.points() * filters.inputs * int64_t{sizeof(float)});
-  const int64_t part_size = std::clamp<int64_t>(fitting, 4 * simd.tile_rows, 16 * simd.tile_rows);
+  const int64_t part_size = tiles_per_part(simd, filters);
   const int64_t panels = ceil_div(filters.outputs, simd.panel_width);
   channel_parts_ = ceil_div(panels, std::max<int64_t>(kChannelsPerPart / simd.panel_width, 1));
   // With few tiles and many weights, the threads share the transformed input and divide the weights.
@@ -106,7 +117,7 @@ void WinogradConvolution::convolve(const SimdKernels& simd, const ConvolutionOpe
                                    float* products) const {
   const Range channels = part_of(filters_.outputs, channel_parts_, channel_part, simd.panel_width);
   const int64_t point_size = filters_.inputs * simd.panel_width;
-  const float* const weights = operands.weights + channels.begin * filters_.inputs * filters_.points();
+  const float* const weights = operands.weights.floats() + channels.begin * filters_.inputs * filters_.points();
   const float* const following =
       weights + round_up(channels.size(), simd.panel_width) * filters_.inputs * filters_.points();
   for (int64_t point = 0; point < filters_.points(); ++point) {

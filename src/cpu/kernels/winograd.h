@@ -22,6 +22,9 @@ class WinogradConvolution {
   static std::optional<int> best_tile_size(const SimdKernels& simd, int64_t inputs, int64_t outputs, int64_t height,
                                            int64_t width);
 
+  /// A bound on the scratch and shared bytes, for any image.
+  static size_t most_workspace(const SimdKernels& simd, const Filters& filters, int threads);
+
   /// The floats that the transformed weights take.
   static int64_t weights_size(const SimdKernels& simd, const Filters& filters);
   /// Transforms the panel of `pack_filters` that starts at filter `first` into its place in `weights`.

@@ -28,7 +28,13 @@ bool is_constant_or_omitted(const Edge* edge) { return edge == nullptr || edge->
 }  // namespace
 
 const Graph* fused_body(const Operation& operation) {
-  return operation.domain == kFusedDomain ? &operation.attributes.graph("body") : nullptr;
+  return operation.domain == kFusedDomain && operation.attributes.has("body") ? &operation.attributes.graph("body")
+                                                                              : nullptr;
+}
+
+std::string operator_names(const Operation& operation) {
+  const Graph* const body = fused_body(operation);
+  return body ? join(body->nodes(), "+", [](const Node& node) { return node.op_type; }) : operation.op_type;
 }
 
 bool is_pointwise(const Node& node) {

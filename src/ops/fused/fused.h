@@ -24,6 +24,9 @@ inline constexpr std::string_view kFusedAttention = "Attention";
 /// Null unless the node is a fused one.
 const Graph* fused_body(const Operation& operation);
 
+/// The type of a node, or those of its parts, as in "Conv+Relu".
+std::string operator_names(const Operation& operation);
+
 /// Whether a node may be one of the elementwise nodes above: it makes each float from the elements that broadcast to
 /// it.
 bool is_pointwise(const Node& node);

@@ -43,7 +43,7 @@ template <bool kWidens>
 HWY_INLINE int64_t convert_halves([[maybe_unused]] const void* source, [[maybe_unused]] int64_t count,
                                   [[maybe_unused]] void* target) {
   int64_t done = 0;
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR)
+#if FERRULE_CONVERTS_HALVES
   const hn::Rebind<hwy::float16_t, Floats> halves;
   for (; done + kLanes <= count; done += kLanes) {
     if constexpr (kWidens) {

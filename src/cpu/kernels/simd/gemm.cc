@@ -8,6 +8,38 @@ namespace {
 constexpr int64_t kUnroll = 4;
 constexpr int64_t kCacheLine = 64;
 
+struct Float16 {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+HWY_INLINE Vec load_weights(const float* source) { return Whole::load(source); }
+
+HWY_INLINE auto load_widened_bits(const uint16_t* source) {
+  const hn::RebindToUnsigned<Floats> words;
+  return hn::PromoteTo(words, hn::LoadU(hn::Rebind<uint16_t, Floats>(), source));
+}
+
+HWY_INLINE Vec load_weights(const BFloat16* source) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(load_widened_bits(&source->bits)));
+}
+
+HWY_INLINE Vec load_weights(const Float16* source) {
+#if FERRULE_CONVERTS_HALVES
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  return hn::PromoteTo(kFloats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(source)));
+#else
+  // Highway's stand-in knows no infinity and no NaN. Here the exponent's bias is made up for by a factor.
+  const hn::RebindToUnsigned<Floats> words;
+  const auto bits = load_widened_bits(&source->bits);
+  const Vec finite = hn::BitCast(kFloats, hn::ShiftRight<4>(hn::ShiftLeft<17>(bits))) * splat(0x1p112F);
+  const Vec magnitude = hn::IfThenElse(finite < splat(65536), finite, hn::Or(finite, splat(kInfinity)));
+  return hn::Or(magnitude, hn::BitCast(kFloats, hn::And(hn::ShiftLeft<16>(bits), hn::Set(words, 0x80000000U))));
+#endif
+}
+
 // Decided in advance: a float kept at hand to compare with would take a register from the tile.
 struct Ending {
   explicit Ending(const GemmBlock& block)
@@ -24,7 +56,7 @@ struct Strip {
   int64_t row = 0;
   int64_t tiles = 0;
   int64_t col = 0;
-  const float* b = nullptr;
+  const void* b = nullptr;
   // The next panel is fetched a little at each step, so that it arrives from memory while this one is in use.
   const char* prefetch = nullptr;
   int64_t prefetch_step = 0;
@@ -42,10 +74,11 @@ struct Tile {
   }
 
   // A tile that is wider than a panel takes its further vectors from the next ones.
-  HWY_INLINE void add_products(const float* const (&a)[kRows], int64_t k, const float* b, int64_t panel_stride) {
+  template <class Stored>
+  HWY_INLINE void add_products(const float* const (&a)[kRows], int64_t k, const Stored* b, int64_t panel_stride) {
     Vec weights[kVectors];
     FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      weights[v] = Whole::load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+      weights[v] = load_weights(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
     }
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
       const Vec x = splat(a[r][k]);
@@ -87,7 +120,7 @@ struct Tile {
 };
 
 // Rows that are found through the table are read at `a_offset`, which is where `k` starts.
-template <int kRows, int kVectors, bool kIndirect>
+template <class Stored, int kRows, int kVectors, bool kIndirect>
 void multiply_strip(const GemmBlock& block, Strip& strip) {
   const int64_t first = kIndirect ? block.a_offset : 0;
   const int64_t end = first + block.depth;
@@ -98,7 +131,7 @@ void multiply_strip(const GemmBlock& block, Strip& strip) {
   for (; strip.tiles > 0; --strip.tiles, strip.row += kRows) {
     Tile<kRows, kVectors> tile;
     tile.for_each([](Vec& sum) { sum = zero(); });
-    const float* b = strip.b;
+    const auto* b = static_cast<const Stored*>(strip.b);
     const float* const* table = kIndirect ? block.a_table + strip.row : nullptr;
     int64_t taps = block.taps;
     do {
@@ -126,65 +159,74 @@ void multiply_strip(const GemmBlock& block, Strip& strip) {
   strip.prefetch = prefetch;
 }
 
-template <int kRows, int kVectors>
+template <class Stored, int kRows, int kVectors>
 HWY_INLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
-  block.a_table ? multiply_strip<kRows, kVectors, true>(block, strip)
-                : multiply_strip<kRows, kVectors, false>(block, strip);
+  block.a_table ? multiply_strip<Stored, kRows, kVectors, true>(block, strip)
+                : multiply_strip<Stored, kRows, kVectors, false>(block, strip);
 }
 
-template <int kRows, int kVectors>
+template <class Stored, int kRows, int kVectors>
 HWY_INLINE void multiply_strip_of(int64_t rows, int64_t vectors, const GemmBlock& block, Strip& strip) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return multiply_strip_of<kRows - 1, kVectors>(rows, vectors, block, strip);
+    if (rows < kRows) return multiply_strip_of<Stored, kRows - 1, kVectors>(rows, vectors, block, strip);
   }
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return multiply_strip_of<kRows, kVectors - 1>(rows, vectors, block, strip);
+    if (vectors < kVectors) return multiply_strip_of<Stored, kRows, kVectors - 1>(rows, vectors, block, strip);
   }
-  multiply_strip<kRows, kVectors>(block, strip);
+  multiply_strip<Stored, kRows, kVectors>(block, strip);
 }
 
 // One or two rows make too few sums to hide the latency of an addition, unless they span several panels.
 // Returns the columns done.
-template <int kRows>
+template <class Stored, int kRows>
 int64_t multiply_few_rows(const GemmBlock& block) {
   constexpr int kVectors = 8 / kRows;
   constexpr int64_t kWidth = kVectors * kLanes;
   int64_t col = 0;
   for (; col + kWidth <= block.cols; col += kWidth) {
-    const float* const b = block.b + col / kPanelWidth * block.panel_stride;
+    const Stored* const b = static_cast<const Stored*>(block.b.data) + col / kPanelWidth * block.panel_stride;
     Strip strip{.ending = Ending(block), .tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
-    multiply_strip<kRows, kVectors>(block, strip);
+    multiply_strip<Stored, kRows, kVectors>(block, strip);
   }
   return col;
 }
 
-}  // namespace
-
-void gemm(const GemmBlock& block) {
+template <class Stored>
+void multiply_panels(const GemmBlock& block) {
   int64_t col = 0;
-  if (block.rows == 1) col = multiply_few_rows<1>(block);
-  if (block.rows == 2) col = multiply_few_rows<2>(block);
+  if (block.rows == 1) col = multiply_few_rows<Stored, 1>(block);
+  if (block.rows == 2) col = multiply_few_rows<Stored, 2>(block);
 
   // Rows are shared out evenly, since a tile of one or two would run at a fraction of the speed.
   const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
   const int64_t short_height = block.rows / tiles;
   const int64_t tall_tiles = block.rows % tiles;
-  constexpr int64_t kStepBytes = kUnroll * kPanelWidth * sizeof(float);
+  constexpr int64_t kStepBytes = kUnroll * kPanelWidth * sizeof(Stored);
   const int64_t prefetch_step = (kStepBytes + tiles - 1) / tiles;
 
   for (; col < block.cols; col += kPanelWidth) {
     const int64_t vectors = (smaller(kPanelWidth, block.cols - col) + kLanes - 1) / kLanes;
-    const float* const b = block.b + col / kPanelWidth * block.panel_stride;
-    const float* const next = col + kPanelWidth < block.cols ? b + block.panel_stride : block.next_b;
+    const Stored* const b = static_cast<const Stored*>(block.b.data) + col / kPanelWidth * block.panel_stride;
+    const void* const next = col + kPanelWidth < block.cols ? b + block.panel_stride : block.next_b;
     Strip strip{.ending = Ending(block),
                 .tiles = tall_tiles,
                 .col = col,
                 .b = b,
-                .prefetch = reinterpret_cast<const char*>(next ? next : b),
+                .prefetch = static_cast<const char*>(next ? next : b),
                 .prefetch_step = next ? prefetch_step : 0};
-    if (tall_tiles > 0) multiply_strip_of<kTileRows, kPanelVectors>(short_height + 1, vectors, block, strip);
+    if (tall_tiles > 0) multiply_strip_of<Stored, kTileRows, kPanelVectors>(short_height + 1, vectors, block, strip);
     strip.tiles = tiles - tall_tiles;
-    multiply_strip_of<kTileRows, kPanelVectors>(short_height, vectors, block, strip);
+    multiply_strip_of<Stored, kTileRows, kPanelVectors>(short_height, vectors, block, strip);
+  }
+}
+
+}  // namespace
+
+void gemm(const GemmBlock& block) {
+  switch (block.b.format) {
+    case WeightFormat::kFloat32: return multiply_panels<float>(block);
+    case WeightFormat::kFloat16: return multiply_panels<Float16>(block);
+    case WeightFormat::kBFloat16: return multiply_panels<BFloat16>(block);
   }
 }
 

@@ -13,6 +13,12 @@
 // Without the right flags Highway quietly falls back to a narrower target.
 static_assert((HWY_STATIC_TARGET & (FERRULE_HIGHWAY_TARGETS)) != 0);  // NOLINT(misc-redundant-expression)
 
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR)
+#define FERRULE_CONVERTS_HALVES 1
+#else
+#define FERRULE_CONVERTS_HALVES 0
+#endif
+
 #define FERRULE_UNROLL _Pragma("GCC unroll 32")
 // For lambdas that take vectors, which a call would push through memory.
 #define FERRULE_INLINED __attribute__((always_inline))

@@ -1,0 +1,20 @@
+# Compiles a digest of the sources into the library. An engine file's packed weights are trusted only by the code that
+# packed them, so layouts can change freely and nobody has a number to remember to raise.
+if(CMAKE_SCRIPT_MODE_FILE)
+  set(digests "")
+  foreach(source IN LISTS SOURCES)
+    file(SHA1 ${source} digest)
+    string(APPEND digests ${digest})
+  endforeach()
+  string(SHA1 digest "${digests}")
+  file(WRITE ${OUTPUT} "#include \"core/source_digest.h\"\n"
+                       "std::string_view ferrule::source_digest() { return \"${digest}\"; }\n")
+  return()
+endif()
+
+file(GLOB_RECURSE digested CONFIGURE_DEPENDS src/*.cc src/*.h)
+list(FILTER digested EXCLUDE REGEX "/src/(cli|io)/")
+set(digest_source ${PROJECT_BINARY_DIR}/source_digest.cc)
+add_custom_command(OUTPUT ${digest_source} DEPENDS ${digested} VERBATIM
+                   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${digested}" -DOUTPUT=${digest_source} -P ${CMAKE_CURRENT_LIST_FILE})
+target_sources(ferrule PRIVATE ${digest_source})

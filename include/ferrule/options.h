@@ -1,0 +1,85 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "ferrule/custom_operator.h"
+#include "ferrule/logger.h"
+
+namespace ferrule {
+
+enum class Optimization : uint8_t {
+  kNone,      ///< The graph runs as it was written.
+  kBasic,     ///< Constants are folded and the graph is simplified, in standard operators.
+  kExtended,  ///< Also fuses neighbouring operators into single kernels.
+  kAll,       ///< Also uses algorithms that round differently, such as Winograd convolution.
+};
+
+enum class Precision : uint8_t {
+  kFull,   ///< Every tensor has the type that the model gives it.
+  kMixed,  ///< Large weights and large activations are kept as float16. Arithmetic stays float.
+};
+
+/// Which nodes run on which of the providers. What no other provider takes runs on the CPU.
+struct Placement {
+  enum class Mode : uint8_t {
+    kAutomatic,  ///< A node goes to the first provider that has it, if it is large or its input is there already.
+    kCpuOnly,
+  };
+
+  Mode mode = Mode::kAutomatic;
+  /// A node is large if one of its tensors has this many bytes, or a size that is not fixed.
+  size_t least_bytes = size_t{16} << 10;
+  /// Device names, by operator type and by node name. A name wins over a type, and both over the mode.
+  std::map<std::string, std::string> by_operator{};
+  std::map<std::string, std::string> by_node{};
+};
+
+struct Options {
+  /// The threads that one node may use, the caller's included. 0 means every CPU that the process may use.
+  int threads = 0;
+  Optimization optimization = Optimization::kAll;
+  Logger logger{};
+
+  /// Runs nodes that do not depend on each other at the same time.
+  bool parallel = false;
+  /// How many of them. 0 means one for each CPU.
+  int inter_threads = 0;
+
+  Precision precision = Precision::kFull;
+  /// Faster algorithms are passed over if they would need more temporary bytes than this.
+  std::optional<size_t> workspace_limit{};
+  /// Keeps the memory of activations from one run to the next.
+  bool memory_pool = true;
+  /// A run fails with kOutOfMemory if the activations of all runs in progress would take more bytes than this.
+  std::optional<size_t> memory_limit{};
+  /// Times each step of each run: see `Engine::take_profile`.
+  bool profiling = false;
+
+  /// Device names, the most preferred first. One that is absent is passed over if a later one is there.
+  std::vector<std::string> providers{};
+  Placement placement{};
+  std::vector<CustomOperator> operators{};
+  /// Intermediate tensors, by name, that become outputs after the model's own.
+  std::vector<std::string> extra_outputs{};
+
+  /// Engine files are used in place. If this is false they are copied, and nothing depends on them afterwards.
+  bool map_engine_files = true;
+  /// If this is false, only an engine file's graph is checked for damage, and not its weights.
+  bool check_weights = true;
+};
+
+/// Ways to stop a run early, with kCancelled. It stops at the next piece of work, usually within a millisecond.
+struct RunOptions {
+  /// With a deadline this long from now.
+  static RunOptions within(double seconds);
+
+  std::stop_token stop_token{};
+  std::optional<std::chrono::steady_clock::time_point> deadline{};
+};
+
+}  // namespace ferrule

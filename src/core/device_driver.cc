@@ -1,0 +1,96 @@
+#include "core/device_driver.h"
+
+#include <cstring>
+
+#include "core/buffer.h"
+#include "core/check.h"
+#include "core/host_queue.h"
+
+namespace ferrule {
+namespace {
+
+class CpuDriver final : public DeviceDriver {
+ public:
+  CpuDriver() : DeviceDriver("cpu") {}
+
+  std::shared_ptr<std::byte> allocate(size_t bytes) override {
+    const auto buffer = std::make_shared<Buffer>(Buffer::long_lived(bytes));
+    return {buffer, buffer->data()};
+  }
+  std::shared_ptr<Queue> make_queue() override { return std::make_shared<HostQueue>(); }
+};
+
+struct Drivers {
+  // Never destroyed: tensors and streams may outlive every static object.
+  static Drivers& instance() {
+    static Drivers& drivers = *new Drivers;
+    return drivers;
+  }
+
+  CpuDriver cpu;
+  std::mutex mutex;
+  std::vector<Device> devices{Device()};
+};
+
+}  // namespace
+
+DeviceDriver& DeviceDriver::of(Device device) { return device.is_cpu() ? Drivers::instance().cpu : *device.driver_; }
+
+Device DeviceDriver::add(std::unique_ptr<DeviceDriver> driver) {
+  Drivers& drivers = Drivers::instance();
+  const std::scoped_lock lock(drivers.mutex);
+  Device& device = drivers.devices.emplace_back();
+  device.driver_ = driver.release();
+  return device;
+}
+
+std::optional<Device> DeviceDriver::find(std::string_view name) {
+  const std::vector<Device> devices = available_devices();
+  const auto found = std::ranges::find(devices, name, &Device::name);
+  return found == devices.end() ? std::nullopt : std::optional(*found);
+}
+
+const std::shared_ptr<Queue>& DeviceDriver::default_queue() {
+  std::call_once(has_default_queue_, [this] { default_queue_ = make_queue(); });
+  return default_queue_;
+}
+
+Device::Device(std::string_view name) {
+  const std::optional<Device> found = DeviceDriver::find(name);
+  if (!found) {
+    fail(ErrorCode::kUnsupported, "there is no device '{}'; the devices are: {}", name,
+         join(available_devices(), ", ", [](Device device) { return device.name(); }));
+  }
+  *this = *found;
+}
+
+std::string_view Device::name() const { return DeviceDriver::of(*this).name(); }
+
+std::vector<Device> available_devices() {
+  Drivers& drivers = Drivers::instance();
+  const std::scoped_lock lock(drivers.mutex);
+  return drivers.devices;
+}
+
+void copy_elements(const Tensor& source, Tensor& target, FunctionRef<Queue&(Device)> queue_of) {
+  using Direction = Queue::Direction;
+  const size_t bytes = source.byte_size();
+  const Device from = source.device();
+  const Device to = target.device();
+  if (bytes == 0 || (from == to && source.data() == target.data())) return;
+  if (from.is_cpu() && to.is_cpu()) {
+    std::memcpy(target.mutable_data(), source.data(), bytes);
+  } else if (to.is_cpu()) {
+    queue_of(from).copy(Direction::kToHost, target.mutable_data(), source.data(), bytes);
+    queue_of(from).synchronize();
+  } else if (from.is_cpu() || from == to) {
+    queue_of(to).copy(from == to ? Direction::kWithinDevice : Direction::kToDevice, target.mutable_data(),
+                      source.data(), bytes);
+  } else {
+    Tensor on_host = Tensor::empty(source.type(), source.shape());
+    copy_elements(source, on_host, queue_of);
+    copy_elements(on_host, target, queue_of);
+  }
+}
+
+}  // namespace ferrule

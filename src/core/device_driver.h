@@ -1,0 +1,60 @@
+// The memory and the queues of a device. What it can compute is in backend/.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "core/function_ref.h"
+#include "ferrule/stream.h"
+#include "ferrule/tensor.h"
+
+namespace ferrule {
+
+/// Work that a device does in order. It waits for that work when it is destroyed.
+class Queue {
+ public:
+  enum class Direction : uint8_t { kToDevice, kToHost, kWithinDevice };
+
+  virtual ~Queue() = default;
+
+  static const std::shared_ptr<Queue>& of(const Stream& stream) { return stream.queue_; }
+
+  /// A source on the host may be reused when this returns. A target there is filled by `synchronize`.
+  virtual void copy(Direction direction, void* target, const void* source, size_t bytes) = 0;
+  /// Waits for all work so far, and throws the first error since the last call.
+  virtual void synchronize() = 0;
+  /// Keeps memory from being freed before the work so far is done, on a device whose `allocate` does not see to that.
+  virtual void keep_alive(const std::shared_ptr<const void>& /*memory*/) {}
+};
+
+/// Drivers live until the process ends.
+class DeviceDriver {
+ public:
+  explicit DeviceDriver(std::string name) : name_(std::move(name)) {}
+  virtual ~DeviceDriver() = default;
+
+  static DeviceDriver& of(Device device);
+  /// Makes a device known by its name.
+  static Device add(std::unique_ptr<DeviceDriver> driver);
+  static std::optional<Device> find(std::string_view name);
+
+  const std::string& name() const { return name_; }
+  const std::shared_ptr<Queue>& default_queue();
+
+  /// Aligned memory, or kOutOfMemory. Except on the CPU, it stays valid for work that is queued before it is dropped.
+  virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
+  virtual std::shared_ptr<Queue> make_queue() = 0;
+
+ private:
+  std::string name_;
+  std::once_flag has_default_queue_;
+  std::shared_ptr<Queue> default_queue_;
+};
+
+/// Copies between contiguous tensors of numbers, of one size, on any devices. It uses the queues that `queue_of` gives,
+/// and waits for them only where the host is to read the result.
+void copy_elements(const Tensor& source, Tensor& target, FunctionRef<Queue&(Device)> queue_of);
+
+}  // namespace ferrule

@@ -1,0 +1,134 @@
+// Mixed precision for activations. A float kernel runs on a piece of a large tensor at a time: the inputs of the piece
+// are widened, and its result is narrowed. Where a tensor makes only one piece that would save nothing, so it stays
+// float.
+#include <algorithm>
+
+#include "cpu/lowering.h"
+#include "ops/fused/fused.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kLeastPieceBytes = 1 << 20;
+constexpr int64_t kMostPieces = 16;
+
+/// What a kernel computes apart: the items of the first axis, or every row.
+enum class Independent : uint8_t { kNothing, kItems, kRows };
+
+Independent independence_of(const NodeGroup& group, const Kernel& kernel) {
+  Independent result = Independent::kRows;
+  for (const Node* node : group.nodes()) {
+    const bool has_packed_weights = kernel.has_packed(group.position(node->input(1)));
+    const int64_t axis = node->attributes.integer("axis", -1);
+    if (node->is("Conv") || node->is("ConvTranspose")) {
+      if (!has_packed_weights) return Independent::kNothing;
+      result = Independent::kItems;
+    } else if (node->is("MatMul") || node->is("Gemm")) {
+      const bool is_attention =
+          std::ranges::any_of(group.nodes(), [](const Node* part) { return part->is("Softmax"); });
+      if (is_attention)
+        return group.nodes().back()->output()->info.rank() > 2 ? Independent::kItems : Independent::kNothing;
+      if (!has_packed_weights || node->attributes.flag("transA")) return Independent::kNothing;
+    } else if (node->is("MaxPool") || node->is("AveragePool") || node->is("InstanceNormalization")) {
+      result = Independent::kItems;
+    } else if (node->is("LayerNormalization") || node->is("RMSNormalization") || node->is("Softmax")) {
+      if (axis != -1 && node->input(0)->info.rank() != axis + 1) return Independent::kNothing;
+    } else if (!is_pointwise(*node)) {
+      return Independent::kNothing;
+    }
+  }
+  return result;
+}
+
+class HalfActivations final : public Kernel {
+ public:
+  HalfActivations(const Node& node, std::unique_ptr<Kernel> inner, Independent independent)
+      : node_(node),
+        inner_(std::move(inner)),
+        independent_(independent),
+        is_pointwise_(
+            std::ranges::all_of(NodeGroup(node).nodes(), [](const Node* part) { return is_pointwise(*part); })) {}
+
+  bool has_packed(size_t input) const override { return inner_->has_packed(input); }
+  bool takes_halves() const override { return true; }
+
+  bool bind(Binder& binder) const override {
+    const Shape shape = binder.output().shape;
+    bool reads_halves = false;
+    int64_t largest = binder.output().byte_size();
+    int64_t piece_bytes = kLeastPieceBytes;
+    for (size_t i = 0; i < binder.num_inputs(); ++i) {
+      const View& input = binder.input(i);
+      if (input.type == DataType::kFloat16) {
+        reads_halves = true;
+        largest = std::max(largest, 2 * input.byte_size());
+      }
+      // Each piece reads all the weights again.
+      if (has_packed(i)) piece_bytes = std::max(piece_bytes, input.byte_size() / 4);
+    }
+    // Masks are made elementwise, of numbers that float16 does not hold.
+    const bool narrows = binder.output().byte_size() >= kLeastPieceBytes && !node_.output()->is_graph_output() &&
+                         (reads_halves || !is_pointwise_);
+    const int64_t wanted = std::min(largest / piece_bytes, kMostPieces);
+    const size_t axis =
+        independent_ == Independent::kRows && shape.size() == 3 && shape[0] < std::min(wanted, shape[1]) ? 1 : 0;
+    const int64_t pieces = shape.size() < 2 ? 1 : std::min(wanted, shape[axis]);
+    if (!reads_halves && (pieces < 2 || !narrows)) return inner_->bind(binder);
+    if (pieces >= 2) return bind_pieces(binder, axis, pieces, narrows ? DataType::kFloat16 : DataType::kFloat32);
+    const std::optional<View> whole = bind_piece(binder, 0, std::nullopt);
+    if (whole) binder.set_output(0, *whole);
+    return whole.has_value();
+  }
+
+ private:
+  bool bind_pieces(Binder& binder, size_t axis, int64_t pieces, DataType type) const {
+    const Shape shape = binder.output().shape;
+    View result;
+    for (int64_t index = 0; index < pieces; ++index) {
+      const Range range = part_of(shape[axis], pieces, index);
+      const std::optional<View> piece = bind_piece(binder, axis, range);
+      if (!piece) return false;
+      if (index == 0) result = binder.allocate(type, shape, order_like(*piece, shape));
+      binder.copy(*piece, result.sliced(axis, range.begin, range.size()));
+    }
+    for (size_t i = 0; i < binder.num_inputs(); ++i) binder.offer_to_replace_in_pieces(i, result);
+    binder.set_output(0, result);
+    return true;
+  }
+
+  std::optional<View> bind_piece(Binder& binder, size_t axis, std::optional<Range> range) const {
+    View output = binder.output();
+    std::vector<Binder::Input> inputs(binder.num_inputs());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      View view = binder.input(i);
+      const int64_t own_axis = static_cast<int64_t>(axis) + std::ssize(view.shape) - std::ssize(output.shape);
+      if (range && !has_packed(i) && own_axis >= 0 && view.shape[own_axis] > 1)
+        view = view.sliced(own_axis, range->begin, range->size());
+      inputs[i].view = view.type == DataType::kFloat16 ? binder.converted(view, DataType::kFloat32) : view;
+    }
+    if (range) output.shape[axis] = range->size();
+    output = {.type = output.type, .shape = output.shape, .strides = row_major_strides(output.shape)};
+    Binder piece = binder.nested(inputs, {&output, 1});
+    return inner_->bind(piece) ? std::optional(output) : std::nullopt;
+  }
+
+  const Node& node_;
+  std::unique_ptr<Kernel> inner_;
+  Independent independent_;
+  bool is_pointwise_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> with_half_activations(const Node& node, std::unique_ptr<Kernel> kernel) {
+  const auto is_half = [](const Edge* edge) { return edge && edge->info.type == DataType::kFloat16; };
+  if (!node.output() || std::ranges::count(node.outputs(), nullptr) + 1 != std::ssize(node.outputs()) ||
+      std::ranges::any_of(node.inputs(), is_half)) {
+    return kernel;
+  }
+  const Independent independent = independence_of(NodeGroup(node), *kernel);
+  return independent == Independent::kNothing ? std::move(kernel)
+                                              : std::make_unique<HalfActivations>(node, std::move(kernel), independent);
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,16 @@
+// Operators that users define, and the public form of attributes.
+#pragma once
+
+#include "ferrule/custom_operator.h"
+#include "graph/graph.h"
+
+namespace ferrule {
+
+Attributes to_attributes(const AttributeMap& attributes);
+
+/// Has the nodes of these operators, in subgraphs too, run the user's functions. One that takes the place of a built-in
+/// operator moves to a domain of its own, so that no rewrite and no kernel mistakes it for that. Of two operators with
+/// one name, the later counts.
+void resolve_custom_operators(Graph& graph, std::span<const CustomOperator> operators);
+
+}  // namespace ferrule

@@ -1,0 +1,25 @@
+// Mixed precision for embeddings: a table is kept as float16, and the rows that are looked up are widened.
+#include <unordered_map>
+
+#include "ops/inference.h"
+#include "passes/patterns.h"
+#include "passes/rewrites.h"
+
+namespace ferrule {
+
+void narrow_tables(Graph& main) {
+  std::unordered_map<ConstantPtr, ConstantPtr> narrowed;
+  infer_shapes(main, [&](Graph& graph, Node& node) {
+    const Edge* const table = node.input(0);
+    if (!node.is("Gather") || !is_float32(table) || !table->constant() ||
+        table->constant()->byte_size() <= Constant::kSmallBytes)
+      return;
+    ConstantPtr& halves = narrowed[table->constant()];
+    if (!halves) halves = Constant::converted(table->constant(), DataType::kFloat16);
+    const GraphBuilder build(graph, node);
+    Edge* const rows = build.op("Gather", {graph.add_constant(halves), node.input(1)}, node.attributes);
+    graph.replace_uses(node.output(), build.cast(rows, DataType::kFloat32));
+  });
+}
+
+}  // namespace ferrule

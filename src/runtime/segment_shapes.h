@@ -1,0 +1,50 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/schedule.h"
+
+namespace ferrule {
+
+/// The exact shape of every value in a segment, and the values of its shape arithmetic.
+class SegmentShapes {
+ public:
+  struct State {
+    ValueInfo info;
+    View view;                      ///< Without an address until a step needs one.
+    const Tensor* value = nullptr;  ///< If it is known now.
+    Binder::Destination destination{};
+    std::vector<View> copies{};  ///< On other devices.
+  };
+
+  /// Takes the segment's inputs from `values`, which has every slot. It reads the elements only of the keys.
+  SegmentShapes(const Program& program, const Stage& segment, std::span<const Value> values, Environment& environment);
+
+  /// The instructions that have not been evaluated here.
+  const std::vector<const Instruction*>& to_run() const { return to_run_; }
+  /// The reference stays valid.
+  State& state(SlotId slot);
+  /// Lets go of the values that were evaluated.
+  void release_values() { results_.clear(); }
+
+ private:
+  State& define(SlotId slot, DataType type, const Shape& shape);
+  void infer(const Instruction& instruction);
+  std::string origins_of_sizes(const Instruction& instruction);
+  bool is_small_and_known(const Instruction& instruction);
+  void evaluate(const Instruction& instruction);
+
+  const Program& program_;
+  Environment& environment_;
+  std::vector<State*> states_;
+  std::vector<State> storage_;
+  std::vector<Tensor> results_;
+  std::vector<ValueInfo> infos_;
+  std::vector<const Instruction*> to_run_;
+};
+
+/// The shapes of a program's outputs, as far as they follow from those of its inputs. An input may be none.
+std::vector<std::optional<Shape>> predict_shapes(const Program& program, std::span<const Value> inputs);
+
+}  // namespace ferrule
