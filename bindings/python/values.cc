@@ -72,16 +72,17 @@ PyArray_Descr* new_dtype(DataType type) {
   return dtype;
 }
 
-DataType type_of(nb::handle array) {
-  const int number = PyArray_TYPE(as_array(array));
-  const auto* const builtin = std::ranges::find(kNumpyTypes, number, &NumpyType::number);
+DataType type_of(PyArray_Descr* dtype) {
+  const auto* const builtin = std::ranges::find(kNumpyTypes, dtype->type_num, &NumpyType::number);
   if (builtin != kNumpyTypes.end()) return builtin->type;
-  const std::string name = from_str(array.attr("dtype").attr("name"));
+  const std::string name = from_str(nb::handle(reinterpret_cast<PyObject*>(dtype)).attr("name"));
   for (const NumpyType& known : kNumpyTypes) {
     if (known.ml_dtypes_name && name == known.ml_dtypes_name) return known.type;
   }
   fail(ErrorCode::kInvalidArgument, "ONNX has no element type for NumPy's {}", name);
 }
+
+DataType type_of(nb::handle array) { return type_of(PyArray_DESCR(as_array(array))); }
 
 Shape shape_of(nb::handle array) {
   const npy_intp* sizes = PyArray_DIMS(as_array(array));
@@ -117,7 +118,7 @@ nb::object new_array(const Tensor& tensor, void* data) {
 }
 
 nb::object to_array(const Tensor& tensor) {
-  auto shared = std::make_unique<Tensor>(tensor.contiguous());
+  auto shared = std::make_unique<Tensor>(tensor.to(Device()).contiguous());
   if (tensor.type() == DataType::kString) {
     nb::object array = new_array(tensor, nullptr);
     auto* element = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
@@ -147,6 +148,59 @@ void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
 
+SharedObject share(nb::handle object) {
+  return {new nb::object(nb::borrow(object)), [](nb::object* held) {
+            const std::unique_ptr<nb::object> owner(held);
+            if (!nb::is_alive()) return static_cast<void>(held->release());
+            const nb::gil_scoped_acquire locked;
+            held->reset();
+          }};
+}
+
+Tensor writable_tensor(nb::handle array) {
+  check(PyArray_Check(array.ptr()) && PyArray_ISCARRAY(as_array(array)) && type_of(array) != DataType::kString,
+        "expected a writable, C-contiguous NumPy array of numbers, in the machine's byte order");
+  return InputReader(/*lasting=*/true).read_tensor(array, DataType::kUndefined);
+}
+
+nb::object to_dtype(DataType type) {
+  return type == DataType::kUndefined ? nb::none() : owned(reinterpret_cast<PyObject*>(new_dtype(type)));
+}
+
+DataType from_dtype(nb::handle dtype) {
+  PyArray_Descr* converted = nullptr;
+  if (PyArray_DescrConverter(dtype.ptr(), &converted) == 0) throw nb::python_error();
+  const nb::object owner = owned(reinterpret_cast<PyObject*>(converted));
+  return type_of(converted);
+}
+
+nb::tuple to_tuple(const Shape& shape) {
+  nb::list sizes;
+  for (const int64_t size : shape) sizes.append(size);
+  return nb::tuple(sizes);
+}
+
+Shape from_sizes(nb::handle sizes) {
+  Shape shape;
+  for (const nb::handle size : sizes) {
+    shape.push_back(size.is_none() ? Dimension::kDynamic : PyNumber_AsSsize_t(size.ptr(), PyExc_OverflowError));
+    if (PyErr_Occurred()) throw nb::python_error();
+  }
+  return shape;
+}
+
+Value InputReader::read_input(nb::handle object, const ValueSpec& declared) {
+  try {
+    return read(object, declared);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError) && !error.matches(PyExc_OverflowError))
+      throw;
+    fail(ErrorCode::kInvalidArgument, "input '{}': {}", declared.name, from_str(nb::str(error.value())));
+  } catch (...) {
+    rethrow_with_context(format_text("input '{}'", declared.name));
+  }
+}
+
 Tensor InputReader::read_tensor(nb::handle object, DataType declared) {
   nb::object array = PyArray_Check(object.ptr()) ? nb::borrow(object) : converted_array(object, declared);
   const DataType type = type_of(array);
@@ -154,6 +208,7 @@ Tensor InputReader::read_tensor(nb::handle object, DataType declared) {
   if (!PyArray_ISCARRAY_RO(as_array(array))) array = array_from(array, new_dtype(type), NPY_ARRAY_CARRAY_RO);
   // NumPy calls an empty array aligned wherever it points.
   if (PyArray_SIZE(as_array(array)) == 0) return Tensor::empty(type, shape_of(array));
+  if (lasting_) return Tensor::borrow(type, shape_of(array), PyArray_DATA(as_array(array)), {}, share(array));
   arrays_.push_back(array);
   return Tensor::borrow(type, shape_of(array), PyArray_DATA(as_array(array)));
 }

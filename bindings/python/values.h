@@ -14,17 +14,37 @@ namespace ferrule::python {
 /// Call once, before anything else here.
 void import_numpy();
 
+/// A reference that any thread may drop, with or without the GIL.
+using SharedObject = std::shared_ptr<nanobind::object>;
+SharedObject share(nanobind::handle object);
+
 /// Reads the inputs of one run. Its tensors borrow the memory of arrays, which it keeps alive.
 class InputReader {
  public:
+  /// With `lasting`, the tensors keep the arrays alive themselves.
+  explicit InputReader(bool lasting = false) : lasting_(lasting) {}
+
   /// An array keeps its element type. Anything else, such as a nested list, is converted to the declared one.
   Value read(nanobind::handle object, const ValueSpec& declared);
 
- private:
+  /// The same, with the input's name in any error.
+  Value read_input(nanobind::handle object, const ValueSpec& declared);
   Tensor read_tensor(nanobind::handle object, DataType declared);
 
+ private:
+  bool lasting_;
   std::vector<nanobind::object> arrays_;
 };
+
+/// The memory of a writable, C-contiguous array of numbers, which the tensor keeps alive.
+Tensor writable_tensor(nanobind::handle array);
+
+/// To a NumPy dtype, or None for kUndefined, and from anything that NumPy takes for one.
+nanobind::object to_dtype(DataType type);
+DataType from_dtype(nanobind::handle dtype);
+nanobind::tuple to_tuple(const Shape& shape);
+/// None becomes -1.
+Shape from_sizes(nanobind::handle sizes);
 
 /// An array that shares the tensor's memory, a list, a dict or None.
 nanobind::object to_python(const Value& value);

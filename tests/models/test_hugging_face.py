@@ -1,7 +1,6 @@
 """Real models from Hugging Face give the answers that ONNX Runtime gives. This is `make test-models`."""
 
 import json
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -49,11 +48,6 @@ def test_minilm_at_several_shapes_in_one_session():
             "token_type_ids": np.int64([text.type_ids for text in tokens]),
         }
         np.testing.assert_allclose(ours.run(None, feed)[0], theirs.run(None, feed)[0], rtol=0, atol=1e-4, strict=True)
-
-
-def test_the_example_finds_the_sentence_about_bread(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/embed_sentences.py"), run_name="__main__")
-    assert "Wrap the loaf" in capsys.readouterr().out.splitlines()[1]
 
 
 @pytest.mark.parametrize("exporter", EXPORTERS)

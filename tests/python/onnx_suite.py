@@ -64,6 +64,19 @@ class Case:
                 is_bfloat16 = isinstance(wanted, np.ndarray) and wanted.dtype.name == "bfloat16"
                 assert_same(result, wanted, max(self.rtol, 2**-6) if is_bfloat16 else self.rtol, self.atol)
 
+    def check_round_trip(self, load=lambda network: ferrule.InferenceSession(ferrule.Builder().build(network))):
+        """An engine file has the model's face, and gives the very same bits."""
+        original = ferrule.InferenceSession(self.model.SerializeToString())
+        loaded = load(ferrule.Network.from_bytes(self.model.SerializeToString()))
+        assert (loaded.get_inputs(), loaded.get_outputs()) == (original.get_inputs(), original.get_outputs())
+        assert loaded.get_modelmeta() == original.get_modelmeta()
+        for feed, _ in self.data:
+            for got, wanted in zip(loaded.run(None, feed), original.run(None, feed), strict=True):
+                if isinstance(wanted, np.ndarray) and wanted.dtype != object:
+                    assert (got.dtype, got.shape, got.tobytes()) == (wanted.dtype, wanted.shape, wanted.tobytes())
+                else:
+                    np.testing.assert_equal(got, wanted)
+
     def with_constants(self, constants):
         if not constants:
             return self.model

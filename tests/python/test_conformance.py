@@ -29,6 +29,7 @@ def test_case_passes_however_it_is_compiled(folder):
     case.check(UNOPTIMIZED)
     case.check(first_constant=1)
     case.check(first_constant=0)
+    case.check_round_trip()
 
 
 @pytest.mark.parametrize("name", sorted(name for name in REMAINING if "bernoulli" not in name))

@@ -23,3 +23,7 @@ class FileError(Error, OSError):
 
 class OutOfMemoryError(Error, MemoryError):
     """The request needs more memory than there is."""
+
+
+class CancelledError(Error, RuntimeError):
+    """The run was terminated, or has passed its time limit."""

@@ -1,62 +1,20 @@
-"""Loading and running a model."""
+"""Running a model."""
 
-import operator
-import os
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from ferrule import _native
-from ferrule._errors import InvalidArgumentError
-from ferrule._options import GraphOptimizationLevel, SessionOptions
-
-_CPU_PROVIDER = "CPUExecutionProvider"
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output as the model declares it."""
-
-    name: str
-    type: str
-    """As in "tensor(float)" or "seq(map(int64,tensor(float)))"."""
-    shape: list[int | str | None]
-    """For each axis its size, or the name of a dynamic size, or None."""
-
-
-@dataclass(frozen=True)
-class ModelMetadata:
-    """What a model says about itself."""
-
-    producer_name: str
-    graph_name: str
-    graph_description: str
-    domain: str
-    description: str
-    version: int
-    custom_metadata_map: dict[str, str]
+from ferrule._loading import Model, device_of, load, make_loader, provider_of
+from ferrule._options import SessionOptions
+from ferrule._reports import ModelMetadata, NodeArg
 
 
 def get_available_providers() -> list[str]:
-    """The execution providers that this build has."""
-    return [_CPU_PROVIDER]
-
-
-def _native_options(options: SessionOptions) -> tuple[int, int, int]:
-    """The threads, the optimization level and the severity, as the engine numbers them."""
-    threads = operator.index(options.intra_op_num_threads)
-    if threads < 0:
-        raise InvalidArgumentError(f"intra_op_num_threads is {threads}, but must be 0 or more")
-    levels = list(GraphOptimizationLevel)
-    if options.graph_optimization_level not in levels:
-        raise InvalidArgumentError(f"{options.graph_optimization_level!r} is not a GraphOptimizationLevel")
-    severity = operator.index(options.log_severity_level)
-    if severity not in range(-1, 5):
-        raise InvalidArgumentError(f"log_severity_level is {severity}, but must be from 0 to 4")
-    if severity == -1:
-        severity = SessionOptions().log_severity_level
-    return threads, levels.index(options.graph_optimization_level), severity
+    """The execution providers that can be used, the CPU last."""
+    return [provider_of(device) for device in reversed(_native.available_devices())]
 
 
 class InferenceSession(_native.Session):
@@ -68,40 +26,73 @@ class InferenceSession(_native.Session):
 
     def __init__(
         self,
-        path_or_bytes: str | os.PathLike[str] | bytes,
+        path_or_bytes: Model | _native.Engine,
         sess_options: SessionOptions | None = None,
         providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
     ) -> None:
-        """Compiles a model from its path or its bytes. Nothing depends on either afterwards.
+        """Loads an ONNX model, on which nothing depends afterwards, or an engine file.
 
-        A provider that this build lacks is passed over with a warning.
+        A provider that is absent is passed over with a warning.
         """
-        if isinstance(path_or_bytes, bytearray | memoryview):
-            path_or_bytes = bytes(path_or_bytes)
-        if not isinstance(path_or_bytes, str | os.PathLike | bytes):
-            raise TypeError(f"expected the path or the bytes of a model, but got {type(path_or_bytes).__name__}")
+        if isinstance(path_or_bytes, _native.Engine):
+            if sess_options is not None or providers is not None:
+                raise TypeError("an Engine has its options and its providers already")
+            super().__init__(path_or_bytes)
+            return
+        present = []
         for provider in [providers] if isinstance(providers, str) else providers or ():
             name = provider if isinstance(provider, str) else provider[0]
-            if name not in get_available_providers():
-                warnings.warn(f"{name} is not available; the model runs on the CPU", stacklevel=2)
-        super().__init__(path_or_bytes, *_native_options(sess_options or SessionOptions()))
+            if device_of(name) in _native.available_devices():
+                present.append(name)
+            else:
+                warnings.warn(f"{name} is not available, and is passed over", stacklevel=2)
+        super().__init__(load(make_loader(sess_options or SessionOptions(), present), path_or_bytes))
+
+    def run_async(
+        self,
+        output_names: Iterable[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object] | None = None,
+        user_data: Any = None,
+        run_options: _native.RunOptions | None = None,
+    ) -> Future[list[Any]]:
+        """Runs on another thread. The input arrays must stay unchanged until the future is done.
+
+        `callback` is then given the outputs, `user_data`, and the text of the error, which is empty if there is none.
+        """
+        future: Future[list[Any]] = Future()
+        future.set_running_or_notify_cancel()
+        feed = dict(input_feed)
+
+        def run() -> None:
+            try:
+                outputs, message = self.run(output_names, feed, run_options), ""
+                future.set_result(outputs)
+            except Exception as error:
+                outputs, message = [], str(error)
+                future.set_exception(error)
+            if callback is not None:
+                callback(outputs, user_data, message)
+
+        threading.Thread(target=run, name="ferrule-run").start()
+        return future
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs."""
-        return [NodeArg(*fields) for fields in self._inputs()]
+        return self.engine.inputs
 
     def get_outputs(self) -> list[NodeArg]:
         """The outputs, in the order in which `run` returns all of them."""
-        return [NodeArg(*fields) for fields in self._outputs()]
+        return self.engine.outputs
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """Further inputs, for which the model holds a default."""
-        return [NodeArg(*fields) for fields in self._initializers()]
+        return self.engine.overridable_initializers
 
     def get_modelmeta(self) -> ModelMetadata:
         """What the model says about itself."""
-        return ModelMetadata(**self._metadata())
+        return self.engine.metadata
 
     def get_providers(self) -> list[str]:
-        """The execution providers that the model runs on."""
-        return [_CPU_PROVIDER]
+        """The execution providers that the model may run on, the most preferred first."""
+        return [provider_of(device) for device in self.engine.devices]

@@ -1,0 +1,193 @@
+// Engine, what it reports, and ExecutionContext.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+
+namespace ferrule::python {
+namespace {
+
+nb::object report(const char* type) { return nb::module_::import_("ferrule._reports").attr(type); }
+
+nb::object to_size(const Dimension& dimension) {
+  if (dimension.size != Dimension::kDynamic) return nb::int_(dimension.size);
+  return dimension.name.empty() ? nb::none() : to_str(dimension.name);
+}
+
+nb::list describe(const std::vector<ValueSpec>& specs) {
+  nb::list described;
+  for (const ValueSpec& spec : specs) {
+    nb::list shape;
+    for (const Dimension& dimension : spec.shape.value_or(std::vector<Dimension>())) shape.append(to_size(dimension));
+    described.append(report("NodeArg")(to_str(spec.name), to_str(spec.type_name()), shape));
+  }
+  return described;
+}
+
+nb::object describe(const ModelMetadata& metadata) {
+  nb::dict custom;
+  for (const auto& [key, value] : metadata.custom) custom[to_str(key)] = to_str(value);
+  nb::dict described;
+  described["producer_name"] = to_str(metadata.producer_name);
+  described["graph_name"] = to_str(metadata.graph_name);
+  described["graph_description"] = to_str(metadata.graph_description);
+  described["domain"] = to_str(metadata.domain);
+  described["description"] = to_str(metadata.description);
+  described["version"] = metadata.version;
+  described["custom_metadata_map"] = custom;
+  return report("ModelMetadata")(**described);
+}
+
+double in_seconds(std::chrono::nanoseconds time) { return std::chrono::duration<double>(time).count(); }
+
+/// A list of the dataclass `type`, each made of the tuple that `fields_of` gives.
+template <class Item, class FieldsOf>
+nb::list list_of(const char* type, const std::vector<Item>& items, FieldsOf fields_of) {
+  const nb::object make = report(type);
+  nb::list result;
+  for (const Item& item : items) result.append(make(*fields_of(item)));
+  return result;
+}
+
+void define_profile(nb::module_& module) {
+  nb::class_<Profile>(module, "Profile", "The timed steps of some runs.")
+      .def_prop_ro("events",
+                   [](const Profile& self) {
+                     return list_of("ProfileEvent", self.events, [](const ProfileEvent& event) {
+                       return nb::make_tuple(to_str(event.node), to_str(event.op_type), event.kernel,
+                                             event.device.name(), event.run, event.thread, in_seconds(event.start),
+                                             in_seconds(event.duration), event.flops, event.bytes);
+                     });
+                   })
+      .def_ro("dropped_events", &Profile::dropped_events)
+      .def("by_node",
+           [](const Profile& self) {
+             return list_of("NodeTime", self.by_node(), [](const NodeTime& total) {
+               return nb::make_tuple(to_str(total.node), to_str(total.op_type), total.calls,
+                                     in_seconds(total.duration));
+             });
+           })
+      .def("chrome_trace", &Profile::chrome_trace);
+}
+
+/// A context, and the engine that says how to read its inputs.
+struct PythonContext {
+  void set_input(const std::string& name, nb::handle object) {
+    for (const auto* specs : {&engine.inputs(), &engine.overridable_initializers()}) {
+      const auto found = std::ranges::find(*specs, name, &ValueSpec::name);
+      if (found != specs->end())
+        return context.set_input(name, InputReader(/*lasting=*/true).read_input(object, *found));
+    }
+    context.set_input(name, {});  // The engine refuses the name, and lists the right ones.
+  }
+
+  Engine engine;
+  ExecutionContext context;
+};
+
+void define_context(nb::module_& module) {
+  nb::class_<PythonContext>(module, "ExecutionContext",
+                            "Runs one request at a time on an Engine, whose weights it shares.")
+      .def("set_input", &PythonContext::set_input, "name"_a, "value"_a.none())
+      .def(
+          "bind_output",
+          [](PythonContext& self, std::string_view name, nb::handle array) {
+            self.context.bind_output(name, writable_tensor(array));
+          },
+          "name"_a, "array"_a)
+      .def(
+          "select_outputs",
+          [](PythonContext& self, const std::vector<std::string>& names) { self.context.select_outputs(names); },
+          "names"_a, WithoutGil())
+      .def(
+          "reset", [](PythonContext& self) { self.context.reset(); }, WithoutGil())
+      .def(
+          "set_input_shape",
+          [](PythonContext& self, std::string_view name, nb::handle shape) {
+            self.context.set_input_shape(name, from_sizes(shape));
+          },
+          "name"_a, "shape"_a)
+      .def(
+          "set_tensor_address",
+          [](PythonContext& self, std::string_view name, const DeviceBuffer& buffer) {
+            self.context.set_tensor_address(name, buffer);
+          },
+          "name"_a, "address"_a)
+      .def(
+          "set_tensor_address",
+          [](PythonContext& self, std::string_view name, uintptr_t address) {
+            self.context.set_tensor_address(name,
+                                            reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
+          },
+          "name"_a, "address"_a)
+      .def(
+          "tensor_shape",
+          [](PythonContext& self, std::string_view name) {
+            return to_tuple(without_gil([&] { return self.context.tensor_shape(name); }));
+          },
+          "name"_a)
+      .def(
+          "run",
+          [](PythonContext& self, nb::handle options) {
+            without_gil([&, stop = run_options_from(options)] { self.context.run(stop); });
+          },
+          "run_options"_a = nb::none())
+      .def(
+          "enqueue",
+          [](PythonContext& self, nb::handle stream, nb::handle options) {
+            without_gil([&, chosen = stream_from(stream, Device()), stop = run_options_from(options)] {
+              self.context.enqueue(chosen, stop);
+            });
+          },
+          "stream"_a = nb::none(), "run_options"_a = nb::none())
+      .def(
+          "output",
+          [](PythonContext& self, std::string_view name) {
+            return to_python(without_gil([&] { return self.context.output(name); }));
+          },
+          "name"_a);
+}
+
+}  // namespace
+
+void define_engine(nb::module_& module) {
+  define_profile(module);
+  define_context(module);
+  nb::class_<Engine>(module, "Engine", "A compiled model with its weights. Any thread may use it.")
+      .def_prop_ro("inputs", [](const Engine& self) { return describe(self.inputs()); })
+      .def_prop_ro("outputs", [](const Engine& self) { return describe(self.outputs()); })
+      .def_prop_ro("overridable_initializers",
+                   [](const Engine& self) { return describe(self.overridable_initializers()); })
+      .def_prop_ro("metadata", [](const Engine& self) { return describe(self.metadata()); })
+      .def_prop_ro("io_tensors",
+                   [](const Engine& self) {
+                     return list_of("IoTensor", self.io_tensors(), [](const IoTensor& tensor) {
+                       return nb::make_tuple(
+                           to_str(tensor.name), tensor.direction == IoTensor::Direction::kInput ? "input" : "output",
+                           to_dtype(tensor.type), tensor.shape ? nb::object(to_tuple(*tensor.shape)) : nb::none());
+                     });
+                   })
+      .def_prop_ro("devices",
+                   [](const Engine& self) {
+                     nb::list names;
+                     for (const Device device : self.devices()) names.append(device.name());
+                     return names;
+                   })
+      .def("placement",
+           [](const Engine& self) {
+             return list_of("NodePlacement", self.placement(), [](const NodePlacement& node) {
+               return nb::make_tuple(to_str(node.node), to_str(node.op_type), node.device.name());
+             });
+           })
+      .def("create_context", [](const Engine& self) { return PythonContext{self, self.create_context()}; })
+      .def("memory_usage",
+           [](const Engine& self) {
+             const MemoryUsage usage = self.memory_usage();
+             return report("MemoryUsage")(usage.in_use, usage.reserved, usage.peak, usage.allocations);
+           })
+      .def("trim", &Engine::trim)
+      .def("take_profile", &Engine::take_profile);
+}
+
+}  // namespace ferrule::python

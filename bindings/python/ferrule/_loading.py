@@ -1,0 +1,48 @@
+"""From a model in any form to an Engine."""
+
+import os
+from collections.abc import Sequence
+from typing import Protocol, TypeAlias
+
+from ferrule import _native
+from ferrule._errors import InvalidArgumentError
+from ferrule._options import SessionOptions
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+Model: TypeAlias = Path | bytes | bytearray | memoryview | Readable | _native.Network
+
+_PROVIDER_SUFFIX = "ExecutionProvider"
+
+
+def device_of(provider: str) -> str:
+    """The device that a provider stands for: "cpu" for "CPUExecutionProvider". A device's own name stays."""
+    return provider.removesuffix(_PROVIDER_SUFFIX).lower()
+
+
+def provider_of(device: str) -> str:
+    return device.upper() + _PROVIDER_SUFFIX
+
+
+def make_loader(options: SessionOptions, providers: Sequence[str] = ()) -> _native.Loader:
+    for name in ("intra_op_num_threads", "inter_op_num_threads"):
+        if (count := getattr(options, name)) < 0:
+            raise InvalidArgumentError(f"{name} is {count}, but must be 0 or more")
+    return _native.Loader(options, [device_of(provider) for provider in providers])
+
+
+def load(loader: _native.Loader, model: Model) -> _native.Engine:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return loader.load_bytes(bytes(model))
+    if isinstance(model, str | os.PathLike):
+        return loader.load_file(model)
+    if isinstance(model, _native.Network):
+        return loader.load_network(model)
+    if hasattr(model, "read"):
+        return loader.load_stream(model)
+    raise TypeError(f"expected the path or the bytes of a model, a stream or a Network, but got {type(model).__name__}")

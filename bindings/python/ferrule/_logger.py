@@ -1,0 +1,32 @@
+"""Where messages go."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+class Severity(IntEnum):
+    """Numbered as onnxruntime's `log_severity_level`."""
+
+    VERBOSE = 0
+    INFO = 1
+    WARNING = 2
+    ERROR = 3
+    FATAL = 4
+
+
+@dataclass
+class Logger:
+    """Passes messages of at least `threshold` to `sink`, or to standard error if there is none."""
+
+    threshold: Severity = Severity.WARNING
+    sink: Callable[[Severity, str], object] | None = None
+
+    def log(self, severity: int, message: str) -> None:
+        if severity < self.threshold:
+            return
+        if self.sink is None:
+            print(f"ferrule: {Severity(severity).name.lower()}: {message}", file=sys.stderr)
+        else:
+            self.sink(Severity(severity), message)

@@ -1,0 +1,114 @@
+// The ways to an Engine, and the writing of engine files.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+
+#include <istream>
+
+#include "bindings.h"
+#include "ferrule/builder.h"
+#include "ferrule/session_builder.h"
+
+namespace ferrule::python {
+namespace {
+
+/// Reads from anything that has a `read` method. An exception ends the stream, and is kept.
+class PythonReader final : public std::streambuf {
+ public:
+  explicit PythonReader(nb::handle file) : file_(file) {}
+
+  void rethrow_error() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  int_type underflow() override {
+    constexpr size_t kPiece = 256 << 10;
+    const nb::gil_scoped_acquire locked;
+    try {
+      const nb::object piece = file_.attr("read")(kPiece);
+      check(nb::isinstance<nb::bytes>(piece), "the stream must give bytes; open a file in binary mode");
+      piece_ = from_str(piece);
+    } catch (const std::exception&) {
+      error_ = std::current_exception();
+      piece_.clear();
+    }
+    setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());
+    return piece_.empty() ? traits_type::eof() : traits_type::to_int_type(piece_[0]);
+  }
+
+  nb::handle file_;
+  std::string piece_;
+  std::exception_ptr error_;
+};
+
+Engine load_stream(const SessionBuilder& builder, nb::handle file) {
+  PythonReader reader(file);
+  std::istream stream(&reader);
+  try {
+    Engine engine = without_gil([&] { return builder.load(stream).engine(); });
+    reader.rethrow_error();
+    return engine;
+  } catch (const Error&) {
+    reader.rethrow_error();
+    throw;
+  }
+}
+
+Engine load_filtered(const SessionBuilder& builder, const std::filesystem::path& path, nb::handle filter) {
+  const auto keeps = [filter](std::string_view name, const Shape& shape) {
+    const nb::gil_scoped_acquire locked;
+    return is_true(filter(to_str(name), to_tuple(shape)));
+  };
+  return without_gil([&] { return builder.load(path, keeps).engine(); });
+}
+
+BuilderConfig config_from(nb::handle config) {
+  BuilderConfig result{.optimization = static_cast<Optimization>(nb::cast<int>(config.attr("_optimization")())),
+                       .precision = is_true(config.attr("mixed_precision")) ? Precision::kMixed : Precision::kFull};
+  check(nb::try_cast(config.attr("workspace_limit"), result.workspace_limit),
+        "workspace_limit must be a number of bytes, or None");
+  if (config.attr("progress").is_none()) return result;
+  result.progress = [progress = share(config.attr("progress"))](double done) {
+    const nb::gil_scoped_acquire locked;
+    (*progress)(done);
+  };
+  return result;
+}
+
+}  // namespace
+
+void define_loading(nb::module_& module) {
+  using Path = const std::filesystem::path&;
+  nb::class_<SessionBuilder>(module, "Loader")
+      .def("__init__", [](SessionBuilder* self, nb::handle options,
+                          nb::handle providers) { new (self) SessionBuilder(options_from(options, providers)); })
+      .def("load_bytes",
+           [](const SessionBuilder& self, const nb::bytes& model) {
+             return without_gil([&, bytes = bytes_of(model)] { return self.load(bytes).engine(); });
+           })
+      .def(
+          "load_file", [](const SessionBuilder& self, Path path) { return self.load(path).engine(); }, WithoutGil())
+      .def(
+          "load_mapped", [](const SessionBuilder& self, Path path) { return self.load_mapped(path).engine(); },
+          WithoutGil())
+      .def(
+          "load_network",
+          [](const SessionBuilder& self, const Network& network) { return self.load(network).engine(); }, WithoutGil())
+      .def("load_stream", load_stream)
+      .def("load_filtered", load_filtered);
+
+  module.def("build", [](const Network& network, nb::handle config, nb::handle logger) {
+    const std::vector<std::byte> file =
+        without_gil([&, settings = config_from(config), builder = Builder(logger_from(logger))] {
+          return builder.build(network, settings);
+        });
+    return nb::bytes(file.data(), file.size());
+  });
+  module.def("build_to_file", [](const Network& network, Path path, nb::handle config, nb::handle logger) {
+    without_gil([&, settings = config_from(config), builder = Builder(logger_from(logger))] {
+      builder.build_to_file(network, path, settings);
+    });
+  });
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,155 @@
+// Network and NetworkTensor. They are called as in C++, with words in place of enumerations.
+#include "ferrule/network.h"
+
+#include <nanobind/operators.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+
+namespace ferrule::python {
+namespace {
+
+using OptionalTensor = std::optional<NetworkTensor>;
+
+/// `words` are in the order of the enumeration.
+template <class Kind>
+Kind kind_named(std::string_view word, std::initializer_list<std::string_view> words) {
+  const auto* const found = std::ranges::find(words, word);
+  check(found != words.end(), "the kind is '{}', but must be one of: {}", word, join(words, ", "));
+  return static_cast<Kind>(found - words.begin());
+}
+
+WindowOptions window_from(nb::handle strides, nb::handle padding, nb::handle dilations) {
+  return {from_sizes(strides), from_sizes(padding), from_sizes(dilations)};
+}
+
+void define_tensor(nb::module_& module) {
+  nb::class_<NetworkTensor>(module, "NetworkTensor", "A tensor of a Network that has not been computed.")
+      .def_prop_rw(
+          "name", [](const NetworkTensor& self) { return to_str(self.name()); }, &NetworkTensor::set_name)
+      .def_prop_ro("dtype", [](const NetworkTensor& self) { return to_dtype(self.type()); })
+      .def_prop_ro(
+          "dims", [](const NetworkTensor& self) { return to_tuple(self.dims()); }, "A dynamic size is -1.")
+      .def(nb::self == nb::self);  // NOLINT(misc-redundant-expression)
+}
+
+void define_layers(nb::class_<Network>& network) {
+  const nb::tuple usual;
+  network
+      .def(
+          "add_activation",
+          [](Network& self, const NetworkTensor& x, std::string_view kind, std::optional<float> alpha) {
+            return self.add_activation(x,
+                                       kind_named<Activation>(kind, {"relu", "leaky_relu", "sigmoid", "tanh", "gelu",
+                                                                     "silu", "elu", "softplus", "hard_swish"}),
+                                       alpha);
+          },
+          "x"_a, "kind"_a, "alpha"_a = nb::none())
+      .def(
+          "add_elementwise",
+          [](Network& self, const NetworkTensor& a, const NetworkTensor& b, std::string_view kind) {
+            return self.add_elementwise(
+                a, b, kind_named<Elementwise>(kind, {"add", "subtract", "multiply", "divide", "power", "min", "max"}));
+          },
+          "a"_a, "b"_a, "kind"_a)
+      .def(
+          "add_convolution",
+          [](Network& self, const NetworkTensor& x, const NetworkTensor& weights, const OptionalTensor& bias,
+             nb::handle strides, nb::handle padding, nb::handle dilations, int64_t groups) {
+            return self.add_convolution(x, weights, bias.value_or(NetworkTensor()),
+                                        window_from(strides, padding, dilations), groups);
+          },
+          "x"_a, "weights"_a, "bias"_a = nb::none(), nb::kw_only(), "strides"_a = usual, "padding"_a = usual,
+          "dilations"_a = usual, "groups"_a = 1)
+      .def(
+          "add_pooling",
+          [](Network& self, const NetworkTensor& x, std::string_view kind, nb::handle size, nb::handle strides,
+             nb::handle padding, nb::handle dilations) {
+            return self.add_pooling(x, kind_named<Pooling>(kind, {"max", "average"}), from_sizes(size),
+                                    window_from(strides, padding, dilations));
+          },
+          "x"_a, "kind"_a, "size"_a, nb::kw_only(), "strides"_a = usual, "padding"_a = usual, "dilations"_a = usual)
+      .def("add_matrix_product", &Network::add_matrix_product, "a"_a, "b"_a)
+      .def("add_softmax", &Network::add_softmax, "x"_a, "axis"_a = -1)
+      .def(
+          "add_layer_normalization",
+          [](Network& self, const NetworkTensor& x, const NetworkTensor& scale, const OptionalTensor& bias,
+             int64_t axis, float epsilon) {
+            return self.add_layer_normalization(x, scale, bias.value_or(NetworkTensor()), axis, epsilon);
+          },
+          "x"_a, "scale"_a, "bias"_a = nb::none(), nb::kw_only(), "axis"_a = -1, "epsilon"_a = 1e-5F)
+      .def("add_batch_normalization", &Network::add_batch_normalization, "x"_a, "scale"_a, "bias"_a, "mean"_a,
+           "variance"_a, nb::kw_only(), "epsilon"_a = 1e-5F)
+      .def(
+          "add_reshape",
+          [](Network& self, const NetworkTensor& x, nb::handle dims) { return self.add_reshape(x, from_sizes(dims)); },
+          "x"_a, "dims"_a)
+      .def("add_concat", &Network::add_concat, "parts"_a, "axis"_a)
+      .def(
+          "add_operator",
+          [](Network& self, std::string_view op_type, const std::vector<OptionalTensor>& inputs, nb::handle attributes,
+             size_t num_outputs) {
+            std::vector<NetworkTensor> tensors(inputs.size());
+            std::ranges::transform(inputs, tensors.begin(),
+                                   [](const OptionalTensor& input) { return input.value_or(NetworkTensor()); });
+            return self.add_operator(op_type, tensors,
+                                     attributes.is_none() ? AttributeMap() : attributes_from(attributes), num_outputs);
+          },
+          "op_type"_a, "inputs"_a, "attributes"_a = nb::none(), "num_outputs"_a = 1);
+}
+
+}  // namespace
+
+void define_network(nb::module_& module) {
+  define_tensor(module);
+  const nb::tuple none;
+  nb::class_<Network> network(module, "Network",
+                              "A model that is built in code. A call that raises leaves it as it was.");
+  network
+      .def(
+          "__init__", [](Network* self, nb::handle operators) { new (self) Network(operators_from(operators)); },
+          "operators"_a = none)
+      .def_static(
+          "from_file",
+          [](const std::filesystem::path& path, nb::handle operators) {
+            return Network::from_file(path, operators_from(operators));
+          },
+          "path"_a, "operators"_a = none)
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& model, nb::handle operators) {
+            return Network::from_bytes(bytes_of(model), operators_from(operators));
+          },
+          "model"_a, "operators"_a = none)
+      .def(
+          "add_input",
+          [](Network& self, const std::string& name, nb::handle dtype, nb::handle dims) {
+            return self.add_input(name, from_dtype(dtype), from_sizes(dims));
+          },
+          "name"_a, "dtype"_a, "dims"_a)
+      .def(
+          "add_constant",
+          [](Network& self, nb::handle value) {
+            return self.add_constant(InputReader().read_tensor(value, DataType::kUndefined));
+          },
+          "value"_a)
+      .def("tensor", &Network::tensor, "name"_a)
+      .def("mark_output", &Network::mark_output, "tensor"_a, "name"_a = "")
+      .def("unmark_output", &Network::unmark_output, "tensor"_a)
+      .def_prop_ro("num_inputs", &Network::num_inputs)
+      .def_prop_ro("num_outputs", &Network::num_outputs)
+      .def("input", &Network::input, "index"_a)
+      .def("output", &Network::output, "index"_a)
+      .def(
+          "set_metadata",
+          [](Network& self, const std::string& key, const std::string& value) { self.metadata().custom[key] = value; },
+          "key"_a, "value"_a)
+      .def("save", &Network::save, "path"_a, "opset"_a = nb::none());
+  define_layers(network);
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,194 @@
+// Settings, and the Python functions among them, in the engine's form.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "ops/kernel_tools.h"
+
+namespace ferrule::python {
+namespace {
+
+struct PythonRunOptions {
+  void set_terminate(bool stops) {
+    if (stops) {
+      stop.request_stop();
+    } else if (stop.stop_requested()) {
+      stop = {};
+    }
+  }
+
+  std::stop_source stop;
+  std::optional<double> timeout;
+};
+
+/// Calls into Python from any thread. An exception becomes one of C++, with the traceback from there on as its text.
+template <class Call>
+auto with_gil(Call call) {
+  const nb::gil_scoped_acquire locked;
+  try {
+    return call();
+  } catch (const nb::python_error& error) {
+    const nb::object lines = nb::module_::import_("traceback").attr("format_exception")(error.value());
+    throw std::runtime_error(from_str(nb::str("").attr("join")(lines).attr("strip")()));
+  }
+}
+
+nb::dict to_python(const AttributeMap& attributes) {
+  const auto convert = []<class T>(const T& value) -> nb::object {
+    if constexpr (std::is_same_v<T, Tensor>) {
+      return python::to_python(value.clone());
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      return to_str(value);
+    } else {
+      return nb::cast(value);
+    }
+  };
+  nb::dict result;
+  for (const auto& [name, value] : attributes) result[to_str(name)] = std::visit(convert, value);
+  return result;
+}
+
+std::vector<TensorType> call_shape_rule(nb::handle rule, std::span<const TensorType> inputs,
+                                        const AttributeMap& attributes) {
+  const nb::object make_type = nb::module_::import_("ferrule._operators").attr("TensorType");
+  nb::list types;
+  for (const auto& [type, shape] : inputs)
+    types.append(type == DataType::kUndefined ? nb::none() : make_type(to_dtype(type), to_tuple(shape)));
+  std::vector<TensorType> outputs;
+  for (const nb::handle output : rule(types, to_python(attributes))) {
+    check(nb::isinstance<nb::tuple>(output) && nb::len(output) == 2,
+          "its shape rule must return a list with a TensorType for each output");
+    outputs.push_back({from_dtype(output[0]), from_sizes(output[1])});
+  }
+  return outputs;
+}
+
+// The function is given copies, since it may keep them.
+void call_kernel(nb::handle kernel, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                 const AttributeMap& attributes) {
+  nb::list arrays;
+  for (const Tensor& input : inputs)
+    arrays.append(input.type() == DataType::kUndefined ? nb::none() : python::to_python(input.clone()));
+  const nb::object results = kernel(arrays, to_python(attributes));
+  check((nb::isinstance<nb::list>(results) || nb::isinstance<nb::tuple>(results)) && nb::len(results) == outputs.size(),
+        "its kernel must return a list of {} arrays", outputs.size());
+  InputReader reader;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Tensor& output = outputs[i];
+    if (output.type() == DataType::kUndefined) continue;
+    const Tensor result = reader.read_tensor(nb::object(results[i]), output.type());
+    check(result.type() == output.type() && result.shape() == output.shape(),
+          "its kernel returned {}{} for output {}, but its shape rule said {}{}", result.type(), result.shape(), i,
+          output.type(), output.shape());
+    if (output.type() != DataType::kString) {
+      store(result, output);
+      continue;
+    }
+    for (int64_t k = 0; k < output.size(); ++k) output.set_string(k, result.values<std::string_view>()[k]);
+  }
+}
+
+}  // namespace
+
+Logger logger_from(nb::handle logger) {
+  if (logger.is_none()) return {};
+  Logger result{.threshold = static_cast<Severity>(nb::cast<int>(nb::int_(logger.attr("threshold"))))};
+  if (logger.attr("sink").is_none()) return result;
+  result.sink = [held = share(logger)](Severity severity, std::string_view message) {
+    const nb::gil_scoped_acquire locked;
+    held->attr("log")(static_cast<int>(severity), to_str(message));
+  };
+  return result;
+}
+
+std::vector<CustomOperator> operators_from(nb::handle operators) {
+  std::vector<CustomOperator> result;
+  for (const nb::handle custom : operators) {
+    const auto shape_rule = [rule = share(custom.attr("shape_rule"))](std::span<const TensorType> inputs,
+                                                                      const AttributeMap& attributes) {
+      return with_gil([&] { return call_shape_rule(*rule, inputs, attributes); });
+    };
+    const auto kernel = [function = share(custom.attr("kernel"))](
+                            std::span<const Tensor> inputs, std::span<Tensor> outputs, const AttributeMap& attributes) {
+      return with_gil([&] { return call_kernel(*function, inputs, outputs, attributes); });
+    };
+    result.push_back({from_str(custom.attr("domain")), from_str(custom.attr("name")), shape_rule, kernel});
+  }
+  return result;
+}
+
+AttributeMap attributes_from(nb::handle attributes) {
+  AttributeMap result;
+  for (const auto [key, object] : nb::cast<nb::dict>(attributes)) {
+    AttributeValue& value = result[from_str(key)];
+    const auto holds = [&, given = object]<class T>(T candidate) {
+      return nb::try_cast(given, candidate) && (value = std::move(candidate), true);
+    };
+    const bool is_list = nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
+    if (is_list) {
+      check(holds(std::vector<int64_t>()) || holds(std::vector<double>()) || holds(std::vector<std::string>()),
+            "attribute '{}' must be a list of integers, of floats or of strings", from_str(key));
+    } else if (nb::isinstance<nb::str>(object)) {
+      value = from_str(object);
+    } else if (PyLong_Check(object.ptr())) {
+      value = nb::cast<int64_t>(nb::int_(object));
+    } else if (PyFloat_Check(object.ptr())) {
+      value = nb::cast<double>(object);
+    } else {
+      value = InputReader(/*lasting=*/true).read_tensor(object, DataType::kUndefined);
+    }
+  }
+  return result;
+}
+
+Options options_from(nb::handle options, nb::handle providers) {
+  const auto read = []<class T>(nb::handle settings, const char* name, T& target) {
+    check(nb::try_cast(settings.attr(name), target), "{} cannot be {}", name, from_str(nb::repr(settings.attr(name))));
+  };
+  Options result{.optimization = static_cast<Optimization>(nb::cast<int>(options.attr("_optimization")())),
+                 .logger = logger_from(options.attr("_logger")()),
+                 .parallel = is_true(options.attr("execution_mode")),
+                 .precision = is_true(options.attr("mixed_precision")) ? Precision::kMixed : Precision::kFull,
+                 .providers = nb::cast<std::vector<std::string>>(providers),
+                 .operators = operators_from(options.attr("custom_operators"))};
+  read(options, "intra_op_num_threads", result.threads);
+  read(options, "inter_op_num_threads", result.inter_threads);
+  read(options, "workspace_limit", result.workspace_limit);
+  read(options, "enable_cpu_mem_arena", result.memory_pool);
+  read(options, "memory_limit", result.memory_limit);
+  read(options, "enable_profiling", result.profiling);
+  read(options, "extra_outputs", result.extra_outputs);
+  read(options, "map_engine_files", result.map_engine_files);
+  read(options, "check_weights", result.check_weights);
+  const nb::object placement = options.attr("placement");
+  if (is_true(placement.attr("cpu_only"))) result.placement.mode = Placement::Mode::kCpuOnly;
+  read(placement, "least_bytes", result.placement.least_bytes);
+  read(placement, "by_operator", result.placement.by_operator);
+  read(placement, "by_node", result.placement.by_node);
+  return result;
+}
+
+RunOptions run_options_from(nb::handle options) {
+  if (options.is_none()) return {};
+  check(nb::isinstance<PythonRunOptions>(options), "run_options must be a ferrule.RunOptions");
+  const auto& given = nb::cast<const PythonRunOptions&>(options);
+  RunOptions result = given.timeout ? RunOptions::within(*given.timeout) : RunOptions();
+  result.stop_token = given.stop.get_token();
+  return result;
+}
+
+void define_run_options(nb::module_& module) {
+  nb::class_<PythonRunOptions>(module, "RunOptions", "Ways to stop runs early. They then raise CancelledError.")
+      .def(
+          "__init__",
+          [](PythonRunOptions* self, std::optional<double> timeout) { new (self) PythonRunOptions{{}, timeout}; },
+          nb::kw_only(), "timeout"_a = nb::none())
+      .def_rw("timeout", &PythonRunOptions::timeout, nb::arg().none(), "The seconds that each run may take, or None.")
+      .def_prop_rw(
+          "terminate", [](const PythonRunOptions& self) { return self.stop.stop_requested(); },
+          &PythonRunOptions::set_terminate, "Set it, from any thread, to stop the runs that use these options.");
+}
+
+}  // namespace ferrule::python
