@@ -90,7 +90,8 @@ def test_every_command_takes_an_engine_file(cli, tmp_path, convolution):
 
 
 def test_the_engine_options_of_the_command_line(cli, tmp_path, convolution):
-    cli.run("run", "model.onnx", "x.npy", "--mixed-precision", "--parallel", "--no-memory-pool", "-o", "y.npy")
+    options = ["--mixed-precision", "--workspace", 0, "--parallel", "--no-memory-pool"]
+    cli.run("run", "model.onnx", "x.npy", *options, "-o", "y.npy")
     assert 1e-4 < np.abs(np.load(tmp_path / "y.npy") - convolution).max() < 0.05
     assert "the memory limit is 2000" in cli.error("run", "model.onnx", "x.npy", "--memory-limit", "2kB")
     assert "deadline" in cli.error("run", "model.onnx", "x.npy", "--timeout", 0)
