@@ -5,18 +5,19 @@
 
 #include "core/check.h"
 #include "ferrule/engine.h"
+#include "gil.h"
 #include "values.h"
 
 namespace ferrule::python {
 
 namespace nb = nanobind;
 using namespace nb::literals;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<GilReleased>;
 
 /// Calls what may take long, or may wait for a thread that needs the GIL.
 template <class Call>
-auto without_gil(Call call) {
-  const nb::gil_scoped_release unlocked;
+auto without_gil(const Call& call) {
+  const GilReleased unlocked;
   return call();
 }
 

@@ -23,9 +23,9 @@ class PythonReader final : public std::streambuf {
  private:
   int_type underflow() override {
     constexpr size_t kPiece = 256 << 10;
-    const nb::gil_scoped_acquire locked;
+    const GilHeld locked;
     try {
-      const nb::object piece = file_.attr("read")(kPiece);
+      const nb::object piece = call_python(file_.attr("read"), nb::make_tuple(kPiece));
       check(nb::isinstance<nb::bytes>(piece), "the stream must give bytes; open a file in binary mode");
       piece_ = from_str(piece);
     } catch (const std::exception&) {
@@ -56,8 +56,8 @@ Engine load_stream(const SessionBuilder& builder, nb::handle file) {
 
 Engine load_filtered(const SessionBuilder& builder, const std::filesystem::path& path, nb::handle filter) {
   const auto keeps = [filter](std::string_view name, const Shape& shape) {
-    const nb::gil_scoped_acquire locked;
-    return is_true(filter(to_str(name), to_tuple(shape)));
+    const GilHeld locked;
+    return is_true(call_python(filter, nb::make_tuple(to_str(name), to_tuple(shape))));
   };
   return without_gil([&] { return builder.load(path, keeps).engine(); });
 }
@@ -69,8 +69,8 @@ BuilderConfig config_from(nb::handle config) {
         "workspace_limit must be a number of bytes, or None");
   if (config.attr("progress").is_none()) return result;
   result.progress = [progress = share(config.attr("progress"))](double done) {
-    const nb::gil_scoped_acquire locked;
-    (*progress)(done);
+    const GilHeld locked;
+    call_python(*progress, nb::make_tuple(done));
   };
   return result;
 }

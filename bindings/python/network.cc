@@ -34,7 +34,8 @@ void define_tensor(nb::module_& module) {
       .def_prop_ro("dtype", [](const NetworkTensor& self) { return to_dtype(self.type()); })
       .def_prop_ro(
           "dims", [](const NetworkTensor& self) { return to_tuple(self.dims()); }, "A dynamic size is -1.")
-      .def(nb::self == nb::self);  // NOLINT(misc-redundant-expression)
+      .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
+      .attr("__hash__") = nb::none();
 }
 
 void define_layers(nb::class_<Network>& network) {

@@ -25,12 +25,15 @@ struct PythonRunOptions {
 
 /// Calls into Python from any thread. An exception becomes one of C++, with the traceback from there on as its text.
 template <class Call>
-auto with_gil(Call call) {
-  const nb::gil_scoped_acquire locked;
+auto with_gil(const Call& call) {
+  const GilHeld locked;
   try {
     return call();
   } catch (const nb::python_error& error) {
-    const nb::object lines = nb::module_::import_("traceback").attr("format_exception")(error.value());
+    const nb::object lines =
+        call_python(nb::module_::import_("traceback").attr("format_exception"), nb::make_tuple(error.value()));
+    // Ctrl-C must not end as an error that a program may well catch.
+    if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
     throw std::runtime_error(from_str(nb::str("").attr("join")(lines).attr("strip")()));
   }
 }
@@ -55,9 +58,11 @@ std::vector<TensorType> call_shape_rule(nb::handle rule, std::span<const TensorT
   const nb::object make_type = nb::module_::import_("ferrule._operators").attr("TensorType");
   nb::list types;
   for (const auto& [type, shape] : inputs)
-    types.append(type == DataType::kUndefined ? nb::none() : make_type(to_dtype(type), to_tuple(shape)));
+    types.append(type == DataType::kUndefined
+                     ? nb::none()
+                     : call_python(make_type, nb::make_tuple(to_dtype(type), to_tuple(shape))));
   std::vector<TensorType> outputs;
-  for (const nb::handle output : rule(types, to_python(attributes))) {
+  for (const nb::handle output : call_python(rule, nb::make_tuple(types, to_python(attributes)))) {
     check(nb::isinstance<nb::tuple>(output) && nb::len(output) == 2,
           "its shape rule must return a list with a TensorType for each output");
     outputs.push_back({from_dtype(output[0]), from_sizes(output[1])});
@@ -71,7 +76,7 @@ void call_kernel(nb::handle kernel, std::span<const Tensor> inputs, std::span<Te
   nb::list arrays;
   for (const Tensor& input : inputs)
     arrays.append(input.type() == DataType::kUndefined ? nb::none() : python::to_python(input.clone()));
-  const nb::object results = kernel(arrays, to_python(attributes));
+  const nb::object results = call_python(kernel, nb::make_tuple(arrays, to_python(attributes)));
   check((nb::isinstance<nb::list>(results) || nb::isinstance<nb::tuple>(results)) && nb::len(results) == outputs.size(),
         "its kernel must return a list of {} arrays", outputs.size());
   InputReader reader;
@@ -97,8 +102,8 @@ Logger logger_from(nb::handle logger) {
   Logger result{.threshold = static_cast<Severity>(nb::cast<int>(nb::int_(logger.attr("threshold"))))};
   if (logger.attr("sink").is_none()) return result;
   result.sink = [held = share(logger)](Severity severity, std::string_view message) {
-    const nb::gil_scoped_acquire locked;
-    held->attr("log")(static_cast<int>(severity), to_str(message));
+    const GilHeld locked;
+    call_python(held->attr("log"), nb::make_tuple(static_cast<int>(severity), to_str(message)));
   };
   return result;
 }
@@ -120,6 +125,7 @@ std::vector<CustomOperator> operators_from(nb::handle operators) {
 }
 
 AttributeMap attributes_from(nb::handle attributes) {
+  const nb::module_ numbers = nb::module_::import_("numbers");  // NumPy's scalars count as these too.
   AttributeMap result;
   for (const auto [key, object] : nb::cast<nb::dict>(attributes)) {
     AttributeValue& value = result[from_str(key)];
@@ -132,10 +138,10 @@ AttributeMap attributes_from(nb::handle attributes) {
             "attribute '{}' must be a list of integers, of floats or of strings", from_str(key));
     } else if (nb::isinstance<nb::str>(object)) {
       value = from_str(object);
-    } else if (PyLong_Check(object.ptr())) {
+    } else if (nb::isinstance(object, numbers.attr("Integral"))) {
       value = nb::cast<int64_t>(nb::int_(object));
-    } else if (PyFloat_Check(object.ptr())) {
-      value = nb::cast<double>(object);
+    } else if (nb::isinstance(object, numbers.attr("Real"))) {
+      value = nb::cast<double>(nb::float_(object));
     } else {
       value = InputReader(/*lasting=*/true).read_tensor(object, DataType::kUndefined);
     }

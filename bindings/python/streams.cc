@@ -13,7 +13,14 @@ class PythonStream {
   PythonStream(const PythonStream&) = delete;
   PythonStream& operator=(const PythonStream&) = delete;
   ~PythonStream() {
-    const nb::gil_scoped_release unlocked;
+    if (is_exiting()) {
+      // Work that needs the GIL would never end. It is abandoned, with the arrays that it may still write to.
+      static auto& abandoned = *new std::vector<Stream>;
+      abandoned.push_back(stream_);
+      used_.release();
+      return;
+    }
+    const GilReleased unlocked;
     stream_ = Stream::default_stream();
   }
 
@@ -22,7 +29,7 @@ class PythonStream {
 
   void synchronize() {
     const nb::list done = std::exchange(used_, nb::list());
-    const nb::gil_scoped_release unlocked;
+    const GilReleased unlocked;
     stream_.synchronize();
   }
 
@@ -43,7 +50,7 @@ nb::object default_stream(Device device) {
 template <class Copy>
 void copy_through(const DeviceBuffer& buffer, nb::handle stream, nb::handle used, Copy copy) {
   const Stream chosen = stream_from(stream, buffer.device(), stream.is_none() ? nb::none() : used);
-  const nb::gil_scoped_release unlocked;
+  const GilReleased unlocked;
   copy(chosen);
   if (stream.is_none()) chosen.synchronize();
 }

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/data_type.h"
+#include "gil.h"
 
 namespace ferrule::python {
 namespace {
@@ -152,7 +153,7 @@ SharedObject share(nb::handle object) {
   return {new nb::object(nb::borrow(object)), [](nb::object* held) {
             const std::unique_ptr<nb::object> owner(held);
             if (!nb::is_alive()) return static_cast<void>(held->release());
-            const nb::gil_scoped_acquire locked;
+            const GilHeld locked;
             held->reset();
           }};
 }

@@ -25,7 +25,7 @@ struct HostQueue::State {
       std::exception_ptr failure;
       try {
         task();
-      } catch (const std::exception&) {
+      } catch (...) {
         failure = std::current_exception();
       }
       task = nullptr;

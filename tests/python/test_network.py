@@ -41,6 +41,23 @@ def test_every_layer_means_what_onnxruntime_makes_of_the_saved_model(tmp_path):
     assert_same(np.maximum(silu, 0), relu * sigmoid)
 
 
+def test_numpy_scalars_serve_as_attributes():
+    network = ferrule.Network()
+    x = network.add_input("x", np.float32, [2, 3])
+    (flat,) = network.add_operator("Flatten", [x], {"axis": np.int32(2)})
+    network.mark_output(network.add_operator("LeakyRelu", [flat], {"alpha": np.float32(0.5)})[0])
+    results = ferrule.InferenceSession(network).run(None, {"x": np.full((2, 3), -2, np.float32)})
+    assert_same(results, [np.full((6, 1), -1, np.float32)])
+
+
+def test_equal_tensors_cannot_be_taken_for_different_keys():
+    network = ferrule.Network()
+    x = network.add_input("x", np.float32, [1])
+    assert x == network.input(0)
+    with pytest.raises(TypeError, match="unhashable"):
+        hash(x)
+
+
 def test_a_wrong_call_says_so_and_changes_nothing():
     network, other = ferrule.Network(), ferrule.Network()
     x = network.add_input("x", np.float32, [None, 3])

@@ -113,6 +113,20 @@ TEST_P(OnEachDevice, AnOutputWhoseShapeDependsOnDataFillsPartOfABuffer) {
   stream.synchronize();
 }
 
+TEST(Stream, HandsOnWhateverAKernelThrows) {
+  struct Foreign {};
+  const CustomOperator throwing{.name = "Throw",
+                                .shape_rule = [](auto inputs, const auto&) { return std::vector{inputs[0]}; },
+                                .kernel = [](auto, auto, const auto&) { throw Foreign(); }};
+  Network network({throwing});
+  network.mark_output(network.add_operator("Throw", {network.add_input("x", DataType::kFloat32, {})})[0]);
+  ExecutionContext context = Runtime({.operators = {throwing}}).deserialize(Builder().build(network)).create_context();
+  context.set_input("x", Tensor::scalar(0.0F));
+  const Stream stream;
+  context.enqueue(stream);
+  EXPECT_THROW(stream.synchronize(), Foreign);
+}
+
 TEST(Stream, EnqueueReturnsBeforeTheRunHasEnded) {
   std::promise<void> go;
   const CustomOperator waiting{.name = "Wait",

@@ -1,0 +1,49 @@
+#include "gil.h"
+
+#include <unistd.h>
+
+namespace ferrule::python {
+namespace {
+
+[[noreturn]] void sleep_for_ever() {
+  while (true) pause();
+}
+
+// Python's C functions throw nothing, so what is caught is the unwinding that ends the thread.
+template <class Call>
+auto unless_ended(const Call& call) {
+  try {
+    return call();
+  } catch (...) {
+    sleep_for_ever();
+  }
+}
+
+PyGILState_STATE take_gil() {
+  if (!nanobind::is_alive()) sleep_for_ever();
+  return unless_ended([] { return PyGILState_Ensure(); });
+}
+
+}  // namespace
+
+GilReleased::GilReleased() : state_(PyEval_SaveThread()) {}
+
+GilReleased::~GilReleased() {
+  unless_ended([this] { PyEval_RestoreThread(state_); });
+}
+
+GilHeld::GilHeld() : state_(take_gil()) {}
+
+GilHeld::~GilHeld() {
+  // NumPy and finalizers may leave the GIL too, and the thread may have been ended there.
+  if (is_exiting() && (!nanobind::is_alive() || PyGILState_Check() == 0)) sleep_for_ever();
+  unless_ended([this] { PyGILState_Release(state_); });
+}
+
+nanobind::object call_python(nanobind::handle function, const nanobind::tuple& arguments) {
+  PyObject* const result = unless_ended([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
+  if (result == nullptr) throw nanobind::python_error();
+  return nanobind::steal(result);
+}
+
+}  // namespace ferrule::python
