@@ -62,10 +62,14 @@ std::string name_of(const NodeProto& node, const Call* call) {
 
 class Importer {
  public:
-  Importer(const ModelProto& proto, ByteSource& source, const WeightFilter& filter)
-      : proto_(proto), source_(source), filter_(filter) {
+  Importer(const ModelProto& proto, ByteSource& source, const ImportOptions& options)
+      : proto_(proto), source_(source), filter_(options.filter) {
     for (const FunctionProto& function : proto.functions) {
-      functions_[{function.domain, function.name, function.overload}] = &function;
+      const auto replaces = [&](const CustomOperator& custom) {
+        return custom.name == function.name && (custom.domain == "ai.onnx" ? "" : custom.domain) == function.domain;
+      };
+      if (std::ranges::none_of(options.operators, replaces))
+        functions_[{function.domain, function.name, function.overload}] = &function;
     }
   }
 
@@ -292,8 +296,8 @@ class Importer {
 
 }  // namespace
 
-Model import_model(const ModelProto& proto, ByteSource& source, const WeightFilter& filter) {
-  return Importer(proto, source, filter).import_model();
+Model import_model(const ModelProto& proto, ByteSource& source, const ImportOptions& options) {
+  return Importer(proto, source, options).import_model();
 }
 
 }  // namespace ferrule::onnx

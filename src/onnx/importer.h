@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ferrule/custom_operator.h"
 #include "graph/model.h"
 #include "onnx/byte_source.h"
 #include "onnx/messages.h"
@@ -9,8 +10,13 @@ namespace ferrule::onnx {
 /// Says whether an initializer is to be loaded.
 using WeightFilter = std::function<bool(std::string_view name, const Shape& shape)>;
 
+struct ImportOptions {
+  WeightFilter filter{};
+  /// A local function with the name of one of these is not inlined.
+  std::span<const CustomOperator> operators{};
+};
+
 /// Builds the sorted graph of a parsed model. Operators that Ferrule does not know pass through unchanged.
-/// `filter` may be null.
-Model import_model(const ModelProto& proto, ByteSource& source, const WeightFilter& filter);
+Model import_model(const ModelProto& proto, ByteSource& source, const ImportOptions& options);
 
 }  // namespace ferrule::onnx

@@ -56,12 +56,12 @@ void rethrow_as_unreadable(std::string_view description) {
   }
 }
 
-Model read_model(ByteSource& source, const Logger& logger, const WeightFilter& filter) {
+Model read_model(ByteSource& source, const Logger& logger, const ImportOptions& options) {
   try {
     refuse_other_formats(source.bytes());
     const ModelProto proto = parse_model(source.bytes());
     warn_of_newer_opsets(proto.opsets, logger);
-    return import_model(proto, source, filter);
+    return import_model(proto, source, options);
   } catch (...) {
     rethrow_as_unreadable(source.description());
   }

@@ -11,7 +11,7 @@
 namespace ferrule::onnx {
 
 /// Large weights stay where they are until their constants are loaded. A file is held open for that.
-Model read_model(ByteSource& source, const Logger& logger = {}, const WeightFilter& filter = nullptr);
+Model read_model(ByteSource& source, const Logger& logger = {}, const ImportOptions& options = {});
 Model read_model(const std::filesystem::path& path, const Logger& logger = {});
 /// `bytes` must outlive the model's constants.
 Model read_model(std::span<const std::byte> bytes, const Logger& logger = {});

@@ -126,7 +126,7 @@ class Splitter {
 
 }  // namespace
 
-Model read_model(std::istream& stream, std::string_view start, const Logger& logger) {
+Model read_model(std::istream& stream, std::string_view start, const Logger& logger, const ImportOptions& options) {
   Splitter splitter(stream, start);
   const auto skeleton = std::make_shared<StringSink>();
   try {
@@ -139,7 +139,7 @@ Model read_model(std::istream& stream, std::string_view start, const Logger& log
   ByteSource source({skeleton->text, skeleton}, [&](std::string_view location, uint64_t offset, uint64_t size) {
     return splitter.find(location, offset, size);
   });
-  return read_model(source, logger);
+  return read_model(source, logger, options);
 }
 
 }  // namespace ferrule::onnx

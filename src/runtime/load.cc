@@ -55,12 +55,16 @@ Session::Session(const std::filesystem::path& path, const Options& options)
 
 Session SessionBuilder::load(std::istream& stream) const {
   if (!stream) fail(ErrorCode::kFile, "the stream cannot be read");
+  // The caller's stream may be set to throw at its end, which every model reaches.
+  std::istream input(stream.rdbuf());
   std::string start(engine_file::Header::kBytes, '\0');
-  stream.read(start.data(), std::ssize(start));
-  start.resize(stream.gcount());
-  if (!is_engine_file(start))
-    return Session(EngineInternals::compile(onnx::read_model(stream, start, options_.logger), options_));
-  onnx::ByteSource source(read_engine_stream(stream, start));
+  input.read(start.data(), std::ssize(start));
+  start.resize(input.gcount());
+  if (!is_engine_file(start)) {
+    Model model = onnx::read_model(input, start, options_.logger, {.operators = options_.operators});
+    return Session(EngineInternals::compile(std::move(model), options_));
+  }
+  onnx::ByteSource source(read_engine_stream(input, start));
   source.lend();
   return Session(load_source(source, options_));
 }

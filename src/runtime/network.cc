@@ -32,7 +32,7 @@ Network::Network(std::vector<CustomOperator> operators) : state_(std::make_share
 Network Network::from_file(const std::filesystem::path& path, std::vector<CustomOperator> operators) {
   Network network(std::move(operators));
   onnx::ByteSource source(path);
-  network.state_->adopt(read_model_file(source).model);
+  network.state_->adopt(read_model_file(source, {.operators = network.state_->operators}).model);
   return network;
 }
 
@@ -40,7 +40,7 @@ Network Network::from_bytes(std::span<const std::byte> bytes, std::vector<Custom
   Network network(std::move(operators));
   const auto copy = std::make_shared<std::string>(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   onnx::ByteSource source(FileContents{*copy, copy});
-  network.state_->adopt(read_model_file(source).model);
+  network.state_->adopt(read_model_file(source, {.operators = network.state_->operators}).model);
   return network;
 }
 

@@ -1,5 +1,6 @@
 """The options of a session, and the ways of loading one."""
 
+import contextlib
 import io
 import json
 import os
@@ -199,6 +200,30 @@ def test_a_python_operator_replaces_a_built_in_one_on_strings_and_in_an_engine_f
     assert result.tolist() == ["TEA", "SCONES"]
     with pytest.raises(ferrule.UnsupportedError, match=r"ferrule\.custom\.Identity"):
         SessionBuilder().load(data)
+
+
+@pytest.mark.parametrize("way", ["bytes", "stream", "network", "engine"])
+def test_an_operator_replaces_a_function_of_the_model(way):
+    model = parse(
+        """g (float[2] x) => (float[2] y) { t = mine.Scale <by = 3> (x) y = mine.Flip(t) }
+        <domain: "mine", opset_import: ["": 18]> Scale <by> (a) => (b) { b = Abs(a) }
+        <domain: "mine", opset_import: ["": 18]> Flip (a) => (b) { b = Neg(a) }""",
+        domains=[("mine", 1)],
+    ).SerializeToString()
+    scale = ferrule.CustomOperator("Scale", lambda types, _: types, lambda xs, given: [xs[0] * given["by"]], "mine")
+    network = ferrule.Network.from_bytes(model, [scale])
+    sources = {"bytes": model, "stream": Trickle(model), "network": network, "engine": ferrule.Builder().build(network)}
+    session = SessionBuilder().with_operator(scale).load(sources[way])
+    assert_same(session.run(None, {"x": [-1, 2]}), [np.float32([3, -6])])
+
+
+def test_an_interrupt_in_a_python_kernel_stays_an_interrupt():
+    def interrupted(inputs, attributes):
+        raise KeyboardInterrupt
+
+    session = SessionBuilder().with_operator(repeating(interrupted)).load(REPEATING)
+    with pytest.raises(KeyboardInterrupt), contextlib.suppress(ferrule.Error):
+        session.run(["y"], {"x": [1], "b": 0})
 
 
 def test_independent_python_operators_meet_under_parallel_execution():

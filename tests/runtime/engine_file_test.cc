@@ -100,6 +100,14 @@ TEST(EngineFile, IsUsedInPlaceUnlessItIsCopied) {
   EXPECT_EQ(elements_of<float>(SessionBuilder().load(stream).run(input)), expected);
 }
 
+TEST(StreamLoading, LoadsFromAStreamThatThrowsAtItsEnd) {
+  const TemporaryFolder folder;
+  product_of(70, 60).save(folder.path() / "model.onnx");
+  std::istringstream stream(read_file(folder.path() / "model.onnx"));
+  stream.exceptions(std::ios::badbit | std::ios::failbit | std::ios::eofbit);
+  EXPECT_THAT(SessionBuilder().load(stream).run(TestModel().random({1, 70})).shape(), ElementsAre(1, 60));
+}
+
 TEST(EngineFile, KeepsItsSettingsUnlessOthersAreAskedFor) {
   const Network network = product_of(300, 400);
   const Tensor input = TestModel().random({1, 300});
