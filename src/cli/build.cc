@@ -6,12 +6,18 @@
 #include "ferrule/builder.h"
 #include "ferrule/version.h"
 #include "io/json.h"
+#include "runtime/engine_reader.h"
+#include "runtime/network_state.h"
 
 namespace ferrule::cli {
 
 int build(const CommonOptions& common, const std::filesystem::path& output_file) {
-  const Options& options = common.engine;
-  Network network = Network::from_file(common.model);
+  onnx::ByteSource source(common.model);
+  ModelFile file = read_model_file(source, common.engine);
+  // An engine file that is built again, as for a new release, keeps its settings.
+  const Options options = file.completed(common.engine);
+  Network network;
+  NetworkState::of(network).adopt(std::move(file.model));
   for (const std::string& name : options.extra_outputs) network.mark_output(network.tensor(name));
   {
     ProgressBar bar("building");

@@ -81,8 +81,11 @@ void add_input_options(CLI::App& command, InputOptions& inputs) {
 
 CLI::Option* add_bytes(CLI::App& group, const std::string& name, std::optional<size_t>& target,
                        const std::string& description) {
+  // The transform that is added last comes first, which here is before a negative number has wrapped around.
+  const auto complaint = [](const std::string& text) { return text.starts_with('-') ? "it must be 0 or more" : ""; };
   return group.add_option(name, target, description)
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+      ->transform(CLI::Validator(complaint, ""))
       ->type_name("BYTES");
 }
 
@@ -205,10 +208,17 @@ class CommandLine {
     CLI::Option* const dot =
         command.add_flag("--dot", inspect_.draws, "Print the graph for Graphviz")->excludes("--json");
     command.add_flag("--optimized", inspect_.optimizes, "Draw it as it is after optimization")->needs(dot);
-    command.add_flag("--placement", inspect_.shows_placement, "List where each node runs")->excludes(dot);
-    CLI::App& group = *command.add_option_group("With --optimized or --placement");
-    add_build_options(group, common_.engine);
-    add_placement_options(group, common_.engine);
+    CLI::Option* const placement =
+        command.add_flag("--placement", inspect_.shows_placement, "List where each node runs")->excludes(dot);
+    CLI::App& building = *command.add_option_group("With --optimized or --placement");
+    add_build_options(building, common_.engine);
+    building.callback([this, &building] {
+      if (building.count_all() > 0 && !inspect_.optimizes && !inspect_.shows_placement)
+        throw CLI::ValidationError("options that change the graph need --optimized or --placement");
+    });
+    CLI::App& placing = *command.add_option_group("With --placement");
+    add_placement_options(placing, common_.engine);
+    for (CLI::Option* option : placing.get_options()) option->needs(placement);
   }
 
   void add_build() {

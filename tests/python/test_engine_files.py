@@ -100,6 +100,30 @@ def test_the_engine_options_of_the_command_line(cli, tmp_path, convolution):
     assert cli.json("inspect", "model.onnx", "--placement")[1] == {"node": "y", "op_type": "Relu", "device": "cpu"}
 
 
+def test_an_engine_file_that_is_built_again_keeps_its_settings(cli, tmp_path, convolution):
+    cli.run("build", "model.onnx", "-o", "first.engine", "--mixed-precision", "--optimization", "extended")
+    cli.run("build", "first.engine", "-o", "second.engine")
+    feed = {"x": floats(*ferrule.InferenceSession(tmp_path / "model.onnx").get_inputs()[0].shape)}
+    full, first, second = (
+        ferrule.InferenceSession(tmp_path / name).run(None, feed)[0].tobytes()
+        for name in ("model.onnx", "first.engine", "second.engine")
+    )
+    assert second == first != full
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["build", "-o", "model.engine", "--workspace", "-1"], "must be 0 or more"),
+        (["run", "--memory-limit", "-5MB"], "must be 0 or more"),
+        (["inspect", "--dot", "--mixed-precision"], "need --optimized or --placement"),
+        (["inspect", "--providers", "cpu"], "requires --placement"),
+    ],
+)
+def test_a_setting_that_could_have_no_effect_is_refused(cli, arguments, message):
+    assert message in cli.error(*arguments, "model.onnx", status=2)
+
+
 def test_a_full_disk_leaves_the_old_file_whole(cli, tmp_path, convolution):
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
