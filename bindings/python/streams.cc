@@ -9,33 +9,32 @@ namespace {
 // A stream's work may need the GIL, so nothing waits for it while holding that.
 class PythonStream {
  public:
-  explicit PythonStream(Stream stream) : stream_(std::move(stream)) {}
+  explicit PythonStream(Stream stream) : stream_(std::make_unique<Stream>(std::move(stream))) {}
   PythonStream(const PythonStream&) = delete;
   PythonStream& operator=(const PythonStream&) = delete;
   ~PythonStream() {
     if (is_exiting()) {
       // Work that needs the GIL would never end. It is abandoned, with the arrays that it may still write to.
-      static auto& abandoned = *new std::vector<Stream>;
-      abandoned.push_back(stream_);
+      [[maybe_unused]] const Stream* const abandoned = stream_.release();
       used_.release();
       return;
     }
     const GilReleased unlocked;
-    stream_ = Stream::default_stream();
+    stream_.reset();
   }
 
-  const Stream& stream() const { return stream_; }
+  const Stream& stream() const { return *stream_; }
   void hold(nb::handle used) { used_.append(used); }
 
   void synchronize() {
     const nb::list done = std::exchange(used_, nb::list());
     const GilReleased unlocked;
-    stream_.synchronize();
+    stream_->synchronize();
   }
 
  private:
   nb::list used_;
-  Stream stream_;
+  std::unique_ptr<Stream> stream_;
 };
 
 nb::object default_stream(Device device) {
