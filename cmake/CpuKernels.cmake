@@ -1,9 +1,14 @@
 # Compiles the SIMD kernels once for each instruction set. The library chooses among them at run time.
 file(GLOB simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/kernels/simd/*.cc)
+file(GLOB integer_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/kernels/simd/integer/*.cc)
 
-function(ferrule_add_simd_kernels isa highway_targets)
+# `kernels` is ALL, or INTEGER for an extension that only adds to the integer instructions.
+function(ferrule_add_simd_kernels isa kernels highway_targets)
   set(target ferrule_simd_${isa})
-  add_library(${target} OBJECT ${simd_sources})
+  add_library(${target} OBJECT ${integer_sources})
+  if(kernels STREQUAL ALL)
+    target_sources(${target} PRIVATE ${simd_sources})
+  endif()
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PRIVATE ferrule_highway)
   # Optimized and without assertions in every build type: Highway's would abort, and need its library.
@@ -15,10 +20,13 @@ function(ferrule_add_simd_kernels isa highway_targets)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  ferrule_add_simd_kernels(avx2 HWY_AVX2 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v3)
-  ferrule_add_simd_kernels(avx512 HWY_AVX3 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v4)
+  ferrule_add_simd_kernels(avx2 ALL HWY_AVX2 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v3)
+  ferrule_add_simd_kernels(avx2_vnni INTEGER HWY_AVX2 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v3 -mavxvnni)
+  ferrule_add_simd_kernels(avx512 ALL HWY_AVX3 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v4)
+  ferrule_add_simd_kernels(avx512_vnni INTEGER HWY_AVX3 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v4 -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Highway 1.0 marks its functions as needing the cryptographic extension. No instruction of that is ever emitted.
-  ferrule_add_simd_kernels(neon HWY_STATIC_TARGET -DHWY_COMPILE_ONLY_STATIC -march=armv8-a+crypto)
+  ferrule_add_simd_kernels(neon ALL HWY_STATIC_TARGET -DHWY_COMPILE_ONLY_STATIC -march=armv8-a+crypto)
+  ferrule_add_simd_kernels(neon_dot INTEGER HWY_STATIC_TARGET -DHWY_COMPILE_ONLY_STATIC -march=armv8.2-a+crypto+dotprod)
 endif()
-ferrule_add_simd_kernels(baseline HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)
+ferrule_add_simd_kernels(baseline ALL HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)

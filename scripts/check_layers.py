@@ -20,6 +20,7 @@ LAYERS = [
     "cpu",
     "cuda",
     "runtime",
+    "generation",
     "train",
     "cli",
 ]

@@ -49,5 +49,6 @@ void define_network(nb::module_& module);
 void define_engine(nb::module_& module);
 void define_loading(nb::module_& module);
 void define_session(nb::module_& module);
+void define_generator(nb::module_& module);
 
 }  // namespace ferrule::python

@@ -67,6 +67,7 @@ BuilderConfig config_from(nb::handle config) {
                        .precision = is_true(config.attr("mixed_precision")) ? Precision::kMixed : Precision::kFull};
   check(nb::try_cast(config.attr("workspace_limit"), result.workspace_limit),
         "workspace_limit must be a number of bytes, or None");
+  result.weights = static_cast<WeightCompression>(nb::cast<int>(config.attr("_weights")()));
   if (config.attr("progress").is_none()) return result;
   result.progress = [progress = share(config.attr("progress"))](double done) {
     const GilHeld locked;

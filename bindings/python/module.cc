@@ -39,6 +39,7 @@ void define_module(nb::module_& module) {
   define_engine(module);
   define_loading(module);
   define_session(module);
+  define_generator(module);
 }
 
 }  // namespace

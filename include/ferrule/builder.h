@@ -7,6 +7,14 @@
 
 namespace ferrule {
 
+/// How the float weights of matrix products and embeddings are stored. Each but the first changes the results.
+enum class WeightCompression : uint8_t {
+  kNone,
+  kFloat16,
+  kInt8,  ///< In blocks of 128.
+  kInt4,  ///< In blocks of 32, and multiplied with activations that are rounded to 8 bits. Embeddings keep 8 bits.
+};
+
 /// The settings that an engine file keeps. Options explains them.
 struct BuilderConfig {
   Optimization optimization = Optimization::kAll;
@@ -14,6 +22,7 @@ struct BuilderConfig {
   std::optional<size_t> workspace_limit{};
   /// Called on the caller's thread with the share of the work that is done. If it throws, the build stops.
   std::function<void(double done)> progress{};
+  WeightCompression weights = WeightCompression::kNone;
 };
 
 /// Compiles networks into engine files, which load quickly here and still load on any other machine.

@@ -144,6 +144,7 @@ bool bind_pad(Binder& binder) {
     if (pads[i] < 0 || needs_repeats || x.size() == 0) return false;
     if (i < axes.size()) before[axis] = pads[i];
   }
+  if (binder.output().shape == x.shape) return bind_reshape(binder);
   const bool has_filler = binder.input(2).exists() && binder.input(2).size() == 1;
   const View filler = has_filler ? binder.reshaped(binder.input(2), {}) : binder.constant(Tensor::zeros(x.type, {}));
 

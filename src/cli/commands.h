@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/inputs.h"
+#include "ferrule/builder.h"
 
 namespace ferrule::cli {
 
@@ -58,7 +59,13 @@ struct CheckOptions {
 };
 int check_cases(const CommonOptions& common, const CheckOptions& options);
 
-int build(const CommonOptions& common, const std::filesystem::path& output_file);
+struct BuildOptions {
+  std::filesystem::path output_file;
+  WeightCompression weights = WeightCompression::kNone;
+  /// To show what compressing does to the outputs.
+  InputOptions samples;
+};
+int build(const CommonOptions& common, const BuildOptions& build);
 
 struct OptimizeOptions {
   std::filesystem::path output_file;

@@ -223,8 +223,14 @@ class CommandLine {
 
   void add_build() {
     CLI::App& command = add_model(add_command("build", "Compile a model into an engine file, which loads sooner",
-                                              [this] { return build(common_, engine_file_); }));
-    command.add_option("-o,--output", engine_file_, "The file to write")->required()->type_name("FILE");
+                                              [this] { return build(common_, build_); }));
+    command.add_option("-o,--output", build_.output_file, "The file to write")->required()->type_name("FILE");
+    CLI::Option* const weights = add_choice<WeightCompression>(
+        command, "--weights", build_.weights,
+        {{"f16", WeightCompression::kFloat16}, {"int8", WeightCompression::kInt8}, {"int4", WeightCompression::kInt4}},
+        "Compress the matrices of weights; with sample inputs, show how the outputs change");
+    add_input_options(command, build_.samples);
+    command.get_option("inputs")->needs(weights);
     add_build_options(command, common_.engine);
   }
 
@@ -268,7 +274,7 @@ class CommandLine {
   CommonOptions common_;
   RunArguments run_;
   InspectOptions inspect_;
-  std::filesystem::path engine_file_;
+  BuildOptions build_;
   BenchOptions bench_;
   ProfileOptions profile_;
   CheckOptions check_;

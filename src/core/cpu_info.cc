@@ -1,6 +1,7 @@
 #include "core/cpu_info.h"
 
 #include <sched.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,7 +16,8 @@
 namespace ferrule {
 namespace {
 
-constexpr std::array<std::string_view, 4> kIsaNames{"baseline", "avx2", "avx512", "neon"};
+constexpr auto kIsaNames =
+    std::to_array<std::string_view>({"baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "neon", "neon_dot"});
 
 int cpus_in_affinity_mask() {
   std::array<cpu_set_t, 8> mask{};  // One set stops at 1,024 CPUs.
@@ -74,12 +76,15 @@ std::vector<Isa> supported_isas() {
   const auto has = [](auto... features) { return (static_cast<bool>(features) && ...); };
   if (!has(__builtin_cpu_supports("avx2"), __builtin_cpu_supports("fma"), __builtin_cpu_supports("bmi2"))) return isas;
   isas.push_back(Isa::kAvx2);
+  if (has(__builtin_cpu_supports("avxvnni"))) isas.push_back(Isa::kAvx2Vnni);
   if (has(__builtin_cpu_supports("avx512f"), __builtin_cpu_supports("avx512bw"), __builtin_cpu_supports("avx512cd"),
           __builtin_cpu_supports("avx512dq"), __builtin_cpu_supports("avx512vl"))) {
     isas.push_back(Isa::kAvx512);
+    if (has(__builtin_cpu_supports("avx512vnni"))) isas.push_back(Isa::kAvx512Vnni);
   }
 #elif defined(__aarch64__)
   isas.push_back(Isa::kNeon);
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) isas.push_back(Isa::kNeonDot);
 #endif
   return isas;
 }

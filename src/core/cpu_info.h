@@ -19,7 +19,8 @@ std::optional<int> cgroup_cpu_quota(const std::filesystem::path& membership = "/
 /// The bytes of second-level cache of one core.
 int64_t level2_cache_bytes();
 
-enum class Isa : uint8_t { kBaseline, kAvx2, kAvx512, kNeon };
+/// Those with VNNI or dot products differ from the one before only in their integer kernels.
+enum class Isa : uint8_t { kBaseline, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kNeon, kNeonDot };
 
 std::string_view to_string(Isa isa);
 

@@ -11,10 +11,26 @@ namespace {
 struct HeadMatrices {
   Address address;
   Strides strides;
+  int64_t sharers = 1;  // Neighbouring heads that read the same matrix.
 
   MatrixOperand of(const Frame& frame, const Shape& heads, int64_t head) const {
-    return {frame.at(address) + offset_at(head, heads, strides), strides[heads.size()], strides.back()};
+    const int64_t place = sharers > 1 ? head % heads.back() : 0;
+    return {frame.at(address) + offset_at(head - place + place / sharers, heads, strides), strides[heads.size()],
+            strides.back()};
   }
+};
+
+// The right-hand operand of one of the two products.
+struct Source {
+  Source(const NodeGroup& group, const Node& product) : position(group.position(product.input(1))) {
+    if (position >= 0) return;
+    const Node& repeat = *product.input(1)->producer();
+    position = group.position(repeat.input(0));
+    sharers = repeat.output()->info.dim(1).value() / repeat.input(0)->info.dim(1).value();
+  }
+
+  int position;
+  int64_t sharers = 1;
 };
 
 Shape with_matrix(Shape heads, int64_t rows, int64_t cols) {
@@ -25,26 +41,29 @@ Shape with_matrix(Shape heads, int64_t rows, int64_t cols) {
 
 class AttentionKernel final : public Kernel {
  public:
-  AttentionKernel(const Lowering& lowering, Expression scores, bool zeroes_nan)
+  AttentionKernel(const Lowering& lowering, const Node& product, Expression scores, bool zeroes_nan)
       : simd_(lowering.simd),
         scores_(std::move(scores)),
-        queries_(lowering.group.position(lowering.group.first().input(0))),
-        keys_(lowering.group.position(lowering.group.first().input(1))),
-        values_(lowering.group.position(lowering.group.nodes().back()->input(1))),
+        queries_(lowering.group.position(product.input(0))),
+        keys_(lowering.group, product),
+        values_(lowering.group, *lowering.group.nodes().back()),
         workspace_limit_(lowering.options.workspace_limit),
         zeroes_nan_(zeroes_nan) {}
 
   bool bind(Binder& binder) const override {
     View queries = binder.input(queries_);
-    const View& keys = binder.input(keys_);
-    const View& values = binder.input(values_);
+    const View& keys = binder.input(keys_.position);
+    const View& values = binder.input(values_.position);
     const size_t rank = binder.output().rank();
     if (std::min({queries.rank(), keys.rank(), values.rank()}) < 2 || keys.size() == 0) return false;
     const Shape heads(binder.output().shape.begin(), binder.output().shape.end() - 2);
-    const Attention::Sizes sizes{element_count(heads), queries.shape[queries.rank() - 2], keys.shape.back(),
-                                 queries.shape.back(), values.shape.back()};
+    const Attention::Sizes sizes{
+        element_count(heads), queries.shape[queries.rank() - 2],
+        keys.shape.back(),    queries.shape.back(),
+        values.shape.back(),  keys.is_dense_along(keys.rank() - 2) && values.is_dense_along(values.rank() - 1)};
     // A mask may broadcast the scores to more queries or keys than the product has.
     if (sizes.queries != binder.output().shape[rank - 2] || sizes.keys != values.shape[values.rank() - 2]) return false;
+    if (keys_.sharers * values_.sharers > 1 && rank != 4) return false;
 
     queries = binder.dense_along(queries, queries.rank() - 1);
     // Exports go on to put the heads of each query side by side.
@@ -58,9 +77,10 @@ class AttentionKernel final : public Kernel {
       row_strides[i] = masks[i].strides[rank - 2];
       mask_strides[i] = masks[i].strides;
     }
-    const auto per_head = [&](const View& view) {
-      const Shape shape = with_matrix(heads, view.shape[view.rank() - 2], view.shape.back());
-      return HeadMatrices{view.address, view.broadcast(shape).strides};
+    const auto per_head = [&](const View& view, int64_t sharers) {
+      Shape shape = with_matrix(heads, view.shape[view.rank() - 2], view.shape.back());
+      if (sharers > 1) shape[1] = view.shape[1];
+      return HeadMatrices{view.address, view.broadcast(shape).strides, sharers};
     };
 
     const Attention attention(simd_, sizes, zeroes_nan_, binder.threads());
@@ -71,10 +91,10 @@ class AttentionKernel final : public Kernel {
               .scratch_bytes = attention.scratch_bytes(),
               .flops = attention.flops()};
     work.reads.insert(work.reads.end(), {queries, keys, values});
-    binder.emit(work, [=, &simd = simd_, q = per_head(queries), k = per_head(keys), v = per_head(values),
-                       out = HeadMatrices{output.address, output.strides},
-                       scores = BoundEpilogue(scores_.program(), masks, row_strides,
-                                              Epilogue::Registers::kScaleAndAddends)](const Frame& frame) {
+    binder.emit(work, [=, &simd = simd_, q = per_head(queries, 1), k = per_head(keys, keys_.sharers),
+                       v = per_head(values, values_.sharers), out = HeadMatrices{output.address, output.strides},
+                       scores = BoundEpilogue(scores_.program(), masks, row_strides, attention.registers())](
+                          const Frame& frame) {
       attention.run(cores_of(simd, frame), scores.epilogue(), [&](int64_t head) {
         Attention::Head result{q.of(frame, heads, head).rows(),
                                k.of(frame, heads, head),
@@ -94,8 +114,8 @@ class AttentionKernel final : public Kernel {
   const SimdKernels& simd_;
   Expression scores_;
   int queries_;
-  int keys_;
-  int values_;
+  Source keys_;
+  Source values_;
   size_t workspace_limit_;
   bool zeroes_nan_;
 };
@@ -105,9 +125,10 @@ class AttentionKernel final : public Kernel {
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {
   const std::vector<const Node*>& nodes = lowering.group.nodes();
   const auto softmax = std::ranges::find_if(nodes, [](const Node* node) { return node->is("Softmax"); });
-  Expression scores(lowering, nodes.front()->output());
-  if (!scores.append(lowering.group, {nodes.begin() + 1, softmax})) return nullptr;
-  return std::make_unique<AttentionKernel>(lowering, std::move(scores), softmax[1]->is("IsNaN"));
+  const auto product = std::ranges::find_if(nodes, [](const Node* node) { return node->is("MatMul"); });
+  Expression scores(lowering, (*product)->output());
+  if (!scores.append(lowering.group, {product + 1, softmax})) return nullptr;
+  return std::make_unique<AttentionKernel>(lowering, **product, std::move(scores), softmax[1]->is("IsNaN"));
 }
 
 }  // namespace ferrule::cpu

@@ -16,8 +16,8 @@ std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv
   const auto all_ones = [&](std::string_view name) {
     return std::ranges::all_of(conv.attributes.integers(name), [](int64_t value) { return value == 1; });
   };
-  if (!lowering.options.allow_winograd || conv.sums_integers || filters.size() != 4 || filters[2] != 3 ||
-      filters[3] != 3 || conv.attributes.integer("group", 1) != 1 || !all_ones("strides") || !all_ones("dilations")) {
+  if (!lowering.options.allow_winograd || filters.size() != 4 || filters[2] != 3 || filters[3] != 3 ||
+      conv.attributes.integer("group", 1) != 1 || !all_ones("strides") || !all_ones("dilations")) {
     return std::nullopt;
   }
   // Where the size is open, wide layers are taken to be late ones, on small images.

@@ -5,6 +5,7 @@
 #include "cpu/cast.h"
 #include "cpu/kernels/copy.h"
 #include "cpu/lowering.h"
+#include "ops/contrib/blocked.h"
 #include "ops/fused/fused.h"
 
 namespace ferrule {
@@ -20,6 +21,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"AveragePool", lower_pool},
       {"Conv", lower_conv},
       {"ConvTranspose", lower_conv_transpose},
+      {"DynamicQuantizeLinear", lower_quantization},
       {"Einsum", lower_einsum},
       {"GRU", lower_recurrent},
       {"Gemm", lower_matmul},
@@ -39,12 +41,17 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"ReduceSum", lower_reduction},
       {"ReduceSumSquare", lower_reduction},
       {"Resize", lower_resize},
+      {"RotaryEmbedding", lower_rotary_embedding},
       {"Softmax", lower_softmax},
   };
   if (node.domain == kFusedDomain && node.op_type == kFusedAttention) return lower_attention;
   if (node.domain == kFusedDomain && node.op_type == kFusedSeparable) return lower_separable;
   if (node.domain == kFusedDomain && node.op_type == kFusedGated) return lower_gated;
-  if (is_pointwise(first)) return lower_pointwise;
+  if (is_pointwise(first) || is_fixed_quantization(first)) return lower_pointwise;
+  if (is_quantization(first)) return lower_quantization;
+  if (first.is("ConvInteger") || first.is("MatMulInteger")) return lower_integer_product;
+  if (is_blocked_product(first)) return lower_blocked_product;
+  if (first.is("TensorScatter")) return lower_tensor_scatter;
   if (first.is("Cast")) return lower_cast;
   const auto found = kByFirstOperator.find(first.op_type);
   if (!first.domain.empty() || found == kByFirstOperator.end()) return nullptr;

@@ -5,14 +5,18 @@
 
 #include "core/convert.h"
 #include "cpu/kernels/matrix_walk.h"
+#include "ops/fused/fused.h"
 
 namespace ferrule::cpu {
 namespace {
 
-std::optional<float> scalar_of(const NodeGroup& group, const Edge* edge) {
-  const Constant* const constant = group.constant(edge);
-  if (constant == nullptr || element_count(constant->shape()) != 1) return std::nullopt;
-  return static_cast<float>(to_double(constant->load()));
+MatrixOperand::Element element_of(const View& view) {
+  switch (view.type) {
+    case DataType::kBool: return MatrixOperand::Element::kBool;
+    case DataType::kUInt8: return MatrixOperand::Element::kUInt8;
+    case DataType::kInt8: return MatrixOperand::Element::kInt8;
+    default: return MatrixOperand::Element::kFloat;
+  }
 }
 
 // The order of the largest operand, so that channels stay last from one convolution to the next.
@@ -28,11 +32,25 @@ Axes order_for(std::span<const View> operands) {
 
 }  // namespace
 
+std::optional<float> scalar_of(const NodeGroup& group, const Edge* edge) {
+  const Constant* const constant = group.constant(edge);
+  if (constant == nullptr || element_count(constant->shape()) != 1) return std::nullopt;
+  return static_cast<float>(to_double(constant->load()));
+}
+
+Quantization quantization_of(const NodeGroup& group, const Node& node) {
+  const Edge* const levels = node.is("QuantizeLinear") ? node.output() : node.input(0);
+  return {scalar_of(group, node.input(1)).value_or(1),
+          static_cast<int32_t>(scalar_of(group, node.input(2)).value_or(0)), levels->info.type == DataType::kInt8};
+}
+
 View emit_pointwise(Binder& binder, const SimdKernels& simd, const PointwiseProgram& program,
                     std::vector<View> operands, const Shape& shape, Axes order) {
   for (View& operand : operands) operand = operand.broadcast(shape);
   if (order.empty()) order = operands.empty() ? natural_order(shape.size()) : order_for(operands);
-  const View result = binder.allocate(DataType::kFloat32, shape, order);
+  const std::optional<Quantization>& levels = program.result_quantization();
+  const DataType type = !levels ? DataType::kFloat32 : levels->is_signed ? DataType::kInt8 : DataType::kUInt8;
+  const View result = binder.allocate(type, shape, order);
   Work work{.kernel = "pointwise", .writes = {result}};
   std::vector<Strides> strides{result.strides};
   for (View& operand : operands) {
@@ -51,17 +69,18 @@ View emit_pointwise(Binder& binder, const SimdKernels& simd, const PointwiseProg
   Operands layouts;
   SmallVector<Address> addresses;
   for (size_t i = 0; i < operands.size(); ++i) {
-    layouts.push_back({nullptr, walk.row_stride(i + 1), walk.col_step(i + 1), operands[i].type == DataType::kBool});
+    layouts.push_back({nullptr, walk.row_stride(i + 1), walk.col_step(i + 1), element_of(operands[i])});
     addresses.push_back(operands[i].address);
   }
-  binder.emit(work, [&simd, program, walk, layouts, addresses, target = result.address](const Frame& frame) {
+  binder.emit(work, [&simd, program, walk, layouts, addresses, target = result.address,
+                     size = static_cast<int64_t>(element_size(type))](const Frame& frame) {
     walk.for_each(frame.environment.threads, [&](std::span<const int64_t> offsets, int64_t rows, int64_t cols) {
       Operands matrices = layouts;
       for (size_t i = 0; i < matrices.size(); ++i) {
         matrices[i].data = frame.at<std::byte>(addresses[i]);
         matrices[i] = matrices[i].advanced(offsets[i + 1]);
       }
-      program.run(simd, matrices, rows, cols, {frame.at(target) + offsets[0], walk.row_stride(0)});
+      program.run(simd, matrices, rows, cols, frame.at<std::byte>(target) + offsets[0] * size, walk.row_stride(0));
     });
   });
   return result;
@@ -81,7 +100,7 @@ BoundEpilogue::BoundEpilogue(const PointwiseProgram& program, std::span<const Vi
   for (size_t i = 1; i < views.size(); ++i) {
     const View& view = views[i];
     const int64_t col_step = view.shape.back() == 1 ? 1 : view.strides.back();
-    operands_.push_back({nullptr, row_strides[i], col_step, view.type == DataType::kBool});
+    operands_.push_back({nullptr, row_strides[i], col_step, element_of(view)});
     addresses_.push_back(view.address);
   }
   epilogue_ = Epilogue(program, operands_, registers);
@@ -148,6 +167,21 @@ int Expression::compile_power(const NodeGroup& group, const Node& node) {
   return program_.apply(Opcode::kPow, {x, term_for(group, node.input(1))});
 }
 
+// The last term of a program must be an operation.
+int Expression::compile_quantization(const NodeGroup& group, const Node& node) {
+  const Quantization quantization = quantization_of(group, node);
+  if (node.is("QuantizeLinear")) {
+    const int x = term_for(group, node.input(0));
+    program_.quantize_result(quantization);
+    return program_.terms()[x].kind == PointwiseProgram::Term::Kind::kOperation ? x
+                                                                                : program_.apply(Opcode::kCopy, {x});
+  }
+  sources_.push_back({.position = group.position(node.input(0))});
+  const int x = program_.dequantized_operand(static_cast<int>(sources_.size()) - 1, quantization.scale,
+                                             static_cast<float>(quantization.zero));
+  return &node == group.nodes().back() ? program_.apply(Opcode::kCopy, {x}) : x;
+}
+
 int Expression::compile(const NodeGroup& group, const Node& node) {
   static const std::map<std::string_view, Opcode> kUnary{{"Abs", Opcode::kAbs},
                                                          {"Ceil", Opcode::kCeil},
@@ -170,6 +204,7 @@ int Expression::compile(const NodeGroup& group, const Node& node) {
       {"Add", Opcode::kAdd}, {"Div", Opcode::kDiv},     {"Max", Opcode::kMax}, {"Min", Opcode::kMin},
       {"Mul", Opcode::kMul}, {"PRelu", Opcode::kPRelu}, {"Sub", Opcode::kSub}, {"Sum", Opcode::kAdd}};
   if (node.is("Pow")) return compile_power(group, node);
+  if (is_quantization(node)) return compile_quantization(group, node);
   const Attributes& attributes = node.attributes;
   const auto argument = [&](size_t index) { return term_for(group, node.input(index)); };
   const int x = argument(0);

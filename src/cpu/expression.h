@@ -8,6 +8,11 @@
 
 namespace ferrule::cpu {
 
+/// The value of a constant that has one element.
+std::optional<float> scalar_of(const NodeGroup& group, const Edge* edge);
+/// Of a node for which `is_fixed_quantization` held before it was fused.
+Quantization quantization_of(const NodeGroup& group, const Node& node);
+
 /// Emits a program over views that broadcast to `shape`, and returns its result. That lies in `order`, or without one
 /// as its operands do.
 View emit_pointwise(Binder& binder, const SimdKernels& simd, const PointwiseProgram& program,
@@ -87,6 +92,7 @@ class Expression {
   int term_for(const NodeGroup& group, const Edge* edge);
   int operand_term(Source source);
   int compile(const NodeGroup& group, const Node& node);
+  int compile_quantization(const NodeGroup& group, const Node& node);
   int compile_power(const NodeGroup& group, const Node& node);
 
   const SimdKernels* simd_;

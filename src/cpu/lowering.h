@@ -44,25 +44,30 @@ inline void read_floats(const Constant::Reader& reader, int64_t first, std::span
   reader(static_cast<size_t>(first) * sizeof(float), std::as_writable_bytes(target));
 }
 
-// Each is called for nodes of its kind, on floats unless it casts, and returns null for those that it leaves to the
+// Each is called for nodes of its kind, on the types that it is for, and returns null for those that it leaves to the
 // reference kernel.
 std::unique_ptr<Kernel> lower_arg_extreme(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_blocked_product(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_cast(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_gated(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_integer_product(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_pool(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_quantization(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_recurrent(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_resize(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_rotary_embedding(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_separable(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_tensor_scatter(const Lowering& lowering);
 
 /// The same kernel, reading and writing large activations as float16, if it is of a kind that can.
 std::unique_ptr<Kernel> with_half_activations(const Node& node, std::unique_ptr<Kernel> kernel);

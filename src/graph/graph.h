@@ -57,8 +57,6 @@ struct Operation {
   /// Subgraphs are self-contained. What they read from outer scopes is appended to the inputs of the node, and to the
   /// inputs of each of its subgraphs; this counts those.
   size_t num_captures = 0;
-  /// A float product whose operands and sums are all exact integers, so it must be summed term by term.
-  bool sums_integers = false;
   Device device{};
   const OpDef* def = nullptr;              ///< Set by `resolve`.
   std::shared_ptr<const void> prepared{};  ///< What the definition's `prepare` made of the attributes.

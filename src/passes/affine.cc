@@ -24,7 +24,7 @@ bool varies_only_along(const Edge& constant, int rank, int axis, const Dim& size
 Edge* absorb_into(const GraphBuilder& build, const Node& target, const Node& node, Edge* constant) {
   Edge* weights = target.input(1);
   Edge* bias = target.input(2);
-  if (target.sums_integers || !is_constant(weights) || (bias && !is_constant(bias))) return nullptr;
+  if (!is_constant(weights) || (bias && !is_constant(bias))) return nullptr;
   const Shape& shape = weights->constant()->shape();
   const std::optional<int> rank = target.output()->info.rank();
   if (!rank || shape.empty() || (bias && bias->constant()->shape() != Shape{shape[0]})) return nullptr;

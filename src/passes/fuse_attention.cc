@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/fused/fused.h"
+#include "passes/attention.h"
 #include "passes/fusion.h"
 #include "passes/patterns.h"
 #include "passes/rewrites.h"
@@ -49,7 +50,19 @@ std::vector<Node*> nan_guard(const Edge* weights) {
   return fills_zero && select.input(2) == weights ? guard : std::vector<Node*>();
 }
 
+// The other input and the factor, if a node multiplies or divides by a constant of moderate size.
+std::optional<std::pair<Edge*, double>> as_scaling(const Node* node) {
+  std::optional<std::pair<Edge*, double>> scaling = node && node->is("Mul") ? split_scalar(node) : std::nullopt;
+  if (const auto divisor = node && node->is("Div") ? scalar_operand(*node, 1) : std::nullopt) {
+    scaling = {node->input(0), 1 / *divisor};
+  }
+  return scaling && std::abs(std::log2(std::abs(scaling->second))) <= 16 ? scaling : std::nullopt;
+}
+
+}  // namespace
+
 std::vector<Node*> attention_from(Node& scores) {
+  if (!is_product_of_activations(&scores)) return {};
   std::vector<Node*> members = path_to_softmax(scores, is_pointwise);
   if (members.empty() || !is_last_axis(*members.back(), members.back()->attributes.integer("axis", -1))) return {};
   const std::vector<Node*> guard = nan_guard(members.back()->output());
@@ -61,17 +74,6 @@ std::vector<Node*> attention_from(Node& scores) {
   members.push_back(mix);
   return members;
 }
-
-// The other input and the factor, if a node multiplies or divides by a constant of moderate size.
-std::optional<std::pair<Edge*, double>> as_scaling(const Node* node) {
-  std::optional<std::pair<Edge*, double>> scaling = node && node->is("Mul") ? split_scalar(node) : std::nullopt;
-  if (const auto divisor = node && node->is("Div") ? scalar_operand(*node, 1) : std::nullopt) {
-    scaling = {node->input(0), 1 / *divisor};
-  }
-  return scaling && std::abs(std::log2(std::abs(scaling->second))) <= 16 ? scaling : std::nullopt;
-}
-
-}  // namespace
 
 // Whether exporters scale the queries, the keys or the scores, it ends as a factor that the product applies for free.
 Edge* gather_attention_scales(const GraphBuilder& build, const Node& node) {
@@ -96,9 +98,13 @@ Edge* gather_attention_scales(const GraphBuilder& build, const Node& node) {
 
 void fuse_attention(Graph& graph) {
   for (Node& node : graph.nodes()) {
-    if (!is_product_of_activations(&node)) continue;
-    const std::vector<Node*> members = attention_from(node);
-    if (!members.empty()) fuse(graph, kFusedAttention, members);
+    std::vector<Node*> members = attention_from(node);
+    if (members.empty()) continue;
+    for (const Edge* operand : {members.back()->input(1), node.input(1)}) {
+      if (operand->sole_consumer() && repeats_heads(operand->producer()))
+        members.insert(members.begin(), operand->producer());
+    }
+    fuse(graph, kFusedAttention, members);
   }
   graph.remove_unused();
 }

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ops/contrib/blocked.h"
 #include "ops/fused/fused.h"
 #include "passes/fusion.h"
 #include "passes/patterns.h"
@@ -16,8 +17,26 @@ namespace {
 constexpr size_t kMostMembers = 10;
 
 bool is_product(const Node& node) {
-  return (node.is("Conv") || node.is("ConvTranspose") || node.is("MatMul") || node.is("Gemm")) &&
+  const bool is_integer_product = fused_body(node) && node.op_type == kFusedProduct;
+  return (node.is("Conv") || node.is("ConvTranspose") || node.is("MatMul") || node.is("Gemm") ||
+          is_blocked_product(node) || is_integer_product) &&
          is_float32(node.output());
+}
+
+bool quantizes(const Node& node) { return node.is("QuantizeLinear") && is_fixed_quantization(node); }
+bool dequantizes(const Node& node) { return node.is("DequantizeLinear") && is_fixed_quantization(node); }
+
+// Bytes are less to read than floats, so each elementwise reader is given a DequantizeLinear of its own.
+void unshare_dequantizations(Graph& graph) {
+  for (Node& node : graph.nodes()) {
+    for (size_t i = 0; i < node.inputs().size() && is_pointwise(node); ++i) {
+      const Node* const shared = node.input(i) && !node.input(i)->sole_consumer() ? node.input(i)->producer() : nullptr;
+      if (!shared || !dequantizes(*shared)) continue;
+      Edge* const copy = GraphBuilder(graph, node).node(static_cast<const Operation&>(*shared), shared->inputs(), 1)[0];
+      copy->info = shared->output()->info;
+      graph.set_input(node, i, copy);
+    }
+  }
 }
 
 // A value that is broadcast later would be computed many times over inside the group.
@@ -63,6 +82,7 @@ class Group {
 }  // namespace
 
 void fuse_pointwise(Graph& graph) {
+  unshare_dequantizations(graph);
   std::vector<Node*> nodes;
   std::unordered_map<const Node*, size_t> order;
   for (Node& node : graph.nodes()) {
@@ -71,11 +91,14 @@ void fuse_pointwise(Graph& graph) {
   }
   std::unordered_set<const Node*> fused;
   for (Node* root : std::views::reverse(nodes)) {
-    if (fused.contains(root) || !is_pointwise(*root)) continue;
+    if (fused.contains(root) || !(is_pointwise(*root) || quantizes(*root))) continue;
     if (std::ranges::all_of(root->inputs(), [](const Edge* edge) { return !edge || edge->constant(); })) continue;
     Group group(*root, order);
     while (group.members().size() < kMostMembers && group.take_latest(is_pointwise)) continue;
     const bool has_product = group.take_latest(is_product);
+    // A product writes floats, and its nodes are better left to it.
+    if (has_product && quantizes(*root)) continue;
+    while (!has_product && group.members().size() < 2 * kMostMembers && group.take_latest(dequantizes)) continue;
     std::vector<Node*>& members = group.members();
     if (members.size() == 1) continue;
     // The product reads no other member, so it may come first.

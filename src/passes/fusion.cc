@@ -14,7 +14,8 @@ void fuse(Graph& graph, std::string_view op_type, std::span<Node* const> members
     std::vector<Edge*> inputs;
     for (Edge* edge : member->inputs()) {
       // The scalars of elementwise nodes are part of the expression.
-      if (edge && edge->value() && edge->value()->size() == 1 && is_pointwise(*member)) {
+      if (edge && edge->value() && edge->value()->size() == 1 &&
+          (is_pointwise(*member) || (is_quantization(*member) && edge != member->input(0)))) {
         inputs.push_back(body->add_constant(edge->constant()));
         continue;
       }

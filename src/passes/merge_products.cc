@@ -19,7 +19,7 @@ struct Projection {
 };
 
 std::optional<Projection> as_projection(Node& node, const Edge* input) {
-  if (!node.is("MatMul") || node.input(0) != input || !is_float32(node.output()) || node.sums_integers) return {};
+  if (!node.is("MatMul") || node.input(0) != input || !is_float32(node.output())) return {};
   const Edge* const weights = node.input(1);
   if (!weights->constant() || weights->info.rank() != 2 || !weights->sole_consumer()) return {};
   Projection projection{&node, nullptr, node.output()};

@@ -10,10 +10,12 @@
 namespace ferrule {
 namespace {
 
-constexpr std::array<Rewrite, 5> kBasicRewrites{remove_no_op, simplify_flattened_softmax, spell_out_batch_normalization,
-                                                absorb_affine, absorb_padding};
-constexpr std::array<Rewrite, 5> kExtendedRewrites{recognize_activation, recognize_normalization,
-                                                   gather_attention_scales, widen_halves, widen_quantized};
+constexpr auto kBasicRewrites = std::to_array<Rewrite>({remove_no_op, simplify_sizes, simplify_flattened_softmax,
+                                                        spell_out_batch_normalization, absorb_affine, absorb_padding});
+constexpr auto kExtendedRewrites =
+    std::to_array<Rewrite>({recognize_activation, recognize_normalization, gather_attention_scales, repeat_heads_last,
+                            spell_out_linear_product, spell_out_blocked_product, pool_bytes_as_floats});
+constexpr auto kWeightRewrites = std::to_array<Rewrite>({recognize_quantized_product, recognize_blocked_product});
 
 // A sweep leaves work for the next only where dead nodes hid a pattern, or a subgraph has learnt of a constant.
 constexpr int kMostSweeps = 8;
@@ -29,7 +31,33 @@ bool apply_first(std::span<const Rewrite> rewrites, Graph& graph, Node& node) {
   });
 }
 
+// What is done for narrow types comes first, in sweeps that other models are spared.
+void rewrite_narrow_types(Graph& main) {
+  bool dequantizes = false;
+  bool has_halves = false;
+  const auto is_half = [](const Edge* edge) {
+    return edge && (edge->info.type == DataType::kFloat16 || edge->info.type == DataType::kBFloat16);
+  };
+  for_each_graph(main, [&](const Graph& graph) {
+    for (const Node& node : graph.nodes()) {
+      dequantizes |= node.op_type == "DequantizeLinear";
+      has_halves |= std::ranges::any_of(node.inputs(), is_half);
+    }
+  });
+  if (dequantizes) {
+    infer_shapes(main, [](Graph& graph, Node& node) {
+      if (simplify_captures(graph, node) || node.is("DequantizeLinear") || fold_constants(graph, node)) return;
+      apply_first(kWeightRewrites, graph, node);
+    });
+  }
+  if (has_halves) infer_shapes(main, halves_widener());
+}
+
+}  // namespace
+
 void simplify(Graph& main, Optimization level) {
+  if (level == Optimization::kNone) return infer_shapes(main);
+  if (level >= Optimization::kExtended) rewrite_narrow_types(main);
   bool changed = true;
   const auto rewrite = [&](Graph& graph, Node& node) {
     changed |= fold_constants(graph, node) || inline_constant_if(graph, node) || simplify_captures(graph, node) ||
@@ -47,14 +75,13 @@ void simplify(Graph& main, Optimization level) {
   if (changed) infer_shapes(main);
 }
 
-}  // namespace
-
 void optimize(Graph& graph, Optimization level, Precision precision) {
-  level == Optimization::kNone ? infer_shapes(graph) : simplify(graph, level);
+  simplify(graph, level);
   if (precision == Precision::kMixed) narrow_tables(graph);
   if (level < Optimization::kExtended) return;
   for_each_graph(graph, [](Graph& each) {
     omit_unused_outputs(each);
+    fuse_integer_products(each);
     fuse_attention(each);
     fuse_pointwise(each);
     fuse_separable(each);

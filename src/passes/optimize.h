@@ -9,4 +9,7 @@ namespace ferrule {
 /// Up to kBasic it adds only standard operators, of no newer an opset than 13.
 void optimize(Graph& graph, Optimization level, Precision precision = Precision::kFull);
 
+/// The part of that which leaves ordinary operators.
+void simplify(Graph& main, Optimization level);
+
 }  // namespace ferrule

@@ -8,7 +8,7 @@
 namespace ferrule {
 
 Edge* absorb_padding(const GraphBuilder& build, const Node& node) {
-  const Node* const pad = node.is("Conv") && !node.sums_integers ? made_by(node.input(0), "Pad") : nullptr;
+  const Node* const pad = node.is("Conv") ? made_by(node.input(0), "Pad") : nullptr;
   if (!pad || pad->attributes.text("mode", "constant") != "constant" || pad->input(3)) return nullptr;
   const Edge* const filler = pad->input(2);
   if (filler && !(filler->value() && filler->value()->size() == 1 && to_double(*filler->value()) == 0)) return nullptr;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "ops/inference.h"
 
 namespace ferrule {
 
@@ -14,12 +15,22 @@ Edge* simplify_flattened_softmax(const GraphBuilder& build, const Node& node);
 Edge* spell_out_batch_normalization(const GraphBuilder& build, const Node& node);
 Edge* absorb_affine(const GraphBuilder& build, const Node& node);
 Edge* absorb_padding(const GraphBuilder& build, const Node& node);
+Edge* simplify_sizes(const GraphBuilder& build, const Node& node);
 
 Edge* recognize_activation(const GraphBuilder& build, const Node& node);
 Edge* recognize_normalization(const GraphBuilder& build, const Node& node);
 Edge* gather_attention_scales(const GraphBuilder& build, const Node& node);
-Edge* widen_halves(const GraphBuilder& build, const Node& node);
-Edge* widen_quantized(const GraphBuilder& build, const Node& node);
+Edge* spell_out_linear_product(const GraphBuilder& build, const Node& node);
+Edge* repeat_heads_last(const GraphBuilder& build, const Node& node);
+Edge* spell_out_blocked_product(const GraphBuilder& build, const Node& node);
+Edge* pool_bytes_as_floats(const GraphBuilder& build, const Node& node);
+
+/// These must see a DequantizeLinear of weights before it is folded.
+Edge* recognize_quantized_product(const GraphBuilder& build, const Node& node);
+Edge* recognize_blocked_product(const GraphBuilder& build, const Node& node);
+
+/// For one sweep over a graph.
+NodeHook halves_widener();
 
 /// These may replace any of a node's outputs, and say whether they changed anything.
 bool fold_constants(Graph& graph, Node& node);
@@ -33,6 +44,7 @@ void narrow_tables(Graph& main);
 bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);
 bool merge_products(Graph& graph);
+void fuse_integer_products(Graph& graph);
 void fuse_attention(Graph& graph);
 void fuse_pointwise(Graph& graph);
 void fuse_separable(Graph& graph);

@@ -1,46 +1,113 @@
-// Has operators on 16-bit floats run on the float kernels. Each result is still rounded, as the reference's is.
+// Has operators on 16-bit floats run on the float kernels. A value that goes from one to the next stays a float, which
+// is more exact than the model asks for, and lets the two be fused.
 #include <set>
+#include <unordered_set>
 
+#include "ops/inference.h"
 #include "ops/op_def.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
+namespace {
 
-Edge* widen_halves(const GraphBuilder& build, const Node& node) {
-  // Those that models spend their time in.
-  static const std::set<std::string_view> kNames{"Add",
+bool is_half(const Edge* edge) {
+  return edge && edge->info.is_plain_tensor() &&
+         (edge->info.type == DataType::kFloat16 || edge->info.type == DataType::kBFloat16);
+}
+
+// Those that models spend their time in, or that lie between those.
+bool computes(const Node& node) {
+  static const std::set<std::string_view> kNames{"Abs",
+                                                 "Add",
                                                  "AveragePool",
+                                                 "BatchNormalization",
                                                  "Clip",
                                                  "Conv",
                                                  "ConvTranspose",
+                                                 "Cos",
                                                  "Div",
+                                                 "Einsum",
+                                                 "Elu",
                                                  "Erf",
+                                                 "Exp",
+                                                 "GRU",
                                                  "Gelu",
                                                  "Gemm",
                                                  "GlobalAveragePool",
+                                                 "HardSigmoid",
+                                                 "HardSwish",
                                                  "InstanceNormalization",
+                                                 "LSTM",
                                                  "LayerNormalization",
+                                                 "LeakyRelu",
+                                                 "LogSoftmax",
                                                  "MatMul",
+                                                 "MatMulNBits",
                                                  "MaxPool",
                                                  "Mul",
+                                                 "Neg",
+                                                 "PRelu",
                                                  "Pow",
                                                  "RMSNormalization",
+                                                 "Reciprocal",
                                                  "ReduceMean",
+                                                 "ReduceSum",
                                                  "Relu",
                                                  "Resize",
+                                                 "RotaryEmbedding",
                                                  "Sigmoid",
+                                                 "Sin",
                                                  "Softmax",
+                                                 "Softplus",
                                                  "Sqrt",
                                                  "Sub",
+                                                 "Swish",
                                                  "Tanh"};
-  const DataType type = node.output()->info.type;
-  if (type != DataType::kFloat16 && type != DataType::kBFloat16) return nullptr;
-  if (!node.domain.empty() || !kNames.contains(node.op_type) || !node.def->has(kWidens)) return nullptr;
-  std::vector<Edge*> inputs = node.inputs();
-  for (Edge*& input : inputs) {
-    if (input && input->info.type == type) input = build.cast(input, DataType::kFloat32);
+  return kNames.contains(node.op_type) && node.def->has(kWidens);
+}
+
+bool only_moves(const Node& node) {
+  static const std::set<std::string_view> kNames{"Concat", "Expand",  "Flatten",   "Pad",       "Reshape", "Slice",
+                                                 "Split",  "Squeeze", "Transpose", "Unsqueeze", "Where"};
+  return node.domain.empty() && kNames.contains(node.op_type);
+}
+
+class Widener {
+ public:
+  void visit(Graph& graph, Node& node) {
+    if (node.is("Cast") && node.output()->info.type == DataType::kFloat32 && is_ours(node.input(0))) {
+      return graph.replace_uses(node.output(), node.input(0)->producer()->input(0));
+    }
+    if (node.is("Shape") && is_ours(node.input(0)))
+      return graph.set_input(node, 0, node.input(0)->producer()->input(0));
+    if (!is_half(node.output())) return;
+    const bool follows_floats = std::ranges::any_of(node.inputs(), [&](const Edge* edge) { return is_ours(edge); });
+    if (!computes(node) && !(only_moves(node) && follows_floats)) return;
+    const GraphBuilder build(graph, node);
+    std::vector<Edge*> inputs = node.inputs();
+    for (Edge*& input : inputs) {
+      if (is_half(input)) input = is_ours(input) ? input->producer()->input(0) : build.cast(input, DataType::kFloat32);
+    }
+    const std::vector<Edge*> results = build.node(
+        {.op_type = node.op_type, .attributes = node.attributes, .domain = node.domain}, inputs, node.outputs().size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      Edge* const output = node.output(i);
+      if (output)
+        graph.replace_uses(
+            output, is_half(output) ? *narrowed_.insert(build.cast(results[i], output->info.type)).first : results[i]);
+    }
   }
-  return build.cast(build.op(node.op_type, std::move(inputs), node.attributes), type);
+
+ private:
+  bool is_ours(const Edge* edge) const { return narrowed_.contains(const_cast<Edge*>(edge)); }
+
+  std::unordered_set<Edge*> narrowed_;  // Results of the casts that were added here.
+};
+
+}  // namespace
+
+NodeHook halves_widener() {
+  return [widener = std::make_shared<Widener>()](Graph& graph, Node& node) { widener->visit(graph, node); };
 }
 
 }  // namespace ferrule

@@ -9,6 +9,7 @@
 #include "io/little_endian.h"
 #include "onnx/reader.h"
 #include "onnx/writer.h"
+#include "passes/compress_weights.h"
 #include "runtime/engine_format.h"
 #include "runtime/engine_internals.h"
 #include "runtime/network_state.h"
@@ -64,13 +65,24 @@ onnx::Extent stored_form(const Constant& weight) {
   return onnx::Extent::of({packed->text, packed});
 }
 
+Model model_to_store(const NetworkState& network, WeightCompression compression, const Logger& logger) {
+  Model model = network.snapshot();
+  if (compression == WeightCompression::kNone) return model;
+  // Weights may lie behind a Transpose, or be captured by a subgraph.
+  prepare_model(model, {.optimization = Optimization::kBasic, .operators = network.operators});
+  if (!compress_weights(model.graph, compression)) {
+    logger.log(Severity::kWarning, "no weights were compressed: the model has no large float32 matrices");
+  }
+  return model;
+}
+
 /// An engine file that is ready to be written.
 class EngineWriter {
  public:
   EngineWriter(const NetworkState& network, const BuilderConfig& config, const Logger& logger)
       : config_(config),
         weights_(std::string(engine_file::kWeightsLocation)),
-        model_(onnx::encode_model(network.snapshot(), weights_)),
+        model_(onnx::encode_model(model_to_store(network, config.weights, logger), weights_)),
         engine_(compile(network, logger)) {
     const CompiledModel& compiled = *EngineInternals::model_of(engine_);
     engine_file::Description description{config.optimization, config.precision, config.workspace_limit,

@@ -4,6 +4,7 @@
 
 #include "core/scope_exit.h"
 #include "core/tensor_internals.h"
+#include "ops/op_def.h"
 
 namespace ferrule {
 namespace {
@@ -20,11 +21,28 @@ Value deep_copy(const Value& value) {
   return Value::sequence(std::move(items));
 }
 
+// Whether nothing reads the elements of a cache but the TensorScatter that makes `result` of it, perhaps after a Pad.
+bool is_updated_in_place(const Edge* cache, const Edge* result) {
+  const Node* reader = result->producer();
+  if (!reader || !reader->is("TensorScatter") || !reader->device.is_cpu()) return false;
+  if (const Node* const pad = reader->input(0)->producer(); pad && pad->is("Pad") && pad->output()->sole_consumer())
+    reader = pad;
+  const auto reads_elements = [](const Node* node) { return !node->def->has(kReadsOnlyShapes); };
+  return reader->input(0) == cache && !cache->is_graph_output() &&
+         std::ranges::count_if(cache->consumers(), reads_elements) == 1;
+}
+
 // A bound tensor that is also an input, as recurrent state often is, must not be written before the run has ended.
-bool is_written_directly(const Request& request, size_t position) {
+bool is_written_directly(const Graph& graph, const Request& request, size_t position) {
   const Request::Binding& binding = request.bindings[position];
-  return request.selected[position] && binding.exists() && !binding.is_loose &&
-         std::ranges::none_of(request.inputs, [&](const Value& input) { return shares_memory(input, binding.tensor); });
+  if (!request.selected[position] || !binding.exists() || binding.is_loose) return false;
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    if (!shares_memory(request.inputs[i], binding.tensor)) continue;
+    if (!is_updated_in_place(graph.inputs()[i], graph.outputs()[position])) return false;
+    const Tensor& cache = request.inputs[i].tensor();
+    if (cache.data() != binding.tensor.data() || cache.shape() != binding.tensor.shape()) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -91,7 +109,8 @@ void Runner::compute(const Request& request) {
   ProgramState& state = state_for(request.selected);
   const ScopeExit clear([&] { state.clear(); });
   for (size_t i = 0; i < request.bindings.size(); ++i) {
-    if (is_written_directly(request, i)) state.offer_memory(output_slot(i), request.bindings[i].tensor);
+    if (is_written_directly(model_->graph->graph(), request, i))
+      state.offer_memory(output_slot(i), request.bindings[i].tensor);
   }
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     state.set_input(i, request.inputs[i].is_none() ? model_->defaults[i] : request.inputs[i]);
@@ -107,7 +126,8 @@ void Runner::detach_results(const Request& request) {
   for (size_t i = 0; i < results_.size(); ++i) {
     std::optional<Value>& result = results_[i];
     if (!result || (result->is_tensor() && TensorInternals::is_sole_owner(result->tensor()))) continue;
-    if (is_written_directly(request, i) && shares_memory(*result, request.bindings[i].tensor)) continue;
+    if (is_written_directly(model_->graph->graph(), request, i) && shares_memory(*result, request.bindings[i].tensor))
+      continue;
     if (!result->is_tensor() || result->tensor().device().is_cpu()) {
       result = deep_copy(*result);
     } else if (!request.bindings[i].exists() || std::ranges::any_of(request.inputs, [&](const Value& input) {

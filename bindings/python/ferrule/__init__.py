@@ -10,6 +10,7 @@ from ferrule._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from ferrule._generator import Generator, TokenStream
 from ferrule._logger import Logger, Severity
 from ferrule._native import (
     DeviceBuffer,
@@ -40,6 +41,7 @@ __all__ = [
     "ExecutionContext",
     "ExecutionMode",
     "FileError",
+    "Generator",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InvalidArgumentError",
@@ -64,6 +66,7 @@ __all__ = [
     "Severity",
     "Stream",
     "TensorType",
+    "TokenStream",
     "UnsupportedError",
     "__version__",
     "available_devices",

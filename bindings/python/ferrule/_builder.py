@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from ferrule import _native
+from ferrule._errors import InvalidArgumentError
 from ferrule._loading import Path, make_loader
 from ferrule._logger import Logger
 from ferrule._options import GraphOptimizationLevel, SessionOptions, optimization_number
@@ -18,6 +20,14 @@ class BuilderConfig:
     workspace_limit: int | None = None
     progress: Callable[[float], object] | None = None
     """Called with the share of the work that is done. If it raises, the build stops."""
+    weights: Literal["f16", "int8", "int4"] | None = None
+    """Compresses the float32 weights of matrix products and embeddings, which changes the results."""
+
+    def _weights(self) -> int:
+        choices = [None, "f16", "int8", "int4"]
+        if self.weights not in choices:
+            raise InvalidArgumentError(f"weights is {self.weights!r}, but must be one of {choices}")
+        return choices.index(self.weights)
 
     def _optimization(self) -> int:
         return optimization_number(self.optimization)

@@ -188,3 +188,28 @@ class Session:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> None: ...
+
+class TokenStream:
+    def next(self) -> int | None: ...
+    @property
+    def stop_token(self) -> int | None: ...
+
+class Generator:
+    def __init__(self, path: Path, options: SessionOptions, devices: Sequence[str], max_length: int | None) -> None: ...
+    @property
+    def max_length(self) -> int | None: ...
+    @property
+    def keeps_cache_in_place(self) -> bool: ...
+    def stream(
+        self,
+        prompt: Sequence[int],
+        max_new_tokens: int | None,
+        temperature: float | None,
+        top_k: int | None,
+        top_p: float | None,
+        seed: int | None,
+        stop_tokens: Sequence[int] | None,
+        suppress_tokens: Sequence[int],
+        encoder_inputs: dict[str, Any],
+        run_options: RunOptions | None,
+    ) -> TokenStream: ...

@@ -20,6 +20,24 @@ struct Cores {
   }
 };
 
+/// Cuts aligned arrays from scratch memory. With null memory it only counts the bytes.
+class Carver {
+ public:
+  explicit Carver(std::byte* memory) : memory_(memory) {}
+
+  template <class T>
+  T* take(int64_t count) {
+    T* const array = memory_ ? reinterpret_cast<T*>(memory_ + bytes_) : nullptr;
+    bytes_ += (static_cast<size_t>(count) * sizeof(T) + 63) / 64 * 64;
+    return array;
+  }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  std::byte* memory_;
+  size_t bytes_ = 0;
+};
+
 /// The indices [begin, end).
 struct Range {
   int64_t begin = 0;

@@ -90,7 +90,7 @@ void Epilogue::finish(const SimdKernels& simd, const Operands& operands, int64_t
   if (rest_.terms().size() <= 1) return;
   Operands with_sums = operands;
   with_sums[0] = {.data = block.data, .row_stride = block.stride, .col_step = 1};
-  rest_.run(simd, with_sums, rows, cols, block);
+  rest_.run(simd, with_sums, rows, cols, block.data, block.stride);
 }
 
 }  // namespace ferrule::cpu

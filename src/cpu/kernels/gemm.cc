@@ -107,13 +107,14 @@ void GemmTasks::for_each(const Cores& cores, FunctionRef<Weights(int64_t)> packe
     const Range rows = part_of(shape_.rows, row_parts_, row_part);
     const Range cols = part_of(shape_.cols, col_parts_, col_part, simd.panel_width);
     const int64_t item = index / (row_parts_ * col_parts_);
+    const Weights b = packed_b(item);
     return Task{item,
                 rows,
                 cols,
                 {.rows = rows.size(),
                  .cols = cols.size(),
                  .depth = shape_.depth,
-                 .b = packed_b(item) + cols.begin * shape_.depth,
+                 .b = b ? b + cols.begin * shape_.depth : b,
                  .panel_stride = shape_.depth * simd.panel_width}};
   };
   (is_worth_threads_ ? cores.threads : Threads()).for_each(count, [&](int64_t index, int seat) {

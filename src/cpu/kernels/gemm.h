@@ -39,7 +39,15 @@ class GemmTasks {
   const GemmShape& shape() const { return shape_; }
   /// The most rows of any task.
   int64_t max_rows() const { return ceil_div(shape_.rows, row_parts_); }
+  /// The most columns, in whole panels.
+  int64_t max_cols(const SimdKernels& simd) const {
+    return ceil_div(ceil_div(shape_.cols, simd.panel_width), col_parts_) * simd.panel_width;
+  }
 
+  /// For products that find their own weights: `b` is left null.
+  void for_each(const Cores& cores, FunctionRef<void(Task& task, int seat)> run) const {
+    for_each(cores, [](int64_t) { return Weights(); }, run);
+  }
   /// `packed_b` gives the packed right-hand matrix of an item.
   void for_each(const Cores& cores, FunctionRef<Weights(int64_t item)> packed_b,
                 FunctionRef<void(Task& task, int seat)> run) const;

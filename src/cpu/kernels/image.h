@@ -22,7 +22,8 @@ struct ImageWindow {
   int64_t output_pixels() const { return output_rows() * across().output; }
 
   /// Sets `rows[t]` to the input row under row `t` of the window, or to null if that lies in the padding.
-  void find_input_rows(const float* input, int64_t output_row, const float** rows) const {
+  template <class T>
+  void find_input_rows(const T* input, int64_t output_row, const T** rows) const {
     const int64_t y = output_row % axes[1].output;
     const int64_t z = output_row / axes[1].output % axes[0].output;
     input += output_row / axes[1].output / axes[0].output * batch_stride;

@@ -7,7 +7,9 @@
 namespace ferrule::cpu {
 namespace {
 
-using Kind = PointwiseProgram::Term::Kind;
+using Term = PointwiseProgram::Term;
+using Kind = Term::Kind;
+using Element = MatrixOperand::Element;
 using Argument = PointwiseBlock::Argument;
 
 // Small enough that the values of a typical program stay in the first-level cache.
@@ -29,11 +31,39 @@ Argument gather(const T* data, const MatrixOperand& operand, int64_t rows, int64
   return {spare, operand.row_stride == 0 ? 0 : width, is_uniform ? 0 : 1};
 }
 
-bool is_readable(const MatrixOperand& operand) { return !operand.is_bool && operand.col_step == 1; }
+bool is_readable(const MatrixOperand& operand) { return operand.element == Element::kFloat && operand.col_step == 1; }
+
+// Calls `convert(row, count)` on each row, or on all at once if they follow one another.
+template <class Convert>
+void for_each_run(int64_t rows, int64_t cols, int64_t stride, Convert convert) {
+  if (stride == cols) return convert(0, rows * cols);
+  for (int64_t row = 0; row < rows; ++row) convert(row, cols);
+}
+
+Argument dequantized(const SimdKernels& simd, const MatrixOperand& operand, const Term& term, int64_t rows,
+                     int64_t cols, float* spare) {
+  const auto* const bytes = static_cast<const uint8_t*>(operand.data);
+  const bool is_signed = operand.element == Element::kInt8;
+  if (operand.col_step == 1) {
+    for_each_run(rows, cols, operand.row_stride, [&](int64_t row, int64_t count) {
+      simd.dequantize(bytes + row * operand.row_stride, count, {term.alpha, static_cast<int32_t>(term.beta), is_signed},
+                      spare + row * cols);
+    });
+    return {spare, cols, 1};
+  }
+  const Argument levels = is_signed ? gather(reinterpret_cast<const int8_t*>(bytes), operand, rows, cols, spare)
+                                    : gather(bytes, operand, rows, cols, spare);
+  const int64_t count = (levels.stride == 0 ? 1 : rows) * (levels.step == 0 ? kMaxLanes : cols);
+  for (float& value : std::span(spare, count)) value = (value - term.beta) * term.alpha;
+  return levels;
+}
 
 // The operand in place if vectors can read it there, and otherwise a copy in `spare`.
-Argument stage(const MatrixOperand& operand, int64_t rows, int64_t cols, float* spare) {
-  if (operand.is_bool) return gather(static_cast<const uint8_t*>(operand.data), operand, rows, cols, spare);
+Argument stage(const SimdKernels& simd, const MatrixOperand& operand, const Term& term, int64_t rows, int64_t cols,
+               float* spare) {
+  if (operand.element == Element::kBool)
+    return gather(static_cast<const uint8_t*>(operand.data), operand, rows, cols, spare);
+  if (operand.element != Element::kFloat) return dequantized(simd, operand, term, rows, cols, spare);
   const auto* const data = static_cast<const float*>(operand.data);
   return is_readable(operand) ? Argument{data, operand.row_stride, 1} : gather(data, operand, rows, cols, spare);
 }
@@ -77,7 +107,7 @@ bool PointwiseProgram::reads(int operand) const {
 }
 
 void PointwiseProgram::run(const SimdKernels& simd, std::span<const MatrixOperand> operands, int64_t rows, int64_t cols,
-                           MutableRows result) const {
+                           void* result, int64_t result_stride) const {
   alignas(kBufferAlignment) float spare[kMaxTerms][kBlockSize];
   Argument values[kMaxTerms];
   for (size_t i = 0; i < terms_.size(); ++i) {
@@ -86,7 +116,7 @@ void PointwiseProgram::run(const SimdKernels& simd, std::span<const MatrixOperan
     values[i] = {spare[i], 0, 0};
   }
   // One operation on operands that it can read in place has no use for blocks.
-  const bool is_direct = std::all_of(terms_.begin(), terms_.end() - 1, [&](const Term& term) {
+  const bool is_direct = !result_quantization_ && std::all_of(terms_.begin(), terms_.end() - 1, [&](const Term& term) {
     return term.kind == Kind::kConstant || (term.kind == Kind::kOperand && is_readable(operands[term.operand]));
   });
   const int64_t block_rows = is_direct ? rows : std::clamp<int64_t>(kBlockSize / cols, 1, kBlockRows);
@@ -99,18 +129,24 @@ void PointwiseProgram::run(const SimdKernels& simd, std::span<const MatrixOperan
       for (size_t i = 0; i < terms_.size(); ++i) {
         const Term& term = terms_[i];
         if (term.kind == Kind::kOperand) {
-          values[i] = stage(operands[term.operand].from(row, col), block.rows, block.cols, spare[i]);
+          values[i] = stage(simd, operands[term.operand].from(row, col), term, block.rows, block.cols, spare[i]);
         }
         if (term.kind != Kind::kOperation) continue;
         block.opcode = term.opcode;
         block.alpha = term.alpha;
         block.beta = term.beta;
         for (size_t k = 0; k < 3 && term.arguments[k] >= 0; ++k) block.arguments[k] = values[term.arguments[k]];
-        block.result = i + 1 == terms_.size() ? MutableRows{result.data + row * result.stride + col, result.stride}
-                                              : MutableRows{spare[i], block.cols};
+        block.result = i + 1 == terms_.size() && !result_quantization_
+                           ? MutableRows{static_cast<float*>(result) + row * result_stride + col, result_stride}
+                           : MutableRows{spare[i], block.cols};
         simd.pointwise(block);
         values[i] = {block.result.data, block.result.stride, 1};
       }
+      if (!result_quantization_) continue;
+      for_each_run(block.rows, block.cols, result_stride, [&](int64_t line, int64_t count) {
+        simd.quantize(block.result.data + line * block.cols, count, *result_quantization_,
+                      static_cast<uint8_t*>(result) + (row + line) * result_stride + col);
+      });
     }
   }
 }

@@ -31,14 +31,14 @@ struct Clamp {
   float high = kInfinity;
 };
 
-enum class WeightFormat : uint8_t { kFloat32, kFloat16, kBFloat16 };
+enum class WeightFormat : uint8_t { kFloat32, kFloat16, kBFloat16, kInt8 };
 
 /// Points into packed weights. Narrow ones are widened as they are loaded into registers.
 struct Weights {
   Weights(const float* floats = nullptr) : data(floats) {}
   Weights(const void* data, WeightFormat format) : data(data), format(format) {}
 
-  int64_t element_size() const { return format == WeightFormat::kFloat32 ? 4 : 2; }
+  int64_t element_size() const { return format == WeightFormat::kFloat32 ? 4 : format == WeightFormat::kInt8 ? 1 : 2; }
   Weights operator+(int64_t count) const { return {static_cast<const char*>(data) + count * element_size(), format}; }
   explicit operator bool() const { return data != nullptr; }
   /// Null unless they are floats.
@@ -178,6 +178,28 @@ struct RunningSoftmax {
   float* factors;  ///< Set to what the earlier pieces must be multiplied by, now that the maxima have grown.
 };
 
+/// A float as a byte: `x = (level - zero) * scale`.
+struct Quantization {
+  float scale = 1;
+  int32_t zero = 0;
+  bool is_signed = false;
+};
+
+/// One panel of weights that are quantized in blocks along the depth: `w = (level - zero) * scale`. Each array has rows
+/// of `panel_width` elements.
+struct BlockedPanel {
+  int bits = 4;                     ///< 4 or 8.
+  int64_t block_size = 0;           ///< A multiple of 16.
+  const uint32_t* words = nullptr;  ///< Each holds the next levels of one column, the first in the lowest bits.
+  const float* scales = nullptr;    ///< A row for each block.
+  const uint16_t* zeros = nullptr;  ///< The same, as bfloat16. Null stands for the middle level.
+};
+
+/// The most rows that `multiply_blocked` takes.
+inline constexpr int64_t kMostBlockedRows = 3;
+
+struct IntegerKernels;
+
 struct SimdKernels {
   int64_t lanes;
   int64_t tile_rows;
@@ -217,8 +239,28 @@ struct SimdKernels {
   /// Returns how many of the elements it has converted, from the first on. It may be none.
   int64_t (*convert)(Conversion conversion, const void* source, int64_t count, void* target);
 
+  /// Rounds to the nearest level, and saturates. NaN becomes 0.
+  void (*quantize)(const float* x, int64_t count, Quantization quantization, uint8_t* y);
+  void (*dequantize)(const uint8_t* x, int64_t count, Quantization quantization, float* y);
+  /// Widens `range` to hold every element. Both ends become NaN if one is.
+  void (*extend_range)(const float* x, int64_t count, Clamp& range);
+
+  /// Rows [first, first + count) of a panel, as `gemm` reads them. Both are multiples of 16.
+  void (*dequantize_panel)(const BlockedPanel& panel, int64_t first, int64_t count, float* floats);
+  /// `c = a × panel`, for a few rows and a depth of whole blocks. It writes whole rows of the panel's width.
+  void (*multiply_blocked)(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
+
+  /// `y[r] = sum(x[r][c] * vector[c] for each c)`.
+  void (*dot_rows)(Rows x, int64_t rows, int64_t cols, const float* vector, float* y);
+  /// `y[c] = sum(weights[r] * x[r][c] for each r)`.
+  void (*mix_rows)(Rows x, int64_t rows, int64_t cols, const float* weights, float* y);
+  /// Turns each pair of `x[i]` and `x[pairs + i]` by an angle of its own.
+  void (*rotate_halves)(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
+
   /// Keeps the multipliers as busy as they can be, to measure them. Returns the operations done.
   int64_t (*multiply_and_add)(int64_t rounds);
+
+  const IntegerKernels* integer = nullptr;
 };
 
 /// The kernels for an instruction set that this processor supports.

@@ -8,16 +8,24 @@ namespace ferrule {
 
 inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 
+void add_contrib_blocked_ops(Registry& registry);
+void add_contrib_decoder_ops(Registry& registry);
 void add_contrib_fusion_ops(Registry& registry);
 void add_contrib_quantized_ops(Registry& registry);
 void add_contrib_tokenizer_ops(Registry& registry);
 void add_contrib_transformer_ops(Registry& registry);
 
 inline void add_contrib_ops(Registry& registry) {
+  add_contrib_blocked_ops(registry);
+  add_contrib_decoder_ops(registry);
   add_contrib_fusion_ops(registry);
   add_contrib_quantized_ops(registry);
   add_contrib_tokenizer_ops(registry);
   add_contrib_transformer_ops(registry);
+}
+
+inline void refuse_if(bool condition, std::string_view what) {
+  if (condition) fail(ErrorCode::kUnsupported, "{} is not supported", what);
 }
 
 /// The rank of an input on which an expansion depends. Throws kUnsupported if it is not known.

@@ -1,4 +1,6 @@
 // The attention and normalization layers of optimized transformers.
+#include <limits>
+
 #include "ops/contrib/families.h"
 #include "ops/input_checks.h"
 #include "ops/standard/attention.h"
@@ -6,28 +8,23 @@
 namespace ferrule {
 namespace {
 
-void refuse_if(bool condition, std::string_view what) {
-  if (condition) fail(ErrorCode::kUnsupported, "{} is not supported", what);
-}
-
 Edge* index(const GraphBuilder& build, int64_t value) { return build.constant(Tensor::scalar(value)); }
 
 // Which keys a mask lets through. It lists the ends of the sequences and perhaps then their starts, or it is 0 for each
 // hidden key, of all queries or of each.
-Edge* visible_keys(const AttentionBuilder& build, Edge* scores, Edge* mask) {
+Edge* visible_keys(const AttentionBuilder& build, Edge* keys, Edge* mask) {
   const int rank = required_rank(mask, "the mask");
   refuse_if(rank < 1 || rank > 3, format_text("a mask of rank {}", rank));
   if (rank > 1) {
     Edge* axes = build.ints(rank == 2 ? Shape{1, 2} : Shape{1});
     return build.op("Greater", {build.op("Unsqueeze", {mask, axes}), build.scalar(mask->info.type, 0)});
   }
-  Edge* batch = build.size_of(scores, 0);
+  Edge* batch = build.size_of(keys, 0);
   Edge* absent = build.op("Sub", {build.op("Add", {batch, batch}), build.size_of(mask, 0)});
   Edge* zeros = build.op("ConstantOfShape", {absent}, {{"value", Tensor::zeros(mask->info.type, {1})}});
   const std::vector<Edge*> bounds =
       build.node({.op_type = "Split"}, {build.op("Concat", {mask, zeros}, {{"axis", 0}})}, 2);
-  return build.op("And",
-                  {build.keys_before(scores, bounds[0]), build.op("Not", {build.keys_before(scores, bounds[1])})});
+  return build.op("And", {build.keys_before(keys, bounds[0]), build.op("Not", {build.keys_before(keys, bounds[1])})});
 }
 
 struct Heads {
@@ -41,8 +38,10 @@ Edge* attend(const AttentionBuilder& build, const Attributes& attributes, const 
   Edge* scores = build.scores(heads.queries, heads.keys, attributes.real("scale", 0));
   if (bias) scores = build.op("Add", {scores, build.widened(bias)});
   if (mask)
-    scores = build.mask(scores, visible_keys(build, scores, mask), attributes.real("mask_filter_value", -10000));
-  if (attributes.flag("unidirectional")) scores = build.mask_future(scores, heads.past_keys);
+    scores = build.mask(scores, visible_keys(build, heads.keys, mask), attributes.real("mask_filter_value", -10000));
+  if (attributes.flag("unidirectional"))
+    scores = build.mask(scores, build.keys_so_far(heads.queries, heads.keys, heads.past_keys),
+                        -std::numeric_limits<float>::infinity());
   return build.merge_heads(build.mix(build.op("Softmax", {scores}), heads.values));
 }
 

@@ -56,6 +56,23 @@ bool is_pointwise(const Node& node) {
   return node.inputs().size() <= 3 && std::ranges::all_of(node.inputs(), is_float);
 }
 
+bool is_quantization(const Node& node) {
+  const bool quantizes = node.is("QuantizeLinear");
+  if (!quantizes && !node.is("DequantizeLinear")) return false;
+  const DataType levels = (quantizes ? node.output() : node.input(0))->info.type;
+  const DataType values = (quantizes ? node.input(0) : node.output())->info.type;
+  const auto is_single = [](const Edge* edge) {
+    return !edge || (edge->info.shape && product(*edge->info.shape) == 1);
+  };
+  return (levels == DataType::kUInt8 || levels == DataType::kInt8) && values == DataType::kFloat32 &&
+         node.input(1)->info.type == values && node.attributes.data_type("precision", values) == values &&
+         is_single(node.input(1)) && is_single(node.input(2));
+}
+
+bool is_fixed_quantization(const Node& node) {
+  return is_quantization(node) && node.input(1)->value() && is_constant_or_omitted(node.input(2));
+}
+
 void add_fused_ops(Registry& registry) {
   for (const std::string_view name : {kFusedPointwise, kFusedProduct, kFusedSeparable, kFusedGated, kFusedAttention}) {
     // Dynamic only to the interpreter. A plan finds the shapes by following the body.
@@ -67,6 +84,11 @@ void add_fused_ops(Registry& registry) {
                   .kernel = body_kernel,
                   .traits = kDynamic});
   }
+  registry.add({.domain = kFusedDomain,
+                .name = kStageBreak,
+                .shape_rule = [](ShapeContext& context) { context.output() = context.input(0); },
+                .kernel = [](KernelContext& context) { context.set_output(0, context.input_value(0)); },
+                .traits = kDynamic});
 }
 
 }  // namespace ferrule

@@ -8,9 +8,12 @@ namespace ferrule {
 
 inline constexpr std::string_view kFusedDomain = "ferrule";
 
-/// Elementwise nodes.
+/// Elementwise nodes. They may start with DequantizeLinear and end with QuantizeLinear: see `is_fixed_quantization`.
 inline constexpr std::string_view kFusedPointwise = "Pointwise";
-/// A Conv, ConvTranspose, MatMul or Gemm, and then elementwise nodes.
+/// A Conv, ConvTranspose, MatMul, MatMulNBits or Gemm, and then elementwise nodes.
+///
+/// Or a ConvInteger or MatMulInteger, perhaps an Add of a constant, a Cast to float and a Mul, where the other operands
+/// have one value or one for each channel. Then come elementwise nodes, or perhaps a Relu or Clip and a QuantizeLinear.
 inline constexpr std::string_view kFusedProduct = "Product";
 /// A depthwise Conv of images, with a 1×1 Conv before it, after it or both. Each has constant weights, reads only the
 /// result of the one before, and is followed by elementwise nodes, which keep the shape unless they are the last.
@@ -19,7 +22,11 @@ inline constexpr std::string_view kFusedSeparable = "Separable";
 /// nodes: the end of a squeeze-and-excite block.
 inline constexpr std::string_view kFusedGated = "Gated";
 /// A MatMul, elementwise nodes, a Softmax on the last axis, perhaps IsNaN and Where to make NaN 0, and a MatMul.
+/// Before them may come Gathers that repeat the heads of the keys and of the values.
 inline constexpr std::string_view kFusedAttention = "Attention";
+
+/// This one has no body. It passes its input on, and has what comes after it bound apart from what comes before.
+inline constexpr std::string_view kStageBreak = "StageBreak";
 
 /// Null unless the node is a fused one.
 const Graph* fused_body(const Operation& operation);
@@ -30,6 +37,11 @@ std::string operator_names(const Operation& operation);
 /// Whether a node may be one of the elementwise nodes above: it makes each float from the elements that broadcast to
 /// it.
 bool is_pointwise(const Node& node);
+
+/// Whether a node goes between floats and bytes with one scale and one zero point.
+bool is_quantization(const Node& node);
+/// The same, where both are constants.
+bool is_fixed_quantization(const Node& node);
 
 void add_fused_ops(Registry& registry);
 

@@ -12,9 +12,9 @@ namespace {
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 // A mask that is shorter than the keys hides the rest of them.
-Edge* add_mask(const AttentionBuilder& build, Edge* scores, Edge* mask) {
+Edge* add_mask(const AttentionBuilder& build, Edge* scores, Edge* keys, Edge* mask) {
   const bool is_boolean = mask->info.type == DataType::kBool;
-  Edge* missing = build.op("Sub", {build.size_of(scores, 3), build.size_of(mask, -1)});
+  Edge* missing = build.op("Sub", {build.size_of(keys, 2), build.size_of(mask, -1)});
   // A mask that is too long is not cropped, so that adding it fails.
   Edge* pads = build.op("Concat", {build.ints({0}), build.op("Relu", {missing})}, {{"axis", 0}});
   Edge* padded = build.op("Pad", {is_boolean ? mask : build.widened(mask), pads,
@@ -42,13 +42,12 @@ std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node)
 
   Edge* scores = build.scores(queries, shared(keys), attributes.real("scale", 0));
   std::vector<Edge*> stages{scores};
-  if (const float cap = attributes.real("softcap", 0); cap > 0) {
-    scores = build.op("Mul", {build.op("Tanh", {build.op("Div", {scores, build.real(cap)})}), build.real(cap)});
-  }
+  scores = build.capped(scores, attributes.real("softcap", 0));
   stages.push_back(scores);
-  if (node.input(kMask)) scores = add_mask(build, scores, node.input(kMask));
-  if (attributes.flag("is_causal")) scores = build.mask_future(scores, node.input(kPastKeys));
-  if (node.input(kKeyCounts)) scores = build.mask(scores, build.keys_before(scores, node.input(kKeyCounts)), kHidden);
+  if (node.input(kMask)) scores = add_mask(build, scores, keys, node.input(kMask));
+  if (attributes.flag("is_causal"))
+    scores = build.mask(scores, build.keys_so_far(queries, keys, node.input(kPastKeys)), kHidden);
+  if (node.input(kKeyCounts)) scores = build.mask(scores, build.keys_before(keys, node.input(kKeyCounts)), kHidden);
   stages.push_back(scores);
   const DataType precision = attributes.data_type("softmax_precision", DataType::kUndefined);
   stages.push_back(build.op("Softmax", {precision == DataType::kUndefined ? scores : build.cast(scores, precision)}));
@@ -81,6 +80,12 @@ std::vector<Edge*> expand_flex_attention(const GraphBuilder& graph, const Node& 
 }
 
 }  // namespace
+
+Edge* repeat_heads(const GraphBuilder& build, Edge* x, int64_t heads, int64_t times) {
+  Tensor indices = Tensor::empty(DataType::kInt64, {checked_multiply(heads, times)});
+  for (int64_t i = 0; i < indices.size(); ++i) indices.mutable_values<int64_t>()[i] = i / times;
+  return build.op("Gather", {x, build.constant(indices)}, {{"axis", 1}});
+}
 
 AttentionBuilder::AttentionBuilder(const GraphBuilder& build, DataType type)
     : GraphBuilder(build), type_(type), wide_(is_narrow_float(type) ? DataType::kFloat32 : type) {
@@ -116,18 +121,22 @@ Edge* AttentionBuilder::scores(Edge* queries, Edge* keys, float scale) const {
   return op("Div", {products, op("Sqrt", {widened(op("Squeeze", {size_of(queries, 3)}))})});
 }
 
+Edge* AttentionBuilder::capped(Edge* scores, float limit) const {
+  return limit > 0 ? op("Mul", {op("Tanh", {op("Div", {scores, real(limit)})}), real(limit)}) : scores;
+}
+
 Edge* AttentionBuilder::mask(Edge* scores, Edge* allowed, float penalty) const {
   return op("Add", {scores, op("Where", {allowed, real(0), real(penalty)})});
 }
 
-Edge* AttentionBuilder::mask_future(Edge* scores, Edge* past) const {
-  Edge* rows = op("Unsqueeze", {positions(scores, 2), ints({1})});
+Edge* AttentionBuilder::keys_so_far(Edge* queries, Edge* keys, Edge* past) const {
+  Edge* rows = op("Unsqueeze", {positions(queries, 2), ints({1})});
   if (past) rows = op("Add", {rows, size_of(past, 2)});
-  return mask(scores, op("LessOrEqual", {positions(scores, 3), rows}), kHidden);
+  return op("LessOrEqual", {positions(keys, 2), rows});
 }
 
-Edge* AttentionBuilder::keys_before(Edge* scores, Edge* limits) const {
-  return op("Less", {positions(scores, 3), op("Unsqueeze", {cast(limits, DataType::kInt64), ints({1, 2, 3})})});
+Edge* AttentionBuilder::keys_before(Edge* keys, Edge* limits) const {
+  return op("Less", {positions(keys, 2), op("Unsqueeze", {cast(limits, DataType::kInt64), ints({1, 2, 3})})});
 }
 
 Edge* AttentionBuilder::mix(Edge* weights, Edge* values) const {

@@ -5,7 +5,11 @@
 
 namespace ferrule {
 
+/// Has each of the `heads` on axis 1 appear `times` over, by a Gather.
+Edge* repeat_heads(const GraphBuilder& build, Edge* x, int64_t heads, int64_t times);
+
 /// Works on tensors of [batch, heads, sequence, head size]. Sizes are read with Shape, so none need be known.
+/// They are not read from the scores, which fused attention never makes.
 class AttentionBuilder : public GraphBuilder {
  public:
   /// Scores are computed in `type`, or in float if that is narrower.
@@ -25,12 +29,14 @@ class AttentionBuilder : public GraphBuilder {
 
   /// The products of queries and keys. A `scale` of 0 stands for the inverse root of the head size.
   Edge* scores(Edge* queries, Edge* keys, float scale) const;
+  /// Keeps scores within a `limit` by a tanh, if that is above 0.
+  Edge* capped(Edge* scores, float limit) const;
   /// Adds `penalty` to the scores wherever `allowed` is false.
   Edge* mask(Edge* scores, Edge* allowed, float penalty) const;
-  /// Hides from each query the keys after its own position, which counts from the end of `past` if that is not null.
-  Edge* mask_future(Edge* scores, Edge* past) const;
+  /// Whether each key comes no later than each query, whose position counts from the end of `past` if that is not null.
+  Edge* keys_so_far(Edge* queries, Edge* keys, Edge* past) const;
   /// Whether each key comes before `limits`, of which there is one for each batch entry.
-  Edge* keys_before(Edge* scores, Edge* limits) const;
+  Edge* keys_before(Edge* keys, Edge* limits) const;
   /// Sums the values by their weights, in the type that the builder was given.
   Edge* mix(Edge* weights, Edge* values) const;
   /// In the type of the scores.

@@ -5,6 +5,7 @@
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "ops/broadcast.h"
+#include "ops/dynamic_quantization.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
 #include "ops/scalar_math.h"
@@ -106,15 +107,28 @@ void dequantize_kernel(KernelContext& context) {
         context.output());
 }
 
-std::vector<Edge*> expand_dynamic_quantize(const GraphBuilder& build, const Node& node) {
-  Edge* const x = node.input(0);
-  const auto number = [&](double value) { return build.scalar(DataType::kFloat32, value); };
-  Edge* const low = build.op("Min", {build.op("ReduceMin", {x}, {{"keepdims", 0}}), number(0)});
-  Edge* const high = build.op("Max", {build.op("ReduceMax", {x}, {{"keepdims", 0}}), number(0)});
-  Edge* const step = build.op("Div", {build.op("Sub", {high, low}), number(UINT8_MAX)});
-  Edge* const scale = build.op("Where", {build.op("Equal", {high, low}), number(1), step});
-  Edge* const zero = build.op("QuantizeLinear", {build.op("Neg", {low}), scale});
-  return {build.op("QuantizeLinear", {x, scale, zero}), scale, zero};
+void dynamic_quantize_rule(ShapeContext& context) {
+  context.set_type(0, DataType::kUInt8);
+  context.output(1) = ValueInfo::of(DataType::kFloat32, {});
+  context.output(2) = ValueInfo::of(DataType::kUInt8, {});
+  require_type(context, 0, {DataType::kFloat32});
+  same_shape_rule(context);
+}
+
+void dynamic_quantize_kernel(KernelContext& context) {
+  const std::span<const float> x = context.input(0).values<float>();
+  float low = 0;
+  float high = 0;
+  for (const float value : x) {
+    low = kSmaller(low, value);
+    high = kLarger(high, value);
+  }
+  const auto [scale, zero] = scale_and_zero_for(low, high);
+  if (context.has_output(1)) context.output(1).mutable_values<float>()[0] = scale;
+  if (context.has_output(2)) context.output(2).mutable_values<uint8_t>()[0] = zero;
+  Tensor levels = context.scratch_tensor(DataType::kFloat64, context.input(0).shape());
+  for (size_t i = 0; i < x.size(); ++i) levels.mutable_values<double>()[i] = level_of(x[i] / scale, zero, true);
+  store_levels(levels, context.output());
 }
 
 // Where a quantized operand and its parameters lie among the inputs.
@@ -270,7 +284,10 @@ void add_quantization_ops(Registry& registry) {
                 .attributes = "axis block_size output_dtype",
                 .shape_rule = dequantize_rule,
                 .kernel = dequantize_kernel});
-  registry.add({.name = "DynamicQuantizeLinear", .outputs = {1, 3}, .expand = expand_dynamic_quantize});
+  registry.add({.name = "DynamicQuantizeLinear",
+                .outputs = {1, 3},
+                .shape_rule = dynamic_quantize_rule,
+                .kernel = dynamic_quantize_kernel});
   registry.add({.name = "MatMulInteger",
                 .inputs = {2, 4},
                 .shape_rule = quantized_matmul_rule<kIntegerLeft, kIntegerRight>,

@@ -1,5 +1,6 @@
 // The register tiles of the matrix product. Each element is summed in order of depth, whatever tile it falls in, so
 // results do not depend on how the work is divided.
+#include "cpu/kernels/simd/bytes.h"
 #include "cpu/kernels/simd/kernels.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -17,14 +18,7 @@ struct BFloat16 {
 
 HWY_INLINE Vec load_weights(const float* source) { return Whole::load(source); }
 
-HWY_INLINE auto load_widened_bits(const uint16_t* source) {
-  const hn::RebindToUnsigned<Floats> words;
-  return hn::PromoteTo(words, hn::LoadU(hn::Rebind<uint16_t, Floats>(), source));
-}
-
-HWY_INLINE Vec load_weights(const BFloat16* source) {
-  return hn::BitCast(kFloats, hn::ShiftLeft<16>(load_widened_bits(&source->bits)));
-}
+HWY_INLINE Vec load_weights(const BFloat16* source) { return load_bfloat16(&source->bits); }
 
 HWY_INLINE Vec load_weights(const Float16* source) {
 #if FERRULE_CONVERTS_HALVES
@@ -32,11 +26,10 @@ HWY_INLINE Vec load_weights(const Float16* source) {
   return hn::PromoteTo(kFloats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(source)));
 #else
   // Highway's stand-in knows no infinity and no NaN. Here the exponent's bias is made up for by a factor.
-  const hn::RebindToUnsigned<Floats> words;
   const auto bits = load_widened_bits(&source->bits);
   const Vec finite = hn::BitCast(kFloats, hn::ShiftRight<4>(hn::ShiftLeft<17>(bits))) * splat(0x1p112F);
   const Vec magnitude = hn::IfThenElse(finite < splat(65536), finite, hn::Or(finite, splat(kInfinity)));
-  return hn::Or(magnitude, hn::BitCast(kFloats, hn::And(hn::ShiftLeft<16>(bits), hn::Set(words, 0x80000000U))));
+  return hn::Or(magnitude, hn::BitCast(kFloats, hn::And(hn::ShiftLeft<16>(bits), hn::Set(kWords, 0x80000000U))));
 #endif
 }
 
@@ -227,6 +220,7 @@ void gemm(const GemmBlock& block) {
     case WeightFormat::kFloat32: return multiply_panels<float>(block);
     case WeightFormat::kFloat16: return multiply_panels<Float16>(block);
     case WeightFormat::kBFloat16: return multiply_panels<BFloat16>(block);
+    case WeightFormat::kInt8: break;  // IntegerKernels has the product for these.
   }
 }
 

@@ -30,4 +30,15 @@ void blend(const float* const* x, const float* weights, int64_t rows, int64_t co
 void transpose(Rows x, int64_t rows, int64_t cols, MutableRows y);
 int64_t convert(Conversion conversion, const void* source, int64_t count, void* target);
 
+void quantize(const float* x, int64_t count, Quantization quantization, uint8_t* y);
+void dequantize(const uint8_t* x, int64_t count, Quantization quantization, float* y);
+void extend_range(const float* x, int64_t count, Clamp& range);
+
+void dequantize_panel(const BlockedPanel& panel, int64_t first, int64_t count, float* floats);
+void multiply_blocked(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
+
+void dot_rows(Rows x, int64_t rows, int64_t cols, const float* vector, float* y);
+void mix_rows(Rows x, int64_t rows, int64_t cols, const float* weights, float* y);
+void rotate_halves(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
+
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -24,6 +24,14 @@ extern constinit const SimdKernels kKernels{
     .blend = blend,
     .transpose = transpose,
     .convert = convert,
+    .quantize = quantize,
+    .dequantize = dequantize,
+    .extend_range = extend_range,
+    .dequantize_panel = dequantize_panel,
+    .multiply_blocked = multiply_blocked,
+    .dot_rows = dot_rows,
+    .mix_rows = mix_rows,
+    .rotate_halves = rotate_halves,
     .multiply_and_add = multiply_and_add,
 };
 

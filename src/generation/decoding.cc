@@ -1,0 +1,145 @@
+#include "generation/decoding.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "core/check.h"
+#include "core/convert.h"
+#include "core/integer_math.h"
+#include "generation/cache_rewrite.h"
+
+namespace ferrule {
+namespace {
+
+// The layers are bound anew when the window grows, and attend in vain to half a step on average.
+constexpr int64_t kWindowStep = 64;
+constexpr uint64_t kLeastCapacity = 256;
+// A long prompt is read in pieces, which bounds the memory of its activations and masks.
+constexpr int64_t kMostTokensAtOnce = 512;
+
+Tensor ones(int64_t count) { return Tensor::of({1, count}, std::vector<int64_t>(count, 1)); }
+
+ExecutionContext context_of(const std::optional<Decoder>& wanted, const std::optional<Decoder>& other) {
+  return (wanted ? wanted : other).value().engine.create_context();  // NOLINT(bugprone-unchecked-optional-access)
+}
+
+void select_outputs(const Decoder& decoder, ExecutionContext& context, bool with_states) {
+  std::vector<std::string> names{decoder.logits};
+  for (const Decoder::State& state : decoder.states) {
+    if (with_states && !state.present.empty()) names.push_back(state.present);
+  }
+  context.select_outputs(names);
+}
+
+}  // namespace
+
+Decoding::Decoding(const Decoders& decoders)
+    : decoders_(decoders),
+      without_past_(context_of(decoders.without_past, decoders.with_past)),
+      with_past_(context_of(decoders.with_past, decoders.without_past)) {
+  reset();
+}
+
+void Decoding::reset() {
+  states_.clear();
+  length_ = 0;
+  without_past_.reset();
+  with_past_.reset();
+  if (decoders_.without_past) select_outputs(*decoders_.without_past, without_past_, decoders_.with_past.has_value());
+  if (decoders_.with_past) select_outputs(*decoders_.with_past, with_past_, true);
+}
+
+Tensor Decoding::advance(std::span<const int64_t> tokens, const Encoded& encoded, const RunOptions& options) {
+  if (decoders_.without_past && (length_ == 0 || !decoders_.with_past))
+    return start(*decoders_.without_past, tokens, encoded, options);
+  const Decoder& decoder = decoders_.with_past.value();  // NOLINT(bugprone-unchecked-optional-access)
+  const ValueSpec& ids = std::ranges::find(decoder.inputs, Decoder::Role::kTokens, &Decoder::Input::role)->spec;
+  const int64_t most = ids.shape && ids.shape->back().size == 1 ? 1 : kMostTokensAtOnce;
+  Tensor logits;
+  while (length_ < std::ssize(tokens))
+    logits = step(decoder, tokens.first(std::min(length_ + most, std::ssize(tokens))), encoded, options);
+  return logits;
+}
+
+void Decoding::feed(const Decoder& decoder, ExecutionContext& context, std::span<const int64_t> tokens, int64_t begin,
+                    const Encoded& encoded) const {
+  const int64_t count = std::ssize(tokens) - begin;
+  const auto value_for = [&](const Decoder::Input& input) {
+    const size_t rank = input.spec.shape ? input.spec.shape->size() : 2;
+    switch (input.role) {
+      case Decoder::Role::kTokens: return Tensor::of({1, count}, tokens.subspan(begin));
+      case Decoder::Role::kMask: return ones(std::ssize(tokens));
+      case Decoder::Role::kLogitsToKeep: return ones(1).reshaped(Shape(rank, 1));
+      case Decoder::Role::kEncoderStates: return encoded.states;
+      case Decoder::Role::kEncoderMask: return encoded.mask.size() > 0 ? encoded.mask : ones(encoded.states.dim(1));
+      case Decoder::Role::kPositions: break;
+    }
+    std::vector<int64_t> positions(count);
+    std::iota(positions.begin(), positions.end(), begin);
+    return Tensor::of(rank == 1 ? Shape{count} : Shape{1, count}, positions);
+  };
+  for (const Decoder::Input& input : decoder.inputs)
+    context.set_input(input.spec.name, converted(value_for(input), input.spec.type));
+}
+
+Tensor Decoding::start(const Decoder& decoder, std::span<const int64_t> tokens, const Encoded& encoded,
+                       const RunOptions& options) {
+  feed(decoder, without_past_, tokens, 0, encoded);
+  without_past_.run(options);
+  if (decoders_.with_past) {
+    for (const Decoder::State& state : decoder.states)
+      states_[state.name] = without_past_.output(state.present).tensor();
+  }
+  length_ = std::ssize(tokens);
+  return without_past_.output(decoder.logits).tensor();
+}
+
+// Capacity doubles, so a text is moved a few times in all. What is not filled must be finite, since it is multiplied by
+// 0.
+void Decoding::make_room(const Decoder::State& state, int64_t window) {
+  Tensor& cache = states_.at(state.name);
+  if (cache.dim(2) >= window) return;
+  Shape shape = state.empty_shape;
+  shape[2] = cache.dim(2);
+  check(cache.shape() == shape && shape[2] >= length_, "the decoders disagree on the shape of '{}': one makes {}",
+        state.past, cache.shape());
+  const Tensor filled = converted(cache, state.type);
+  shape[2] = static_cast<int64_t>(std::max(std::bit_ceil(static_cast<uint64_t>(window) + 1), kLeastCapacity));
+  Tensor larger = Tensor::zeros(state.type, shape);
+  for (int64_t head = 0; head < shape[1]; ++head) {
+    std::ranges::copy(filled.values<float>().subspan(head * filled.dim(2) * shape[3], length_ * shape[3]),
+                      larger.mutable_values<float>().begin() + head * shape[2] * shape[3]);
+  }
+  with_past_.set_input(state.past, larger);
+  with_past_.bind_output(state.present, larger);
+  cache = larger;
+}
+
+Tensor Decoding::step(const Decoder& decoder, std::span<const int64_t> tokens, const Encoded& encoded,
+                      const RunOptions& options) {
+  const int64_t window = round_up(std::ssize(tokens), kWindowStep);
+  feed(decoder, with_past_, tokens, length_, encoded);
+  with_past_.set_input(CacheRewrite::kStart, Tensor::of<int64_t>({1}, {length_}));
+  with_past_.set_input(CacheRewrite::kFilled, Tensor::empty(DataType::kFloat32, {length_, 0}));
+  with_past_.set_input(CacheRewrite::kWindow, Tensor::empty(DataType::kFloat32, {window, 0}));
+  for (const Decoder::State& state : decoder.states) {
+    const auto [entry, is_new] = states_.try_emplace(state.name);
+    check(!is_new || (length_ == 0 && !state.present.empty()),
+          "nothing makes the input '{}'; give the decoder without a past, or the merged one", state.past);
+    if (is_new) entry->second = Tensor::zeros(state.type, state.empty_shape);
+    if (state.is_in_place) {
+      make_room(state, window);
+    } else {
+      with_past_.set_input(state.past, entry->second);
+    }
+  }
+  with_past_.run(options);
+  for (const Decoder::State& state : decoder.states) {
+    if (!state.is_in_place && !state.present.empty()) states_[state.name] = with_past_.output(state.present).tensor();
+  }
+  length_ = std::ssize(tokens);
+  return with_past_.output(decoder.logits).tensor();
+}
+
+}  // namespace ferrule

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+
+#include "generation/decoder.h"
+
+namespace ferrule {
+
+/// Feeds one text after another to the decoders, and keeps what each step leaves for the next.
+class Decoding {
+ public:
+  struct Encoded {
+    Tensor states{};
+    Tensor mask{};  ///< May be undefined.
+  };
+
+  /// `decoders` must outlive it.
+  explicit Decoding(const Decoders& decoders);
+
+  /// Lets go of the text. Plans are kept.
+  void reset();
+  /// The logits that follow `tokens`, which start with those of the last call that succeeded.
+  Tensor advance(std::span<const int64_t> tokens, const Encoded& encoded, const RunOptions& options);
+
+ private:
+  /// Has a decoder read the tokens from `begin` on.
+  void feed(const Decoder& decoder, ExecutionContext& context, std::span<const int64_t> tokens, int64_t begin,
+            const Encoded& encoded) const;
+  Tensor start(const Decoder& decoder, std::span<const int64_t> tokens, const Encoded& encoded,
+               const RunOptions& options);
+  Tensor step(const Decoder& decoder, std::span<const int64_t> tokens, const Encoded& encoded,
+              const RunOptions& options);
+  void make_room(const Decoder::State& state, int64_t window);
+
+  const Decoders& decoders_;
+  ExecutionContext without_past_;
+  ExecutionContext with_past_;
+  std::map<std::string, Tensor> states_;
+  int64_t length_ = 0;
+};
+
+}  // namespace ferrule

@@ -1,0 +1,25 @@
+// What exporters leave in a folder.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+namespace ferrule {
+
+struct ExportFiles {
+  /// Finds the models of a folder, or those that go with a decoder's file, and reads their configuration.
+  explicit ExportFiles(const std::filesystem::path& path);
+
+  std::filesystem::path decoder;
+  /// These two may be empty.
+  std::filesystem::path decoder_with_past;
+  std::filesystem::path encoder;
+
+  std::optional<int64_t> max_length;
+  std::optional<int64_t> start_token;
+  std::vector<int64_t> stop_tokens;
+};
+
+}  // namespace ferrule

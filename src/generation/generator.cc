@@ -1,0 +1,168 @@
+#include "ferrule/generator.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "core/check.h"
+#include "core/convert.h"
+#include "generation/decoding.h"
+#include "generation/export_files.h"
+#include "generation/sampler.h"
+#include "runtime/compiled_model.h"
+
+namespace ferrule {
+namespace {
+
+constexpr std::string_view kEncoderMask = "attention_mask";
+
+bool reads_encoder(const std::optional<Decoder>& decoder) {
+  const auto is_of_encoder = [](const Decoder::Input& input) {
+    return input.role == Decoder::Role::kEncoderStates || input.role == Decoder::Role::kEncoderMask;
+  };
+  return decoder && std::ranges::any_of(decoder->inputs, is_of_encoder);
+}
+
+Decoding::Encoded encode(const Session& encoder, NamedValues inputs, const RunOptions& options) {
+  const auto mask_spec = std::ranges::find(encoder.inputs(), kEncoderMask, &ValueSpec::name);
+  const auto is_mask = [](const auto& input) { return input.first == kEncoderMask; };
+  if (mask_spec != encoder.inputs().end() && std::ranges::none_of(inputs, is_mask)) {
+    const int64_t length = inputs.front().second.tensor().dim(1);
+    inputs.emplace_back(kEncoderMask,
+                        converted(Tensor::of({1, length}, std::vector<int64_t>(length, 1)), mask_spec->type));
+  }
+  const std::vector<std::string> wanted{encoder.outputs().at(0).name};
+  const Tensor states = encoder.run(inputs, wanted, options)[0].tensor();
+  check(states.rank() >= 2 && states.dim(0) == 1, "a Generator makes one text at a time, but the encoder gives {}",
+        states.shape());
+  const auto mask = std::ranges::find_if(inputs, is_mask);
+  return {states, mask == inputs.end() ? Tensor() : mask->second.tensor()};
+}
+
+}  // namespace
+
+struct Generator::Impl {
+  explicit Impl(const std::filesystem::path& path) : files(path) {}
+
+  std::unique_ptr<Decoding> take_decoding() {
+    const std::scoped_lock lock(mutex);
+    return idle ? std::move(idle) : std::make_unique<Decoding>(decoders);
+  }
+
+  void give_back(std::unique_ptr<Decoding> decoding) {
+    decoding->reset();
+    const std::scoped_lock lock(mutex);
+    idle = std::move(decoding);
+  }
+
+  ExportFiles files;
+  Decoders decoders;
+  std::optional<Session> encoder;
+  std::mutex mutex;
+  std::unique_ptr<Decoding> idle;  // It has the plans of earlier texts.
+};
+
+struct TokenStream::Impl {
+  std::shared_ptr<Generator::Impl> model;
+  Sampler sampler;
+  std::vector<int64_t> stop_tokens;
+  NamedValues encoder_inputs;  // Until they have been encoded.
+  std::vector<int64_t> tokens;
+  int64_t room;  // For more tokens.
+  std::unique_ptr<Decoding> decoding{};
+  Decoding::Encoded encoded{};
+  Tensor logits{};  // While no token has been chosen from them.
+  std::optional<int64_t> stop_token{};
+};
+
+TokenStream::TokenStream(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+TokenStream::TokenStream(TokenStream&&) noexcept = default;
+TokenStream& TokenStream::operator=(TokenStream&&) noexcept = default;
+TokenStream::~TokenStream() = default;
+
+std::optional<int64_t> TokenStream::next(const RunOptions& options) {
+  Impl& text = *impl_;
+  if (text.room == 0) return std::nullopt;
+  if (const std::optional<Session>& encoder = text.model->encoder; encoder && !text.encoder_inputs.empty()) {
+    text.encoded = encode(*encoder, text.encoder_inputs, options);
+    text.encoder_inputs.clear();
+  }
+  if (!text.decoding) text.decoding = text.model->take_decoding();
+  if (text.logits.size() == 0) text.logits = text.decoding->advance(text.tokens, text.encoded, options);
+  check(text.logits.size() > 0, "the model gives no logits");
+  const int64_t token = text.sampler.choose(text.logits.mutable_values<float>().last(text.logits.dim(-1)));
+  text.logits = {};
+  text.tokens.push_back(token);
+  if (std::ranges::count(text.stop_tokens, token) > 0) text.stop_token = token;
+  text.room = text.stop_token ? 0 : text.room - 1;
+  if (text.room == 0) text.model->give_back(std::move(text.decoding));
+  return text.stop_token ? std::nullopt : std::optional(token);
+}
+
+std::optional<int64_t> TokenStream::stop_token() const { return impl_->stop_token; }
+
+Generator::Generator(const std::filesystem::path& path, const Options& options, std::optional<int64_t> max_length)
+    : impl_(std::make_shared<Impl>(path)) {
+  check(max_length.value_or(1) >= 1, "max_length must be 1 or more, not {}", max_length.value_or(1));
+  check(options.extra_outputs.empty() && !options.profiling, "a Generator gives neither extra outputs nor profiles");
+  ExportFiles& files = impl_->files;
+  if (max_length) files.max_length = max_length;
+  Decoders& decoders = impl_->decoders;
+  decoders.load(files.decoder, options);
+  if (!decoders.with_past && !files.decoder_with_past.empty()) decoders.load(files.decoder_with_past, options);
+  if (!reads_encoder(decoders.without_past) && !reads_encoder(decoders.with_past)) return;
+  if (files.encoder.empty()) {
+    fail(ErrorCode::kFile,
+         "'{}' needs an encoder: name it decoder_model.onnx or decoder_model_merged.onnx, and put encoder_model.onnx "
+         "beside it",
+         files.decoder.string());
+  }
+  impl_->encoder.emplace(files.encoder, options);
+}
+
+std::optional<int64_t> Generator::max_length() const { return impl_->files.max_length; }
+
+std::vector<ValueSpec> Generator::encoder_inputs() const {
+  const std::optional<Session>& encoder = impl_->encoder;
+  return encoder ? encoder->inputs() : std::vector<ValueSpec>();
+}
+
+bool Generator::keeps_cache_in_place() const {
+  const std::optional<Decoder>& decoder = impl_->decoders.with_past;
+  return decoder && std::ranges::all_of(decoder->states, [](const Decoder::State& state) {
+           return state.is_in_place || state.present.empty();
+         });
+}
+
+TokenStream Generator::stream(std::span<const int64_t> prompt, const GenerationOptions& options,
+                              const NamedValues& encoder_inputs) const {
+  const ExportFiles& files = impl_->files;
+  const std::optional<Session>& encoder = impl_->encoder;
+  if (encoder && encoder_inputs.empty())
+    fail(ErrorCode::kInvalidArgument, "the model has an encoder, whose inputs are missing: {}",
+         names_of(encoder->inputs()));
+  check(encoder || encoder_inputs.empty(), "the model has no encoder to give inputs to");
+  std::vector<int64_t> tokens(prompt.begin(), prompt.end());
+  if (tokens.empty() && encoder && files.start_token) tokens.push_back(*files.start_token);
+  check(!tokens.empty(), "the prompt is empty");
+  check(std::ranges::min(tokens) >= 0, "the prompt has the token {}, which is negative", std::ranges::min(tokens));
+  const int64_t limit = files.max_length.value_or(INT64_MAX);
+  check(std::ssize(tokens) <= limit, "the prompt has {} tokens, but the model reads at most {}; shorten it",
+        tokens.size(), limit);
+  const int64_t wanted = options.max_new_tokens.value_or(INT64_MAX);
+  check(wanted >= 0, "max_new_tokens must be 0 or more, not {}", wanted);
+  // The last token is not read.
+  const int64_t room = std::min(wanted, limit - std::ssize(tokens) + 1);
+  return TokenStream(std::make_unique<TokenStream::Impl>(
+      TokenStream::Impl{impl_, Sampler(options), options.stop_tokens.value_or(files.stop_tokens), encoder_inputs,
+                        std::move(tokens), room}));
+}
+
+std::vector<int64_t> Generator::generate(std::span<const int64_t> prompt, const GenerationOptions& options,
+                                         const NamedValues& encoder_inputs, const RunOptions& run_options) const {
+  TokenStream text = stream(prompt, options, encoder_inputs);
+  std::vector<int64_t> tokens;
+  while (const std::optional<int64_t> token = text.next(run_options)) tokens.push_back(*token);
+  return tokens;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <random>
+
+#include "ferrule/generator.h"
+
+namespace ferrule {
+
+/// Chooses tokens from their logits. A seed gives the same draws with every compiler.
+class Sampler {
+ public:
+  /// Throws if an option is out of range.
+  explicit Sampler(const GenerationOptions& options);
+
+  /// Overwrites the logits of suppressed tokens.
+  int64_t choose(std::span<float> logits);
+
+ private:
+  struct Candidate {
+    int64_t token;
+    double weight;
+  };
+
+  void keep_likeliest();
+  double total_weight() const;
+
+  float temperature_;
+  std::optional<int64_t> top_k_;
+  float top_p_;
+  std::vector<int64_t> suppressed_;
+  std::mt19937_64 random_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace ferrule

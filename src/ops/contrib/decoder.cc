@@ -1,0 +1,203 @@
+// The layers of language models that generate a token at a time.
+#include <limits>
+
+#include "ops/contrib/families.h"
+#include "ops/input_checks.h"
+#include "ops/standard/attention.h"
+
+namespace ferrule {
+namespace {
+
+constexpr DataType kIndex = DataType::kInt64;
+
+// Twice the width of a table of cosines.
+int64_t rotated_features(const Edge* cosines) {
+  const Dim pairs = cosines->info.dim(-1);
+  refuse_if(!pairs.is_constant(), "a table of cosines whose width is not known when the model is loaded");
+  return 2 * pairs.value();
+}
+
+std::vector<Edge*> expand_rotary_embedding(const GraphBuilder& graph, const Node& node) {
+  enum Input : uint8_t { kInput, kPositions, kCosines, kSines };
+  const Attributes& attributes = node.attributes;
+  refuse_if(attributes.flag("is_packed_batching"), "packed batching");
+  refuse_if(attributes.real("scale", 1) != 1, "a scale other than 1");
+  const AttentionBuilder build(graph, node.input(kInput)->info.type);
+  Edge* const x = node.input(kInput);
+  Edge* positions = node.input(kPositions);
+  if (required_rank(positions, "the positions") < 2) {
+    positions = build.op("Add", {build.op("Unsqueeze", {build.positions(x, -2), build.ints({0})}), positions});
+  }
+  const int64_t features = rotated_features(node.input(kCosines));
+  const int64_t heads = attributes.integer("num_heads", 0);
+  const auto rotated = [&](Edge* input, int64_t count) {
+    return build.op("RotaryEmbedding", {input, node.input(kCosines), node.input(kSines), positions},
+                    {{"interleaved", attributes.integer("interleaved", 0)},
+                     {"num_heads", count},
+                     {"rotary_embedding_dim", features}});
+  };
+  if (heads > 0 || required_rank(x, "the input") == 4) return {rotated(x, heads)};
+  Edge* const split = build.op("Reshape", {x, build.ints({0, 0, -1, features})});
+  return {build.merge_heads(rotated(build.op("Transpose", {split}, {{"perm", Shape{0, 2, 1, 3}}}), 0))};
+}
+
+class GroupQueryAttention {
+ public:
+  GroupQueryAttention(const GraphBuilder& graph, const Node& node)
+      : node_(node),
+        build_(graph, node.input(kQueries)->info.type),
+        heads_(count_attribute(node.attributes, "num_heads")),
+        shared_heads_(count_attribute(node.attributes, "kv_num_heads")) {
+    divide_evenly(heads_, shared_heads_, "the number of heads");
+    check(node.input(kLastKeys) && node.input(kTotalLength), "the lengths of the sequences are missing");
+    check(!node.input(kKeys) == !node.input(kValues) && !node.input(kPastKeys) == !node.input(kPastValues),
+          "keys and values go together");
+    refuse_if(node.input(kKeyScale) || node.input(kValueScale), "a quantized cache");
+    refuse_if(node.attributes.flag("qk_output"), "returning the scores");
+    total_ = build_.op("Reshape", {build_.cast(node.input(kTotalLength), kIndex), build_.ints({1})});
+    // A prompt that is padded on the right has fewer keys than queries, and starts at 0.
+    Edge* const last_keys = build_.op("Reshape", {build_.cast(node.input(kLastKeys), kIndex), build_.ints({-1})});
+    Edge* const counts = build_.op("Add", {last_keys, build_.ints({1})});
+    starts_ = build_.op("Max", {build_.op("Sub", {counts, build_.size_of(node.input(kQueries), 1)}), build_.ints({0})});
+    positions_ = build_.op(
+        "Add", {build_.op("Unsqueeze", {starts_, build_.ints({1})}), build_.positions(node.input(kQueries), 1)});
+  }
+
+  std::vector<Edge*> expand() const {
+    const std::vector<Edge*> parts = split_inputs();
+    Edge* const queries = rotated(normalized(parts[kQueries], kQueryNorm));
+    Edge* const keys = cached(node_.input(kPastKeys), rotated(normalized(parts[kKeys], kKeyNorm)));
+    Edge* const values = cached(node_.input(kPastValues), parts[kValues]);
+    Edge* scores = build_.capped(build_.scores(queries, for_each_head(keys), node_.attributes.real("scale", 0)),
+                                 node_.attributes.real("softcap", 0));
+    if (node_.input(kScoreBias))
+      scores = build_.op("Add", {scores, build_.widened(filled_part(node_.input(kScoreBias), 3))});
+    scores = build_.mask(scores, visible_keys(), -std::numeric_limits<float>::infinity());
+    Edge* const mixed =
+        build_.op("Transpose", {build_.mix(softmax(scores), for_each_head(values))}, {{"perm", Shape{0, 2, 1, 3}}});
+    Edge* const x = node_.input(kQueries);
+    Edge* const width = build_.op("Mul", {build_.size_of(queries, 3), build_.ints({heads_})});
+    Edge* const shape = build_.op("Concat", {build_.size_of(x, 0), build_.size_of(x, 1), width}, {{"axis", 0}});
+    return {build_.op("Reshape", {mixed, shape}), keys, values};
+  }
+
+ private:
+  enum Input : uint8_t {
+    kQueries,
+    kKeys,
+    kValues,
+    kPastKeys,
+    kPastValues,
+    kLastKeys,
+    kTotalLength,
+    kCosines,
+    kSines,
+    kPositions,
+    kScoreBias,
+    kSink,
+    kKeyScale,
+    kValueScale,
+    kQueryNorm,
+    kKeyNorm
+  };
+
+  std::vector<Edge*> split_inputs() const {
+    if (node_.input(kKeys)) {
+      return {build_.split_heads(node_.input(kQueries), heads_), build_.split_heads(node_.input(kKeys), shared_heads_),
+              build_.split_heads(node_.input(kValues), shared_heads_)};
+    }
+    Edge* const all = build_.split_heads(node_.input(kQueries), heads_ + 2 * shared_heads_);
+    return build_.node({.op_type = "Split", .attributes = {{"axis", 1}}},
+                       {all, build_.ints({heads_, shared_heads_, shared_heads_})}, 3);
+  }
+
+  Edge* normalized(Edge* x, Input scale) const {
+    if (!node_.input(scale)) return x;
+    return build_.op("RMSNormalization", {x, node_.input(scale)},
+                     {{"epsilon", node_.attributes.real("qk_norm_epsilon", 1e-6F)}});
+  }
+
+  Edge* rotated(Edge* x) const {
+    if (!node_.attributes.flag("do_rotary")) return x;
+    check(node_.input(kCosines) && node_.input(kSines), "the tables of the rotary embedding are missing");
+    Edge* const positions = node_.input(kPositions) ? node_.input(kPositions) : positions_;
+    return build_.op("RotaryEmbedding", {x, node_.input(kCosines), node_.input(kSines), positions},
+                     {{"interleaved", node_.attributes.integer("rotary_interleaved", 0)},
+                      {"rotary_embedding_dim", rotated_features(node_.input(kCosines))}});
+  }
+
+  // A past that has room for the new positions keeps its size, and may then be updated in place.
+  Edge* cached(Edge* past, Edge* x) const {
+    Edge* const before = past ? past : x;
+    Edge* const missing = build_.op("Max", {build_.op("Sub", {total_, build_.size_of(before, 2)}), build_.ints({0})});
+    Edge* const pads = build_.op("Concat", {build_.ints({0}), missing}, {{"axis", 0}});
+    Edge* const padded = build_.op("Pad", {before, pads, nullptr, build_.ints({2})});
+    return build_.op("TensorScatter", {padded, x, starts_}, {{"axis", 2}});
+  }
+
+  Edge* filled_part(Edge* x, int64_t axis) const {
+    return build_.op("Slice", {x, build_.ints({0}), total_, build_.ints({axis})});
+  }
+
+  Edge* for_each_head(Edge* cache) const {
+    Edge* const filled = filled_part(cache, 2);
+    return heads_ == shared_heads_ ? filled : repeat_heads(build_, filled, shared_heads_, heads_ / shared_heads_);
+  }
+
+  Edge* visible_keys() const {
+    Edge* const keys =
+        build_.op("Range", {build_.scalar(kIndex, 0), build_.op("Squeeze", {total_}), build_.scalar(kIndex, 1)});
+    Edge* const queries = build_.op("Unsqueeze", {positions_, build_.ints({1, 3})});
+    Edge* const last =
+        node_.attributes.flag("causal", true)
+            ? queries
+            : build_.op("Reshape", {build_.cast(node_.input(kLastKeys), kIndex), build_.ints({-1, 1, 1, 1})});
+    Edge* const visible = build_.op("LessOrEqual", {keys, last});
+    const int64_t window = node_.attributes.integer("local_window_size", -1);
+    if (window < 0) return visible;
+    return build_.op("And",
+                     {visible, build_.op("Greater", {keys, build_.op("Sub", {queries, build_.ints({window})})})});
+  }
+
+  // A sink is one more score, of a key that has no value.
+  Edge* softmax(Edge* scores) const {
+    if (!node_.input(kSink) && node_.attributes.integer("smooth_softmax", 0) != 1)
+      return build_.op("Softmax", {scores});
+    Edge* const sink = node_.input(kSink)
+                           ? build_.op("Reshape", {build_.widened(node_.input(kSink)), build_.ints({-1, 1, 1})})
+                           : build_.real(0);
+    Edge* const shape =
+        build_.op("Concat", {build_.op("Shape", {scores}, {{"end", 3}}), build_.ints({1})}, {{"axis", 0}});
+    Edge* const all = build_.op("Concat", {scores, build_.op("Expand", {sink, shape})}, {{"axis", 3}});
+    return filled_part(build_.op("Softmax", {all}), 3);
+  }
+
+  const Node& node_;
+  AttentionBuilder build_;
+  int64_t heads_;
+  int64_t shared_heads_;
+  Edge* total_;      // [1]
+  Edge* starts_;     // [batch]
+  Edge* positions_;  // [batch, queries]
+};
+
+}  // namespace
+
+void add_contrib_decoder_ops(Registry& registry) {
+  registry.add({.domain = kMicrosoftDomain,
+                .name = "GroupQueryAttention",
+                .inputs = {1, 16},
+                .outputs = {1, 4},
+                .attributes = "causal do_rotary kv_num_heads local_window_size num_heads qk_norm_epsilon qk_output "
+                              "rotary_interleaved scale smooth_softmax softcap",
+                .expand = [](const GraphBuilder& build, const Node& node) {
+                  return GroupQueryAttention(build, node).expand();
+                }});
+  registry.add({.domain = kMicrosoftDomain,
+                .name = "RotaryEmbedding",
+                .inputs = 4,
+                .attributes = "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+                .expand = expand_rotary_embedding});
+}
+
+}  // namespace ferrule

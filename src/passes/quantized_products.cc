@@ -1,0 +1,178 @@
+// Brings the forms that quantizers write to one: an integer product, its bias, a Cast and a Mul.
+#include <algorithm>
+#include <cmath>
+
+#include "core/convert.h"
+#include "core/strided.h"
+#include "ops/fused/fused.h"
+#include "passes/fusion.h"
+#include "passes/patterns.h"
+#include "passes/rewrites.h"
+
+namespace ferrule {
+namespace {
+
+constexpr DataType kFloat = DataType::kFloat32;
+
+bool is_bytes(const Edge* edge) { return edge->info.type == DataType::kUInt8 || edge->info.type == DataType::kInt8; }
+
+bool has_size(const Edge* edge, int64_t count) {
+  return edge == nullptr || (edge->info.shape && edge->info.shape->size() <= 1 && product(*edge->info.shape) == count);
+}
+
+struct Levels {
+  Edge* data;
+  Edge* scale;
+  Edge* zero;  // May be null.
+};
+
+class IntegerProduct {
+ public:
+  /// A matrix of weights has its outputs on axis 1.
+  IntegerProduct(const GraphBuilder& build, const Node& node, bool is_conv, Levels x, Levels weights)
+      : build_(build), node_(node), is_conv_(is_conv), x_(x), weights_(weights) {}
+
+  static bool suits(bool is_conv, Levels x, Levels weights, int output_axis) {
+    const ConstantPtr& constant = weights.data->constant();
+    if (!constant || (is_conv ? constant->shape().size() < 3 : constant->shape().size() != 2)) return false;
+    const auto is_per_channel = [&](const Edge* edge) {
+      return (!edge || edge->constant()) && (has_size(edge, 1) || has_size(edge, constant->shape()[output_axis]));
+    };
+    return is_bytes(x.data) && is_bytes(weights.data) && is_float32(x.scale) && is_float32(weights.scale) &&
+           has_size(x.scale, 1) && has_size(x.zero, 1) && is_per_channel(weights.scale) && is_per_channel(weights.zero);
+  }
+
+  Edge* per_channel(Edge* vector) const {
+    Shape shape(is_conv_ ? weights_.data->info.rank().value_or(2) - 1 : 1, 1);
+    shape[0] = -1;
+    return build_.op("Reshape", {vector, build_.ints(has_size(vector, 1) ? Shape() : shape)});
+  }
+
+  Edge* both_scales() const { return build_.op("Mul", {per_channel(x_.scale), per_channel(weights_.scale)}); }
+
+  Edge* scaled_sums(Edge* bias, Edge* factors) const {
+    Edge* sums = build_.op(is_conv_ ? "ConvInteger" : "MatMulInteger", {x_.data, weights_.data, x_.zero, weights_.zero},
+                           is_conv_ ? node_.attributes : Attributes());
+    if (bias) sums = build_.op("Add", {sums, per_channel(bias)});
+    return build_.op("Mul", {build_.cast(sums, kFloat), factors});
+  }
+
+ private:
+  const GraphBuilder& build_;
+  const Node& node_;
+  bool is_conv_;
+  Levels x_;
+  Levels weights_;
+};
+
+Levels levels_of(const Node& node, size_t first = 0) {
+  return {node.input(first), node.input(first + 1), node.input(first + 2)};
+}
+
+// The integers of a bias, if they are on the scale of the sums. Quantizers work that out in double precision.
+Edge* integer_bias(const Edge* bias, const Levels& x, const Levels& weights, int64_t channels) {
+  const Node* const source = made_by(bias, "DequantizeLinear");
+  if (!source) return nullptr;
+  const auto [data, scale, zero] = levels_of(*source);
+  if (!data->constant() || data->info.type != DataType::kInt32 || !has_size(data, channels)) return nullptr;
+  if (!is_float32(scale) || !scale->constant() || !x.scale->value() || (zero && !zero->constant())) return nullptr;
+  if (zero && !std::ranges::all_of(to_ints(zero->constant()->load()), [](int64_t value) { return value == 0; }))
+    return nullptr;
+  const Tensor own = scale->constant()->load();
+  const Tensor of_weights = weights.scale->constant()->load();
+  for (int64_t i = 0; i < channels; ++i) {
+    const double expected = to_double(*x.scale->value()) * of_weights.values<float>()[i % of_weights.size()];
+    if (!(std::abs(own.values<float>()[i % own.size()] - expected) <= 2e-7 * std::abs(expected))) return nullptr;
+  }
+  return data;
+}
+
+// Whether an operand has one value, or one for each channel of a product's result.
+bool varies_only_by_channel(const Edge* operand, const Node& product) {
+  const std::optional<Shape> shape = operand->info.static_shape();
+  const ValueInfo& weights = product.input(1)->info;
+  const bool is_conv = product.is("ConvInteger");
+  const int64_t from_end = is_conv ? weights.rank().value_or(0) - 1 : 1;
+  if (!shape || std::ssize(*shape) > product.output()->info.rank().value_or(static_cast<int>(from_end))) return false;
+  const int64_t count = element_count(*shape);
+  return count == 1 || (operand->info.dim(-from_end) == count && weights.dim(is_conv ? 0 : 1) == count);
+}
+
+}  // namespace
+
+Edge* recognize_quantized_product(const GraphBuilder& build, const Node& node) {
+  const bool is_conv = node.is("Conv");
+  if (!(is_conv || node.is("MatMul") || node.is("Gemm")) || !is_float32(node.output())) return nullptr;
+  const Node* const x_source = made_by(node.input(0), "DequantizeLinear");
+  const Node* const weights_source = made_by(node.input(1), "DequantizeLinear");
+  const Attributes& attributes = node.attributes;
+  if (!x_source || !weights_source || attributes.flag("transA") || attributes.real("alpha", 1) != 1 ||
+      attributes.real("beta", 1) != 1)
+    return nullptr;
+  const Levels x = levels_of(*x_source);
+  Levels weights = levels_of(*weights_source);
+  const int output_axis = is_conv || attributes.flag("transB") ? 0 : 1;
+  if (!IntegerProduct::suits(is_conv, x, weights, output_axis)) return nullptr;
+  const Shape shape = weights.data->constant()->shape();
+  if (!has_size(weights.scale, 1) &&
+      normalize_axis(weights_source->attributes.integer("axis", 1), shape.size()) != output_axis)
+    return nullptr;
+  if (attributes.flag("transB")) weights.data = build.op("Transpose", {weights.data});
+
+  const IntegerProduct product(build, node, is_conv, x, weights);
+  Edge* const bias = integer_bias(node.input(2), x, weights, shape[output_axis]);
+  Edge* const result = product.scaled_sums(bias, product.both_scales());
+  if (bias || !node.input(2)) return result;
+  return build.op("Add", {result, is_conv ? product.per_channel(node.input(2)) : node.input(2)});
+}
+
+Edge* spell_out_linear_product(const GraphBuilder& build, const Node& node) {
+  const bool is_conv = node.is("QLinearConv");
+  if (!is_conv && !node.is("QLinearMatMul")) return nullptr;
+  const Levels x = levels_of(node, 0);
+  const Levels weights = levels_of(node, 3);
+  if (!IntegerProduct::suits(is_conv, x, weights, is_conv ? 0 : 1) || !is_bytes(node.output()) ||
+      !is_float32(node.input(6)))
+    return nullptr;
+  const IntegerProduct product(build, node, is_conv, x, weights);
+  Edge* const factors = build.op("Div", {product.both_scales(), build.op("Reshape", {node.input(6), build.ints({})})});
+  return build.op("QuantizeLinear",
+                  {product.scaled_sums(node.input(8), factors), build.scalar(kFloat, 1), node.input(7)});
+}
+
+// Every byte is a float, and a window that holds only padding saturates to the type's lowest value.
+Edge* pool_bytes_as_floats(const GraphBuilder& build, const Node& node) {
+  if (!node.is("MaxPool") || !is_bytes(node.input(0))) return nullptr;
+  Edge* const one = build.scalar(kFloat, 1);
+  Edge* const pooled = build.op("MaxPool", {build.op("DequantizeLinear", {node.input(0), one})}, node.attributes);
+  return build.op("QuantizeLinear", {pooled, one, build.scalar(node.input(0)->info.type, 0)});
+}
+
+void fuse_integer_products(Graph& graph) {
+  for (Node& product : graph.nodes()) {
+    if (!(product.is("ConvInteger") || product.is("MatMulInteger")) || !product.input(1)->constant()) continue;
+    std::vector<Node*> members{&product};
+    const auto take = [&](std::string_view op_type, auto is_suitable) {
+      const Edge* const last = members.back()->output();
+      Node* const next = last->sole_consumer();
+      if (!next || !next->is(op_type) || !is_suitable(*next, next->input(next->input(0) == last ? 1 : 0))) return false;
+      members.push_back(next);
+      return true;
+    };
+    take("Add",
+         [&](const Node&, const Edge* bias) { return bias->constant() && varies_only_by_channel(bias, product); });
+    if (!take("Cast", [](const Node& cast, const Edge*) { return is_float32(cast.output()); }) ||
+        !take("Mul", [&](const Node&, const Edge* scales) { return varies_only_by_channel(scales, product); })) {
+      continue;
+    }
+    const size_t scaled = members.size();
+    const auto clamps = [](const Node& node, const Edge*) { return is_pointwise(node); };
+    if (!take("Relu", clamps)) take("Clip", clamps);
+    if (!take("QuantizeLinear", [](const Node& node, const Edge*) { return is_fixed_quantization(node); }))
+      members.resize(scaled);
+    fuse(graph, kFusedProduct, members);
+  }
+  graph.remove_unused();
+}
+
+}  // namespace ferrule

@@ -1,0 +1,65 @@
+// Brings the ways in which keys and values are shared among heads to one: a Gather right before their product, which
+// attention then reads through.
+#include "ops/standard/attention.h"
+#include "passes/attention.h"
+#include "passes/patterns.h"
+#include "passes/rewrites.h"
+
+namespace ferrule {
+namespace {
+
+// Reshape(Expand(Unsqueeze(x, 2))), where nothing but the heads changes.
+Edge* gather_for_expansion(const GraphBuilder& build, const Node& reshape) {
+  const Node* const expand = made_by(reshape.input(0), "Expand");
+  const Node* const unsqueeze = expand ? made_by(expand->input(0), "Unsqueeze") : nullptr;
+  if (!unsqueeze || constant_ints(unsqueeze->input(1)) != Shape{2}) return nullptr;
+  const ValueInfo& x = unsqueeze->input(0)->info;
+  const Dim heads = x.dim(1);
+  const Dim times = expand->output()->info.dim(2);
+  if (x.rank() != 4 || !heads.is_constant() || !times.is_constant() || times.value() < 2) return nullptr;
+  if (expand->output()->info.shape != Dims{x.dim(0), heads, times, x.dim(2), x.dim(3)}) return nullptr;
+  const Dims expected{x.dim(0), heads * times, x.dim(2), x.dim(3)};
+  const std::optional<Dims>& requested = reshape.input(1)->info.elements;
+  if (reshape.output()->info.rank() != 4 || !requested) return nullptr;
+  for (int axis = 0; axis < 4; ++axis) {
+    if (reshape.output()->info.dim(axis) != expected[axis] && (*requested)[axis] != expected[axis]) return nullptr;
+  }
+  return repeat_heads(build, unsqueeze->input(0), heads.value(), times.value());
+}
+
+}  // namespace
+
+Edge* part_of_shape(const GraphBuilder& build, const Node& reader, Edge* shape) {
+  return build.op("Slice", {shape, build.ints({reader.attributes.integer("start", 0)}),
+                            build.ints({reader.attributes.integer("end", INT64_MAX)})});
+}
+
+bool repeats_heads(const Node* node) {
+  if (!node || !node->is("Gather") || node->input(0)->info.rank() != 4 || node->attributes.integer("axis", 0) != 1)
+    return false;
+  const std::optional<Shape> indices = node->input(1)->info.rank() == 1 ? constant_ints(node->input(1)) : std::nullopt;
+  const Dim heads = node->input(0)->info.dim(1);
+  if (!indices || !heads.is_constant() || heads.value() == 0) return false;
+  const int64_t times = std::ssize(*indices) / heads.value();
+  for (int64_t i = 0; times > 0 && i < std::ssize(*indices); ++i) {
+    if ((*indices)[i] != i / times) return false;
+  }
+  return times > 0 && times * heads.value() == std::ssize(*indices);
+}
+
+Edge* repeat_heads_last(const GraphBuilder& build, const Node& node) {
+  if (node.is("Reshape")) return gather_for_expansion(build, node);
+  const Node* const repeat = node.inputs().empty() || !node.input(0) ? nullptr : node.input(0)->producer();
+  if (!repeats_heads(repeat)) return nullptr;
+  if (node.is("Shape")) {
+    const int64_t times = repeat->output()->info.dim(1).value() / repeat->input(0)->info.dim(1).value();
+    return part_of_shape(build, node,
+                         build.op("Mul", {build.op("Shape", {repeat->input(0)}), build.ints({1, times, 1, 1})}));
+  }
+  const bool swaps_last_axes = node.is("Transpose") && node.attributes.integers("perm") == Shape{0, 1, 3, 2};
+  if (!swaps_last_axes && !node.is("Cast")) return nullptr;
+  return build.op("Gather", {build.op(node.op_type, {repeat->input(0)}, node.attributes), repeat->input(1)},
+                  repeat->attributes);
+}
+
+}  // namespace ferrule
