@@ -97,6 +97,22 @@ TEST(IntegerProduct, TheLargestProductsDoNotSaturate) {
   }
 }
 
+TEST(IntegerProduct, WeightsAroundTheLargestPairThatFitsSixteenBits) {
+  expect_agreement(40, "integer gemm", [](TestModel& model) {
+    const int64_t depth = model.between(1, 200);
+    Tensor weights = model.random({depth, 40}, -64.9F, 64.9F);
+    const auto large = model.pick<float>({64, 65, -64, -65, 127});
+    for (int i = 0; i < 6; ++i) {
+      const int64_t place = model.between(0, weights.size() - 1);
+      weights.mutable_values<float>()[place] = large;
+      weights.mutable_values<float>()[(place + 40) % weights.size()] = large > 0 ? 64 : -64;
+    }
+    model.output(
+        model.op("MatMulInteger", {model.input(converted(model.random({7, depth}, 254, 256), DataType::kUInt8)),
+                                   model.constant(converted(weights, DataType::kInt8))}));
+  });
+}
+
 TEST(IntegerProduct, BetweenDequantizeAndQuantize) {
   expect_agreement(40, "integer gemm", [](TestModel& model) {
     const bool is_conv = model.one_in(2);

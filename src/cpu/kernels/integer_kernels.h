@@ -1,4 +1,4 @@
-// The SIMD kernels that multiply integers. Sums are exact on every instruction set: none takes a shortcut that could
+// The SIMD kernels that multiply integers. Sums are exact on every instruction set: none lets a sum
 // saturate. Like any 32-bit sum they wrap.
 #pragma once
 
@@ -37,6 +37,10 @@ struct IntegerBlock {
   const int8_t* b = nullptr;
   const void* next_b = nullptr;  ///< The first panel of the block that comes next, to prefetch.
   SumsEnding ending{};
+  /// Only where `pairs_saturate`. For each panel: how many of its groups are small, where in the depth each of those
+  /// starts, and then where the others do. In a small group no two neighbouring weights, times any bytes, leave 16
+  /// bits.
+  const int32_t* schedule = nullptr;
 };
 
 inline constexpr int64_t kIntegerDepthUnit = 4;
@@ -56,6 +60,8 @@ struct IntegerKernels {
   int64_t level_bytes;
   /// A prepared element is an unsigned byte, or a signed one plus 128, less this.
   int32_t level_offset;
+  /// Whether the quickest multiplication saturates on large weights, which must then be taken one at a time.
+  bool pairs_saturate;
 
   /// Brings rows of bytes into the form that `gemm` reads, each padded to `padded_depth`. `row_sums` may be null.
   void (*prepare)(const uint8_t* x, int64_t stride, int64_t rows, int64_t depth, bool is_signed, int64_t padded_depth,

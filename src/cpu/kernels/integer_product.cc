@@ -29,18 +29,33 @@ void end_block(const SimdKernels& simd, const IntegerOperands& operands, Range r
                             {static_cast<float*>(ending.result), ending.result_stride});
 }
 
-// The packed filters of one group are its panels, then the sum of each column, and then each column's zero point,
-// negated. Unsigned filters are made signed, along with their zero points.
+// The packed filters of one group are its panels, the sum of each column, each column's zero point, negated, and the
+// panels' schedules. Unsigned filters are made signed, along with their zero points.
 struct GroupLayout {
   GroupLayout(const SimdKernels& simd, const IntegerConvolution::Sizes& sizes)
       : cols(round_up(sizes.outputs, simd.panel_width)),
         panel_bytes(cols * sizes.padded_depth()),
-        bytes(panel_bytes + 2 * cols * int64_t{sizeof(int32_t)}) {}
+        schedule_size(simd.integer->pairs_saturate ? 1 + sizes.padded_depth() / simd.integer->group : 0),
+        bytes(round_up(panel_bytes + (2 * cols + cols / simd.panel_width * schedule_size) * int64_t{sizeof(int32_t)},
+                       64)) {}
 
   int64_t cols;
   int64_t panel_bytes;
+  int64_t schedule_size;  // Of one panel.
   int64_t bytes;
 };
+
+void write_schedule(const int8_t* panel, int64_t width, int64_t group, std::span<int32_t> schedule) {
+  constexpr int kLargestPair = INT16_MAX / UINT8_MAX;
+  auto small = schedule.begin() + 1;
+  auto large = schedule.end();
+  for (int32_t k = 0; small != large; k += static_cast<int32_t>(group), panel += group * width) {
+    int largest = 0;
+    for (int64_t i = 0; i < group * width; i += 2) largest = std::max(largest, std::abs(panel[i] + panel[i + 1]));
+    *(largest <= kLargestPair ? small++ : --large) = k;
+  }
+  schedule[0] = static_cast<int32_t>(small - schedule.begin() - 1);
+}
 
 std::optional<int64_t> plain_row_stride(const ImageWindow& window) {
   const int64_t stride = window.strides[2];
@@ -107,6 +122,9 @@ void IntegerConvolution::pack(const SimdKernels& simd, const Sizes& sizes, const
           target += run * width;
         }
       }
+      if (layout.schedule_size == 0) continue;
+      write_schedule(reinterpret_cast<int8_t*>(packed) + first * sizes.padded_depth(), width, run,
+                     std::span(sums + 2 * layout.cols + first / width * layout.schedule_size, layout.schedule_size));
     }
     for (int64_t col = 0; col < sizes.outputs; ++col)
       sums[layout.cols + col] = to_signed - filters.zeros[group * sizes.outputs + col];
@@ -201,6 +219,8 @@ void IntegerConvolution::run(const Cores& cores, const IntegerOperands& operands
     const Range channels{task.item * sizes_.outputs + task.cols.begin, task.item * sizes_.outputs + task.cols.end};
     const int32_t* const sums =
         static_cast<const int32_t*>((panels_of(task.item) + layout.panel_bytes).data) + task.cols.begin;
+    const int32_t* const schedule =
+        sums - task.cols.begin + 2 * layout.cols + task.cols.begin / simd.panel_width * layout.schedule_size;
     SumsEnding ending = operands.ending;
     ending.offsets = scratch.offsets;
     ending.scales = scratch.scales;
@@ -213,7 +233,8 @@ void IntegerConvolution::run(const Cores& cores, const IntegerOperands& operands
     fill_scales(operands, channels.begin, channels.size(), scratch.scales);
     end_block(simd, operands, task.rows, channels, ending, [&](const SumsEnding& here) {
       simd.integer->gemm({task.rows.size(), channels.size(), sizes_.padded_depth(), scratch.levels,
-                          static_cast<const int8_t*>(task.block.b.data), task.block.next_b, here});
+                          static_cast<const int8_t*>(task.block.b.data), task.block.next_b, here,
+                          layout.schedule_size > 0 ? schedule : nullptr});
     });
   });
 }

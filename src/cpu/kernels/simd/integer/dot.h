@@ -10,6 +10,9 @@
 #define FERRULE_DOTS_BYTES 0
 #endif
 
+// Without it, x86 adds pairs of products in 16 bits: see `IntegerBlock::schedule`.
+#define FERRULE_PAIRS_SATURATE (!FERRULE_DOTS_BYTES && HWY_ARCH_X86)
+
 namespace ferrule::cpu::FERRULE_ISA {
 
 /// Four bytes of a row, or two levels of 16 bits, in every lane.
@@ -19,7 +22,7 @@ HWY_INLINE Ints splat_group(const void* source) {
   return splat_int(group);
 }
 
-#if FERRULE_DOTS_BYTES
+#if FERRULE_DOTS_BYTES || FERRULE_PAIRS_SATURATE
 
 using Level = uint8_t;
 #ifdef __ARM_FEATURE_DOTPROD
@@ -45,6 +48,12 @@ HWY_INLINE void add_dot(Ints& sum, Ints levels, Ints weights) {
   asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(levels.raw), "v"(weights.raw));
 #elif defined(__AVXVNNI__)
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(levels.raw), "x"(weights.raw));
+#elif FERRULE_PAIRS_SATURATE
+  // In the register of `sum`, as in `accumulate`.
+  decltype(raw) pairs;
+  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(raw), "=&v"(pairs)
+      : "v"(levels.raw), "v"(weights.raw), "vm"(splat_int(0x00010001).raw));
 #else
   raw = vdotq_s32(raw, vreinterpretq_s8_s32(levels.raw), vreinterpretq_s8_s32(weights.raw));
 #endif
@@ -53,7 +62,7 @@ HWY_INLINE void add_dot(Ints& sum, Ints levels, Ints weights) {
 
 #else
 
-// x86's multiplication of bytes saturates, so both operands are widened to 16 bits.
+// Both operands are widened to 16 bits.
 using Level = int16_t;
 inline constexpr int32_t kLevelOffset = 0;
 
@@ -64,15 +73,9 @@ HWY_INLINE Ints load_groups(const int8_t* source) {
 
 HWY_INLINE void add_dot(Ints& sum, Ints levels, Ints weights) {
   auto raw = sum.raw;
-#if HWY_ARCH_X86
-  // In the register of `sum`, as in `accumulate`.
-  decltype(raw) products;
-  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(raw), "=&v"(products) : "v"(levels.raw), "v"(weights.raw));
-#else
   const int16x8_t a = vreinterpretq_s16_s32(levels.raw);
   const int16x8_t b = vreinterpretq_s16_s32(weights.raw);
   raw = vpadalq_s16(raw, vmulq_s16(a, b));  // No product of two bytes leaves 16 bits.
-#endif
   sum.raw = raw;
 }
 

@@ -5,7 +5,6 @@ namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
 constexpr int64_t kRowsAtOnce = 8 * int64_t{kTileRows};
-constexpr int64_t kGroupBytes = kGroup * kPanelWidth;
 
 struct Prefetch {
   const char* next;
@@ -13,8 +12,8 @@ struct Prefetch {
 };
 
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_tiles(const Level* a, int64_t tiles, int64_t depth, const int8_t* panel, int32_t* target,
-                                 Prefetch& prefetch) {
+HWY_NOINLINE void multiply_tiles(const Level* a, int64_t tiles, int64_t depth, const int8_t* panel,
+                                 [[maybe_unused]] const int32_t* schedule, int32_t* target, Prefetch& prefetch) {
   const char* ahead = prefetch.next;
   const int64_t ahead_step = prefetch.step;
   for (; tiles > 0; --tiles) {
@@ -22,18 +21,36 @@ HWY_NOINLINE void multiply_tiles(const Level* a, int64_t tiles, int64_t depth, c
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(a, depth)) rows[r] = a;
     Ints sums[kRows][kVectors];
     FERRULE_UNROLL for (auto& row : sums) { FERRULE_UNROLL for (Ints& sum : row) sum = hn::Zero(kIntegers); }
-    const int8_t* b = panel;
-    for (int64_t k = 0; k < depth; k += kIntegerDepthUnit, ahead += ahead_step) {
-      FERRULE_UNROLL for (int64_t u = 0; u < kIntegerDepthUnit; u += kGroup, b += kGroupBytes) {
-        Ints weights[kVectors];
-        FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load_groups(b + v * kGroup * kLanes);
-        FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-          const Ints levels = splat_group(rows[r] + k + u);
-          FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) add_dot(sums[r][v], levels, weights[v]);
-        }
+    const auto add_group = [&](int64_t k, auto select) FERRULE_INLINED {
+      Ints weights[kVectors];
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] =
+          select(load_groups(panel + k * kPanelWidth + v * kGroup * kLanes));
+      FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Ints levels = splat_group(rows[r] + k);
+        FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) add_dot(sums[r][v], levels, weights[v]);
       }
+    };
+    const auto all = [](Ints weights) FERRULE_INLINED { return weights; };
+#if FERRULE_PAIRS_SATURATE
+    const int32_t* const large = schedule + 1 + schedule[0];
+    for (const int32_t* k = schedule + 1; k < large; ++k, ahead += ahead_step) {
+      add_group(*k, all);
       __builtin_prefetch(ahead, 0, 2);
     }
+    // With one weight of each pair at a time, nothing can saturate.
+    static constexpr uint32_t kHalves[] = {0x00FF00FF, 0xFF00FF00};
+    for (const uint32_t& half : kHalves) {
+      for (const int32_t* k = large; k <= schedule + depth / kGroup; ++k, ahead += ahead_step / 2) {
+        add_group(*k, [&](Ints weights) FERRULE_INLINED { return hn::And(weights, splat_group(&half)); });
+        __builtin_prefetch(ahead, 0, 2);
+      }
+    }
+#else
+    for (int64_t k = 0; k < depth; k += kIntegerDepthUnit, ahead += ahead_step) {
+      FERRULE_UNROLL for (int64_t u = 0; u < kIntegerDepthUnit; u += kGroup) add_group(k + u, all);
+      __builtin_prefetch(ahead, 0, 2);
+    }
+#endif
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r, target += kPanelWidth) {
       FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[r][v], kIntegers, target + v * kLanes);
     }
@@ -136,6 +153,8 @@ void integer_gemm(const IntegerBlock& block) {
   for (int64_t col = 0; col < block.cols; col += kPanelWidth) {
     const int64_t cols = smaller(kPanelWidth, block.cols - col);
     const int8_t* const panel = block.b + col * block.depth;
+    const int32_t* const schedule =
+        block.schedule ? block.schedule + col / kPanelWidth * (1 + block.depth / kGroup) : nullptr;
     const void* const next = col + kPanelWidth < block.cols ? panel + panel_size : block.next_b;
     Prefetch prefetch{static_cast<const char*>(next ? next : panel),
                       next ? (kIntegerDepthUnit * kPanelWidth + tiles - 1) / tiles : 0};
@@ -143,7 +162,7 @@ void integer_gemm(const IntegerBlock& block) {
       const int64_t height = block.rows / tiles + (tile < tall_tiles ? 1 : 0);
       const int64_t count = smaller(kRowsAtOnce / kTileRows, (tile < tall_tiles ? tall_tiles : tiles) - tile);
       multiply_tiles_of(height, (cols + kLanes - 1) / kLanes, static_cast<const Level*>(block.a) + row * block.depth,
-                        count, block.depth, panel, sums, prefetch);
+                        count, block.depth, panel, schedule, sums, prefetch);
       finish_block(sums, kPanelWidth, row, count * height, col, cols, block.ending);
       tile += count;
       row += count * height;

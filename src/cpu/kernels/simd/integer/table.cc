@@ -6,6 +6,7 @@ extern constinit const IntegerKernels kIntegerKernels{
     .group = kGroup,
     .level_bytes = sizeof(Level),
     .level_offset = kLevelOffset,
+    .pairs_saturate = FERRULE_PAIRS_SATURATE,
     .prepare = prepare_levels,
     .gemm = integer_gemm,
     .finish = finish_sums,
