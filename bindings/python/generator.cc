@@ -55,6 +55,7 @@ void define_generator(nb::module_& module) {
           "path"_a, "options"_a, "devices"_a, "max_length"_a.none())
       .def_prop_ro("max_length", &Generator::max_length)
       .def_prop_ro("keeps_cache_in_place", &Generator::keeps_cache_in_place)
+      .def("take_profile", &Generator::take_profile)
       .def("stream", start_stream, "prompt"_a, "max_new_tokens"_a.none(), "temperature"_a.none(), "top_k"_a.none(),
            "top_p"_a.none(), "seed"_a.none(), "stop_tokens"_a.none(), "suppress_tokens"_a, "encoder_inputs"_a,
            "run_options"_a.none());

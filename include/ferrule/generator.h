@@ -59,6 +59,9 @@ class Generator {
   /// them.
   bool keeps_cache_in_place() const;
 
+  /// What the encoder and the decoders have recorded since the last call. Throws unless the options had `profiling`.
+  Profile take_profile() const;
+
   /// Checks the arguments, and computes nothing yet. With an encoder, an empty prompt stands for the model's start
   /// token, and the encoder's attention mask may be left out.
   TokenStream stream(std::span<const int64_t> prompt, const GenerationOptions& options = {},

@@ -1,8 +1,10 @@
 #include "cpu/kernels/attention.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/expression.h"
+#include "cpu/kernels/token_attention.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -18,6 +20,29 @@ struct HeadMatrices {
     return {frame.at(address) + offset_at(head - place + place / sharers, heads, strides), strides[heads.size()],
             strides.back()};
   }
+};
+
+// Where the operands of each head lie.
+struct BoundHeads {
+  Attention::Head at(const Frame& frame, int64_t head) const {
+    Attention::Head result{
+        queries.of(frame, shape, head).rows(),
+        keys.of(frame, shape, head),
+        values.of(frame, shape, head),
+        {frame.at(output.address) + offset_at(head, shape, output.strides), output.strides[shape.size()]},
+        scores.operands(frame)};
+    for (size_t i = 0; i < result.scores.size(); ++i)
+      result.scores[i] = result.scores[i].advanced(offset_at(head, shape, mask_strides[i]));
+    return result;
+  }
+
+  Shape shape;
+  HeadMatrices queries;
+  HeadMatrices keys;
+  HeadMatrices values;
+  HeadMatrices output;
+  BoundEpilogue scores;
+  std::vector<Strides> mask_strides;
 };
 
 // The right-hand operand of one of the two products.
@@ -57,10 +82,8 @@ class AttentionKernel final : public Kernel {
     const size_t rank = binder.output().rank();
     if (std::min({queries.rank(), keys.rank(), values.rank()}) < 2 || keys.size() == 0) return false;
     const Shape heads(binder.output().shape.begin(), binder.output().shape.end() - 2);
-    const Attention::Sizes sizes{
-        element_count(heads), queries.shape[queries.rank() - 2],
-        keys.shape.back(),    queries.shape.back(),
-        values.shape.back(),  keys.is_dense_along(keys.rank() - 2) && values.is_dense_along(values.rank() - 1)};
+    const Attention::Sizes sizes{element_count(heads), queries.shape[queries.rank() - 2], keys.shape.back(),
+                                 queries.shape.back(), values.shape.back()};
     // A mask may broadcast the scores to more queries or keys than the product has.
     if (sizes.queries != binder.output().shape[rank - 2] || sizes.keys != values.shape[values.rank() - 2]) return false;
     if (keys_.sharers * values_.sharers > 1 && rank != 4) return false;
@@ -82,30 +105,34 @@ class AttentionKernel final : public Kernel {
       if (sharers > 1) shape[1] = view.shape[1];
       return HeadMatrices{view.address, view.broadcast(shape).strides, sharers};
     };
-
-    const Attention attention(simd_, sizes, zeroes_nan_, binder.threads());
-    if (attention.scratch_bytes() * binder.threads() > workspace_limit_) return false;
-    Work work{.kernel = "attention",
-              .reads = masks,
-              .writes = {output},
-              .scratch_bytes = attention.scratch_bytes(),
-              .flops = attention.flops()};
+    const auto heads_for = [&](Epilogue::Registers registers) {
+      return BoundHeads{heads,
+                        per_head(queries, 1),
+                        per_head(keys, keys_.sharers),
+                        per_head(values, values_.sharers),
+                        {output.address, output.strides},
+                        BoundEpilogue(scores_.program(), masks, row_strides, registers),
+                        mask_strides};
+    };
+    Work work{.kernel = "attention", .reads = masks, .writes = {output}, .flops = sizes.flops()};
     work.reads.insert(work.reads.end(), {queries, keys, values});
-    binder.emit(work, [=, &simd = simd_, q = per_head(queries, 1), k = per_head(keys, keys_.sharers),
-                       v = per_head(values, values_.sharers), out = HeadMatrices{output.address, output.strides},
-                       scores = BoundEpilogue(scores_.program(), masks, row_strides, attention.registers())](
-                          const Frame& frame) {
-      attention.run(cores_of(simd, frame), scores.epilogue(), [&](int64_t head) {
-        Attention::Head result{q.of(frame, heads, head).rows(),
-                               k.of(frame, heads, head),
-                               v.of(frame, heads, head),
-                               {frame.at(out.address) + offset_at(head, heads, out.strides), out.strides[rank - 2]},
-                               scores.operands(frame)};
-        for (size_t i = 0; i < result.scores.size(); ++i) {
-          result.scores[i] = result.scores[i].advanced(offset_at(head, heads, mask_strides[i]));
-        }
-        return result;
-      });
+
+    if (sizes.queries == 1 && keys.is_dense_along(keys.rank() - 2) && values.is_dense_along(values.rank() - 1)) {
+      const TokenAttention attention(sizes, std::gcd(keys_.sharers, values_.sharers), zeroes_nan_);
+      const Address shared = work.writes.emplace_back(binder.allocate_floats(attention.shared_floats())).address;
+      work.scratch_bytes = attention.scratch_bytes();
+      binder.emit(work,
+                  [&simd = simd_, attention, shared, all = heads_for(TokenAttention::kRegisters)](const Frame& frame) {
+                    attention.run(cores_of(simd, frame), all.scores.epilogue(), frame.at(shared),
+                                  [&](int64_t head) { return all.at(frame, head); });
+                  });
+      return true;
+    }
+    const Attention attention(simd_, sizes, zeroes_nan_, binder.threads());
+    work.scratch_bytes = attention.scratch_bytes();
+    if (work.scratch_bytes * binder.threads() > workspace_limit_) return false;
+    binder.emit(work, [&simd = simd_, attention, all = heads_for(Attention::kRegisters)](const Frame& frame) {
+      attention.run(cores_of(simd, frame), all.scores.epilogue(), [&](int64_t head) { return all.at(frame, head); });
     });
     return true;
   }

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <ranges>
 
+#include "core/buffer.h"
 #include "core/check.h"
 #include "core/convert.h"
 #include "core/integer_math.h"
@@ -43,7 +45,7 @@ Decoding::Decoding(const Decoders& decoders)
 
 void Decoding::reset() {
   states_.clear();
-  length_ = 0;
+  length_ = capacity_ = 0;
   without_past_.reset();
   with_past_.reset();
   if (decoders_.without_past) select_outputs(*decoders_.without_past, without_past_, decoders_.with_past.has_value());
@@ -95,25 +97,35 @@ Tensor Decoding::start(const Decoder& decoder, std::span<const int64_t> tokens, 
   return without_past_.output(decoder.logits).tensor();
 }
 
-// Capacity doubles, so a text is moved a few times in all. What is not filled must be finite, since it is multiplied by
-// 0.
-void Decoding::make_room(const Decoder::State& state, int64_t window) {
-  Tensor& cache = states_.at(state.name);
-  if (cache.dim(2) >= window) return;
-  Shape shape = state.empty_shape;
-  shape[2] = cache.dim(2);
-  check(cache.shape() == shape && shape[2] >= length_, "the decoders disagree on the shape of '{}': one makes {}",
-        state.past, cache.shape());
-  const Tensor filled = converted(cache, state.type);
-  shape[2] = static_cast<int64_t>(std::max(std::bit_ceil(static_cast<uint64_t>(window) + 1), kLeastCapacity));
-  Tensor larger = Tensor::zeros(state.type, shape);
-  for (int64_t head = 0; head < shape[1]; ++head) {
-    std::ranges::copy(filled.values<float>().subspan(head * filled.dim(2) * shape[3], length_ * shape[3]),
-                      larger.mutable_values<float>().begin() + head * shape[2] * shape[3]);
+// Capacity doubles, so a text is moved a few times in all. The caches share one buffer, to have huge pages.
+void Decoding::make_room(const Decoder& decoder, int64_t window) {
+  if (window <= capacity_) return;
+  const auto capacity =
+      static_cast<int64_t>(std::max(std::bit_ceil(static_cast<uint64_t>(window) + 1), kLeastCapacity));
+  auto caches = decoder.states | std::views::filter(&Decoder::State::is_in_place);
+  size_t bytes = 0;
+  for (const Decoder::State& state : caches)
+    bytes += checked_multiply(state.empty_shape[1] * state.empty_shape[3], capacity) * sizeof(float);
+  const auto buffer = std::make_shared<Buffer>(Buffer::long_lived(bytes));
+  // What is not filled must be finite, since it is multiplied by 0.
+  std::fill_n(buffer->data(), bytes, std::byte());
+  auto* next = reinterpret_cast<float*>(buffer->data());
+  for (const Decoder::State& state : caches) {
+    Tensor& cache = states_.at(state.name);
+    Shape shape = state.empty_shape;
+    shape[2] = cache.dim(2);
+    check(cache.shape() == shape && shape[2] >= length_, "the decoders disagree on the shape of '{}': one makes {}",
+          state.past, cache.shape());
+    const Tensor filled = converted(cache, state.type);
+    shape[2] = capacity;
+    cache = Tensor::borrow(state.type, shape, next, {}, buffer);
+    for (int64_t head = 0; head < shape[1]; ++head, next += capacity * shape[3]) {
+      std::ranges::copy(filled.values<float>().subspan(head * filled.dim(2) * shape[3], length_ * shape[3]), next);
+    }
+    with_past_.set_input(state.past, cache);
+    with_past_.bind_output(state.present, cache);
   }
-  with_past_.set_input(state.past, larger);
-  with_past_.bind_output(state.present, larger);
-  cache = larger;
+  capacity_ = capacity;
 }
 
 Tensor Decoding::step(const Decoder& decoder, std::span<const int64_t> tokens, const Encoded& encoded,
@@ -128,12 +140,9 @@ Tensor Decoding::step(const Decoder& decoder, std::span<const int64_t> tokens, c
     check(!is_new || (length_ == 0 && !state.present.empty()),
           "nothing makes the input '{}'; give the decoder without a past, or the merged one", state.past);
     if (is_new) entry->second = Tensor::zeros(state.type, state.empty_shape);
-    if (state.is_in_place) {
-      make_room(state, window);
-    } else {
-      with_past_.set_input(state.past, entry->second);
-    }
+    if (!state.is_in_place) with_past_.set_input(state.past, entry->second);
   }
+  make_room(decoder, window);
   with_past_.run(options);
   for (const Decoder::State& state : decoder.states) {
     if (!state.is_in_place && !state.present.empty()) states_[state.name] = with_past_.output(state.present).tensor();

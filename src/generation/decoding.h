@@ -30,13 +30,14 @@ class Decoding {
                const RunOptions& options);
   Tensor step(const Decoder& decoder, std::span<const int64_t> tokens, const Encoded& encoded,
               const RunOptions& options);
-  void make_room(const Decoder::State& state, int64_t window);
+  void make_room(const Decoder& decoder, int64_t window);
 
   const Decoders& decoders_;
   ExecutionContext without_past_;
   ExecutionContext with_past_;
   std::map<std::string, Tensor> states_;
   int64_t length_ = 0;
+  int64_t capacity_ = 0;
 };
 
 }  // namespace ferrule

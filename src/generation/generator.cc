@@ -103,7 +103,7 @@ std::optional<int64_t> TokenStream::stop_token() const { return impl_->stop_toke
 Generator::Generator(const std::filesystem::path& path, const Options& options, std::optional<int64_t> max_length)
     : impl_(std::make_shared<Impl>(path)) {
   check(max_length.value_or(1) >= 1, "max_length must be 1 or more, not {}", max_length.value_or(1));
-  check(options.extra_outputs.empty() && !options.profiling, "a Generator gives neither extra outputs nor profiles");
+  check(options.extra_outputs.empty(), "a Generator gives no extra outputs");
   ExportFiles& files = impl_->files;
   if (max_length) files.max_length = max_length;
   Decoders& decoders = impl_->decoders;
@@ -131,6 +131,20 @@ bool Generator::keeps_cache_in_place() const {
   return decoder && std::ranges::all_of(decoder->states, [](const Decoder::State& state) {
            return state.is_in_place || state.present.empty();
          });
+}
+
+Profile Generator::take_profile() const {
+  Profile whole;
+  const auto add = [&](const Engine& engine) {
+    Profile part = engine.take_profile();
+    std::ranges::move(part.events, std::back_inserter(whole.events));
+    whole.dropped_events += part.dropped_events;
+  };
+  if (const std::optional<Session>& encoder = impl_->encoder) add(encoder->engine());
+  for (const std::optional<Decoder>& decoder : {impl_->decoders.without_past, impl_->decoders.with_past}) {
+    if (decoder) add(decoder->engine);
+  }
+  return whole;
 }
 
 TokenStream Generator::stream(std::span<const int64_t> prompt, const GenerationOptions& options,

@@ -66,7 +66,10 @@ bool shares_memory(const Value& value, const Tensor& tensor) {
 }
 
 Runner::Runner(std::shared_ptr<const CompiledModel> model)
-    : model_(std::move(model)), executor_(*model_), results_(model_->outputs.size()) {}
+    : model_(std::move(model)),
+      executor_(*model_),
+      results_(model_->outputs.size()),
+      written_directly_(results_.size()) {}
 
 void Runner::run(const Request& request, const RunOptions& options, const Stream* stream) {
   const std::scoped_lock lock(mutex_);
@@ -109,8 +112,8 @@ void Runner::compute(const Request& request) {
   ProgramState& state = state_for(request.selected);
   const ScopeExit clear([&] { state.clear(); });
   for (size_t i = 0; i < request.bindings.size(); ++i) {
-    if (is_written_directly(model_->graph->graph(), request, i))
-      state.offer_memory(output_slot(i), request.bindings[i].tensor);
+    written_directly_[i] = is_written_directly(model_->graph->graph(), request, i);
+    if (written_directly_[i]) state.offer_memory(output_slot(i), request.bindings[i].tensor);
   }
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     state.set_input(i, request.inputs[i].is_none() ? model_->defaults[i] : request.inputs[i]);
@@ -126,8 +129,7 @@ void Runner::detach_results(const Request& request) {
   for (size_t i = 0; i < results_.size(); ++i) {
     std::optional<Value>& result = results_[i];
     if (!result || (result->is_tensor() && TensorInternals::is_sole_owner(result->tensor()))) continue;
-    if (is_written_directly(model_->graph->graph(), request, i) && shares_memory(*result, request.bindings[i].tensor))
-      continue;
+    if (written_directly_[i] && shares_memory(*result, request.bindings[i].tensor)) continue;
     if (!result->is_tensor() || result->tensor().device().is_cpu()) {
       result = deep_copy(*result);
     } else if (!request.bindings[i].exists() || std::ranges::any_of(request.inputs, [&](const Value& input) {

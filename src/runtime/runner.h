@@ -53,6 +53,7 @@ class Runner {
   Executor executor_;
   std::map<std::vector<bool>, ProgramState> states_;
   std::vector<std::optional<Value>> results_;
+  std::vector<bool> written_directly_;  // Into their bindings, in this run.
 };
 
 }  // namespace ferrule

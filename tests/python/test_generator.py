@@ -8,7 +8,7 @@ import pytest
 
 import ferrule
 from one_node import normal, uniform_integers
-from small_decoders import LIMIT, VOCABULARY, logits_of, save_decoder, save_encoder
+from small_decoders import LAYERS, LIMIT, VOCABULARY, logits_of, save_decoder, save_encoder
 
 
 def prompt_of(length):
@@ -91,6 +91,15 @@ def test_layouts_of_an_export(files, has_encoder, tmp_path):
 def test_every_level_of_optimization(level, folder):
     generator = ferrule.Generator(folder, ferrule.SessionOptions(graph_optimization_level=level))
     assert_follows_model(generator, folder / "model.onnx", prompt_of(9), 30)
+
+
+def test_a_token_moves_no_more_than_its_own_keys_and_values(folder):
+    generator = ferrule.Generator(folder, ferrule.SessionOptions(enable_profiling=True))
+    stream = generator.stream(prompt_of(400))
+    next(stream), generator.take_profile(), next(stream)
+    events = generator.take_profile().events
+    assert sum(event.kernel == "attention" for event in events) == LAYERS
+    assert max(event.bytes for event in events if event.kernel == "copy") < 400 * 16
 
 
 def test_a_seed_repeats_a_text(generator):

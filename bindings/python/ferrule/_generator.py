@@ -74,6 +74,10 @@ class Generator:
         """Whether the form of the model's attention lets keys and values stay where they are."""
         return self._generator.keeps_cache_in_place
 
+    def take_profile(self) -> _native.Profile:
+        """What has been recorded since the last call, if the options had `enable_profiling`."""
+        return self._generator.take_profile()
+
     def stream(
         self,
         prompt: ArrayLike = (),

@@ -61,26 +61,9 @@ Attention::Attention(const SimdKernels& simd, const Sizes& sizes, bool zero_unde
 }
 
 size_t Attention::scratch_bytes() const {
-  if (reads_in_place()) return static_cast<size_t>(sizes_.keys) * sizeof(float);
   const int64_t blocks = packed_keys_size_ + packed_values_size_ + kQueryBlock * max_keys_;
   return static_cast<size_t>(blocks + ceil_div(sizes_.queries, query_parts_) * (sizes_.value_depth + 3)) *
          sizeof(float);
-}
-
-void Attention::attend_in_place(const SimdKernels& simd, const Epilogue& epilogue, const Head& head,
-                                float* scores) const {
-  const Rows keys{static_cast<const float*>(head.keys.data), head.keys.col_step};
-  for (int64_t row = 0; row < sizes_.queries; ++row) {
-    float* const output = head.output.data + row * head.output.stride;
-    simd.dot_rows(keys, sizes_.keys, sizes_.depth, head.queries.data + row * head.queries.stride, scores);
-    epilogue.finish(simd, head.scores.from(row, 0), 1, sizes_.keys, {scores, 0});
-    simd.softmax(scores, sizes_.keys, scores);
-    if (zero_undefined_rows_ && std::isnan(scores[0])) {
-      std::fill_n(output, sizes_.value_depth, 0.0F);
-    } else {
-      simd.mix_rows(head.values.rows(), sizes_.keys, sizes_.value_depth, scores, output);
-    }
-  }
 }
 
 bool Attention::attend(const SimdKernels& simd, const Epilogue& epilogue, const Head& head, Range queries,
@@ -162,10 +145,6 @@ void Attention::run(const Cores& cores, const Epilogue& scores, FunctionRef<Head
   cores.threads.for_ranges(sizes_.heads * query_parts_, grain, [&](int64_t begin, int64_t end, int seat) {
     for (int64_t task = begin; task < end; ++task) {
       const Head head = head_at(task / query_parts_);
-      if (reads_in_place()) {
-        attend_in_place(cores.simd, scores, head, cores.scratch(seat));
-        continue;
-      }
       const Range queries = part_of(sizes_.queries, query_parts_, task % query_parts_);
       if (may_skip && attend(cores.simd, scores, head, queries, true, cores.scratch(seat))) continue;
       attend(cores.simd, scores, head, queries, false, cores.scratch(seat));

@@ -15,7 +15,8 @@ class Attention {
     int64_t keys = 0;
     int64_t depth = 0;
     int64_t value_depth = 0;
-    bool are_vectors_dense = false;  ///< Whether each key, and each value, is contiguous.
+
+    double flops() const { return GemmShape{heads, queries, keys, depth + value_depth}.flops(); }
   };
 
   struct Head {
@@ -29,19 +30,12 @@ class Attention {
   /// With `zero_undefined_rows`, a query whose softmax is NaN, as when every key is masked, attends to nothing.
   Attention(const SimdKernels& simd, const Sizes& sizes, bool zero_undefined_rows, int threads);
 
-  Epilogue::Registers registers() const {
-    return reads_in_place() ? Epilogue::Registers::kNothing : Epilogue::Registers::kScaleAndAddends;
-  }
-  double flops() const {
-    return GemmShape{sizes_.heads, sizes_.queries, sizes_.keys, sizes_.depth + sizes_.value_depth}.flops();
-  }
+  static constexpr Epilogue::Registers kRegisters = Epilogue::Registers::kScaleAndAddends;
+
   size_t scratch_bytes() const;
   void run(const Cores& cores, const Epilogue& scores, FunctionRef<Head(int64_t index)> head_at) const;
 
  private:
-  /// Packing keys and values does not pay for a few queries, as when text is generated.
-  bool reads_in_place() const { return sizes_.are_vectors_dense && sizes_.queries <= 2; }
-  void attend_in_place(const SimdKernels& simd, const Epilogue& epilogue, const Head& head, float* scores) const;
   /// Returns false, with nothing written, if skipping masked keys could change the result.
   bool attend(const SimdKernels& simd, const Epilogue& epilogue, const Head& head, Range queries, bool may_skip,
               float* scratch) const;

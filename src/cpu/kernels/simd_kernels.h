@@ -250,10 +250,10 @@ struct SimdKernels {
   /// `c = a × panel`, for a few rows and a depth of whole blocks. It writes whole rows of the panel's width.
   void (*multiply_blocked)(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
 
-  /// `y[r] = sum(x[r][c] * vector[c] for each c)`.
-  void (*dot_rows)(Rows x, int64_t rows, int64_t cols, const float* vector, float* y);
-  /// `y[c] = sum(weights[r] * x[r][c] for each r)`.
-  void (*mix_rows)(Rows x, int64_t rows, int64_t cols, const float* weights, float* y);
+  /// `y[v][r] = sum(x[r][c] * vectors[v][c] for each c)`, for `count` vectors.
+  void (*dot_rows)(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
+  /// `y[v][c] = sum(weights[v][r] * x[r][c] for each r)`, for `count` rows of weights.
+  void (*mix_rows)(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
   /// Turns each pair of `x[i]` and `x[pairs + i]` by an angle of its own.
   void (*rotate_halves)(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
 

@@ -39,6 +39,7 @@ void multiply_rows(Rows a, int64_t depth, const BlockedPanel panel, MutableRows 
     FERRULE_UNROLL for (Vec& total : totals) total = zero();
     const uint32_t* words = panel.words + col;
     for (int64_t k = 0, offset = col; k < depth; offset += kPanelWidth) {
+      prefetch_scales(panel, offset);
       const Vec middle = load_zeros(panel, offset);
       Vec sums[kRows][2];
       FERRULE_UNROLL for (auto& pair : sums) pair[0] = pair[1] = zero();

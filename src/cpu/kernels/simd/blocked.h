@@ -14,8 +14,14 @@ HWY_INLINE Vec load_zeros(const BlockedPanel& panel, int64_t offset) {
 
 /// Asks for weights well before they are needed. A product of few rows does little else but wait for memory.
 HWY_INLINE void prefetch_words(const uint32_t* words) {
-  constexpr int64_t kWordsAhead = 256;
+  constexpr int64_t kWordsAhead = 1024;
   FERRULE_UNROLL for (int64_t word = 0; word < kPanelWidth; word += 16) __builtin_prefetch(words + kWordsAhead + word);
+}
+
+HWY_INLINE void prefetch_scales(const BlockedPanel& panel, int64_t offset) {
+  constexpr int64_t kAhead = 256;
+  __builtin_prefetch(panel.scales + offset + kAhead);
+  if (panel.zeros) __builtin_prefetch(panel.zeros + offset + kAhead);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -37,8 +37,8 @@ void extend_range(const float* x, int64_t count, Clamp& range);
 void dequantize_panel(const BlockedPanel& panel, int64_t first, int64_t count, float* floats);
 void multiply_blocked(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
 
-void dot_rows(Rows x, int64_t rows, int64_t cols, const float* vector, float* y);
-void mix_rows(Rows x, int64_t rows, int64_t cols, const float* weights, float* y);
+void dot_rows(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
+void mix_rows(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
 void rotate_halves(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -4,47 +4,61 @@
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
-template <int kRows>
-HWY_INLINE void dot_some_rows(Rows x, int64_t cols, const float* vector, float* y) {
-  Vec sums[kRows];
-  FERRULE_UNROLL for (Vec& sum : sums) sum = zero();
-  for_each_vector(cols, [&](int64_t col, auto lanes) FERRULE_INLINED {
-    const Vec factors = lanes.load(vector + col);
-    FERRULE_UNROLL for (int r = 0; r < kRows; ++r)
-        accumulate(sums[r], lanes.load(x.data + r * x.stride + col), factors);
-  });
-  FERRULE_UNROLL for (int r = 0; r < kRows; ++r) y[r] = sum_of_lanes(sums[r]);
+// The matrix is usually in memory. Rows are fetched while earlier ones serve each vector in turn.
+constexpr int64_t kRowsAhead = 16;
+
+HWY_INLINE void prefetch_rows(Rows x, int64_t first, int64_t rows, int64_t cols) {
+  for (int64_t r = first + kRowsAhead; r < first + kRowsAhead + rows; ++r) {
+    for (int64_t col = 0; col < cols; col += 16) __builtin_prefetch(x.data + r * x.stride + col);
+  }
 }
 
-template <int kVectors, class Lanes>
-HWY_INLINE void mix_some_columns(Rows x, int64_t rows, const float* weights, float* y, Lanes lanes) {
-  Vec sums[kVectors];
-  FERRULE_UNROLL for (Vec& sum : sums) sum = zero();
-  for (int64_t r = 0; r < rows; ++r, x.data += x.stride) {
-    const Vec weight = splat(weights[r]);
-    FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[v], lanes.load(x.data + v * kLanes), weight);
+template <int kRows>
+HWY_INLINE void dot_some_rows(Rows x, int64_t first, int64_t cols, Rows vectors, int64_t count, MutableRows y) {
+  prefetch_rows(x, first, kRows, cols);
+  const float* const rows = x.data + first * x.stride;
+  for (int64_t v = 0; v < count; ++v) {
+    Vec sums[kRows];
+    FERRULE_UNROLL for (Vec& sum : sums) sum = zero();
+    for_each_vector(cols, [&](int64_t col, auto lanes) FERRULE_INLINED {
+      const Vec factors = lanes.load(vectors.data + v * vectors.stride + col);
+      FERRULE_UNROLL for (int r = 0; r < kRows; ++r)
+          accumulate(sums[r], lanes.load(rows + r * x.stride + col), factors);
+    });
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) y.data[v * y.stride + first + r] = sum_of_lanes(sums[r]);
   }
-  FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) lanes.store(sums[v], y + v * kLanes);
 }
+
+template <int kRows>
+HWY_INLINE void mix_some_rows(Rows x, int64_t first, int64_t cols, Rows weights, int64_t count, MutableRows y) {
+  prefetch_rows(x, first, kRows, cols);
+  const float* const rows = x.data + first * x.stride;
+  for (int64_t v = 0; v < count; ++v) {
+    Vec factors[kRows];
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) factors[r] = splat(weights.data[v * weights.stride + first + r]);
+    float* const target = y.data + v * y.stride;
+    for_each_vector(cols, [&](int64_t col, auto lanes) FERRULE_INLINED {
+      Vec sum = first == 0 ? zero() : lanes.load(target + col);
+      FERRULE_UNROLL for (int r = 0; r < kRows; ++r) accumulate(sum, lanes.load(rows + r * x.stride + col), factors[r]);
+      lanes.store(sum, target + col);
+    });
+  }
+}
+
+constexpr int kRowsAtOnce = 4;
 
 }  // namespace
 
-void dot_rows(Rows x, int64_t rows, int64_t cols, const float* vector, float* y) {
-  constexpr int kRows = 4;
+void dot_rows(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y) {
   int64_t r = 0;
-  for (; r + kRows <= rows; r += kRows) dot_some_rows<kRows>({x.data + r * x.stride, x.stride}, cols, vector, y + r);
-  for (; r < rows; ++r) dot_some_rows<1>({x.data + r * x.stride, x.stride}, cols, vector, y + r);
+  for (; r + kRowsAtOnce <= rows; r += kRowsAtOnce) dot_some_rows<kRowsAtOnce>(x, r, cols, vectors, count, y);
+  for (; r < rows; ++r) dot_some_rows<1>(x, r, cols, vectors, count, y);
 }
 
-void mix_rows(Rows x, int64_t rows, int64_t cols, const float* weights, float* y) {
-  int64_t col = 0;
-  for (; col + 8 * kLanes <= cols; col += 8 * kLanes)
-    mix_some_columns<8>({x.data + col, x.stride}, rows, weights, y + col, Whole());
-  for (; col + 4 * kLanes <= cols; col += 4 * kLanes)
-    mix_some_columns<4>({x.data + col, x.stride}, rows, weights, y + col, Whole());
-  for_each_vector(cols - col, [&](int64_t i, auto lanes) FERRULE_INLINED {
-    mix_some_columns<1>({x.data + col + i, x.stride}, rows, weights, y + col + i, lanes);
-  });
+void mix_rows(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y) {
+  int64_t r = 0;
+  for (; r + kRowsAtOnce <= rows; r += kRowsAtOnce) mix_some_rows<kRowsAtOnce>(x, r, cols, weights, count, y);
+  for (; r < rows; ++r) mix_some_rows<1>(x, r, cols, weights, count, y);
 }
 
 void rotate_halves(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y) {

@@ -45,7 +45,7 @@ HWY_INLINE Vec total_of(Ints sum) {
 }
 
 template <int kRows, int kBlockSize>
-HWY_NOINLINE void multiply_tile(const BlockedRows a, int64_t first, const BlockedPanel panel, int64_t col,
+HWY_NOINLINE void multiply_tile(const BlockedRows& a, int64_t first, const BlockedPanel& panel, int64_t col,
                                 MutableRows c) {
   const int64_t blocks = a.depth / kBlockSize;
   const int shift = __builtin_ctzll(static_cast<uint64_t>(panel.block_size / kBlockSize));
@@ -67,7 +67,7 @@ HWY_NOINLINE void multiply_tile(const BlockedRows a, int64_t first, const Blocke
       }
     };
     _Pragma("GCC unroll 1") for (int64_t k = 0; k < kBlockSize; k += kLevelsInWord, words += kPanelWidth) {
-      if constexpr (kRows < kMostRows) prefetch_words(words);
+      prefetch_words(words);
       const Ints both[kVectors] = {load_words(words), load_words(words + kLanes)};
       add_half(k, {hn::And(both[0], low_nibbles), hn::And(both[1], low_nibbles)});
       add_half(k + 4,
@@ -75,6 +75,7 @@ HWY_NOINLINE void multiply_tile(const BlockedRows a, int64_t first, const Blocke
     }
     FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
       const int64_t offset = (block >> shift) * kPanelWidth + col + v * kLanes;
+      if (kRows < kMostRows && v == 0) prefetch_scales(panel, offset);
       const Vec zeros = load_zeros(panel, offset);
       const Vec scales = Whole::load(panel.scales + offset);
       FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
