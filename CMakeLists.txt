@@ -36,6 +36,7 @@ target_include_directories(ferrule PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(ferrule PRIVATE Threads::Threads ferrule_fmt ferrule_json ferrule_protozero ferrule_re2
                                       ferrule_stb ferrule_utf8proc ferrule_xxhash ferrule_zlib)
 set_source_files_properties(src/core/version.cc PROPERTIES COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/cpu/kernels/integer_schedule.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 include(cmake/CpuKernels.cmake)
 include(cmake/SourceDigest.cmake)
 

@@ -47,6 +47,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
   if (node.domain == kFusedDomain && node.op_type == kFusedAttention) return lower_attention;
   if (node.domain == kFusedDomain && node.op_type == kFusedSeparable) return lower_separable;
   if (node.domain == kFusedDomain && node.op_type == kFusedGated) return lower_gated;
+  if (node.domain == kFusedDomain && node.op_type == kFusedLookup) return lower_lookup;
   if (is_pointwise(first) || is_fixed_quantization(first)) return lower_pointwise;
   if (is_quantization(first)) return lower_quantization;
   if (first.is("ConvInteger") || first.is("MatMulInteger")) return lower_integer_product;

@@ -17,6 +17,8 @@ class NodeGroup {
 
   const std::vector<const Node*>& nodes() const { return nodes_; }
   const Node& first() const { return *nodes_.front(); }
+  /// Of a fused node.
+  const Graph& body() const { return node_.attributes.graph("body"); }
   /// Which input of the whole an edge is, or -1 if it is omitted, made within the group, or a scalar kept in the body.
   int position(const Edge* edge) const;
   /// Null if the edge is omitted or not constant.
@@ -57,6 +59,7 @@ std::unique_ptr<Kernel> lower_gated(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_integer_product(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_lookup(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_pool(const Lowering& lowering);

@@ -82,6 +82,7 @@ void optimize(Graph& graph, Optimization level, Precision precision) {
   for_each_graph(graph, [](Graph& each) {
     omit_unused_outputs(each);
     fuse_integer_products(each);
+    fuse_lookups(each);
     fuse_attention(each);
     fuse_pointwise(each);
     fuse_separable(each);

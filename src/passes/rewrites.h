@@ -45,6 +45,7 @@ bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);
 bool merge_products(Graph& graph);
 void fuse_integer_products(Graph& graph);
+void fuse_lookups(Graph& graph);
 void fuse_attention(Graph& graph);
 void fuse_pointwise(Graph& graph);
 void fuse_separable(Graph& graph);

@@ -100,7 +100,8 @@ TEST(IntegerProduct, TheLargestProductsDoNotSaturate) {
 TEST(IntegerProduct, WeightsAroundTheLargestPairThatFitsSixteenBits) {
   expect_agreement(40, "integer gemm", [](TestModel& model) {
     const int64_t depth = model.between(1, 200);
-    Tensor weights = model.random({depth, 40}, -64.9F, 64.9F);
+    const auto bound = model.pick({20.0F, 32.9F, 40.0F, 64.9F});
+    Tensor weights = model.random({depth, 40}, -bound, bound);
     const auto large = model.pick<float>({64, 65, -64, -65, 127});
     for (int i = 0; i < 6; ++i) {
       const int64_t place = model.between(0, weights.size() - 1);
@@ -157,6 +158,23 @@ TEST(IntegerProduct, ElementwiseStepsOnBytes) {
     model.output(model.op("QuantizeLinear",
                           {sum, model.number(0.5), model.constant(random_levels(model, {}, byte_type(model)))}));
   });
+}
+
+TEST(IntegerProduct, AnActivationBetweenBytesIsOneLookup) {
+  for (uint32_t seed = 0; seed < 10; ++seed) {
+    TestModel model(seed);
+    const auto quantized = [&](Edge* x, double scale) {
+      return model.op("QuantizeLinear", {x, model.number(scale), model.scalar(DataType::kInt8, -100)});
+    };
+    Edge* const bytes = model.input(random_levels(model, {2, 37, 9}, byte_type(model)));
+    Edge* const x = model.op("DequantizeLinear", {model.op("Transpose", {bytes}), model.number(0.0625)});
+    Edge* const gate =
+        model.op("DequantizeLinear", {quantized(model.op("HardSigmoid", {x}, {{"alpha", 0.25F}}), 0x1p-7),
+                                      model.number(0x1p-7), model.scalar(DataType::kInt8, -100)});
+    model.output(quantized(model.op("Mul", {gate, x}), 0.0625));
+    ASSERT_TRUE(model.agrees_with_reference()) << "with seed " << seed;
+    EXPECT_EQ(model.kernels(), (std::map<std::string, int>{{"copy", 1}, {"lookup", 1}}));
+  }
 }
 
 TEST(IntegerProduct, QuantizingAndBack) {

@@ -9,6 +9,8 @@ namespace {
 
 constexpr size_t kTarget = 0;
 constexpr size_t kSource = 1;
+// Shorter rows, as of the colours of a pixel, are copied column by column.
+constexpr int64_t kShortRow = 5;
 
 // The columns follow the target's memory. If the source's memory runs along another axis, the rows follow that.
 MatrixWalk plan_walk(Shape shape, const Strides& source, const Strides& target) {
@@ -56,6 +58,11 @@ void Copy::run(const Cores& cores, const void* source, void* target) const {
     walk_.for_each(cores.threads, [&](std::span<const int64_t> offsets, int64_t rows, int64_t cols) {
       const T* const from = static_cast<const T*>(source) + offsets[kSource];
       T* const to = static_cast<T*>(target) + offsets[kTarget];
+      if (cols < kShortRow && rows > cols) {
+        for (int64_t col = 0; col < cols; ++col)
+          copy_row(from + col * source_step, source_stride, to + col * target_step, target_stride, rows);
+        return;
+      }
       for (int64_t row = 0; row < rows; ++row) {
         copy_row(from + row * source_stride, source_step, to + row * target_stride, target_step, cols);
       }

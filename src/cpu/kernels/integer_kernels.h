@@ -37,13 +37,14 @@ struct IntegerBlock {
   const int8_t* b = nullptr;
   const void* next_b = nullptr;  ///< The first panel of the block that comes next, to prefetch.
   SumsEnding ending{};
-  /// Only where `pairs_saturate`. For each panel: how many of its groups are small, where in the depth each of those
-  /// starts, and then where the others do. In a small group no two neighbouring weights, times any bytes, leave 16
-  /// bits.
+  /// Only where `pairs_saturate`. For each panel: the numbers of its coupled and of its small groups, and then where in
+  /// the depth the coupled, the small and the other groups start. In a small group no two neighbouring weights, times
+  /// any bytes, leave 16 bits. Two coupled groups do not even together.
   const int32_t* schedule = nullptr;
 };
 
 inline constexpr int64_t kIntegerDepthUnit = 4;
+inline constexpr int64_t kScheduleHead = 2;
 
 /// Floats that have been made signed bytes, block by block, to be multiplied with weights of 4 bits.
 struct BlockedRows {

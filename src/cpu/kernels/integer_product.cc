@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/kernels/integer_schedule.h"
+
 namespace ferrule::cpu {
 namespace {
 
@@ -35,7 +37,7 @@ struct GroupLayout {
   GroupLayout(const SimdKernels& simd, const IntegerConvolution::Sizes& sizes)
       : cols(round_up(sizes.outputs, simd.panel_width)),
         panel_bytes(cols * sizes.padded_depth()),
-        schedule_size(simd.integer->pairs_saturate ? 1 + sizes.padded_depth() / simd.integer->group : 0),
+        schedule_size(simd.integer->pairs_saturate ? kScheduleHead + sizes.padded_depth() / simd.integer->group : 0),
         bytes(round_up(panel_bytes + (2 * cols + cols / simd.panel_width * schedule_size) * int64_t{sizeof(int32_t)},
                        64)) {}
 
@@ -44,18 +46,6 @@ struct GroupLayout {
   int64_t schedule_size;  // Of one panel.
   int64_t bytes;
 };
-
-void write_schedule(const int8_t* panel, int64_t width, int64_t group, std::span<int32_t> schedule) {
-  constexpr int kLargestPair = INT16_MAX / UINT8_MAX;
-  auto small = schedule.begin() + 1;
-  auto large = schedule.end();
-  for (int32_t k = 0; small != large; k += static_cast<int32_t>(group), panel += group * width) {
-    int largest = 0;
-    for (int64_t i = 0; i < group * width; i += 2) largest = std::max(largest, std::abs(panel[i] + panel[i + 1]));
-    *(largest <= kLargestPair ? small++ : --large) = k;
-  }
-  schedule[0] = static_cast<int32_t>(small - schedule.begin() - 1);
-}
 
 std::optional<int64_t> plain_row_stride(const ImageWindow& window) {
   const int64_t stride = window.strides[2];
@@ -123,7 +113,7 @@ void IntegerConvolution::pack(const SimdKernels& simd, const Sizes& sizes, const
         }
       }
       if (layout.schedule_size == 0) continue;
-      write_schedule(reinterpret_cast<int8_t*>(packed) + first * sizes.padded_depth(), width, run,
+      write_schedule(reinterpret_cast<int8_t*>(packed) + first * sizes.padded_depth(), width,
                      std::span(sums + 2 * layout.cols + first / width * layout.schedule_size, layout.schedule_size));
     }
     for (int64_t col = 0; col < sizes.outputs; ++col)

@@ -242,6 +242,8 @@ struct SimdKernels {
   /// Rounds to the nearest level, and saturates. NaN becomes 0.
   void (*quantize)(const float* x, int64_t count, Quantization quantization, uint8_t* y);
   void (*dequantize)(const uint8_t* x, int64_t count, Quantization quantization, float* y);
+  /// `y[i] = table[x[i]]`. `y` may be `x`.
+  void (*look_up)(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
   /// Widens `range` to hold every element. Both ends become NaN if one is.
   void (*extend_range)(const float* x, int64_t count, Clamp& range);
 

@@ -74,7 +74,8 @@ bool is_fixed_quantization(const Node& node) {
 }
 
 void add_fused_ops(Registry& registry) {
-  for (const std::string_view name : {kFusedPointwise, kFusedProduct, kFusedSeparable, kFusedGated, kFusedAttention}) {
+  for (const std::string_view name :
+       {kFusedPointwise, kFusedProduct, kFusedSeparable, kFusedGated, kFusedLookup, kFusedAttention}) {
     // Dynamic only to the interpreter. A plan finds the shapes by following the body.
     registry.add({.domain = kFusedDomain,
                   .name = name,

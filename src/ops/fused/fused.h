@@ -21,6 +21,8 @@ inline constexpr std::string_view kFusedSeparable = "Separable";
 /// A Mul of an image by a value for each of its channels, and then a 1×1 Conv with constant weights and elementwise
 /// nodes: the end of a squeeze-and-excite block.
 inline constexpr std::string_view kFusedGated = "Gated";
+/// Elementwise nodes, DequantizeLinear and QuantizeLinear that make each byte from one other, and from scalars.
+inline constexpr std::string_view kFusedLookup = "Lookup";
 /// A MatMul, elementwise nodes, a Softmax on the last axis, perhaps IsNaN and Where to make NaN 0, and a MatMul.
 /// Before them may come Gathers that repeat the heads of the keys and of the values.
 inline constexpr std::string_view kFusedAttention = "Attention";

@@ -32,6 +32,7 @@ int64_t convert(Conversion conversion, const void* source, int64_t count, void* 
 
 void quantize(const float* x, int64_t count, Quantization quantization, uint8_t* y);
 void dequantize(const uint8_t* x, int64_t count, Quantization quantization, float* y);
+void look_up(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
 void extend_range(const float* x, int64_t count, Clamp& range);
 
 void dequantize_panel(const BlockedPanel& panel, int64_t first, int64_t count, float* floats);

@@ -25,6 +25,24 @@ void dequantize(const uint8_t* x, int64_t count, Quantization quantization, floa
   });
 }
 
+void look_up(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y) {
+  int64_t i = 0;
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
+  // A shuffle reads 16 entries, and gives 0 for an index that has been pushed to 128 or more.
+  const hn::Repartition<uint8_t, Floats> bytes;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    auto indices = hn::LoadU(bytes, x + i);
+    auto results = hn::Zero(bytes);
+    FERRULE_UNROLL for (int part = 0; part < 16; ++part, indices -= hn::Set(bytes, 16)) {
+      results |= hn::TableLookupBytesOr0(hn::LoadDup128(bytes, table + 16 * part),
+                                         hn::SaturatedAdd(indices, hn::Set(bytes, 112)));
+    }
+    hn::StoreU(results, bytes, y + i);
+  }
+#endif
+  for (; i < count; ++i) y[i] = table[x[i]];
+}
+
 void extend_range(const float* x, int64_t count, Clamp& range) {
   Vec lows[2] = {splat(range.low), splat(range.low)};
   Vec highs[2] = {splat(range.high), splat(range.high)};

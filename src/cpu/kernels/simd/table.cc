@@ -26,6 +26,7 @@ extern constinit const SimdKernels kKernels{
     .convert = convert,
     .quantize = quantize,
     .dequantize = dequantize,
+    .look_up = look_up,
     .extend_range = extend_range,
     .dequantize_panel = dequantize_panel,
     .multiply_blocked = multiply_blocked,

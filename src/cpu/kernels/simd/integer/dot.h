@@ -60,6 +60,20 @@ HWY_INLINE void add_dot(Ints& sum, Ints levels, Ints weights) {
   sum.raw = raw;
 }
 
+#if FERRULE_PAIRS_SATURATE
+/// Two of those, if even their sum fits 16 bits.
+HWY_INLINE void add_two_dots(Ints& sum, const Ints (&levels)[2], Ints first_weights, Ints second_weights) {
+  auto raw = sum.raw;
+  decltype(raw) first;
+  decltype(raw) second;
+  asm("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(raw), "=&v"(first), "=&v"(second)
+      : "v"(levels[0].raw), "v"(first_weights.raw), "v"(levels[1].raw), "v"(second_weights.raw),
+        "vm"(splat_int(0x00010001).raw));
+  sum.raw = raw;
+}
+#endif
+
 #else
 
 // Both operands are widened to 16 bits.

@@ -4,7 +4,9 @@
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
-constexpr int64_t kRowsAtOnce = 8 * int64_t{kTileRows};
+// Two groups at a time take more registers.
+constexpr int kTallestTile = FERRULE_PAIRS_SATURATE ? 4 : kTileRows;
+constexpr int64_t kRowsAtOnce = 48;
 
 struct Prefetch {
   const char* next;
@@ -32,15 +34,32 @@ HWY_NOINLINE void multiply_tiles(const Level* a, int64_t tiles, int64_t depth, c
     };
     const auto all = [](Ints weights) FERRULE_INLINED { return weights; };
 #if FERRULE_PAIRS_SATURATE
-    const int32_t* const large = schedule + 1 + schedule[0];
-    for (const int32_t* k = schedule + 1; k < large; ++k, ahead += ahead_step) {
+    const int32_t* const starts = schedule + kScheduleHead;
+    const int32_t* const small = starts + schedule[0];
+    const int32_t* const large = small + schedule[1];
+    for (const int32_t* k = starts; k < small; k += 2, ahead += 2 * ahead_step) {
+      const int64_t first = k[0];
+      const int64_t second = k[1];
+      Ints weights[kVectors][2];
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        weights[v][0] = load_groups(panel + first * kPanelWidth + v * kGroup * kLanes);
+        weights[v][1] = load_groups(panel + second * kPanelWidth + v * kGroup * kLanes);
+      }
+      FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Ints levels[2] = {splat_group(rows[r] + first), splat_group(rows[r] + second)};
+        FERRULE_UNROLL for (int v = 0; v < kVectors; ++v)
+            add_two_dots(sums[r][v], levels, weights[v][0], weights[v][1]);
+      }
+      __builtin_prefetch(ahead, 0, 2);
+    }
+    for (const int32_t* k = small; k < large; ++k, ahead += ahead_step) {
       add_group(*k, all);
       __builtin_prefetch(ahead, 0, 2);
     }
     // With one weight of each pair at a time, nothing can saturate.
     static constexpr uint32_t kHalves[] = {0x00FF00FF, 0xFF00FF00};
     for (const uint32_t& half : kHalves) {
-      for (const int32_t* k = large; k <= schedule + depth / kGroup; ++k, ahead += ahead_step / 2) {
+      for (const int32_t* k = large; k < starts + depth / kGroup; ++k, ahead += ahead_step / 2) {
         add_group(*k, [&](Ints weights) FERRULE_INLINED { return hn::And(weights, splat_group(&half)); });
         __builtin_prefetch(ahead, 0, 2);
       }
@@ -58,7 +77,7 @@ HWY_NOINLINE void multiply_tiles(const Level* a, int64_t tiles, int64_t depth, c
   prefetch.next = ahead;
 }
 
-template <int kRows = kTileRows, int kVectors = kPanelVectors, class... Arguments>
+template <int kRows = kTallestTile, int kVectors = kPanelVectors, class... Arguments>
 HWY_INLINE void multiply_tiles_of(int64_t rows, int64_t vectors, Arguments&&... arguments) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply_tiles_of<kRows - 1, kVectors>(rows, vectors, arguments...);
@@ -70,7 +89,16 @@ HWY_INLINE void multiply_tiles_of(int64_t rows, int64_t vectors, Arguments&&... 
 }
 
 HWY_INLINE Ints load_sums(const int32_t* source) { return hn::LoadU(kIntegers, source); }
-HWY_INLINE Ints load_sums(const float* source) { return hn::ConvertTo(kIntegers, Whole::load(source)); }
+HWY_INLINE Ints load_sums(const float* source) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
+  // Highway would add four instructions, for floats that are out of range.
+  decltype(Ints().raw) sums;
+  asm("vcvttps2dq %1, %0" : "=v"(sums) : "vm"(Whole::load(source).raw));
+  return Ints{sums};
+#else
+  return hn::ConvertTo(kIntegers, Whole::load(source));
+#endif
+}
 
 // One vector of columns, down some rows. `sums` starts at the first of both.
 template <class Sum, class Lanes>
@@ -147,20 +175,20 @@ void prepare_levels(const uint8_t* x, int64_t stride, int64_t rows, int64_t dept
 void integer_gemm(const IntegerBlock& block) {
   alignas(64) int32_t sums[kRowsAtOnce * kPanelWidth];
   // Rows are shared out evenly, since a tile of one or two would run at a fraction of the speed.
-  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
+  const int64_t tiles = (block.rows + kTallestTile - 1) / kTallestTile;
   const int64_t tall_tiles = block.rows % tiles;
   const int64_t panel_size = block.depth * kPanelWidth;
   for (int64_t col = 0; col < block.cols; col += kPanelWidth) {
     const int64_t cols = smaller(kPanelWidth, block.cols - col);
     const int8_t* const panel = block.b + col * block.depth;
     const int32_t* const schedule =
-        block.schedule ? block.schedule + col / kPanelWidth * (1 + block.depth / kGroup) : nullptr;
+        block.schedule ? block.schedule + col / kPanelWidth * (kScheduleHead + block.depth / kGroup) : nullptr;
     const void* const next = col + kPanelWidth < block.cols ? panel + panel_size : block.next_b;
     Prefetch prefetch{static_cast<const char*>(next ? next : panel),
                       next ? (kIntegerDepthUnit * kPanelWidth + tiles - 1) / tiles : 0};
     for (int64_t tile = 0, row = 0; tile < tiles;) {
       const int64_t height = block.rows / tiles + (tile < tall_tiles ? 1 : 0);
-      const int64_t count = smaller(kRowsAtOnce / kTileRows, (tile < tall_tiles ? tall_tiles : tiles) - tile);
+      const int64_t count = smaller(kRowsAtOnce / kTallestTile, (tile < tall_tiles ? tall_tiles : tiles) - tile);
       multiply_tiles_of(height, (cols + kLanes - 1) / kLanes, static_cast<const Level*>(block.a) + row * block.depth,
                         count, block.depth, panel, schedule, sums, prefetch);
       finish_block(sums, kPanelWidth, row, count * height, col, cols, block.ending);
@@ -172,7 +200,7 @@ void integer_gemm(const IntegerBlock& block) {
 
 void finish_sums(Rows sums, int64_t rows, int64_t cols, const SumsEnding& ending) {
   // A few rows at a time, so that the lines which one vector of columns begins are still there for the next.
-  constexpr int64_t kRows = 16;
+  constexpr int64_t kRows = 28;
   for (int64_t row = 0; row < rows; row += kRows) {
     finish_block(sums.data + row * sums.stride, sums.stride, row, smaller(kRows, rows - row), 0, cols, ending);
   }
