@@ -80,7 +80,7 @@ bench-kernels:
 
 bench: everything $(call python_packages,models)
 	$(PYTHON) bench/make_models.py $(MODELS)
-	$(run_python) bench/race.py $(MODELS)/*/ $(RACE)
+	$(run_python) bench/race.py $$(dirname $(MODELS)/*/model.onnx) $(RACE)
 
 clean:
 	rm -rf $(BUILD)

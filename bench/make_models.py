@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Exports the benchmark suite: real architectures with seeded random weights.
 
-Writes FOLDER/<name>/model.onnx and inputs.npz, for each model that is not there yet.
+Writes FOLDER/<name>/model.onnx and inputs.npz, for each model that is not there yet. Their quantized and 16-bit forms
+go in FOLDER/narrow/<name>_<form>.
 """
 
 import argparse
@@ -12,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 import torchvision.models as tv
 import transformers as hf
-from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 EAGER = {"attn_implementation": "eager"}
 
@@ -79,6 +82,11 @@ SUITE: dict[str, Callable[[], Export]] = {
     ),
     "lstm": lambda: fixed_shape(torch.nn.LSTM(80, 256, 2, bidirectional=True), "input", 100, 1, 80),
 }
+NARROW = {
+    "minilm_s128": ["int8", "f16"],
+    "resnet50": ["qdq", "uint8", "f16"],
+    "mobilenet_v2": ["qdq", "uint8", "f16"],
+}
 
 
 def is_complete(folder: Path) -> bool:
@@ -108,9 +116,25 @@ def write(folder: Path, make: Callable[[], Export]) -> None:
     np.savez(folder / "inputs.npz", **{name: tensor.numpy() for name, tensor in export.feed.items()})
 
 
-def write_quantized(source: Path, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    quantize_dynamic(source / "model.onnx", folder / "model.onnx", weight_type=QuantType.QInt8)
+class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, folder: Path) -> None:
+        self.feeds = iter([dict(np.load(folder / "inputs.npz"))])
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(self.feeds, None)
+
+
+def write_narrow(source: Path, form: str, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    original, narrow = source / "model.onnx", folder / "model.onnx"
+    if form == "int8":
+        quantization.quantize_dynamic(original, narrow, weight_type=quantization.QuantType.QInt8)
+    elif form == "f16":
+        onnx.save(convert_float_to_float16(onnx.load(original), keep_io_types=True), narrow)
+    else:
+        quantization.quant_pre_process(original, narrow, skip_symbolic_shape=True)
+        activations = quantization.QuantType.QUInt8 if form == "uint8" else quantization.QuantType.QInt8
+        quantization.quantize_static(narrow, narrow, Calibration(source), activation_type=activations)
     (folder / "inputs.npz").write_bytes((source / "inputs.npz").read_bytes())
 
 
@@ -122,8 +146,10 @@ def main() -> None:
     for name, make in SUITE.items():
         if not is_complete(root / name):
             write(root / name, make)
-    if not is_complete(root / "minilm_s128_int8"):
-        write_quantized(root / "minilm_s128", root / "minilm_s128_int8")
+    for name, forms in NARROW.items():
+        for form in forms:
+            if not is_complete(folder := root / "narrow" / f"{name}_{form}"):
+                write_narrow(root / name, form, folder)
 
 
 if __name__ == "__main__":

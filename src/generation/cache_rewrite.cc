@@ -21,6 +21,19 @@ Edge* uncast(Edge* edge) {
   return edge;
 }
 
+// Older exports drop the batch axis, for a product of rank 3.
+bool drops_batch(const Node* node) {
+  if (!node->is("Reshape") || node->input(0)->info.rank() != 4) return false;
+  const ValueInfo& before = node->input(0)->info;
+  const ValueInfo& after = node->output()->info;
+  const auto is_kept = [&](int axis) { return after.dim(axis).is_constant() && after.dim(axis) == before.dim(axis + 1); };
+  return after.rank() == 3 && before.dim(0) == 1 && is_kept(0) && is_kept(2);
+}
+
+bool only_rearranges(const Node* node) {
+  return node->is("Transpose") || node->is("Cast") || repeats_heads(node) || drops_batch(node);
+}
+
 // Gives the readers of an edge's shape another.
 void replace_shape(Graph& graph, const Edge* edge, FunctionRef<Edge*(const GraphBuilder&)> make_shape) {
   for (Node* reader : std::vector(edge->consumers())) {
@@ -71,8 +84,7 @@ std::optional<CacheRewrite::Path> CacheRewrite::path_to(Node& product, int lengt
   // Back from the product to where the past and the new are joined.
   std::vector<Node*> steps;
   Node* join = product.input(1)->producer();
-  for (; join && (join->is("Transpose") || join->is("Cast") || repeats_heads(join)); join = join->input(0)->producer())
-    steps.push_back(join);
+  for (; join && only_rearranges(join); join = join->input(0)->producer()) steps.push_back(join);
   if (!join || join->output()->info.rank() != 4) return std::nullopt;
   Path path{.joined = join->output()};
   std::unordered_set<const Node*> readers(steps.begin(), steps.end());
@@ -108,14 +120,18 @@ std::optional<CacheRewrite::Path> CacheRewrite::path_to(Node& product, int lengt
   path.stages.push_back({path.joined, shape, false});
   for (const Node* step : std::views::reverse(steps)) {
     if (step->is("Gather")) shape[1] = shape[1] < 0 ? 0 : step->output()->info.dim(1).value();
+    if (step->is("Reshape")) {
+      if (shape[kLengthAxis] >= 0) return std::nullopt;
+      shape = Shape{shape[1], -1, shape[3]};
+    }
     const Shape before = shape;
     const std::span<const int64_t> order = step->attributes.integers("perm");
     if (step->is("Transpose") && order.empty()) return std::nullopt;
-    for (size_t axis = 0; axis < order.size(); ++axis) shape[axis] = before[normalize_axis(order[axis], 4)];
+    for (size_t axis = 0; axis < order.size(); ++axis) shape[axis] = before[normalize_axis(order[axis], before.size())];
     path.stages.push_back({step->output(), shape, false});
   }
   const auto is_private = [&](const Path::Stage& stage) { return is_read_only_by(stage.edge, readers); };
-  return shape[length_axis] < 0 && std::ranges::all_of(path.stages, is_private) ? std::optional(path) : std::nullopt;
+  return shape[shape.size() + length_axis] < 0 && std::ranges::all_of(path.stages, is_private) ? std::optional(path) : std::nullopt;
 }
 
 void CacheRewrite::redirect(const Path& path) {
@@ -126,6 +142,8 @@ void CacheRewrite::redirect(const Path& path) {
         sizes.push_back(size >= 0 ? build.ints({size}) : stage.is_past ? filled_ : total_);
       return build.op("Concat", sizes, {{"axis", 0}});
     });
+    if (Node* const reshape = stage.edge->producer(); reshape && reshape->is("Reshape"))
+      graph_.set_input(*reshape, 1, GraphBuilder(graph_, *reshape).ints(stage.shape));
   }
   Edge* const cache = path.pair->past;
   const Shape& shape = path.stages.front().shape;
@@ -170,9 +188,9 @@ void CacheRewrite::pad_scores(std::span<Node* const> attention) {
 void CacheRewrite::apply(std::span<Pair> pairs) {
   for (Node& node : graph_.nodes()) {
     const std::vector<Node*> attention = attention_from(node);
-    if (attention.empty() || node.input(0)->info.rank() != 4) continue;
-    const std::optional<Path> keys = path_to(node, 3, pairs);
-    const std::optional<Path> values = path_to(*attention.back(), kLengthAxis, pairs);
+    if (attention.empty()) continue;
+    const std::optional<Path> keys = path_to(node, -1, pairs);
+    const std::optional<Path> values = path_to(*attention.back(), -2, pairs);
     if (!keys || !values || keys->pair == values->pair) continue;
     redirect(*keys);
     redirect(*values);

@@ -36,6 +36,7 @@ class CacheRewrite {
  private:
   struct Path;
 
+  /// `length_axis` counts from the end.
   std::optional<Path> path_to(Node& product, int length_axis, std::span<Pair> pairs) const;
   void redirect(const Path& path);
   void pad_scores(std::span<Node* const> attention);

@@ -73,15 +73,20 @@ def attend(write, form, queries, keys, values, past, positions):
         return y, present
     present = [write.Concat(old, new, axis=-2) if old else new for old, new in zip(past, (keys, values), strict=True)]
     keys, values = map(write.repeated, present)
-    scores = write.scores(queries, keys)
-    visible = write.LessOrEqual(write.Range(0, write.size(keys, 2), 1), write.Unsqueeze(positions, [1]))
+    if form == "batchless":
+        queries, keys, values = (write.Reshape(x, [HEADS, -1, HEAD_SIZE]) for x in (queries, keys, values))
+        scores = write.Mul(write.MatMul(queries, write.Transpose(keys, perm=[0, 2, 1])), 0.25)
+    else:
+        scores = write.scores(queries, keys)
+    visible = write.LessOrEqual(write.Range(0, write.size(keys, -2), 1), write.Unsqueeze(positions, [1]))
     if form == "selected":
         weights = write.Softmax(write.Where(visible, scores, -1e4))
     else:
         weights = write.Softmax(write.Add(scores, write.Where(visible, 0.0, -1e4)))
     if form == "unusual":
         weights = write.Mul(weights, weights)
-    return write.merged(write.MatMul(weights, values)), present
+    mixed = write.MatMul(weights, values)
+    return write.merged(write.Unsqueeze(mixed, [0]) if form == "batchless" else mixed), present
 
 
 def decode(write, form, has_past, has_encoder):

@@ -3,9 +3,22 @@
 import runpy
 import shutil
 import subprocess
+import sys
 
 import huggingface_hub
+import numpy as np
+import onnxruntime
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from small_decoders import VOCABULARY, save_decoder
+
+
+def require_model(name):
+    try:
+        huggingface_hub.hf_hub_download(name, "tokenizer.json")
+    except OSError as error:
+        pytest.skip(f"{name} cannot be had from Hugging Face: {error}")
 
 
 def test_tiny_network(build_folder):
@@ -19,9 +32,46 @@ def test_training_the_digits(cli, digits, tmp_path):
 
 
 def test_embedding_sentences(digits, capsys):
-    try:
-        huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
-    except OSError as error:
-        pytest.skip(f"Hugging Face cannot be reached: {error}")
+    require_model("Xenova/all-MiniLM-L6-v2")
     runpy.run_path(digits.parent / "embed_sentences.py", run_name="__main__")
     assert "Wrap the loaf" in capsys.readouterr().out.splitlines()[1]
+
+
+def test_chat(digits, tmp_path):
+    save_decoder(tmp_path / "model.onnx")
+    tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(VOCABULARY)}, unk_token="w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    command = [sys.executable, digits.parent / "chat.py", tmp_path, "--max-new-tokens", "6"]
+    answers = subprocess.run(command, input="w5 w7\nw9\n", capture_output=True, text=True, check=True).stdout
+    assert [len(answer.split()) for answer in answers.strip().split("\n\n")] == [6, 6]
+
+
+def transcribe_on_onnxruntime(folder, features, tokens, end):
+    encoder, decoder = (
+        onnxruntime.InferenceSession(folder / f"onnx/{name}.onnx") for name in ("encoder_model", "decoder_model_merged")
+    )
+    feed = {spec.name: np.zeros((1, 6, 0, 64), np.float32) for spec in decoder.get_inputs()}
+    feed["encoder_hidden_states"] = encoder.run(None, {"input_features": features})[0]
+    feed["use_cache_branch"] = np.array([False])
+    while tokens[-1] != end:
+        tokens = [*tokens, int(decoder.run(["logits"], feed | {"input_ids": np.int64([tokens])})[0][0, -1].argmax())]
+    return tokens
+
+
+def test_transcribing_gives_the_text_that_onnxruntime_does(digits, tmp_path):
+    example = runpy.run_path(digits.parent / "transcribe.py")
+    require_model(example["MODEL"])
+    if shutil.which("espeak-ng") is None:
+        pytest.skip("espeak-ng is not installed")
+    sound = tmp_path / "speech.wav"
+    subprocess.run(["espeak-ng", "-s", "130", "-w", sound, "The weather is very nice today."], check=True)
+    command = [sys.executable, digits.parent / "transcribe.py", sound]
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    folder = example["download"]()
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    *prompt, end = (tokenizer.token_to_id(token) for token in [*example["PROMPT"], "<|endoftext|>"])
+    features = example["spectrogram"](example["read_sound"](sound))
+    assert text == tokenizer.decode(transcribe_on_onnxruntime(folder, features, prompt, end)).strip()
+    assert "very nice today" in text

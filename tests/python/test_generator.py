@@ -38,7 +38,7 @@ def generator(folder):
     return ferrule.Generator(folder)
 
 
-@pytest.mark.parametrize("form", ["added", "selected", "standard", "grouped", "unusual"])
+@pytest.mark.parametrize("form", ["added", "selected", "batchless", "standard", "grouped", "unusual"])
 def test_greedy_tokens_are_those_of_the_whole_text(form, tmp_path):
     save_decoder(tmp_path / "model.onnx", form)
     generator = ferrule.Generator(tmp_path)
