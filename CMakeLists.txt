@@ -17,6 +17,9 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_program(CCACHE ccache)
@@ -27,18 +30,34 @@ add_compile_options(-Wall -Wextra -fno-semantic-interposition $<$<BOOL:${FERRULE
 
 include(cmake/Dependencies.cmake)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc bindings/c/*.cc)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|cpu/kernels/simd)/")
-add_library(ferrule ${sources})
-add_library(ferrule::ferrule ALIAS ferrule)
-target_compile_features(ferrule PUBLIC cxx_std_20)
-target_include_directories(ferrule PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
-target_link_libraries(ferrule PRIVATE Threads::Threads ferrule_fmt ferrule_json ferrule_protozero ferrule_re2
-                                      ferrule_stb ferrule_utf8proc ferrule_xxhash ferrule_zlib)
+set(dependencies Threads::Threads ferrule_fmt ferrule_json ferrule_protozero ferrule_re2 ferrule_stb ferrule_utf8proc
+                 ferrule_xxhash ferrule_zlib)
+add_library(ferrule_objects OBJECT ${sources})
+target_include_directories(ferrule_objects PRIVATE include src)
+target_link_libraries(ferrule_objects PRIVATE ${dependencies})
+set(objects $<TARGET_OBJECTS:ferrule_objects>)
 set_source_files_properties(src/core/version.cc PROPERTIES COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/cpu/kernels/integer_schedule.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 include(cmake/CpuKernels.cmake)
 include(cmake/SourceDigest.cmake)
+
+add_library(ferrule STATIC ${objects})
+add_library(ferrule_shared SHARED ${objects})
+set_target_properties(ferrule PROPERTIES LINKER_LANGUAGE CXX)
+add_library(ferrule::ferrule ALIAS ferrule)
+add_library(ferrule::shared ALIAS ferrule_shared)
+foreach(library ferrule ferrule_shared)
+  target_compile_features(${library} INTERFACE cxx_std_20)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE ${dependencies})
+endforeach()
+set_target_properties(ferrule_shared PROPERTIES OUTPUT_NAME ferrule EXPORT_NAME shared LINKER_LANGUAGE CXX
+                                                VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# The pool's threads outlive any caller, so the library must never be unloaded.
+target_link_options(ferrule_shared PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+                                           LINKER:--no-undefined LINKER:-z,nodelete)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(ferrule_cli ${cli_sources})
@@ -81,6 +100,8 @@ endif()
 
 if(SKBUILD)
   install(TARGETS ferrule_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  set_target_properties(ferrule_shared PROPERTIES EXCLUDE_FROM_ALL ON)
 else()
+  add_subdirectory(bindings/onnxruntime)
   include(cmake/Install.cmake)
 endif()

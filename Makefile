@@ -19,12 +19,14 @@ RACE ?=
 # Name another Python on the command line to use its packages as they are.
 VENV := .venv
 PYTHON := $(VENV)/bin/python
+# The original's headers and library, which ours is tested against. Without micromamba those tests are skipped.
+ONNXRUNTIME := $(if $(shell command -v micromamba),.cache/onnxruntime)
 
 python_packages = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/.$(1)-installed)
 configure = cmake -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja) --log-level=WARNING \
             -DFERRULE_WERROR=$(WERROR)
 run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUILD)) $(PYTHON)
-cxx_files = $(shell find bench bindings examples include src tests -name '*.cc' -o -name '*.h')
+cxx_files = $(shell find bench bindings examples include src tests -regextype egrep -regex '.*\.(c|cc|cpp|h)')
 
 .PHONY: all demo everything test lint format test-models test-targets bench bench-kernels clean test-packages lint-packages
 .NOTPARALLEL:
@@ -42,7 +44,7 @@ everything: test-packages $(call python_packages,test)
 	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 	cmake --build $(BUILD) --parallel $(JOBS)
 
-test: everything
+test: everything $(ONNXRUNTIME)
 	$(BUILD)/ferrule_tests --gtest_brief=1
 	$(run_python) -m pytest -q
 
@@ -90,6 +92,9 @@ test-packages:
 
 lint-packages:
 	@scripts/install_packages.sh test lint bench
+
+.cache/onnxruntime:
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge 'onnxruntime-cpp=1.24.2=*_cpu'
 
 $(VENV)/.%-installed: requirements/%.txt requirements/test.txt | test-packages
 	@echo "Installing the Python packages of $< into $(VENV)"

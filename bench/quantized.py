@@ -45,11 +45,13 @@ def race(narrow: Path, full: Path, rounds: int) -> None:
     times = np.array([[milliseconds(session, feed) for session in sessions] for _ in range(rounds)])
     ours, theirs, twin = np.median(times, axis=0)
     _, over_theirs, over_twin = np.median(times / times[:, :1], axis=0)
-    print(f"{narrow.name}: {ours:.1f} ms; ONNX Runtime {theirs:.1f}, {over_theirs:.2f}x; fp32 {twin:.1f}, {over_twin:.2f}x")
+    print(f"{narrow.name}: {ours:.1f} ms; ONNX Runtime {theirs:.1f}, {over_theirs:.2f}x;", end=" ")
+    print(f"fp32 {twin:.1f}, {over_twin:.2f}x")
     own, usual, truth, exact = (session.run(None, feed)[0] for session in (*sessions, load_theirs(narrow, exact=True)))
     print(
         f"  error against fp32: {error(own, truth):.2e}; ONNX Runtime's {error(usual, truth):.2e},"
-        f" with exact sums {error(exact, truth):.2e}; between the engines {error(own, usual):.1e} and {error(own, exact):.1e}"
+        f" with exact sums {error(exact, truth):.2e};"
+        f" between the engines {error(own, usual):.1e} and {error(own, exact):.1e}"
     )
 
 

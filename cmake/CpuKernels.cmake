@@ -16,7 +16,7 @@ function(ferrule_add_simd_kernels isa kernels highway_targets)
   target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -fno-math-errno ${ARGN})
   target_compile_definitions(${target} PRIVATE NDEBUG HWY_DISABLE_PCLMUL_AES FERRULE_ISA=${isa}
                                                "FERRULE_HIGHWAY_TARGETS=${highway_targets}")
-  target_sources(ferrule PRIVATE $<TARGET_OBJECTS:${target}>)
+  set(objects ${objects} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

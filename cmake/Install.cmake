@@ -1,15 +1,21 @@
-# The library, its headers, the command and a package that find_package(ferrule) finds.
+# The libraries, their headers, the command, and the files by which find_package and pkg-config find them.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ferrule)
 get_property(dependencies GLOBAL PROPERTY FERRULE_DEPENDENCIES)
 
-install(TARGETS ferrule ${dependencies} EXPORT ferrule INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-set_target_properties(ferrule_cli PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+install(TARGETS ferrule ferrule_shared ${dependencies} EXPORT ferrule INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS ferrule_cli)
-install(DIRECTORY include/ferrule TYPE INCLUDE)
+install(TARGETS ferrule_onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/ferrule/onnxruntime)
+install(DIRECTORY include/ TYPE INCLUDE)
 install(EXPORT ferrule NAMESPACE ferrule:: FILE ferrule-targets.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(ferrule-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/ferrule-config.cmake ${PROJECT_BINARY_DIR}/ferrule-config-version.cmake
         DESTINATION ${package_folder})
+
+file(RELATIVE_PATH prefix_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+get_property(private_libraries GLOBAL PROPERTY FERRULE_LINK_FLAGS)
+list(JOIN private_libraries " " private_libraries)
+configure_file(cmake/ferrule.pc.in ferrule.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/ferrule.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

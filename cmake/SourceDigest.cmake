@@ -17,4 +17,4 @@ list(FILTER digested EXCLUDE REGEX "/src/(cli|io)/")
 set(digest_source ${PROJECT_BINARY_DIR}/source_digest.cc)
 add_custom_command(OUTPUT ${digest_source} DEPENDS ${digested} VERBATIM
                    COMMAND ${CMAKE_COMMAND} "-DSOURCES=${digested}" -DOUTPUT=${digest_source} -P ${CMAKE_CURRENT_LIST_FILE})
-target_sources(ferrule PRIVATE ${digest_source})
+target_sources(ferrule_objects PRIVATE ${digest_source})

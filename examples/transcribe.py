@@ -31,7 +31,8 @@ def read_sound(path: Path) -> Floats:
         length = SECONDS * file.getframerate()
     if len(frames) > length:
         raise SystemExit(f"{path} is longer than {SECONDS} seconds")
-    return np.fft.irfft(np.fft.rfft(frames.mean(axis=1) / 32768, length), SECONDS * RATE) * SECONDS * RATE / length
+    spectrum = np.fft.rfft(frames.mean(axis=1) / 32768, length)
+    return np.asarray(np.fft.irfft(spectrum, SECONDS * RATE) * SECONDS * RATE / length)
 
 
 def mel_filters() -> Floats:
@@ -64,7 +65,7 @@ def main() -> None:
     features = spectrogram(read_sound(arguments.sound))
     folder = arguments.model or download()
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    prompt = [tokenizer.token_to_id(token) for token in PROMPT]
+    prompt = tokenizer.encode("".join(PROMPT), add_special_tokens=False).ids
     tokens = ferrule.Generator(folder).generate(prompt, encoder_inputs={"input_features": features})
     print(tokenizer.decode(tokens).strip())
 

@@ -10,7 +10,7 @@ packages="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev l
           libre2-dev libstb-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev"
 for group in "$@"; do
   case $group in
-    test) packages="$packages espeak-ng libgmock-dev libgtest-dev python3-dev python3-venv" ;;
+    test) packages="$packages crystal espeak-ng libgmock-dev libgtest-dev python3-dev python3-venv" ;;
     lint) packages="$packages clang-format-19 clang-tidy-19" ;;
     bench) packages="$packages libbenchmark-dev libopenblas-dev" ;;
     emulate) packages="$packages qemu-user" ;;

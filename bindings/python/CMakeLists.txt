@@ -13,9 +13,11 @@ target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 # Links to the Python sources make the build folder importable, and keep it current.
 set(package ${PROJECT_BINARY_DIR}/python/ferrule)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule ferrule/*.*)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ferrule ferrule/*.py ferrule/*.pyi
+     ferrule/py.typed)
 foreach(module IN LISTS modules)
+  get_filename_component(folder ${package}/${module} DIRECTORY)
+  file(MAKE_DIRECTORY ${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferrule/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 

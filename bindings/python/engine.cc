@@ -3,7 +3,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings.h"
+#include "interrupts.h"
 
 namespace ferrule::python {
 namespace {
@@ -130,7 +130,7 @@ void define_context(nb::module_& module) {
       .def(
           "run",
           [](PythonContext& self, nb::handle options) {
-            without_gil([&, stop = run_options_from(options)] { self.context.run(stop); });
+            run_interruptibly(run_options_from(options), [&](const RunOptions& stop) { self.context.run(stop); });
           },
           "run_options"_a = nb::none())
       .def(

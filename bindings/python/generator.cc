@@ -4,12 +4,18 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings.h"
+#include "interrupts.h"
 
 namespace ferrule::python {
 namespace {
 
 struct PythonTokenStream {
+  std::optional<int64_t> next() {
+    std::optional<int64_t> token;
+    run_interruptibly(options, [&](const RunOptions& stop) { token = stream.next(stop); });
+    return token;
+  }
+
   TokenStream stream;
   RunOptions options;
 };
@@ -41,8 +47,7 @@ PythonTokenStream start_stream(const Generator& generator, const std::vector<int
 
 void define_generator(nb::module_& module) {
   nb::class_<PythonTokenStream>(module, "TokenStream")
-      .def(
-          "next", [](PythonTokenStream& self) { return self.stream.next(self.options); }, WithoutGil())
+      .def("next", &PythonTokenStream::next)
       .def_prop_ro("stop_token", [](const PythonTokenStream& self) { return self.stream.stop_token(); });
   nb::class_<Generator>(module, "Generator")
       .def(

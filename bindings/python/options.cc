@@ -166,6 +166,9 @@ Options options_from(nb::handle options, nb::handle providers) {
   read(options, "memory_limit", result.memory_limit);
   read(options, "enable_profiling", result.profiling);
   read(options, "extra_outputs", result.extra_outputs);
+  read(options, "_fixed_sizes", result.fixed_sizes);
+  result.optimized_model_path =
+      from_str(nb::module_::import_("os").attr("fsencode")(options.attr("optimized_model_filepath")));
   read(options, "map_engine_files", result.map_engine_files);
   read(options, "check_weights", result.check_weights);
   const nb::object placement = options.attr("placement");
@@ -186,7 +189,7 @@ RunOptions run_options_from(nb::handle options) {
 }
 
 void define_run_options(nb::module_& module) {
-  nb::class_<PythonRunOptions>(module, "RunOptions", "Ways to stop runs early. They then raise CancelledError.")
+  nb::class_<PythonRunOptions>(module, "RunOptions")
       .def(
           "__init__",
           [](PythonRunOptions* self, std::optional<double> timeout) { new (self) PythonRunOptions{{}, timeout}; },

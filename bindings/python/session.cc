@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "bindings.h"
+#include "interrupts.h"
 
 namespace ferrule::python {
 namespace {
@@ -38,10 +38,11 @@ class PythonSession {
     InputReader reader;
     const NamedValues inputs = read_inputs(input_feed, reader);
     const std::vector<std::string> outputs = read_names(output_names);
-    const RunOptions options = run_options_from(run_options);
+    std::vector<Value> results;
+    run_interruptibly(run_options_from(run_options),
+                      [&](const RunOptions& options) { results = session_.run(inputs, outputs, options); });
     nb::list converted;
-    for (const Value& result : without_gil([&] { return session_.run(inputs, outputs, options); }))
-      converted.append(to_python(result));
+    for (const Value& result : results) converted.append(to_python(result));
     return converted;
   }
 
@@ -51,8 +52,8 @@ class PythonSession {
     NamedTensors outputs;
     const nb::dict entries = as_dict(output_feed, "output");
     for (const auto [name, array] : entries) outputs.emplace_back(from_str(name), writable_tensor(array));
-    const RunOptions options = run_options_from(run_options);
-    without_gil([&] { session_.run_into(inputs, outputs, options); });
+    run_interruptibly(run_options_from(run_options),
+                      [&](const RunOptions& options) { session_.run_into(inputs, outputs, options); });
   }
 
  private:
@@ -79,11 +80,9 @@ class PythonSession {
 void define_session(nb::module_& module) {
   nb::class_<PythonSession>(module, "Session")
       .def(nb::init<Engine>())
-      .def_prop_ro("engine", &PythonSession::engine, "The compiled model, which reports on memory, placement and time.")
-      .def("run", &PythonSession::run, "output_names"_a.none(), "input_feed"_a, "run_options"_a = nb::none(),
-           "Computes the outputs named, or all of them for None, from a mapping of input names to values.")
-      .def("run_into", &PythonSession::run_into, "output_feed"_a, "input_feed"_a, "run_options"_a = nb::none(),
-           "Computes the outputs that a mapping names, into its arrays.");
+      .def_prop_ro("engine", &PythonSession::engine)
+      .def("run", &PythonSession::run, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none())
+      .def("run_into", &PythonSession::run_into, "output_feed"_a, "input_feed"_a, "run_options"_a.none());
 }
 
 }  // namespace ferrule::python

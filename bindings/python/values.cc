@@ -104,6 +104,14 @@ nb::object converted_array(nb::handle object, DataType type) {
   return array_from(object, new_dtype(type), NPY_ARRAY_FORCECAST);
 }
 
+// An array, or a tensor of another library, keeps its element type.
+nb::object array_of(nb::handle object, DataType declared) {
+  if (PyArray_Check(object.ptr())) return nb::borrow(object);
+  if (!nb::hasattr(object, "__dlpack__")) return converted_array(object, declared);
+  if (nb::hasattr(object, "__array__")) return array_from(object, nullptr, 0);  // It has more types than DLPack.
+  return nb::module_::import_("numpy").attr("from_dlpack")(object);
+}
+
 Tensor string_tensor(nb::handle array) {
   const nb::object objects = array_from(array, new_dtype(DataType::kString), NPY_ARRAY_CARRAY_RO);
   Tensor tensor = Tensor::empty(DataType::kString, shape_of(objects));
@@ -203,7 +211,7 @@ Value InputReader::read_input(nb::handle object, const ValueSpec& declared) {
 }
 
 Tensor InputReader::read_tensor(nb::handle object, DataType declared) {
-  nb::object array = PyArray_Check(object.ptr()) ? nb::borrow(object) : converted_array(object, declared);
+  nb::object array = array_of(object, declared);
   const DataType type = type_of(array);
   if (type == DataType::kString) return string_tensor(array);
   if (!PyArray_ISCARRAY_RO(as_array(array))) array = array_from(array, new_dtype(type), NPY_ARRAY_CARRAY_RO);
@@ -216,6 +224,8 @@ Tensor InputReader::read_tensor(nb::handle object, DataType declared) {
 
 Value InputReader::read(nb::handle object, const ValueSpec& declared) {
   if (object.is_none()) return {};
+  if (!PyArray_Check(object.ptr()) && nb::hasattr(object, "_ferrule_content"))
+    return read(nb::object(object.attr("_ferrule_content")), declared);
   if (nb::isinstance<nb::dict>(object)) {
     return Value::map(read_tensor(owned(PyDict_Keys(object.ptr())), declared.key_type),
                       read_tensor(owned(PyDict_Values(object.ptr())), declared.type));

@@ -26,7 +26,7 @@ struct BuilderConfig {
 };
 
 /// Compiles networks into engine files, which load quickly here and still load on any other machine.
-class Builder {
+class FERRULE_API Builder {
  public:
   explicit Builder(Logger logger = {}) : logger_(std::move(logger)) {}
 
@@ -39,7 +39,7 @@ class Builder {
 };
 
 /// Turns what a Builder made into Engines. Settings that the options leave at their defaults are the file's own.
-class Runtime {
+class FERRULE_API Runtime {
  public:
   explicit Runtime(Options options = {}) : options_(std::move(options)) {}
 

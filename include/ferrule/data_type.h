@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "ferrule/export.h"
+
 namespace ferrule {
 
 /// Element types, numbered as in ONNX. In memory, types narrower than a byte take one byte an element, in its low bits.
@@ -39,10 +41,10 @@ enum class DataType : uint8_t {
 };
 
 /// The bytes that one element takes in a Tensor.
-size_t element_size(DataType type);
+FERRULE_API size_t element_size(DataType type);
 
 /// The name that ONNX uses: "float", "int64", "float16" and so on.
-std::string_view to_string(DataType type);
+FERRULE_API std::string_view to_string(DataType type);
 
 /// The DataType of a C++ type, or kUndefined.
 template <class T>

@@ -3,12 +3,14 @@
 #include <string_view>
 #include <vector>
 
+#include "ferrule/export.h"
+
 namespace ferrule {
 
 class DeviceDriver;
 
 /// Where memory lives and kernels run.
-class Device {
+class FERRULE_API Device {
  public:
   /// The CPU.
   Device() = default;
@@ -27,6 +29,6 @@ class Device {
 };
 
 /// The devices that can be used, the CPU first.
-std::vector<Device> available_devices();
+FERRULE_API std::vector<Device> available_devices();
 
 }  // namespace ferrule

@@ -31,7 +31,7 @@ struct IoTensor {
 };
 
 /// A compiled model with its weights. Copies are cheap, share everything, and may be used from any thread.
-class Engine {
+class FERRULE_API Engine {
  public:
   /// Compiles an ONNX file, on which nothing depends afterwards, or loads an engine file.
   static Engine from_file(const std::filesystem::path& path, const Options& options = {});
@@ -71,7 +71,7 @@ class Engine {
 ///
 /// The first run with given input shapes makes a plan, which is kept. Later runs with those shapes allocate nothing
 /// but their outputs, and not even those if they are bound.
-class ExecutionContext {
+class FERRULE_API ExecutionContext {
  public:
   explicit ExecutionContext(const Engine& engine);
   ExecutionContext(ExecutionContext&&) noexcept;

@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "ferrule/export.h"
+
 namespace ferrule {
 
 enum class ErrorCode : uint8_t {
@@ -17,7 +19,7 @@ enum class ErrorCode : uint8_t {
 };
 
 /// The one exception type of the library. `what()` names the cause and, where there is one, the remedy.
-class Error : public std::runtime_error {
+class FERRULE_API Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
 

@@ -23,7 +23,7 @@ struct GenerationOptions {
 };
 
 /// One text in the making, with its cache of keys and values. It may outlive its Generator.
-class TokenStream {
+class FERRULE_API TokenStream {
  public:
   TokenStream(TokenStream&&) noexcept;
   TokenStream& operator=(TokenStream&&) noexcept;
@@ -44,7 +44,7 @@ class TokenStream {
 };
 
 /// Generates token ids with an exported language model. Copies share the model, and any thread may use them.
-class Generator {
+class FERRULE_API Generator {
  public:
   /// `path` is the file of a decoder, or the folder of an export, which may also have an encoder. `max_length` replaces
   /// the limit that the configuration files beside it state.

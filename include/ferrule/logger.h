@@ -4,13 +4,15 @@
 #include <functional>
 #include <string_view>
 
+#include "ferrule/export.h"
+
 namespace ferrule {
 
 /// Numbered as ONNX Runtime's `log_severity_level`.
 enum class Severity : uint8_t { kVerbose, kInfo, kWarning, kError, kFatal };
 
 /// Passes messages of at least `threshold` to `sink`, or to standard error if there is none.
-struct Logger {
+struct FERRULE_API Logger {
   Severity threshold = Severity::kWarning;
   std::function<void(Severity, std::string_view)> sink{};
 

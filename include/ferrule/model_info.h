@@ -18,10 +18,11 @@ struct Dimension {
 
   int64_t size = kDynamic;
   std::string name{};
+  std::string denotation{};  ///< What the axis means, such as "DATA_BATCH".
 };
 
 /// An input or output as the model declares it.
-struct ValueSpec {
+struct FERRULE_API ValueSpec {
   std::string name{};
   ValueKind kind = ValueKind::kTensor;
   bool is_optional = false;
@@ -34,7 +35,7 @@ struct ValueSpec {
 };
 
 /// As in "input_ids: tensor(int64) [batch,sequence]".
-std::string to_string(const ValueSpec& spec);
+FERRULE_API std::string to_string(const ValueSpec& spec);
 
 struct ModelMetadata {
   std::string producer_name;

@@ -17,7 +17,7 @@ class Edge;
 struct NetworkState;
 
 /// A tensor of a Network that has not been computed. It is a handle, and the default one stands for an omitted input.
-class NetworkTensor {
+class FERRULE_API NetworkTensor {
  public:
   NetworkTensor() = default;
 
@@ -58,7 +58,7 @@ struct WindowOptions {
 ///     Network network;
 ///     NetworkTensor x = network.add_input("x", DataType::kFloat32, {-1, 3, 4, 4});
 ///     network.mark_output(network.add_activation(x, Activation::kRelu), "y");
-class Network {
+class FERRULE_API Network {
  public:
   /// Its nodes may be of these operators, as well as of the built-in ones.
   explicit Network(std::vector<CustomOperator> operators = {});

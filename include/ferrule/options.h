@@ -66,6 +66,10 @@ struct Options {
   std::vector<CustomOperator> operators{};
   /// Intermediate tensors, by name, that become outputs after the model's own.
   std::vector<std::string> extra_outputs{};
+  /// Sizes for the dynamic axes of inputs, by the name or the denotation that the model gives them.
+  std::map<std::string, int64_t> fixed_sizes{};
+  /// If this is not empty, the model is also written there as ONNX, with the optimizations up to kBasic.
+  std::string optimized_model_path{};
 
   /// Engine files are used in place. If this is false they are copied, and nothing depends on them afterwards.
   bool map_engine_files = true;
@@ -74,12 +78,14 @@ struct Options {
 };
 
 /// Ways to stop a run early, with kCancelled. It stops at the next piece of work, usually within a millisecond.
-struct RunOptions {
+struct FERRULE_API RunOptions {
   /// With a deadline this long from now.
   static RunOptions within(double seconds);
 
   std::stop_token stop_token{};
   std::optional<std::chrono::steady_clock::time_point> deadline{};
+  /// Asked before each piece of work, from any of the run's threads. So it must be quick.
+  std::function<bool()> should_stop{};
 };
 
 }  // namespace ferrule

@@ -32,7 +32,7 @@ struct NodeTime {
   std::chrono::nanoseconds duration{};
 };
 
-struct Profile {
+struct FERRULE_API Profile {
   /// The oldest events are dropped to keep to this many.
   static constexpr size_t kMostEvents = size_t{1} << 19;
 

@@ -19,7 +19,7 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 ///     ferrule::Session session("model.onnx");
 ///     ferrule::Tensor scores = session.run(ferrule::Tensor::borrow({1, 1, 28, 28}, pixels));
 ///     std::cout << scores;
-class Session {
+class FERRULE_API Session {
  public:
   explicit Session(const std::filesystem::path& path, const Options& options = {});
   explicit Session(Engine engine);

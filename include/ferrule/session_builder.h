@@ -14,7 +14,7 @@ using WeightFilter = std::function<bool(std::string_view name, const Shape& shap
 /// Sets the Options in a chain of calls, and loads a model in any of several ways. Options explains each setting.
 ///
 ///     Session session = SessionBuilder().with_intra_threads(4).with_profiling().load("model.onnx");
-class SessionBuilder {
+class FERRULE_API SessionBuilder {
  public:
   explicit SessionBuilder(Options options = {}) : options_(std::move(options)) {}
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "ferrule/export.h"
 #include "ferrule/small_vector.h"
 
 namespace ferrule {
@@ -14,9 +15,9 @@ using Shape = SmallVector<int64_t>;
 using Strides = SmallVector<int64_t>;
 
 /// The product of the sizes. Throws if one is negative or the product overflows.
-int64_t element_count(std::span<const int64_t> shape);
+FERRULE_API int64_t element_count(std::span<const int64_t> shape);
 
 /// As in "[1,3,224,224]".
-std::string to_string(const Shape& shape);
+FERRULE_API std::string to_string(const Shape& shape);
 
 }  // namespace ferrule

@@ -11,7 +11,7 @@ namespace ferrule {
 class Queue;
 
 /// Work that a device does in order, while the caller goes on. A Stream is a handle: copies share the work.
-class Stream {
+class FERRULE_API Stream {
  public:
   /// A new stream. Its last handle waits for its work when it is destroyed.
   explicit Stream(Device device = {});
@@ -32,7 +32,7 @@ class Stream {
 };
 
 /// Uninitialized memory on a device. It is a handle: copies, and work that is still to be done, share the memory.
-class DeviceBuffer {
+class FERRULE_API DeviceBuffer {
  public:
   explicit DeviceBuffer(size_t bytes, Device device = {});
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <memory>
 #include <span>
@@ -14,8 +15,10 @@
 
 namespace ferrule {
 
+class GradientSlot;
+
 /// An n-dimensional array that owns or borrows its memory. A Tensor is a handle: copies share the elements.
-class Tensor {
+class FERRULE_API Tensor {
  public:
   /// A handle to nothing, of type kUndefined.
   Tensor() = default;
@@ -95,6 +98,28 @@ class Tensor {
   /// This tensor if it is on the device, and otherwise a contiguous copy that is. Strings stay on the CPU.
   Tensor to(Device device) const;
 
+  /// The one element, of any numeric type and on any device.
+  double item() const;
+  /// Prints a line with the label, a number that identifies the memory, the shape and some of the values.
+  void show(std::string_view label) const;
+  void show_shape(std::string_view label) const;
+
+  /// Whether the operations of ferrule/operations.h record what they make of this tensor.
+  bool requires_grad() const;
+  /// Copies of the handle that were made before the first call do not take part.
+  Tensor& set_requires_grad(bool on = true);
+  /// The sum of what `backward` has found for a tensor that is no operation's result. Of type kUndefined until then.
+  Tensor grad() const;
+  void set_grad(const Tensor& gradient) const;
+  /// The same memory, without its history.
+  Tensor detach() const;
+  /// Adds to `grad` of the tensors that this one was computed from. It must have one element, or a gradient.
+  /// The history is freed, unless `retain_graph` or `create_graph` is set. The second records the gradients' own.
+  void backward() const { backward(Tensor()); }
+  void backward(const Tensor& gradient, bool retain_graph = false, bool create_graph = false) const;
+  /// `hook` is shown each gradient of this tensor, and returns another or `{}`. The result removes the hook.
+  std::function<void()> register_hook(std::function<Tensor(const Tensor& gradient)> hook) const;
+
  private:
   friend struct TensorInternals;
   struct Storage;
@@ -105,6 +130,7 @@ class Tensor {
 
   void* data_ = nullptr;
   std::shared_ptr<Storage> storage_;
+  std::shared_ptr<GradientSlot> gradient_slot_;
   Shape shape_;
   Strides strides_;
   int64_t size_ = 0;
@@ -114,7 +140,7 @@ class Tensor {
 };
 
 /// The type, the shape and the values in nested rows, with the middle of long axes left out.
-std::string to_string(const Tensor& tensor);
-std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+FERRULE_API std::string to_string(const Tensor& tensor);
+FERRULE_API std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 }  // namespace ferrule

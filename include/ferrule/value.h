@@ -10,7 +10,7 @@
 namespace ferrule {
 
 /// What goes into or comes out of a model: a tensor, a sequence or a map. An optional is its content, or none.
-class Value {
+class FERRULE_API Value {
  public:
   /// None: an optional that holds nothing.
   Value() = default;
@@ -41,7 +41,7 @@ class Value {
   Kind kind_ = Kind::kNone;
 };
 
-std::string to_string(const Value& value);
-std::ostream& operator<<(std::ostream& out, const Value& value);
+FERRULE_API std::string to_string(const Value& value);
+FERRULE_API std::ostream& operator<<(std::ostream& out, const Value& value);
 
 }  // namespace ferrule

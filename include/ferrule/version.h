@@ -2,12 +2,15 @@
 
 #include <string_view>
 
+#include "ferrule/export.h"
+
 namespace ferrule {
 
 /// The library's version, as "major.minor.patch".
-std::string_view version();
+FERRULE_API std::string_view version();
 
-/// The instruction set of the CPU kernels in use: "baseline", "avx2", "avx512" or "neon".
-std::string_view cpu_instruction_set();
+/// The instruction set of the CPU kernels in use: "baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "neon" or
+/// "neon_dot".
+FERRULE_API std::string_view cpu_instruction_set();
 
 }  // namespace ferrule

@@ -20,6 +20,14 @@ Tensor copy_on(Device device, const Tensor& source) {
   return copy;
 }
 
+Tensor recorded_as_copy(const Tensor& source, Tensor copy) {
+  if (const std::shared_ptr<GradientSlot>& slot = TensorInternals::gradient_slot(source)) {
+    TensorInternals::gradient_slot(copy).reset();
+    slot->record_copy(source, copy);
+  }
+  return copy;
+}
+
 }  // namespace
 
 struct Tensor::Storage {
@@ -125,19 +133,37 @@ Tensor Tensor::reshaped(Shape shape) const {
   Tensor result = contiguous();
   result.strides_ = row_major_strides(shape);
   result.shape_ = std::move(shape);
-  return result;
+  return recorded_as_copy(*this, std::move(result));
 }
 
 Tensor Tensor::contiguous() const { return contiguous_ ? *this : clone(); }
 
-Tensor Tensor::to(Device device) const { return device == device_ ? *this : copy_on(device, contiguous()); }
+Tensor Tensor::to(Device device) const {
+  return device == device_ ? *this : recorded_as_copy(*this, copy_on(device, contiguous()));
+}
 
 Tensor Tensor::clone() const {
-  if (!device_.is_cpu()) return copy_on(device_, *this);
+  if (!device_.is_cpu()) return recorded_as_copy(*this, copy_on(device_, *this));
   Tensor copy = empty(type_, shape_);
   copy_strided(shape_, element_size(type_), data_, strides_, copy.data_, copy.strides_);
   TensorInternals::own_strings(copy);
-  return copy;
+  return recorded_as_copy(*this, std::move(copy));
+}
+
+Tensor Tensor::detach() const {
+  Tensor result = *this;
+  result.gradient_slot_.reset();
+  return result;
+}
+
+Tensor TensorInternals::view(const Tensor& tensor, Shape shape, Strides strides, int64_t offset) {
+  Tensor result(tensor.type_, std::move(shape));
+  result.data_ = static_cast<std::byte*>(tensor.data_) + offset;
+  result.storage_ = tensor.storage_;
+  result.device_ = tensor.device_;
+  result.contiguous_ = is_row_major(result.shape_, strides);
+  if (!result.contiguous_) result.strides_ = std::move(strides);
+  return result;
 }
 
 Tensor TensorInternals::adopt(DataType type, Shape shape, Buffer buffer) {

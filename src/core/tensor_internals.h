@@ -5,6 +5,15 @@
 
 namespace ferrule {
 
+/// What autograd keeps with a tensor.
+class GradientSlot {
+ public:
+  virtual ~GradientSlot() = default;
+
+  /// Notes that `copy` has the elements of this slot's tensor, under any shape and on any device.
+  virtual void record_copy(const Tensor& source, Tensor& copy) const = 0;
+};
+
 /// What the library, but not its users, may do to a Tensor.
 struct TensorInternals {
   /// Takes over `buffer` as the memory of a row-major tensor.
@@ -17,6 +26,11 @@ struct TensorInternals {
   static void own_strings(Tensor& tensor);
   /// Whether no other handle, and no borrower, can reach the memory.
   static bool is_sole_owner(const Tensor& tensor);
+  /// The same memory under other strides, from `offset` bytes on.
+  static Tensor view(const Tensor& tensor, Shape shape, Strides strides, int64_t offset = 0);
+
+  static const std::shared_ptr<GradientSlot>& gradient_slot(const Tensor& tensor) { return tensor.gradient_slot_; }
+  static std::shared_ptr<GradientSlot>& gradient_slot(Tensor& tensor) { return tensor.gradient_slot_; }
 };
 
 /// The elements of a contiguous tensor of any type, as `Bytes<element size>`.

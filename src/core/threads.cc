@@ -232,12 +232,15 @@ Threads Threads::with_width(int width) const { return Threads(width).stopped_by(
 
 Threads Threads::stopped_by(const RunOptions* options) const {
   Threads result = *this;
-  result.stop_ = options && (options->deadline || options->stop_token.stop_possible()) ? options : nullptr;
+  const bool may_stop = options && (options->deadline || options->stop_token.stop_possible() || options->should_stop);
+  result.stop_ = may_stop ? options : nullptr;
   return result;
 }
 
 void Threads::throw_if_stopped() const {
-  if (stop_->stop_token.stop_requested()) fail(ErrorCode::kCancelled, "the run was cancelled");
+  if (stop_->stop_token.stop_requested() || (stop_->should_stop && stop_->should_stop())) {
+    fail(ErrorCode::kCancelled, "the run was cancelled");
+  }
   if (stop_->deadline && std::chrono::steady_clock::now() >= *stop_->deadline) {
     fail(ErrorCode::kCancelled, "the run was cancelled, because its deadline has passed");
   }

@@ -104,6 +104,7 @@ Generator::Generator(const std::filesystem::path& path, const Options& options, 
     : impl_(std::make_shared<Impl>(path)) {
   check(max_length.value_or(1) >= 1, "max_length must be 1 or more, not {}", max_length.value_or(1));
   check(options.extra_outputs.empty(), "a Generator gives no extra outputs");
+  check(options.optimized_model_path.empty(), "a Generator writes no optimized model");
   ExportFiles& files = impl_->files;
   if (max_length) files.max_length = max_length;
   Decoders& decoders = impl_->decoders;

@@ -29,6 +29,7 @@ std::vector<Dimension> parse_shape(Encoded message) {
     for (Fields field(dim.bytes()); field.next();) {
       if (field.number() == DimField::kValue) dimension.size = std::max(field.integer(), Dimension::kDynamic);
       if (field.number() == DimField::kParam) dimension.name = field.bytes();
+      if (field.number() == DimField::kDenotation) dimension.denotation = field.bytes();
     }
   }
   return shape;

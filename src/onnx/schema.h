@@ -40,7 +40,7 @@ struct MapTypeField { enum : uint8_t { kKeyType = 1, kValueType }; };
 /// Of the types of sequences and optionals.
 struct ContainerTypeField { enum : uint8_t { kElementType = 1 }; };
 struct ShapeField { enum : uint8_t { kDim = 1 }; };
-struct DimField { enum : uint8_t { kValue = 1, kParam }; };
+struct DimField { enum : uint8_t { kValue = 1, kParam, kDenotation }; };
 /// Of sequences and optionals themselves.
 struct ContainerField { enum : uint8_t { kTensor = 3, kSequence = 5, kMap, kOptional }; };
 struct MapField { enum : uint8_t { kKeyType = 2, kKeys, kStringKeys, kValues }; };

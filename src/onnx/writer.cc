@@ -24,6 +24,7 @@ MessageWriter encode_tensor_type(DataType type, const std::optional<std::vector<
       } else if (!dimension.name.empty()) {
         dim.bytes(DimField::kParam, dimension.name);
       }
+      if (!dimension.denotation.empty()) dim.bytes(DimField::kDenotation, dimension.denotation);
       dims.message(ShapeField::kDim, dim);
     }
     tensor.message(TensorTypeField::kShape, dims);

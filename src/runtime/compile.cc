@@ -4,6 +4,7 @@
 #include "core/hash.h"
 #include "core/source_digest.h"
 #include "cpu/cpu_backend.h"
+#include "onnx/writer.h"
 #include "ops/custom.h"
 #include "ops/registry.h"
 #include "passes/optimize.h"
@@ -21,6 +22,33 @@ void add_extra_outputs(Model& model, std::span<const std::string> names) {
     model.graph.add_output(edge);
     model.outputs.push_back({.name = name});
   }
+}
+
+void fix_sizes(Model& model, const std::map<std::string, int64_t>& sizes) {
+  for (const auto& [name, size] : sizes) check(size >= 0, "the size of '{}' cannot be fixed at {}", name, size);
+  const auto fix = [&](ValueSpec& spec) {
+    bool has_changed = false;
+    for (Dimension& axis : spec.shape ? std::span(*spec.shape) : std::span<Dimension>()) {
+      const auto found = sizes.find(sizes.contains(axis.name) ? axis.name : axis.denotation);
+      if (found == sizes.end() || found->first.empty() || axis.size != Dimension::kDynamic) continue;
+      axis = {.size = found->second, .denotation = axis.denotation};
+      has_changed = true;
+    }
+    return has_changed;
+  };
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    if (fix(model.inputs[i])) model.graph.inputs()[i]->info = ValueInfo::of(model.inputs[i]);
+  }
+  std::ranges::for_each(model.outputs, fix);
+}
+
+void write_optimized(const Model& model, Options options) {
+  Model copy{model.graph.clone(), model.inputs,  model.overridable_initializers,
+             model.defaults,      model.outputs, model.metadata};
+  options.optimization = std::min(options.optimization, Optimization::kBasic);
+  options.precision = Precision::kFull;
+  prepare_model(copy, options);
+  onnx::write_model(copy, options.optimized_model_path);
 }
 
 void add_io_tensors(CompiledModel& model, const std::vector<ValueSpec>& specs, IoTensor::Direction direction) {
@@ -58,6 +86,7 @@ std::string cache_tag(const Graph& graph, Isa isa) {
 
 void prepare_model(Model& model, const Options& options) {
   add_extra_outputs(model, options.extra_outputs);
+  fix_sizes(model, options.fixed_sizes);
   resolve_custom_operators(model.graph, options.operators);
   require_supported_operators(model.graph);
   try {
@@ -82,6 +111,7 @@ Engine EngineInternals::compile(Model model, const Options& options, const Compi
   }
   const std::vector<Device> devices = choose_devices(options);
   const Pins pins(model.graph, options.placement, devices);
+  if (!options.optimized_model_path.empty()) write_optimized(model, options);
   prepare_model(model, options);
 
   cpu::PackedTable saved;

@@ -20,7 +20,7 @@ struct CompileOptions {
   Progress progress{};
 };
 
-/// Adds the extra outputs, resolves the custom operators and optimizes.
+/// Adds the extra outputs, fixes sizes, resolves the custom operators and optimizes.
 void prepare_model(Model& model, const Options& options);
 
 /// What the library, but not its users, may do with an Engine.

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from small_models import arithmetic, endless, every_kind
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -26,6 +28,31 @@ def shared():
     folder = Path(os.environ.get("FERRULE_SHARED", ROOT.parent / "shared"))
     if not (folder / "cases").is_dir():
         pytest.skip(f"{folder} holds no test cases; set FERRULE_SHARED")
+    return folder
+
+
+def output_of(*command, environment=None, **options):
+    """What a program prints. It must succeed."""
+    variables = os.environ | {name: str(value) for name, value in (environment or {}).items()}
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=variables, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="session")
+def prefix(build_folder, tmp_path_factory):
+    """A folder that the build has been installed in."""
+    folder = tmp_path_factory.mktemp("prefix")
+    output_of("cmake", "--install", build_folder, "--prefix", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def binding_models(tmp_path_factory):
+    """The models that tests in other languages run."""
+    folder = tmp_path_factory.mktemp("models")
+    for name, model in {"sum": arithmetic(), "kinds": every_kind(), "endless": endless()}.items():
+        (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
     return folder
 
 

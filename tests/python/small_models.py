@@ -76,3 +76,39 @@ def assert_same(actual, expected, tolerance=1e-5):
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, strict=True)
     else:
         np.testing.assert_equal(actual, expected, strict=True)
+
+
+def arithmetic():
+    """Two inputs and two outputs, with dynamic sizes and metadata."""
+    model = parse(
+        "arithmetic (float[N, 2] a, float[?, ?] b) => (float[N, 2] sum, float[N, 2] product)"
+        "{ sum = Add(a, b) product = Mul(a, b) }"
+    )
+    model.model_version, model.producer_name = 7, "tests"
+    helper.set_model_props(model, {"colour": "grün"})
+    return model
+
+
+def every_kind():
+    """Strings, integers, booleans and a sequence of maps."""
+    return parse(
+        """kinds (string[N] text, int64[M] count, float[1, 2] scores)
+           => (string[N] doubled, int64[M] negated, bool[M] less, seq(map(int64, float[])) maps) {
+             doubled = StringConcat(text, text)
+             negated = Neg(count)
+             less = Less(count, negated)
+             maps = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 9]>(scores)
+           }""",
+        domains=[("ai.onnx.ml", 3)],
+    )
+
+
+def endless():
+    return parse(
+        """endless (float[1] x) => (float[1] y) <bool yes = {1}> {
+             y = Loop("", yes, x) <body = body (int64 i, bool go, float[1] v) => (bool on, float[1] w) {
+               on = Identity(go)
+               w = Sin(v)
+             }>
+           }"""
+    )

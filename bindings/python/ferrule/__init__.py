@@ -1,5 +1,6 @@
 """Ferrule runs ONNX models. Its classes are called as those of onnxruntime are."""
 
+from ferrule import capi
 from ferrule._builder import Builder, BuilderConfig, Runtime
 from ferrule._errors import (
     CancelledError,
@@ -11,7 +12,9 @@ from ferrule._errors import (
     UnsupportedError,
 )
 from ferrule._generator import Generator, TokenStream
-from ferrule._logger import Logger, Severity
+from ferrule._install import disable_telemetry_events, install, set_default_logger_verbosity
+from ferrule._io_binding import IOBinding
+from ferrule._logger import Logger, Severity, set_default_logger_severity
 from ferrule._native import (
     DeviceBuffer,
     Engine,
@@ -19,15 +22,23 @@ from ferrule._native import (
     Network,
     NetworkTensor,
     Profile,
-    RunOptions,
     Stream,
     available_devices,
 )
 from ferrule._native import version as __version__
 from ferrule._operators import CustomOperator, TensorType
-from ferrule._options import ExecutionMode, GraphOptimizationLevel, Placement, SessionOptions
+from ferrule._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    Placement,
+    RunOptions,
+    SessionOptions,
+)
+from ferrule._ort_value import OrtDevice, OrtValue
+from ferrule._providers import get_available_providers, get_device
 from ferrule._reports import IoTensor, MemoryUsage, ModelMetadata, NodeArg, NodePlacement, NodeTime, ProfileEvent
-from ferrule._session import InferenceSession, get_available_providers
+from ferrule._session import InferenceSession
 from ferrule._session_builder import SessionBuilder
 
 __all__ = [
@@ -40,9 +51,11 @@ __all__ = [
     "Error",
     "ExecutionContext",
     "ExecutionMode",
+    "ExecutionOrder",
     "FileError",
     "Generator",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgumentError",
     "InvalidModelError",
@@ -55,6 +68,8 @@ __all__ = [
     "NodeArg",
     "NodePlacement",
     "NodeTime",
+    "OrtDevice",
+    "OrtValue",
     "OutOfMemoryError",
     "Placement",
     "Profile",
@@ -70,5 +85,11 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "available_devices",
+    "capi",
+    "disable_telemetry_events",
     "get_available_providers",
+    "get_device",
+    "install",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
 ]

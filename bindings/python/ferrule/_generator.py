@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from ferrule import _native
 from ferrule._errors import InvalidArgumentError
-from ferrule._loading import Path, device_of
+from ferrule._loading import Path
 from ferrule._options import SessionOptions
+from ferrule._providers import device_of
 
 
 def _token_ids(tokens: ArrayLike, what: str) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 from ferrule import _native
 from ferrule._errors import InvalidArgumentError
 from ferrule._options import SessionOptions
+from ferrule._providers import device_of
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -16,17 +17,6 @@ class Readable(Protocol):
 
 
 Model: TypeAlias = Path | bytes | bytearray | memoryview | Readable | _native.Network
-
-_PROVIDER_SUFFIX = "ExecutionProvider"
-
-
-def device_of(provider: str) -> str:
-    """The device that a provider stands for: "cpu" for "CPUExecutionProvider". A device's own name stays."""
-    return provider.removesuffix(_PROVIDER_SUFFIX).lower()
-
-
-def provider_of(device: str) -> str:
-    return device.upper() + _PROVIDER_SUFFIX
 
 
 def make_loader(options: SessionOptions, providers: Sequence[str] = ()) -> _native.Loader:

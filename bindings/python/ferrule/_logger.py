@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
+from ferrule._errors import InvalidArgumentError
+
 
 class Severity(IntEnum):
     """Numbered as onnxruntime's `log_severity_level`."""
@@ -14,6 +16,21 @@ class Severity(IntEnum):
     WARNING = 2
     ERROR = 3
     FATAL = 4
+
+
+_default_severity = Severity.WARNING
+
+
+def default_severity() -> Severity:
+    return _default_severity
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """The least severe messages to print, for later sessions whose options do not say."""
+    global _default_severity
+    if severity not in range(len(Severity)):
+        raise InvalidArgumentError(f"the severity is {severity}, but must be from 0 to 4")
+    _default_severity = Severity(severity)
 
 
 @dataclass

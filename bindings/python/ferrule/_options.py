@@ -1,10 +1,14 @@
-"""The settings of a session."""
+"""The settings of sessions and of runs."""
 
+import copy
+import os
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
-from ferrule._errors import InvalidArgumentError
-from ferrule._logger import Logger, Severity
+from ferrule import _native
+from ferrule._errors import InvalidArgumentError, UnsupportedError
+from ferrule._logger import Logger, Severity, default_severity
 from ferrule._operators import CustomOperator
 
 
@@ -17,16 +21,35 @@ class GraphOptimizationLevel(IntEnum):
     """Constants are folded and the graph is simplified."""
     ORT_ENABLE_EXTENDED = 2
     """Also fuses neighbouring operators into single kernels."""
+    ORT_ENABLE_LAYOUT = 3
+    """The same, since layouts are chosen at every level."""
     ORT_ENABLE_ALL = 99
     """Also uses algorithms that round differently, such as Winograd convolution."""
 
 
 def optimization_number(level: GraphOptimizationLevel) -> int:
     """A level as the engine numbers it."""
-    levels = list(GraphOptimizationLevel)
-    if level not in levels:
+    if level not in list(GraphOptimizationLevel):
         raise InvalidArgumentError(f"{level!r} is not a GraphOptimizationLevel")
-    return levels.index(level)
+    return 3 if level == GraphOptimizationLevel.ORT_ENABLE_ALL else min(int(level), 2)
+
+
+class ExecutionOrder(IntEnum):
+    """A tuning key of onnxruntime. Ferrule has one order."""
+
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+class _MissingEntryError(InvalidArgumentError, RuntimeError):
+    """onnxruntime raises a RuntimeError for this."""
+
+
+def _entry(entries: dict[str, str], key: str) -> str:
+    if key not in entries:
+        raise _MissingEntryError(f"the options have no entry {key!r}")
+    return entries[key]
 
 
 class ExecutionMode(IntEnum):
@@ -59,8 +82,8 @@ class SessionOptions:
     """The nodes that run at once in parallel execution. 0 means one for each CPU."""
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
-    log_severity_level: int = 2
-    """The least severe messages to print: 0 verbose, 1 info, 2 warning, 3 error, 4 fatal. -1 also means 2."""
+    log_severity_level: int = -1
+    """The least severe messages to print: 0 verbose, 1 info, 2 warning, 3 error, 4 fatal. -1 is the default."""
     logger: Logger | None = None
     """Takes the messages instead, by its own threshold."""
     mixed_precision: bool = False
@@ -72,6 +95,10 @@ class SessionOptions:
     memory_limit: int | None = None
     """A run raises OutOfMemoryError if the activations of all runs in progress would take more bytes than this."""
     enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    """How the name of the file begins that `end_profiling` writes."""
+    optimized_model_filepath: str | os.PathLike[str] = ""
+    """If this is not empty, the model is also written there as ONNX, with the optimizations up to the basic ones."""
     placement: Placement = field(default_factory=Placement)
     custom_operators: list[CustomOperator] = field(default_factory=list)
     extra_outputs: list[str] = field(default_factory=list)
@@ -81,10 +108,72 @@ class SessionOptions:
     check_weights: bool = True
     """If this is false, only an engine file's graph is checked for damage, and not its weights."""
 
+    # Tuning keys of onnxruntime, which change nothing here.
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    log_verbosity_level: int = 0
+    logid: str = ""
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _fixed_sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        """Keeps a tuning key of onnxruntime, which changes nothing here."""
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Fixes the size of the inputs' dynamic axes of that name, or of that denotation."""
+        self._fixed_sizes[name] = size
+
+    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+
+    def register_custom_ops_library(self, path: str) -> None:
+        raise UnsupportedError(f"{path} is a library for ONNX Runtime; give Ferrule its operators as custom_operators")
+
+    def _snapshot(self) -> "SessionOptions":
+        """A copy that later changes do not reach. It shares the callables, which may not be possible to copy."""
+        shared = [self.logger, *self.custom_operators]
+        return copy.deepcopy(self, {id(item): item for item in shared})
+
     def _optimization(self) -> int:
         return optimization_number(self.graph_optimization_level)
 
     def _logger(self) -> Logger:
         if self.log_severity_level not in range(-1, 5):
             raise InvalidArgumentError(f"log_severity_level is {self.log_severity_level}, but must be from 0 to 4")
-        return self.logger or (Logger() if self.log_severity_level == -1 else Logger(Severity(self.log_severity_level)))
+        level = self.log_severity_level
+        return self.logger or Logger(default_severity() if level == -1 else Severity(level))
+
+
+class RunOptions(_native.RunOptions):
+    """Ways to stop runs early, `terminate` and `timeout`. They then raise CancelledError."""
+
+    # Tuning keys of onnxruntime, which change nothing here: a run logs nothing, and computes only what is asked for.
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    only_execute_path_to_fetches: bool = False
+
+    def __init__(self, *, timeout: float | None = None) -> None:
+        super().__init__(timeout=timeout)
+        self._entries: dict[str, str] = {}
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"terminate": self.terminate, "timeout": self.timeout}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__init__()
+        for name, value in state.items():
+            setattr(self, name, value)

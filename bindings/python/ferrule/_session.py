@@ -1,23 +1,26 @@
 """Running a model."""
 
 import threading
-import warnings
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from numpy.typing import NDArray
+
 from ferrule import _native
-from ferrule._loading import Model, device_of, load, make_loader, provider_of
+from ferrule._errors import InvalidArgumentError
+from ferrule._io_binding import IOBinding
+from ferrule._loading import Model, load, make_loader
 from ferrule._options import SessionOptions
+from ferrule._origin import Origin
+from ferrule._ort_value import OrtValue
+from ferrule._profile_file import write_profile
+from ferrule._providers import Providers, device_of, present_providers, provider_of
 from ferrule._reports import ModelMetadata, NodeArg
 
 
-def get_available_providers() -> list[str]:
-    """The execution providers that can be used, the CPU last."""
-    return [provider_of(device) for device in reversed(_native.available_devices())]
-
-
-class InferenceSession(_native.Session):
+class InferenceSession:
     """A compiled model. `run` may be called from many threads at once.
 
     session = ferrule.InferenceSession("model.onnx")
@@ -28,25 +31,83 @@ class InferenceSession(_native.Session):
         self,
         path_or_bytes: Model | _native.Engine,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **kwargs: Any,
     ) -> None:
-        """Loads an ONNX model, on which nothing depends afterwards, or an engine file.
+        """Loads an ONNX model, on which no run depends afterwards, or an engine file.
 
-        A provider that is absent is passed over with a warning.
+        A provider that is absent is passed over with a warning. The options of providers, and further keywords, tune
+        onnxruntime and change nothing here.
         """
-        if isinstance(path_or_bytes, _native.Engine):
-            if sess_options is not None or providers is not None:
-                raise TypeError("an Engine has its options and its providers already")
-            super().__init__(path_or_bytes)
-            return
-        present = []
-        for provider in [providers] if isinstance(providers, str) else providers or ():
-            name = provider if isinstance(provider, str) else provider[0]
-            if device_of(name) in _native.available_devices():
-                present.append(name)
-            else:
-                warnings.warn(f"{name} is not available, and is passed over", stacklevel=2)
-        super().__init__(load(make_loader(sess_options or SessionOptions(), present), path_or_bytes))
+        self._sess_options = (sess_options or SessionOptions())._snapshot()
+        self._origin = Origin.of(path_or_bytes)
+        if not isinstance(path_or_bytes, _native.Engine):
+            self._load(self._origin.data or path_or_bytes, present_providers(providers, provider_options))
+        elif sess_options is None and providers is None:
+            self._adopt(path_or_bytes)
+        else:
+            raise TypeError("an Engine has its options and its providers already")
+
+    def _load(self, model: Model, providers: Sequence[str]) -> None:
+        self._adopt(load(make_loader(self._sess_options, providers), model))
+
+    def _adopt(self, engine: _native.Engine) -> None:
+        self._sess = _native.Session(engine)
+        self._model_path, self._model_bytes = self._origin.path, self._origin.data
+        self._providers = [provider_of(device) for device in engine.devices]
+        self._provider_options: dict[str, dict[str, str]] = {provider: {} for provider in self._providers}
+        self._profiling_start_time_ns = time.time_ns()
+        self._profile_path = ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in ("_sess", "_model_bytes")}
+        return state | {"_origin": Origin(self._origin.path, self._origin.self_contained(self._sess_options))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._sess_options = self._sess_options._snapshot()
+        self._sess_options.optimized_model_filepath = ""  # It has been written once.
+        self._load(self._origin.model(), present_providers(self._providers, None))
+
+    @property
+    def engine(self) -> _native.Engine:
+        """The compiled model, which reports on memory, placement and time."""
+        return self._sess.engine
+
+    def run(
+        self,
+        output_names: Iterable[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: _native.RunOptions | None = None,
+    ) -> list[Any]:
+        """Computes the outputs named, or all of them for None, from a mapping of input names to values."""
+        return self._sess.run(output_names, input_feed, run_options)
+
+    def run_into(
+        self,
+        output_feed: Mapping[str, NDArray[Any]],
+        input_feed: Mapping[str, Any],
+        run_options: _native.RunOptions | None = None,
+    ) -> None:
+        """Computes the outputs that a mapping names, into its arrays."""
+        self._sess.run_into(output_feed, input_feed, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Iterable[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: _native.RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(output) for output in self._sess.run(output_names, input_dict_ort_values, run_options)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: _native.RunOptions | None = None) -> None:
+        if iobinding._session is not self:
+            raise InvalidArgumentError("the binding belongs to another session")
+        iobinding._run(run_options)
 
     def run_async(
         self,
@@ -66,7 +127,7 @@ class InferenceSession(_native.Session):
 
         def run() -> None:
             try:
-                outputs, message = self.run(output_names, feed, run_options), ""
+                outputs, message = self._sess.run(output_names, feed, run_options), ""
                 future.set_result(outputs)
             except Exception as error:
                 outputs, message = [], str(error)
@@ -95,4 +156,33 @@ class InferenceSession(_native.Session):
 
     def get_providers(self) -> list[str]:
         """The execution providers that the model may run on, the most preferred first."""
-        return [provider_of(device) for device in self.engine.devices]
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return self._provider_options
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        """Loads the model again, if that changes where it runs."""
+        present = present_providers(providers, provider_options)
+        if list(dict.fromkeys([*map(device_of, present), "cpu"])) != self.engine.devices:
+            self._load(self._origin.model(), present)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def end_profiling(self) -> str:
+        """Writes the profile as onnxruntime does, once, and returns the file's name. It is empty without profiling."""
+        if self._sess_options.enable_profiling and not self._profile_path:
+            events = self.engine.take_profile().events
+            self._profile_path = write_profile(events, self._sess_options.profile_file_prefix)
+        return self._profile_path
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiling_start_time_ns if self._sess_options.enable_profiling else 0
+
+    def disable_fallback(self) -> None:
+        """onnxruntime can retry a failed run on other providers. Ferrule never does, so this changes nothing."""
+
+    enable_fallback = disable_fallback

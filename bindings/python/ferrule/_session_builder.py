@@ -1,13 +1,14 @@
 """Setting options in a chain of calls."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ferrule import _native
 from ferrule._loading import Model, Path, load, make_loader
 from ferrule._logger import Logger
 from ferrule._operators import CustomOperator
 from ferrule._options import ExecutionMode, GraphOptimizationLevel, Placement, SessionOptions
+from ferrule._origin import Origin
 from ferrule._session import InferenceSession
 
 
@@ -18,7 +19,7 @@ class SessionBuilder:
     """
 
     def __init__(self, options: SessionOptions | None = None) -> None:
-        self.options = copy.copy(options) if options else SessionOptions()
+        self.options = options._snapshot() if options else SessionOptions()
         self._providers: list[str] = []
 
     def _set(self, name: str, value: Any) -> "SessionBuilder":
@@ -68,15 +69,22 @@ class SessionBuilder:
 
     def load(self, model: Model) -> InferenceSession:
         """From a path, bytes, a binary stream that need not seek, or a Network. An engine file serves as well."""
-        return InferenceSession(load(make_loader(self.options, self._providers), model))
+        origin = Origin.of(model)
+        return self._session(load(make_loader(self.options, self._providers), origin.data or model), origin)
 
     def load_mapped(self, path: Path) -> InferenceSession:
         """Uses weights where they lie, if they need no packing. The files must not be rewritten afterwards."""
-        return InferenceSession(make_loader(self.options, self._providers).load_mapped(path))
+        return self._session(make_loader(self.options, self._providers).load_mapped(path), Origin.of(path))
 
     def load_filtered(self, path: Path, keeps: Callable[[str, tuple[int, ...]], object]) -> InferenceSession:
         """Loads the weights whose name and shape `keeps` accepts. Outputs that need any other fail, and name it."""
-        return InferenceSession(make_loader(self.options, self._providers).load_filtered(path, keeps))
+        return self._session(make_loader(self.options, self._providers).load_filtered(path, keeps), Origin())
+
+    def _session(self, engine: _native.Engine, origin: Origin) -> InferenceSession:
+        session = InferenceSession.__new__(InferenceSession)
+        session._sess_options, session._origin = self.options._snapshot(), origin
+        session._adopt(engine)
+        return session
 
     commit_from_file = load
     commit_from_memory = load

@@ -1,0 +1,97 @@
+// Options by name, so that new ones need no new function.
+#include <algorithm>
+#include <charconv>
+
+#include "handles.h"
+
+using namespace ferrule;
+using namespace ferrule::c;
+
+namespace {
+
+template <class T>
+T count_in(std::string_view text) {
+  T count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  check(error == std::errc() && end == text.data() + text.size() && !text.starts_with('-'),
+        "expected a whole number of 0 or more, but got '{}'", text);
+  return count;
+}
+
+template <class T>
+T choice_in(std::string_view text, std::initializer_list<std::string_view> choices) {
+  const auto* const found = std::ranges::find(choices, text);
+  check(found != choices.end(), "expected one of {}, but got '{}'", join(choices, ", "), text);
+  return static_cast<T>(found - choices.begin());
+}
+
+bool flag_in(std::string_view text) { return choice_in<bool>(text, {"false", "true"}); }
+
+void fix_size(Options& options, std::string_view text) {
+  const size_t sign = text.rfind('=');
+  check(sign != std::string_view::npos, "expected a name and a size, as in 'batch=1', but got '{}'", text);
+  options.fixed_sizes[std::string(text.substr(0, sign))] = count_in<int64_t>(text.substr(sign + 1));
+}
+
+struct Setting {
+  std::string_view key;
+  void (*apply)(Options&, std::string_view);
+};
+
+constexpr Setting kSettings[] = {
+    {"threads", [](Options& to, std::string_view text) { to.threads = count_in<int>(text); }},
+    {"parallel", [](Options& to, std::string_view text) { to.parallel = flag_in(text); }},
+    {"inter_threads", [](Options& to, std::string_view text) { to.inter_threads = count_in<int>(text); }},
+    {"optimization",
+     [](Options& to, std::string_view text) {
+       to.optimization = choice_in<Optimization>(text, {"none", "basic", "extended", "all"});
+     }},
+    {"precision",
+     [](Options& to, std::string_view text) { to.precision = choice_in<Precision>(text, {"full", "mixed"}); }},
+    {"workspace_limit", [](Options& to, std::string_view text) { to.workspace_limit = count_in<size_t>(text); }},
+    {"memory_pool", [](Options& to, std::string_view text) { to.memory_pool = flag_in(text); }},
+    {"memory_limit", [](Options& to, std::string_view text) { to.memory_limit = count_in<size_t>(text); }},
+    {"profiling", [](Options& to, std::string_view text) { to.profiling = flag_in(text); }},
+    {"log_level",
+     [](Options& to, std::string_view text) {
+       to.logger.threshold = choice_in<Severity>(text, {"verbose", "info", "warning", "error", "fatal"});
+     }},
+    {"provider", [](Options& to, std::string_view text) { to.providers.emplace_back(text); }},
+    {"extra_output", [](Options& to, std::string_view text) { to.extra_outputs.emplace_back(text); }},
+    {"fixed_size", fix_size},
+    {"optimized_model_path", [](Options& to, std::string_view text) { to.optimized_model_path = text; }},
+    {"map_engine_files", [](Options& to, std::string_view text) { to.map_engine_files = flag_in(text); }},
+    {"check_weights", [](Options& to, std::string_view text) { to.check_weights = flag_in(text); }},
+};
+
+}  // namespace
+
+ferrule_error* ferrule_options_create(ferrule_options** options) {
+  return create(options, [] { return Options(); });
+}
+
+ferrule_error* ferrule_options_set(ferrule_options* options, const char* key, const char* value) {
+  return guarded([&] {
+    const auto* const setting = std::ranges::find(kSettings, required(key, "key"), &Setting::key);
+    check(setting != std::end(kSettings), "there is no option '{}'; there are {}", key,
+          join(kSettings, ", ", [](const Setting& known) { return known.key; }));
+    try {
+      setting->apply(required(options, "options")->options, required(value, "value"));
+    } catch (...) {
+      rethrow_with_context(format_text("option '{}'", key));
+    }
+  });
+}
+
+ferrule_error* ferrule_options_set_log_sink(ferrule_options* options, ferrule_log_sink sink, void* context) {
+  return guarded([&] {
+    Logger& logger = required(options, "options")->options.logger;
+    logger.sink = nullptr;
+    if (sink == nullptr) return;
+    logger.sink = [sink, context](Severity severity, std::string_view message) {
+      sink(context, static_cast<int>(severity), std::string(message).c_str());
+    };
+  });
+}
+
+void ferrule_options_release(ferrule_options* options) { delete options; }

@@ -1,0 +1,199 @@
+#include "ferrule/session.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <deque>
+
+#include "ferrule/builder.h"
+#include "ferrule/version.h"
+#include "graph/value_info.h"
+#include "handles.h"
+
+using namespace ferrule;
+using namespace ferrule::c;
+
+namespace {
+
+static_assert(FERRULE_SEQUENCE_OF_MAPS == static_cast<int>(ValueKind::kSequenceOfMaps));
+
+/// A ferrule_spec, and what it points at beside the engine's own texts.
+class Spec {
+ public:
+  explicit Spec(const ValueSpec& spec) : type_name_(spec.type_name()) {
+    for (const Dimension& axis : spec.shape ? std::span(*spec.shape) : std::span<const Dimension>()) {
+      sizes_.push_back(axis.size);
+      axis_names_.push_back(axis.name.c_str());
+    }
+    view_ = {.name = spec.name.c_str(),
+             .type_name = type_name_.c_str(),
+             .kind = static_cast<int>(spec.kind),
+             .is_optional = spec.is_optional ? 1 : 0,
+             .type = static_cast<int>(spec.type),
+             .key_type = static_cast<int>(spec.key_type),
+             .rank = spec.shape ? std::ssize(sizes_) : -1,
+             .shape = sizes_.data(),
+             .axis_names = axis_names_.data()};
+  }
+  Spec(const Spec&) = delete;
+  Spec& operator=(const Spec&) = delete;
+
+  const ferrule_spec* view() const { return &view_; }
+
+ private:
+  std::string type_name_;
+  Shape sizes_;
+  std::vector<const char*> axis_names_;
+  ferrule_spec view_{};
+};
+
+void copy_into(Tensor target, const Value& result, std::string_view name) {
+  check(result.is_tensor() && result.tensor().type() == target.type() && result.tensor().shape() == target.shape(),
+        "output '{}' is {}, but the tensor given for it is {}", name, ValueInfo::of(result), ValueInfo::of(target));
+  if (target.type() != DataType::kString) {
+    std::memcpy(target.mutable_data(), result.tensor().data(), target.byte_size());
+    return;
+  }
+  for (int64_t i = 0; i < target.size(); ++i) target.set_string(i, result.tensor().values<std::string_view>()[i]);
+}
+
+void run(const Session& session, const NamedValues& inputs, const std::vector<std::string>& names,
+         std::span<ferrule_value*> outputs, const RunOptions& options) {
+  if (std::ranges::all_of(outputs, [](const ferrule_value* output) { return ferrule_tensor_bytes(output) > 0; })) {
+    NamedTensors targets;
+    for (size_t i = 0; i < names.size(); ++i) targets.emplace_back(names[i], outputs[i]->value.tensor());
+    return session.run_into(inputs, targets, options);
+  }
+  std::vector<Value> results = session.run(inputs, names, options);
+  std::vector<std::unique_ptr<ferrule_value>> made(names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (outputs[i]) {
+      copy_into(outputs[i]->value.tensor(), results[i], names[i]);
+    } else {
+      made[i] = std::make_unique<ferrule_value>(std::move(results[i]));
+    }
+  }
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (made[i]) outputs[i] = made[i].release();
+  }
+}
+
+}  // namespace
+
+struct ferrule_session {
+  explicit ferrule_session(Engine engine) : session(std::move(engine)) {
+    for (const ValueSpec& spec : session.inputs()) specs[FERRULE_INPUT].emplace_back(spec);
+    for (const ValueSpec& spec : session.outputs()) specs[FERRULE_OUTPUT].emplace_back(spec);
+    for (const ValueSpec& spec : session.engine().overridable_initializers())
+      specs[FERRULE_OVERRIDABLE_INITIALIZER].emplace_back(spec);
+    const ModelMetadata& model = session.metadata();
+    for (const auto& [key, value] : model.custom) {
+      custom_keys.push_back(key.c_str());
+      custom_values.push_back(value.c_str());
+    }
+    metadata = {.producer_name = model.producer_name.c_str(),
+                .producer_version = model.producer_version.c_str(),
+                .domain = model.domain.c_str(),
+                .description = model.description.c_str(),
+                .graph_name = model.graph_name.c_str(),
+                .graph_description = model.graph_description.c_str(),
+                .version = model.version,
+                .custom_count = custom_keys.size(),
+                .custom_keys = custom_keys.data(),
+                .custom_values = custom_values.data()};
+  }
+
+  Session session;
+  std::array<std::deque<Spec>, 3> specs;  // By role.
+  std::vector<const char*> custom_keys;
+  std::vector<const char*> custom_values;
+  ferrule_metadata metadata{};
+};
+
+struct ferrule_cancellation {
+  std::shared_ptr<std::atomic<bool>> is_set;  // Shared with the runs, which may outlive the handle.
+};
+
+const char* ferrule_version() { return version().data(); }
+
+const char* ferrule_device_name(size_t index) {
+  const char* name = nullptr;
+  ferrule_error_release(guarded([&] {
+    const std::vector<Device> devices = available_devices();
+    if (index < devices.size()) name = devices[index].name().data();
+  }));
+  return name;
+}
+
+ferrule_error* ferrule_session_open(const char* path, const ferrule_options* options, ferrule_session** session) {
+  return create(session, [&] { return Engine::from_file(required(path, "path"), options_of(options)); });
+}
+
+ferrule_error* ferrule_session_from_bytes(const void* bytes, size_t size, const ferrule_options* options,
+                                          ferrule_session** session) {
+  return create(session, [&] {
+    return Engine::from_bytes(array_of(static_cast<const std::byte*>(bytes), size, "bytes"), options_of(options));
+  });
+}
+
+void ferrule_session_release(ferrule_session* session) { delete session; }
+
+ferrule_error* ferrule_engine_build(const char* model_path, const char* engine_path, const ferrule_options* options) {
+  return guarded([&] {
+    const Options given = options_of(options);
+    Builder(given.logger)
+        .build_to_file(Network::from_file(required(model_path, "model_path")), required(engine_path, "engine_path"),
+                       {given.optimization, given.precision, given.workspace_limit});
+  });
+}
+
+size_t ferrule_session_count(const ferrule_session* session, int role) {
+  return session && role >= 0 && role < std::ssize(session->specs) ? session->specs[role].size() : 0;
+}
+
+const ferrule_spec* ferrule_session_spec(const ferrule_session* session, int role, size_t index) {
+  return index < ferrule_session_count(session, role) ? session->specs[role][index].view() : nullptr;
+}
+
+const ferrule_metadata* ferrule_session_metadata(const ferrule_session* session) {
+  return session ? &session->metadata : nullptr;
+}
+
+ferrule_error* ferrule_session_run(const ferrule_session* session, const char* const* input_names,
+                                   const ferrule_value* const* inputs, size_t input_count,
+                                   const char* const* output_names, ferrule_value** outputs, size_t output_count,
+                                   const ferrule_cancellation* cancellation) {
+  return guarded([&] {
+    check(output_count > 0, "name at least one output");
+    NamedValues feed;
+    feed.reserve(input_count);
+    for (size_t i = 0; i < input_count; ++i) {
+      const ferrule_value* const input = required(inputs, "inputs")[i];
+      feed.emplace_back(required(required(input_names, "input_names")[i], "input_names"),
+                        input ? input->value : Value());
+    }
+    std::vector<std::string> names;
+    for (const char* name : array_of(output_names, output_count, "output_names"))
+      names.emplace_back(required(name, "output_names"));
+    RunOptions options;
+    if (cancellation) options.should_stop = [is_set = cancellation->is_set] { return is_set->load(); };
+    run(required(session, "session")->session, feed, names, array_of(outputs, output_count, "outputs"), options);
+  });
+}
+
+ferrule_error* ferrule_session_take_profile(const ferrule_session* session, ferrule_value** trace) {
+  return create(trace, [&] {
+    return Tensor::of({}, std::vector{required(session, "session")->session.engine().take_profile().chrome_trace()});
+  });
+}
+
+ferrule_error* ferrule_cancellation_create(ferrule_cancellation** cancellation) {
+  return create(cancellation, [] { return std::make_shared<std::atomic<bool>>(false); });
+}
+
+void ferrule_cancellation_set(ferrule_cancellation* cancellation, int is_set) {
+  if (cancellation) cancellation->is_set->store(is_set != 0);
+}
+
+void ferrule_cancellation_release(ferrule_cancellation* cancellation) { delete cancellation; }

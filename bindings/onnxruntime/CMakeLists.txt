@@ -1,0 +1,19 @@
+# libonnxruntime.so: ONNX Runtime's C interface over ferrule.h. Its folder is on nobody's search path unless they ask.
+file(GLOB shim_sources CONFIGURE_DEPENDS *.cc)
+add_library(ferrule_onnxruntime SHARED ${shim_sources})
+target_link_libraries(ferrule_onnxruntime PRIVATE ferrule_shared Threads::Threads)
+target_compile_definitions(ferrule_onnxruntime PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
+set_target_properties(ferrule_onnxruntime PROPERTIES OUTPUT_NAME onnxruntime SOVERSION 1 INSTALL_RPATH $ORIGIN/../..
+                                                     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/onnxruntime)
+
+# A program that was linked with the original asks for that release's symbol version. Our symbols have none, and so
+# serve for any version that the library names.
+set(versions "FERRULE { local: _Z*; };\n")
+foreach(minor RANGE 1 40)
+  foreach(patch RANGE 0 5)
+    string(APPEND versions "VERS_1.${minor}.${patch} {};\n")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT versions.map CONTENT "${versions}")
+target_link_options(ferrule_onnxruntime PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map
+                                                LINKER:--no-undefined LINKER:-z,nodelete)

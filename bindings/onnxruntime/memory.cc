@@ -1,0 +1,62 @@
+// Allocators, and descriptions of memory.
+#include <cstdlib>
+
+#include "objects.h"
+
+namespace ferrule::ort {
+namespace {
+
+constexpr const char* kCpuName = "Cpu";
+
+void* allocate(Allocator* /*self*/, size_t bytes) {
+  constexpr size_t kAlignment = 64;
+  void* memory = nullptr;
+  return posix_memalign(&memory, kAlignment, bytes) == 0 ? memory : nullptr;
+}
+
+const MemoryInfo* cpu_memory(const Allocator* /*self*/) {
+  static constexpr MemoryInfo kInfo;
+  return &kInfo;
+}
+
+}  // namespace
+
+char* Allocator::copy(std::string_view text) {
+  char* const memory = array<char>(text.size() + 1);
+  memory[text.copy(memory, text.size())] = '\0';
+  return memory;
+}
+
+Allocator* default_allocator() {
+  static Allocator allocator{1, allocate, [](Allocator*, void* memory) { std::free(memory); }, cpu_memory, {}};
+  return &allocator;
+}
+
+void add_memory_slots(Table& table) {
+  table.add("GetAllocatorWithDefaultOptions", [] { return default_allocator(); });
+  table.add("CreateAllocator", [](const Session&, const MemoryInfo&) { return default_allocator(); });
+  table.add("AllocatorAlloc", [](Allocator& allocator, size_t bytes) { return allocator.array<char>(bytes); });
+  table.add("AllocatorFree", [](Allocator& allocator, void* memory) { allocator.free(&allocator, memory); });
+  table.add("AllocatorGetInfo", [](const Allocator& allocator) { return allocator.info(&allocator); });
+  table.add("GetTensorMemoryInfo", [](const Value&) { return cpu_memory(nullptr); });
+
+  table.add("CreateCpuMemoryInfo", [](int allocator_type, int memory_type) {
+    return std::make_unique<MemoryInfo>(allocator_type, 0, memory_type);
+  });
+  table.add("CreateMemoryInfo", [](std::string_view name, int allocator_type, int id, int memory_type) {
+    if (name != kCpuName) throw Status(kNotImplemented, "memory named '" + std::string(name) + "' is not implemented");
+    return std::make_unique<MemoryInfo>(allocator_type, id, memory_type);
+  });
+  table.add_release<MemoryInfo>("ReleaseMemoryInfo");
+  table.add("CompareMemoryInfo", [](const MemoryInfo& a, const MemoryInfo& b) { return a == b ? 0 : -1; });
+  table.add("MemoryInfoGetName", [](const MemoryInfo&) { return kCpuName; });
+  table.add("MemoryInfoGetId", [](const MemoryInfo& info) { return info.id; });
+  table.add("MemoryInfoGetMemType", [](const MemoryInfo& info) { return info.memory_type; });
+  table.add("MemoryInfoGetType", [](const MemoryInfo& info) { return info.allocator_type; });
+  table.add_as_it_is(
+      "MemoryInfoGetDeviceType", +[](const MemoryInfo*, int* device_type) {
+        if (device_type) *device_type = 0;
+      });
+}
+
+}  // namespace ferrule::ort

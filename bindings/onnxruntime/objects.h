@@ -1,0 +1,131 @@
+// What stands behind ONNX Runtime's opaque handles. Only the layout of Allocator is seen by callers.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "table.h"
+
+namespace ferrule::ort {
+
+/// Takes a new handle from a function of ferrule.h whose last argument is where to put it.
+template <class Handle, class... Params, class... Args>
+std::shared_ptr<Handle> make_handle(void (*release)(Handle*), ferrule_error* (*create)(Params...), Args... arguments) {
+  Handle* handle = nullptr;
+  succeed(create(arguments..., &handle));
+  return {handle, release};
+}
+
+template <class T>
+std::span<T> array_of(T* first, size_t count) {
+  return {count == 0 ? first : not_null(first), count};
+}
+
+/// All memory is the CPU's, so this only remembers how it was described.
+struct MemoryInfo {
+  int allocator_type = 0;
+  int id = 0;
+  int memory_type = 0;
+
+  friend bool operator==(const MemoryInfo&, const MemoryInfo&) = default;
+};
+
+struct Allocator {
+  uint32_t version;
+  void* (*allocate)(Allocator*, size_t);
+  void (*free)(Allocator*, void*);
+  const MemoryInfo* (*info)(const Allocator*);
+  std::array<void*, 4> later_functions;
+
+  template <class T>
+  T* array(size_t count) {
+    if (count == 0) return nullptr;
+    void* const memory = allocate(this, count * sizeof(T));
+    if (memory == nullptr) throw std::bad_alloc();
+    return static_cast<T*>(memory);
+  }
+  char* copy(std::string_view text);
+};
+
+Allocator* default_allocator();
+
+using Entries = std::map<std::string, std::string, std::less<>>;
+
+struct LogTarget {
+  void (*function)(void* context, int severity, const char* category, const char* id, const char* place,
+                   const char* message) = nullptr;
+  void* context = nullptr;
+  std::string id{};
+  int severity = -1;
+};
+
+struct ThreadCounts {
+  int intra = 0;
+  int inter = 0;
+};
+
+struct Environment {
+  LogTarget log;
+  ThreadCounts threads{};
+};
+
+struct SessionOptions {
+  /// For `ferrule_options_set`, in order.
+  std::vector<std::pair<std::string, std::string>> settings;
+  Entries entries;
+  LogTarget log;
+  ThreadCounts threads;
+  bool has_own_threads = true;
+  bool is_parallel = false;
+  bool uses_memory_pattern = true;
+  std::optional<std::string> profile_prefix;
+};
+
+struct RunOptions {
+  std::shared_ptr<ferrule_cancellation> cancellation =
+      make_handle(ferrule_cancellation_release, ferrule_cancellation_create);
+  Entries entries;
+  std::string tag;
+  int log_severity = -1;
+  int log_verbosity = 0;
+};
+
+struct Value {
+  std::shared_ptr<ferrule_value> handle;
+
+  const ferrule_value* get() const { return handle.get(); }
+  /// Throws if it is no tensor.
+  ferrule_value* tensor() const;
+};
+
+struct Session {
+  std::shared_ptr<ferrule_session> handle;
+  std::string profile_path{};  ///< Empty unless it is profiling.
+  std::chrono::system_clock::time_point start = std::chrono::system_clock::now();
+};
+
+struct TensorInfo {
+  int type = 0;
+  std::vector<int64_t> shape{};
+  std::vector<std::string> axis_names{};
+  bool has_shape = true;
+};
+
+/// It also stands for the descriptions of sequences, maps and optionals.
+struct TypeInfo {
+  /// Numbered as ONNX Runtime's kinds of values, of which the first four are also ours.
+  static constexpr int kOptional = 6;
+
+  int kind = FERRULE_NONE;
+  TensorInfo tensor{};
+  int key_type = 0;
+  std::shared_ptr<const TypeInfo> content{};
+};
+
+TypeInfo type_of(const ferrule_spec& spec);
+
+}  // namespace ferrule::ort

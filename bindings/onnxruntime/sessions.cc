@@ -1,0 +1,166 @@
+// Loading models, and what sessions tell of them.
+#include <ctime>
+#include <fstream>
+
+#include "objects.h"
+
+namespace ferrule::ort {
+namespace {
+
+/// A copy, since it may outlive its session.
+struct Metadata {
+  explicit Metadata(const ferrule_metadata& model)
+      : producer_name(model.producer_name),
+        graph_name(model.graph_name),
+        graph_description(model.graph_description),
+        domain(model.domain),
+        description(model.description),
+        version(model.version) {
+    for (size_t i = 0; i < model.custom_count; ++i) custom[model.custom_keys[i]] = model.custom_values[i];
+  }
+
+  std::string producer_name;
+  std::string graph_name;
+  std::string graph_description;
+  std::string domain;
+  std::string description;
+  int64_t version;
+  Entries custom;
+};
+
+LogTarget log_target(const Environment& environment, const SessionOptions& options) {
+  LogTarget log = options.log.function ? options.log : environment.log;
+  log.id = options.log.id.empty() ? environment.log.id : options.log.id;
+  log.severity = options.log.severity < 0 ? environment.log.severity : options.log.severity;
+  return log;
+}
+
+void pass_message_on(void* context, int severity, const char* message) {
+  const auto& log = *static_cast<const LogTarget*>(context);
+  log.function(log.context, severity, "ferrule", log.id.c_str(), "", message);
+}
+
+std::string profile_path(const std::string& prefix) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  std::array<char, 32> stamp{};
+  std::strftime(stamp.data(), stamp.size(), "_%Y-%m-%d_%H-%M-%S.json", localtime_r(&now, &local));
+  return prefix + stamp.data();
+}
+
+template <class... Params, class... Source>
+std::unique_ptr<Session> load(const Environment& environment, const SessionOptions* given,
+                              ferrule_error* (*open)(Params...), Source... source) {
+  constexpr std::array kLevels{"verbose", "info", "warning", "error", "fatal"};
+  const SessionOptions options = given ? *given : SessionOptions();
+  const auto settings = make_handle(ferrule_options_release, ferrule_options_create);
+  const auto set = [&](const std::string& key, const std::string& value) {
+    succeed(ferrule_options_set(settings.get(), key.c_str(), value.c_str()));
+  };
+  for (const auto& [key, value] : options.settings) set(key, value);
+  const ThreadCounts threads = options.has_own_threads ? options.threads : environment.threads;
+  set("threads", std::to_string(std::max(threads.intra, 0)));
+  if (options.is_parallel) {
+    set("parallel", "true");
+    set("inter_threads", std::to_string(std::max(threads.inter, 0)));
+  }
+  if (options.profile_prefix) set("profiling", "true");
+  LogTarget log = log_target(environment, options);  // Only loading writes messages.
+  if (log.severity >= 0) set("log_level", kLevels[log.severity]);
+  if (log.function) succeed(ferrule_options_set_log_sink(settings.get(), pass_message_on, &log));
+  return std::make_unique<Session>(make_handle(ferrule_session_release, open, source..., settings.get()),
+                                   options.profile_prefix ? profile_path(*options.profile_prefix) : "");
+}
+
+// The file's name, or nothing if the session is not profiling.
+std::string end_profiling(Session& session) {
+  if (session.profile_path.empty()) return {};
+  const auto trace = make_handle(ferrule_value_release, ferrule_session_take_profile, session.handle.get());
+  const char* text = nullptr;
+  size_t length = 0;
+  succeed(ferrule_tensor_get_string(trace.get(), 0, &text, &length));
+  std::ofstream file(session.profile_path);
+  if (!file.write(text, static_cast<std::streamsize>(length)).flush())
+    throw Status(kFail, "cannot write " + session.profile_path);
+  return std::exchange(session.profile_path, {});
+}
+
+const ferrule_spec& spec_of(const Session& session, int role, size_t index) {
+  const ferrule_spec* const spec = ferrule_session_spec(session.handle.get(), role, index);
+  require(spec != nullptr, "the index is out of range");
+  return *spec;
+}
+
+template <int kRole>
+void add_spec_slots(Table& table, Table::Slot count, Table::Slot name, Table::Slot type) {
+  table.add(count, [](const Session& session) { return ferrule_session_count(session.handle.get(), kRole); });
+  table.add(name, [](const Session& session, size_t index, Allocator& allocator) {
+    return allocator.copy(spec_of(session, kRole, index).name);
+  });
+  table.add(type, [](const Session& session, size_t index) {
+    return std::make_unique<TypeInfo>(type_of(spec_of(session, kRole, index)));
+  });
+}
+
+template <std::string Metadata::* kField>
+void add_text_slot(Table& table, Table::Slot slot) {
+  table.add(slot, [](const Metadata& metadata, Allocator& allocator) { return allocator.copy(metadata.*kField); });
+}
+
+void add_metadata_slots(Table& table) {
+  table.add("SessionGetModelMetadata", [](const Session& session) {
+    return std::make_unique<Metadata>(*ferrule_session_metadata(session.handle.get()));
+  });
+  table.add_release<Metadata>("ReleaseModelMetadata");
+  add_text_slot<&Metadata::producer_name>(table, "ModelMetadataGetProducerName");
+  add_text_slot<&Metadata::graph_name>(table, "ModelMetadataGetGraphName");
+  add_text_slot<&Metadata::graph_description>(table, "ModelMetadataGetGraphDescription");
+  add_text_slot<&Metadata::domain>(table, "ModelMetadataGetDomain");
+  add_text_slot<&Metadata::description>(table, "ModelMetadataGetDescription");
+  table.add("ModelMetadataGetVersion", [](const Metadata& metadata) { return metadata.version; });
+  table.add("ModelMetadataLookupCustomMetadataMap",
+            [](const Metadata& metadata, Allocator& allocator, std::string_view key) {
+              const auto found = metadata.custom.find(key);
+              return found == metadata.custom.end() ? nullptr : allocator.copy(found->second);
+            });
+  table.add("ModelMetadataGetCustomMetadataMapKeys", [](const Metadata& metadata, Allocator& allocator, char**& keys) {
+    keys = allocator.array<char*>(metadata.custom.size());
+    int64_t count = 0;
+    for (const auto& entry : metadata.custom) keys[count++] = allocator.copy(entry.first);
+    return count;
+  });
+}
+
+}  // namespace
+
+void add_session_slots(Table& table) {
+  table.add("CreateSession", [](const Environment& environment, const char* path, const SessionOptions* options) {
+    return load(environment, options, ferrule_session_open, path);
+  });
+  table.add("CreateSessionFromArray",
+            [](const Environment& environment, const void* bytes, size_t size, const SessionOptions* options) {
+              return load(environment, options, ferrule_session_from_bytes, bytes, size);
+            });
+  // A profile that was never asked for is written now, and there is nobody to tell if that fails.
+  table.add_as_it_is(
+      "ReleaseSession", +[](Session* session) {
+        const std::unique_ptr<Session> owner(session);
+        try {
+          if (session) end_profiling(*session);
+        } catch (const std::exception&) {
+          return;
+        }
+      });
+  table.add("SessionEndProfiling",
+            [](Session& session, Allocator& allocator) { return allocator.copy(end_profiling(session)); });
+  table.add("SessionGetProfilingStartTimeNs",
+            [](const Session& session) { return std::chrono::nanoseconds(session.start.time_since_epoch()).count(); });
+  add_spec_slots<FERRULE_INPUT>(table, "SessionGetInputCount", "SessionGetInputName", "SessionGetInputTypeInfo");
+  add_spec_slots<FERRULE_OUTPUT>(table, "SessionGetOutputCount", "SessionGetOutputName", "SessionGetOutputTypeInfo");
+  add_spec_slots<FERRULE_OVERRIDABLE_INITIALIZER>(table, "SessionGetOverridableInitializerCount",
+                                                  "SessionGetOverridableInitializerName",
+                                                  "SessionGetOverridableInitializerTypeInfo");
+  add_metadata_slots(table);
+}
+
+}  // namespace ferrule::ort

@@ -1,0 +1,123 @@
+// The library's entry point, statuses, and the slots that are not implemented.
+#include "table.h"
+
+#include <utility>
+
+namespace ferrule::ort {
+namespace {
+
+constexpr uint32_t kNewestApi = 29;
+
+Status* const kOutOfMemory = new Status(kFail, "out of memory");
+
+Status* make_status(int code, const char* message) noexcept {
+  try {
+    return new Status(code, message ? message : "");
+  } catch (const std::bad_alloc&) {
+    return kOutOfMemory;
+  }
+}
+
+int code_for(const ferrule_error* error) {
+  switch (ferrule_error_code(error)) {
+    case FERRULE_INVALID_ARGUMENT: return kInvalidArgument;
+    case FERRULE_INVALID_MODEL: return kInvalidProtobuf;
+    case FERRULE_UNSUPPORTED: return kNotImplemented;
+    case FERRULE_FILE: return kNoSuchFile;
+    default: return kFail;
+  }
+}
+
+constexpr auto kNames = [] {
+  std::array<std::string_view, Table::kSize> names;
+  std::string_view rest = kSlotNames;
+  for (std::string_view& name : names) {
+    name = rest.substr(0, rest.find(' '));
+    rest.remove_prefix(name.size() + 1);
+  }
+  return names;
+}();
+
+bool returns_status(std::string_view name) {
+  if (name.starts_with("Release")) return name == "ReleaseSharedAllocator";
+  return (" " + std::string(kSlotsWithoutStatus)).find(" " + std::string(name) + " ") == std::string::npos;
+}
+
+[[gnu::noinline]] Status* refusal(size_t position) noexcept {
+  try {
+    throw Status(kNotImplemented, std::string(kNames[position]) + " is not implemented in Ferrule");
+  } catch (...) {
+    return current_status();
+  }
+}
+
+// These two ignore their arguments, which every calling convention that we run on allows.
+template <size_t kPosition>
+Status* refuse() {
+  return refusal(kPosition);
+}
+
+void* nothing() { return nullptr; }
+
+Table make_table() {
+  Table table;
+  table.add_as_it_is("CreateStatus", +[](int code, const char* message) { return make_status(code, message); });
+  table.add_as_it_is("GetErrorCode", +[](const Status* status) { return status ? status->code : 0; });
+  table.add_as_it_is("GetErrorMessage", +[](const Status* status) { return status ? status->what() : ""; });
+  table.add_as_it_is("ReleaseStatus", +[](Status* status) { delete (status == kOutOfMemory ? nullptr : status); });
+  table.add_as_it_is("GetBuildInfoString", +[]() -> const char* { return "Ferrule " FERRULE_VERSION; });
+  for (const auto add :
+       {add_memory_slots, add_option_slots, add_type_slots, add_value_slots, add_session_slots, add_run_slots})
+    add(table);
+  return table;
+}
+
+struct ApiBase {
+  const void* (*api)(uint32_t version);
+  const char* (*version)();
+};
+
+}  // namespace
+
+Status* current_status() noexcept {
+  try {
+    throw;
+  } catch (const Status& status) {
+    return make_status(status.code, status.what());
+  } catch (const std::exception& error) {
+    return make_status(kFail, error.what());
+  } catch (...) {
+    return make_status(kFail, "a callback has thrown an exception");
+  }
+}
+
+void succeed(ferrule_error* error) {
+  const std::unique_ptr<ferrule_error, void (*)(ferrule_error*)> owner(error, ferrule_error_release);
+  if (error) throw Status(code_for(error), ferrule_error_message(error));
+}
+
+Table::Table() {
+  const auto refusals = []<size_t... kPositions>(std::index_sequence<kPositions...>) {
+    return std::array{&refuse<kPositions>...};
+  }(std::make_index_sequence<kSize>());
+  for (size_t i = 0; i < kSize; ++i) {
+    functions_[i] =
+        returns_status(kNames[i]) ? reinterpret_cast<Function>(refusals[i]) : reinterpret_cast<Function>(nothing);
+  }
+}
+
+extern "C" FERRULE_API const void* OrtGetApiBase() {
+  static constexpr ApiBase kBase{[](uint32_t version) {
+                                   static const Table table = make_table();
+                                   return version >= 1 && version <= kNewestApi ? table.functions() : nullptr;
+                                 },
+                                 [] { return "1.29.0"; }};
+  return &kBase;
+}
+
+// The CPU is always there.
+extern "C" FERRULE_API Status* OrtSessionOptionsAppendExecutionProvider_CPU(void* /*options*/, int /*use_arena*/) {
+  return nullptr;
+}
+
+}  // namespace ferrule::ort

@@ -1,0 +1,38 @@
+"""Runs an unchanged program with Ferrule in the place of onnxruntime.
+
+python -m ferrule script.py [arguments]
+python -m ferrule -m module [arguments]
+python -m ferrule -c code [arguments]
+"""
+
+import os
+import runpy
+import sys
+
+import ferrule
+
+
+def main(arguments: list[str]) -> None:
+    if arguments in (["-h"], ["--help"]):
+        print(__doc__.strip())
+        return
+    if not arguments or (arguments[0].startswith("-") and (arguments[0] not in ("-m", "-c") or len(arguments) < 2)):
+        sys.exit(__doc__.strip())
+    ferrule.install()
+    if arguments[0] == "-m":
+        sys.argv = arguments[1:]
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    elif arguments[0] == "-c":
+        sys.argv = ["-c", *arguments[2:]]
+        exec(compile(arguments[1], "<string>", "exec"), {"__name__": "__main__"})
+    elif os.path.exists(arguments[0]):
+        sys.argv = arguments
+        if not getattr(sys.flags, "safe_path", False):
+            sys.path[0] = os.path.dirname(os.path.realpath(arguments[0]))
+        runpy.run_path(arguments[0], run_name="__main__")
+    else:
+        sys.exit(f"ferrule: there is no script {arguments[0]}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,35 @@
+#include "interrupts.h"
+
+#include <unistd.h>
+
+namespace ferrule::python {
+namespace {
+
+// Taking the GIL from a busy thread costs 5 ms, so this is as seldom as a person will put up with.
+constexpr std::chrono::milliseconds kTimeBetweenLooks{200};
+
+bool is_main_thread() {
+  thread_local const bool is_main = gettid() == getpid();
+  return is_main;
+}
+
+}  // namespace
+
+SignalWatch::SignalWatch(RunOptions& options) {
+  if (!is_main_thread()) return;
+  next_look_ = std::chrono::steady_clock::now() + kTimeBetweenLooks;
+  options.should_stop = [this] { return should_stop(); };
+}
+
+bool SignalWatch::should_stop() {
+  if (is_interrupted_.load(std::memory_order_relaxed)) return true;
+  if (!is_main_thread() || std::chrono::steady_clock::now() < next_look_) return false;
+  const GilHeld locked;
+  next_look_ = std::chrono::steady_clock::now() + kTimeBetweenLooks;
+  if (PyErr_CheckSignals() == 0) return false;
+  raised_ = std::make_exception_ptr(nb::python_error());
+  is_interrupted_ = true;
+  return true;
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+
+#include "bindings.h"
+
+namespace ferrule::python {
+
+/// Lets Python's signal handlers run now and then during a run on the main thread. If one raises, as that of Ctrl-C
+/// does, the run stops.
+class SignalWatch {
+ public:
+  explicit SignalWatch(RunOptions& options);
+  SignalWatch(const SignalWatch&) = delete;
+  SignalWatch& operator=(const SignalWatch&) = delete;
+
+  void raise_if_interrupted() const {
+    if (raised_) std::rethrow_exception(raised_);
+  }
+
+ private:
+  bool should_stop();
+
+  std::chrono::steady_clock::time_point next_look_;
+  std::atomic<bool> is_interrupted_ = false;
+  std::exception_ptr raised_;
+};
+
+/// Calls `run(options)` without the GIL.
+template <class Run>
+void run_interruptibly(RunOptions options, const Run& run) {
+  SignalWatch watch(options);
+  try {
+    without_gil([&] { run(options); });
+  } catch (const Error&) {
+    watch.raise_if_interrupted();
+    throw;
+  }
+  watch.raise_if_interrupted();
+}
+
+}  // namespace ferrule::python

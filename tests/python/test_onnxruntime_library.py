@@ -1,0 +1,101 @@
+"""Our libonnxruntime.so, beside the original."""
+
+import csv
+import ctypes
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from conftest import ROOT, output_of
+
+NOT_IMPLEMENTED = 9
+SLOTS = re.findall(
+    r"\w+", "".join(re.findall(r'"(.*)"', (ROOT / "bindings/onnxruntime/slot_names.h").read_text().split(";")[0]))
+)
+
+
+@pytest.fixture(scope="module")
+def original():
+    """A folder with ONNX Runtime's headers and library, which `make test` fetches if it has micromamba."""
+    folder = Path(os.environ.get("FERRULE_ONNXRUNTIME", ROOT / ".cache/onnxruntime"))
+    if not (folder / "lib/libonnxruntime.so").exists():
+        pytest.skip(f"conda-forge's onnxruntime-cpp is not in {folder}; install micromamba, and run `make test`")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def get_api(prefix):
+    library = ctypes.CDLL(str(prefix / "lib/ferrule/onnxruntime/libonnxruntime.so"))
+    library.OrtGetApiBase.restype = ctypes.POINTER(ctypes.c_void_p)
+    return ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.c_uint32)(library.OrtGetApiBase()[0])
+
+
+def call(api, name, result, *arguments):
+    """Further arguments are null."""
+    padded = [*arguments, *[None] * (12 - len(arguments))]
+    return ctypes.CFUNCTYPE(result, *[ctypes.c_void_p] * 12)(api[SLOTS.index(name)])(*padded)
+
+
+def test_a_program_that_was_linked_with_the_original_prints_the_same_on_ours(
+    original, prefix, binding_models, tmp_path
+):
+    client = tmp_path / "client"
+    headers = next(original.glob("include/**/onnxruntime_cxx_api.h")).parent
+    libraries = [f"-L{original}/lib", "-lonnxruntime", "-Wl,--allow-shlib-undefined"]
+    output_of(
+        "c++", "-std=c++17", f"-I{headers}", ROOT / "tests/programs/onnxruntime_client.cpp", "-o", client, *libraries
+    )
+
+    def run_on(folder, name):
+        place = shutil.copytree(binding_models, tmp_path / name)
+        variables = os.environ | {"LD_LIBRARY_PATH": str(folder)}
+        return subprocess.run(client, cwd=place, env=variables, capture_output=True, text=True, timeout=120)
+
+    theirs, ours = run_on(original / "lib", "theirs"), run_on(prefix / "lib/ferrule/onnxruntime", "ours")
+    assert (theirs.returncode, ours.returncode) == (0, 0), theirs.stderr + ours.stderr
+    assert re.fullmatch(r"Ferrule [\d.]+\n", ours.stderr)
+    assert "Ferrule" not in theirs.stderr
+    assert "sum: [1.5] [2.5] [13] [14]" in ours.stdout
+    assert ours.stdout.splitlines() == theirs.stdout.splitlines()
+
+
+def test_the_slots_are_in_the_order_of_the_official_header(original):
+    header = next(original.glob("include/**/onnxruntime_c_api.h")).read_text()
+    body = re.sub(r"/\*.*?\*/|//[^\n]*", "", header, flags=re.S).split("struct OrtApi {")[1].split("\n};")[0]
+    forms = r"STATUS\((\w+)|RELEASE\((\w+)|ORT_API_CALL\* (\w+)|ORT_API_T\([^,]+,\s*(\w+)"
+    names = [a or (b and "Release" + b) or c or d for a, b, c, d in re.findall(forms, body)]
+    assert len(names) > 400
+    assert SLOTS[: len(names)] == names
+
+
+def test_versions_up_to_29_are_served(get_api):
+    assert [bool(get_api(version)) for version in (0, 1, 24, 29, 30)] == [False, True, True, True, False]
+
+
+def test_every_slot_survives_null_arguments_and_a_missing_one_gives_its_name(get_api):
+    api = get_api(29)
+    results = {name: call(api, name, ctypes.c_void_p) for name in SLOTS}
+    for name in ("CreateSparseTensorAsOrtValue", "CreateCUDAProviderOptions", SLOTS[-1]):
+        assert call(api, "GetErrorCode", ctypes.c_int, results[name]) == NOT_IMPLEMENTED
+        assert call(api, "GetErrorMessage", ctypes.c_char_p, results[name]).startswith(f"{name} is not impl".encode())
+    assert b"null" in call(api, "GetErrorMessage", ctypes.c_char_p, results["CreateSession"])
+    assert results["GetTrainingApi"] is None
+
+
+def test_what_the_bindings_use_is_implemented(get_api, shared):
+    with open(shared / "ort_api_slots.tsv") as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    assert [row["name"] for row in rows] == SLOTS
+    left_out = r"Sparse|CUDA|TensorRT|OpenVINO|ExecutionProvider|Ep[A-Z]|Lora|ArenaCfg|[Rr]egister"
+    without_status = r"Release|Clear|CreateStatus|GetError|GetRunConfigEntry"
+    api = get_api(29)
+    for row in rows:
+        if "1" in (row["crystal"], row["go"], row["ruby"]) and not re.search(
+            f"{left_out}|{without_status}", row["name"]
+        ):
+            status = call(api, row["name"], ctypes.c_void_p)
+            assert call(api, "GetErrorCode", ctypes.c_int, status) != NOT_IMPLEMENTED, row["name"]

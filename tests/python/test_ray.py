@@ -1,0 +1,34 @@
+"""ferrule.ray, on a cluster that can reach nothing outside itself."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ferrule
+import ferrule.ray
+from conftest import ROOT, output_of
+
+ISOLATED = ["unshare", "--map-root-user", "--net"]
+
+
+def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(binding_models, tmp_path):
+    if subprocess.run([*ISOLATED, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this user cannot make a network namespace")
+    program = ROOT / "tests/programs/ray_cluster.py"
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0"}
+    printed = output_of(
+        *ISOLATED, sys.executable, program, binding_models / "sum.onnx", tmp_path, environment=quiet, timeout=600
+    )
+    result = json.loads(printed.splitlines()[-1])
+    assert (tmp_path / "killed").exists()
+    assert len(list(tmp_path.glob("node-*"))) == 2
+    assert result["rows"] == [[i, i + 1, 1 - i] for i in range(2000)]
+    assert (result["columns"], result["threads"]) == (["id", "product", "sum"], 3)
+
+
+def test_a_missing_column_is_named(binding_models):
+    with pytest.raises(ferrule.InvalidArgumentError, match=r"no column 'b'; its columns are \['a'\]"):
+        ferrule.ray.Predictor(binding_models / "sum.onnx")({"a": np.zeros((1, 2), np.float32)})
