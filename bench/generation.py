@@ -76,6 +76,16 @@ def measure(generate: Tokens, prompt: list[int]) -> tuple[float, float, list[int
     return len(prompt) / (middle - start), len(others) / (time.perf_counter() - middle), [first, *others]
 
 
+def bytes_per_token(folder: Path, prompt: list[int]) -> float:
+    """The weights and the cache that one step of decoding reads. A lookup reads only a row of its table."""
+    generator = ferrule.Generator(folder, ferrule.SessionOptions(enable_profiling=True))
+    stream = generator.stream(prompt, max_new_tokens=NEW_TOKENS, stop_tokens=[])
+    next(stream)
+    generator.take_profile()
+    next(stream)
+    return sum(event.bytes for event in generator.take_profile().events if "MatMul" in event.op_type)
+
+
 def race(folder: Path, rounds: int) -> None:
     generator = ferrule.Generator(folder, ferrule.SessionOptions(intra_op_num_threads=THREADS))
     engines: list[Tokens] = [
@@ -92,6 +102,7 @@ def race(folder: Path, rounds: int) -> None:
     ):
         own, peer = (median(side) for side in zip(*speeds, strict=True))
         line += f"  {name} {own:6.0f} and {peer:6.0f} tokens/s, {median(a / b for a, b in speeds):.2f}x"
+    line += f"  reading {median(ours[1] for ours, _ in results) * bytes_per_token(folder, prompt) / 1e9:.1f} GB/s"
     ours, theirs = (result[2] for result in results[0])
     equal = next((i for i in range(NEW_TOKENS) if ours[i] != theirs[i]), NEW_TOKENS)
     print(f"{line}  the first {equal} tokens are equal", flush=True)

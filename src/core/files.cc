@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "core/check.h"
+#include "core/mapping.h"
 
 namespace ferrule {
 namespace {
@@ -29,6 +30,12 @@ auto retrying(SystemCall call) {
   while (result < 0 && errno == EINTR) result = call();
   return result;
 }
+
+struct Unmap {
+  size_t size;
+
+  void operator()(void* start) const { munmap(start, size); }
+};
 
 }  // namespace
 
@@ -77,11 +84,16 @@ FileContents InputFile::contents() const {
   if (is_regular_ && size_ >= kSmallestMapping) {
     if (void* mapping = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0); mapping != MAP_FAILED) {
       return {.bytes = {static_cast<const char*>(mapping), size_},
-              .owner = std::shared_ptr<void>(mapping, [size = size_](void* start) { munmap(start, size); })};
+              .owner = std::shared_ptr<void>(mapping, Unmap{size_})};
     }
   }
   const auto copy = std::make_shared<std::string>(read_all());
   return {.bytes = *copy, .owner = copy};
+}
+
+void drop_resident_pages(const FileContents& contents) {
+  if (const Unmap* const mapping = std::get_deleter<Unmap>(contents.owner))
+    madvise(const_cast<void*>(contents.owner.get()), mapping->size, MADV_DONTNEED);
 }
 
 std::string read_file(const std::filesystem::path& path) { return InputFile(path).read_all(); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/mapping.h"
 #include "onnx/wire.h"
 
 namespace ferrule::onnx {
@@ -18,6 +19,10 @@ bool is_within(const fs::path& path, const fs::path& folder) {
 
 ByteSource::ByteSource(const fs::path& path)
     : path_(path), file_(std::make_shared<InputFile>(path)), contents_(file_->contents()) {}
+
+void ByteSource::finish_parsing() const {
+  if (is_file()) drop_resident_pages(contents_);
+}
 
 Extent Extent::of(const FileContents& contents) {
   const auto reader = [contents](size_t offset, std::span<std::byte> target) {

@@ -40,6 +40,9 @@ class ByteSource {
   /// From now on, extents are lent where they can be. What borrows them depends on the files.
   void lend() { lends_ = true; }
 
+  /// Call once the bytes have been parsed, so that what was touched of a file does not stay in memory.
+  void finish_parsing() const;
+
   /// `part` of `bytes()`.
   Extent extent_of(std::string_view part) const;
   /// `size` bytes at `offset` of the file at `location`, which must lie in the model's folder.

@@ -61,7 +61,9 @@ Model read_model(ByteSource& source, const Logger& logger, const ImportOptions& 
     refuse_other_formats(source.bytes());
     const ModelProto proto = parse_model(source.bytes());
     warn_of_newer_opsets(proto.opsets, logger);
-    return import_model(proto, source, options);
+    Model model = import_model(proto, source, options);
+    source.finish_parsing();
+    return model;
   } catch (...) {
     rethrow_as_unreadable(source.description());
   }
