@@ -82,7 +82,7 @@ if(FERRULE_BUILD_TESTS)
   target_link_libraries(ferrule_tests PRIVATE ferrule ferrule_json GTest::gtest_main GTest::gmock)
   add_test(NAME ferrule_tests COMMAND ferrule_tests)
 
-  file(GLOB examples CONFIGURE_DEPENDS examples/*.cc)
+  file(GLOB examples CONFIGURE_DEPENDS examples/*.cc examples/training/*.cc)
   foreach(source IN LISTS examples)
     get_filename_component(example ${source} NAME_WE)
     add_executable(${example} ${source})

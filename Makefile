@@ -5,7 +5,7 @@
 #   make test          runs the C++ and Python tests
 #   make lint          checks formatting, types, the order of the layers, and runs clang-tidy
 #   make format        formats the C++ and Python source
-#   make test-models   compares real models from Hugging Face with ONNX Runtime, and loads one of over 2 GB
+#   make test-models   compares real models with ONNX Runtime and training with PyTorch, and loads a model of 2 GB
 #   make test-targets  runs the C++ tests on emulated processors without AVX and without AVX-512
 #   make bench         exports the benchmark models and races them against ONNX Runtime
 #   make bench-kernels times single operators
@@ -64,6 +64,7 @@ format: lint-packages $(call python_packages,lint)
 	$(PYTHON) -m ruff format
 
 test-models: everything $(call python_packages,models)
+	@scripts/install_packages.sh data
 	$(run_python) -m pytest -v tests/models
 
 # This shows any wide instruction that has leaked out of the kernels which are compiled for it.

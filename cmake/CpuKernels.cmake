@@ -30,3 +30,6 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   ferrule_add_simd_kernels(neon_dot INTEGER HWY_STATIC_TARGET -DHWY_COMPILE_ONLY_STATIC -march=armv8.2-a+crypto+dotprod)
 endif()
 ferrule_add_simd_kernels(baseline ALL HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)
+# Lets the compiler make vectors of the optimizers' conditions.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cpu/kernels/simd/training.cc PROPERTIES COMPILE_OPTIONS
+                            -fno-trapping-math)

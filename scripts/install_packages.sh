@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the system packages that are missing, on Debian or Ubuntu.
 #
-#     scripts/install_packages.sh [test] [lint] [bench] [emulate]
+#     scripts/install_packages.sh [test] [lint] [bench] [emulate] [data]
 #
 # Those for the build are always included.
 set -eu
@@ -14,7 +14,8 @@ for group in "$@"; do
     lint) packages="$packages clang-format-19 clang-tidy-19" ;;
     bench) packages="$packages libbenchmark-dev libopenblas-dev" ;;
     emulate) packages="$packages qemu-user" ;;
-    *) echo "$0: '$group' is not a group of packages; there are test, lint, bench and emulate" >&2 && exit 2 ;;
+    data) packages="$packages dataset-fashion-mnist" ;;
+    *) echo "$0: '$group' is not a group of packages; there are test, lint, bench, emulate and data" >&2 && exit 2 ;;
   esac
 done
 

@@ -35,7 +35,7 @@ std::span<T> array_of(T* first, size_t count, std::string_view name) {
 
 /// Stores a new handle, which is made only once there is a place for it.
 template <class Handle, class Make>
-ferrule_error* create(Handle** result, const Make& make) noexcept {
+ferrule_error* create(Handle** result, const Make& make) {
   return guarded([&] {
     required(result, "result");
     *result = new Handle{make()};

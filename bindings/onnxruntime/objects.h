@@ -44,7 +44,7 @@ struct Allocator {
   template <class T>
   T* array(size_t count) {
     if (count == 0) return nullptr;
-    void* const memory = allocate(this, count * sizeof(T));
+    void* const memory = allocate(this, count * sizeof(T));  // NOLINT(bugprone-sizeof-expression): T may be a pointer.
     if (memory == nullptr) throw std::bad_alloc();
     return static_cast<T*>(memory);
   }

@@ -98,7 +98,7 @@ void succeed(ferrule_error* error) {
 
 Table::Table() {
   const auto refusals = []<size_t... kPositions>(std::index_sequence<kPositions...>) {
-    return std::array{&refuse<kPositions>...};
+    return std::array<Status* (*)(), kSize>{&refuse<kPositions>...};
   }(std::make_index_sequence<kSize>());
   for (size_t i = 0; i < kSize; ++i) {
     functions_[i] =

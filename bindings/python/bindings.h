@@ -50,5 +50,8 @@ void define_engine(nb::module_& module);
 void define_loading(nb::module_& module);
 void define_session(nb::module_& module);
 void define_generator(nb::module_& module);
+void define_tensors(nb::module_& module, nb::module_& eager);
+void define_operations(nb::module_& eager);
+void define_training(nb::module_& eager);
 
 }  // namespace ferrule::python

@@ -46,6 +46,10 @@ void define_module(nb::module_& module) {
   define_loading(module);
   define_session(module);
   define_generator(module);
+  nb::module_ eager = module.def_submodule("eager");
+  define_tensors(module, eager);
+  define_operations(eager);
+  define_training(eager);
 }
 
 }  // namespace

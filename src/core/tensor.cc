@@ -150,12 +150,6 @@ Tensor Tensor::clone() const {
   return recorded_as_copy(*this, std::move(copy));
 }
 
-Tensor Tensor::detach() const {
-  Tensor result = *this;
-  result.gradient_slot_.reset();
-  return result;
-}
-
 Tensor TensorInternals::view(const Tensor& tensor, Shape shape, Strides strides, int64_t offset) {
   Tensor result(tensor.type_, std::move(shape));
   result.data_ = static_cast<std::byte*>(tensor.data_) + offset;

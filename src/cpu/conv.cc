@@ -101,7 +101,8 @@ Conv::Conv(const Lowering& lowering, const Node& node, Expression expression)
 void Conv::pack(const Lowering& lowering) {
   const Constant* const constant = lowering.group.constant(node_->input(1));
   const int64_t groups = node_->attributes.integer("group", 1);
-  if (!constant || !has_fast_kernel(constant->shape()) || groups < 1 || constant->shape()[0] % groups != 0) return;
+  if (!constant) return choose_method_for_changing_weights(lowering);
+  if (!has_fast_kernel(constant->shape()) || groups < 1 || constant->shape()[0] % groups != 0) return;
   const ConvFilters& filters =
       filters_.emplace(constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
   const bool may_narrow = filters.method() == Method::kProduct;
@@ -115,6 +116,17 @@ void Conv::pack(const Lowering& lowering) {
         };
         filters.pack(*simd_, read, packed, reinterpret_cast<float*>(spare.data()));
       });
+}
+
+void Conv::choose_method_for_changing_weights(const Lowering& lowering) {
+  // Each run transforms the weights anew, which takes about as long as convolving some hundred pixels.
+  constexpr int64_t kPixelsThatRepay = 1024;
+  const std::optional<Shape> weights = node_->input(1)->info.static_shape();
+  const std::optional<Shape> output = node_->output()->info.static_shape();
+  if (!weights || !output || element_count(*weights) == 0 || element_count(*output) < kPixelsThatRepay * (*weights)[0])
+    return;
+  if (const std::optional<int> tile_size = winograd_tile_size(lowering, *node_, *weights))
+    filters_.emplace(*weights, 1, tile_size);
 }
 
 ConvFilters Conv::filters(const Binder& binder) const {

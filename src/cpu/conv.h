@@ -24,6 +24,7 @@ class Conv {
   View bind(Binder& binder, const View& image, bool is_output, std::optional<Address> substitute = {}) const;
 
  private:
+  void choose_method_for_changing_weights(const Lowering& lowering);
   ConvFilters filters(const Binder& binder) const;
   Address emit_filter_packing(Binder& binder, const ConvFilters& filters) const;
   void emit_windowed(Binder& binder, View image, const ConvFilters& filters, PackedWeights weights, Window window,

@@ -79,17 +79,20 @@ class Overlap {
 
 class ConvTransposeKernel final : public Kernel {
  public:
-  ConvTransposeKernel(const Lowering& lowering, Expression expression, const Constant& filters)
+  /// Without `constant` filters, each run packs them.
+  ConvTransposeKernel(const Lowering& lowering, Expression expression, const Shape& shape, const Constant* constant)
       : simd_(lowering.simd),
         attributes_(lowering.group.first().attributes),
         expression_(std::move(expression)),
         image_(lowering.group.position(lowering.group.first().input(0))),
         weights_(lowering.group.position(lowering.group.first().input(1))),
         groups_(attributes_.integer("group", 1)),
-        inputs_(filters.shape()[0] / groups_),
-        cols_(size_between(filters.shape(), 1, filters.shape().size())) {
-    const int64_t outputs = filters.shape()[1];
-    if (groups_ > 1 && inputs_ == 1 && outputs == 1) return;
+        inputs_(shape[0] / groups_),
+        cols_(size_between(shape, 1, shape.size())),
+        is_depthwise_(groups_ > 1 && inputs_ == 1 && shape[1] == 1) {
+    if (is_depthwise_ || constant == nullptr) return;
+    const Constant& filters = *constant;
+    const int64_t outputs = shape[1];
     const int64_t size = packed_size(simd_, inputs_, cols_);
     const auto pack = [&](float* packed) {
       const Tensor values = filters.load();
@@ -116,10 +119,10 @@ class ConvTransposeKernel final : public Kernel {
     for (const WindowAxis& axis : window) shape.push_back(axis.input);
     const Axes order = channels_last(shape.size());
 
-    const Overlap overlap = packed_ ? Overlap(window, groups_, filters[1]) : Overlap(window, 1, channels);
+    const Overlap overlap = is_depthwise_ ? Overlap(window, 1, channels) : Overlap(window, groups_, filters[1]);
     const View pixels = image.permuted(order);
     const View products =
-        packed_ || image.size() == 0 ? emit_products(binder, pixels) : emit_depthwise_products(binder, pixels);
+        !is_depthwise_ || image.size() == 0 ? emit_products(binder, pixels) : emit_depthwise_products(binder, pixels);
 
     const auto emit = [&](Sums& sums) {
       sums.work.kernel = "overlap and add";
@@ -145,10 +148,19 @@ class ConvTransposeKernel final : public Kernel {
  private:
   View emit_products(Binder& binder, const View& pixels) const {
     View products = binder.allocate(DataType::kFloat32, {pixels.size() / pixels.shape.back(), groups_ * cols_}, {0, 1});
-    for (int64_t group = 0; pixels.size() > 0 && group < groups_; ++group) {
+    if (pixels.size() == 0) return products;
+    PackedWeights weights{packed_};
+    if (!packed_) {
+      const View& filters = binder.input(weights_);
+      const View matrices = binder.reshaped(filters.permuted(channels_last(filters.rank())), {groups_, inputs_, cols_});
+      weights.address = emit_packing(binder, simd_, matrices).address;
+    }
+    const int64_t size = packed_size(simd_, inputs_, cols_);
+    for (int64_t group = 0; group < groups_; ++group) {
       Sums sums = Sums::plain(products.sliced(1, group * cols_, cols_));
-      emit_product(binder, simd_, pixels.sliced(pixels.rank() - 1, group * inputs_, inputs_),
-                   {packed_ + group * packed_size(simd_, inputs_, cols_)}, cols_, sums);
+      emit_product(binder, simd_, pixels.sliced(pixels.rank() - 1, group * inputs_, inputs_), weights, cols_, sums);
+      if (packed_) weights.fixed = weights.fixed + size;
+      weights.address.offset += size * int64_t{sizeof(float)};
     }
     return products;
   }
@@ -168,6 +180,7 @@ class ConvTransposeKernel final : public Kernel {
   int64_t groups_;
   int64_t inputs_;  // Of one group.
   int64_t cols_;    // The taps and outputs of one group.
+  bool is_depthwise_;
   Weights packed_;
 };
 
@@ -176,15 +189,17 @@ class ConvTransposeKernel final : public Kernel {
 std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
   const Node& node = group.first();
-  const Constant* const filters = group.constant(node.input(1));
+  const std::optional<Shape> shape = node.input(1)->info.static_shape();
   const int64_t groups = node.attributes.integer("group", 1);
   std::optional<Expression> expression = convolution_expression(lowering, group.nodes());
-  if (!expression || !filters || filters->byte_size() == 0 || filters->shape().size() > 2 + kMostImageAxes ||
-      filters->shape().size() < 3 || groups < 1 || filters->shape()[0] % groups != 0 ||
-      node.input(0) == node.input(1) || expression->reads_input(group.position(node.input(1)))) {
+  if (!expression || !shape || element_count(*shape) == 0 || shape->size() > 2 + kMostImageAxes || shape->size() < 3 ||
+      groups < 1 || (*shape)[0] % groups != 0) {
     return nullptr;
   }
-  return std::make_unique<ConvTransposeKernel>(lowering, *std::move(expression), *filters);
+  const bool is_read_as_it_is =
+      node.input(0) == node.input(1) || expression->reads_input(group.position(node.input(1)));
+  return std::make_unique<ConvTransposeKernel>(lowering, *std::move(expression), *shape,
+                                               is_read_as_it_is ? nullptr : group.constant(node.input(1)));
 }
 
 }  // namespace ferrule::cpu

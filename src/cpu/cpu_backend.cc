@@ -7,6 +7,7 @@
 #include "cpu/lowering.h"
 #include "ops/contrib/blocked.h"
 #include "ops/fused/fused.h"
+#include "ops/fused/gradients.h"
 
 namespace ferrule {
 namespace cpu {
@@ -48,6 +49,10 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
   if (node.domain == kFusedDomain && node.op_type == kFusedSeparable) return lower_separable;
   if (node.domain == kFusedDomain && node.op_type == kFusedGated) return lower_gated;
   if (node.domain == kFusedDomain && node.op_type == kFusedLookup) return lower_lookup;
+  if (node.domain == kFusedDomain && node.input(0)->info.type == DataType::kFloat32) {
+    if (node.op_type == kConvWeightGradient) return lower_conv_weight_gradient;
+    if (node.op_type == kMaxPoolGradient) return lower_max_pool_gradient;
+  }
   if (is_pointwise(first) || is_fixed_quantization(first)) return lower_pointwise;
   if (is_quantization(first)) return lower_quantization;
   if (first.is("ConvInteger") || first.is("MatMulInteger")) return lower_integer_product;

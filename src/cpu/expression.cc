@@ -6,6 +6,7 @@
 #include "core/convert.h"
 #include "cpu/kernels/matrix_walk.h"
 #include "ops/fused/fused.h"
+#include "ops/fused/gradients.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -218,7 +219,8 @@ int Expression::compile(const NodeGroup& group, const Node& node) {
     for (size_t i = 1; i < node.inputs().size(); ++i) result = program_.apply(found->second, {result, argument(i)});
     return result;
   }
-  if (node.is("Where")) return program_.apply(Opcode::kSelect, {x, argument(1), argument(2)});
+  if (node.is("Where") || node.op_type == kSelect)
+    return program_.apply(Opcode::kSelect, {x, argument(1), argument(2)});
   if (node.is("Relu")) return unary(Opcode::kClamp, 0, kInfinity);
   if (node.is("Clip")) {
     return unary(Opcode::kClamp, scalar_of(group, node.input(1)).value_or(-kInfinity),

@@ -220,6 +220,13 @@ CsvTable::Selection CsvTable::select_all(DataType type) const {
     if (first == 0 && header[0].empty() && header.size() == width) first = 1;
     width = std::max(width, header.size());
   }
+  // One row that is too long is at fault, and not all the others for being shorter.
+  const auto is_widest = [&](const Row& row) { return row.cells.size() == width; };
+  if (rows.size() > 2 && std::ranges::count_if(std::span(rows_).subspan(above > 0 ? above - 1 : 0), is_widest) == 1) {
+    const auto widest = std::ranges::find_if(rows, is_widest);
+    if (widest != rows.end() && type != DataType::kString)
+      fail(ErrorCode::kInvalidArgument, "line {} has {} cells, which is more than any other", widest->line, width);
+  }
   Selection selection{rows, std::vector<size_t>(width - std::min(first, width))};
   std::iota(selection.columns.begin(), selection.columns.end(), first);
   return selection;

@@ -32,6 +32,8 @@ class CsvTable {
   bool has_column(const std::string& name) const { return find_header({&name, 1}) != nullptr; }
   /// A matrix of `type`, of the named columns in that order, or of all of them.
   Tensor to_tensor(DataType type, std::span<const std::string> names = {}) const;
+  /// The line of a row of the matrix of all columns, as numbers.
+  size_t line_of(size_t row) const { return select_all(DataType::kFloat32).rows[row].line; }
 
  private:
   /// The cells that hold data.

@@ -79,6 +79,16 @@ Model read_model(std::span<const std::byte> bytes, const Logger& logger) {
   return read_model(source, logger);
 }
 
+std::set<std::string, std::less<>> initializer_names(std::string_view bytes) {
+  std::set<std::string, std::less<>> names;
+  for (const Encoded tensor : parse_model(bytes).graph.initializers) {
+    for (Fields field(tensor); field.next();) {
+      if (field.number() == TensorField::kName) names.emplace(field.bytes());
+    }
+  }
+  return names;
+}
+
 std::map<std::string, int> count_operators(std::string_view bytes) {
   ModelProto proto = parse_model(bytes);
   std::vector<std::vector<NodeProto>> pending{std::move(proto.graph.nodes)};

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 
 #include "ferrule/logger.h"
@@ -20,6 +21,9 @@ Model read_model(std::span<const std::byte> bytes, const Logger& logger = {});
 void refuse_other_formats(std::string_view bytes);
 /// Call inside a catch block: throws the error again as one of reading what `description` names.
 [[noreturn]] void rethrow_as_unreadable(std::string_view description);
+
+/// The names of the main graph's initializers, in a valid model's bytes. Once it is read they are like other constants.
+std::set<std::string, std::less<>> initializer_names(std::string_view bytes);
 
 /// The nodes of a valid model as its bytes have them, in subgraphs and functions too, counted by "domain.Name".
 std::map<std::string, int> count_operators(std::string_view bytes);

@@ -139,6 +139,13 @@ Attributes to_attributes(const AttributeMap& attributes) {
   return result;
 }
 
+Operation operation_named(std::string_view op_type, const AttributeMap& attributes) {
+  const size_t dot = op_type.rfind('.');
+  Operation operation{.op_type = std::string(op_type.substr(dot + 1)), .attributes = to_attributes(attributes)};
+  if (dot != std::string_view::npos && op_type.substr(0, dot) != "ai.onnx") operation.domain = op_type.substr(0, dot);
+  return operation;
+}
+
 void resolve_custom_operators(Graph& graph, std::span<const CustomOperator> operators) {
   for (const CustomOperator& custom : operators) {
     check(!custom.name.empty() && custom.shape_rule && custom.kernel,

@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "ops/contrib/families.h"
 #include "ops/fused/fused.h"
+#include "ops/fused/gradients.h"
 #include "ops/ml/families.h"
 #include "ops/standard/families.h"
 
@@ -46,6 +47,7 @@ const Registry& Registry::instance() {
     Registry all;
     add_standard_ops(all);
     add_fused_ops(all);
+    add_gradient_ops(all);
     add_ml_ops(all);
     add_contrib_ops(all);
     return all;

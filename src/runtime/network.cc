@@ -76,9 +76,7 @@ NetworkTensor Network::add_constant(const Tensor& value) {
 std::vector<NetworkTensor> Network::add_operator(std::string_view op_type, const std::vector<NetworkTensor>& inputs,
                                                  const AttributeMap& attributes, size_t num_outputs) {
   check(num_outputs > 0, "a node needs an output");
-  const size_t dot = op_type.rfind('.');
-  Operation operation{.op_type = std::string(op_type.substr(dot + 1)), .attributes = to_attributes(attributes)};
-  if (dot != std::string_view::npos && op_type.substr(0, dot) != "ai.onnx") operation.domain = op_type.substr(0, dot);
+  Operation operation = operation_named(op_type, attributes);
   if (operation.is("Constant")) return {add_constant(operation.attributes.tensor("value"))};
   std::vector<Edge*> operands(inputs.size());
   std::ranges::transform(inputs, operands.begin(), [&](const NetworkTensor& tensor) { return edge_of(tensor); });

@@ -13,8 +13,9 @@ namespace {
 class SegmentBinder {
  public:
   SegmentBinder(const CompiledGraph& graph, const Program& program, const Stage& segment, std::span<const Value> values,
-                Environment& environment)
-      : graph_(graph),
+                Environment& environment, Layouts layouts)
+      : layouts_(layouts),
+        graph_(graph),
         program_(program),
         threads_(environment.threads.width()),
         shapes_(program, segment, values, environment) {
@@ -83,7 +84,8 @@ class SegmentBinder {
   }
 
   void add_input(const Stage::Input& input, const Tensor& tensor) {
-    const View& view = shapes_.state(input.slot).view = add_buffer(tensor.type(), tensor.shape(), tensor.device());
+    View& view = shapes_.state(input.slot).view = add_buffer(tensor.type(), tensor.shape(), tensor.device());
+    if (layouts_ == Layouts::kKept) view.strides = tensor.strides();
     plan_.inputs.push_back({input.slot, view.address.buffer, tensor.type(), tensor.shape(), tensor.device(),
                             input.is_key ? tensor.clone() : Tensor()});
   }
@@ -96,13 +98,24 @@ class SegmentBinder {
     const DataType type = shapes_.state(slot).info.type;
     View view = view_for(kOutput, slot, device, /*takes_halves=*/true);
     StepList::BufferInfo& buffer = list_.buffers[view.address.buffer];
-    if (buffer.is_temporary && view.type == type && view.is_contiguous() && view.byte_size() == buffer.bytes) {
+    const bool stays_as_it_is = layouts_ == Layouts::kKept && device.is_cpu() && view.size() > 0 &&
+                                buffer.constant.type() == DataType::kUndefined;
+    const bool fills_buffer = buffer.is_temporary && view.is_contiguous() && view.byte_size() == buffer.bytes;
+    if (view.type == type && (stays_as_it_is || fills_buffer)) {
       buffer.is_temporary = false;
     } else {
       const View source = std::exchange(view, add_buffer(type, view.shape, device));
       binder_on(device, kOutput).copy(source, view);
     }
-    plan_.outputs.push_back({slot, view.address.buffer, type, view.shape, device});
+    plan_.outputs.push_back({slot,
+                             view.address.buffer,
+                             type,
+                             view.shape,
+                             device,
+                             {},
+                             view.strides,
+                             view.address.offset,
+                             list_.buffers[view.address.buffer].bytes});
   }
 
   void note_destinations(const Instruction& instruction) {
@@ -167,6 +180,7 @@ class SegmentBinder {
     }
   }
 
+  Layouts layouts_;
   const CompiledGraph& graph_;
   const Program& program_;
   int threads_;
@@ -186,8 +200,8 @@ bool Plan::fits(std::span<const Value> values) const {
 }
 
 Plan bind_segment(const CompiledGraph& graph, const Program& program, const Stage& segment,
-                  std::span<const Value> values, Environment& environment, bool in_waves) {
-  return SegmentBinder(graph, program, segment, values, environment).finish(in_waves);
+                  std::span<const Value> values, Environment& environment, bool in_waves, Layouts layouts) {
+  return SegmentBinder(graph, program, segment, values, environment, layouts).finish(in_waves);
 }
 
 }  // namespace ferrule

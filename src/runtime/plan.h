@@ -17,6 +17,10 @@ struct Plan {
     Shape shape;
     Device device;
     Tensor key{};  ///< The elements that an input must have, if it is a key.
+    /// How an output lies in its buffer, of so many bytes. These matter only under `Layouts::kKept`.
+    Strides strides{};
+    int64_t offset = 0;
+    int64_t buffer_bytes = 0;
 
     bool describes(const Tensor& tensor) const {
       return tensor.type() == type && tensor.shape() == shape && tensor.device() == device;
@@ -35,9 +39,16 @@ struct Plan {
   bool fits(std::span<const Value> values) const;
 };
 
+enum class Layouts : uint8_t {
+  kRowMajor,
+  /// On the CPU, inputs are read by their own strides, and outputs lie as their kernels left them, perhaps in an input.
+  kKept,
+};
+
 /// Works out every shape of a segment from its inputs among `values`, and has each kernel emit its steps.
 /// `in_waves` is as for `plan_arena`.
 Plan bind_segment(const CompiledGraph& graph, const Program& program, const Stage& segment,
-                  std::span<const Value> values, Environment& environment, bool in_waves);
+                  std::span<const Value> values, Environment& environment, bool in_waves,
+                  Layouts layouts = Layouts::kRowMajor);
 
 }  // namespace ferrule

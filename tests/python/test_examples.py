@@ -4,14 +4,19 @@ import runpy
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import huggingface_hub
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from sklearn.datasets import load_digits
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from conftest import output_of
 from small_decoders import VOCABULARY, save_decoder
+from small_models import run_peer
 
 
 def require_model(name):
@@ -75,3 +80,29 @@ def test_transcribing_gives_the_text_that_onnxruntime_does(digits, tmp_path):
     features = example["spectrogram"](example["read_sound"](sound))
     assert text == tokenizer.decode(transcribe_on_onnxruntime(folder, features, prompt, end)).strip()
     assert "very nice today" in text
+
+
+@pytest.mark.parametrize("example", ["mnist_mlp", "mnist_cnn"])
+def test_a_classifier_learns_and_is_exported(example, build_folder, tmp_path):
+    data = load_digits()
+    np.savetxt(tmp_path / "set.csv", np.column_stack([data.target, data.data * 15]), "%d", ",")
+    printed = output_of(build_folder / example, "--train", "set.csv", "--test", "set.csv", "--epochs", 10, cwd=tmp_path)
+    assert "% of the test images" in printed
+    onnx.checker.check_model(tmp_path / f"{example}.onnx", full_check=True)
+    (scores,) = run_peer(tmp_path / f"{example}.onnx", input=np.float32(data.images[:, None] * 15 / 255))
+    assert np.mean(scores.argmax(1) == data.target) > 0.9
+    assert ElementTree.parse(tmp_path / f"{example}.svg").find(".//{*}polyline") is not None
+
+
+def test_sine_regression(build_folder, tmp_path):
+    assert float(output_of(build_folder / "sine", "--device", "cpu", cwd=tmp_path).split()[-1]) < 0.05
+
+
+def test_the_character_lstm_learns_a_rhyme(build_folder, tmp_path):
+    (tmp_path / "text").write_text("the rain in the lane runs into the drain. " * 200)
+    printed = output_of(build_folder / "char_lstm", "--text", "text", "--epochs", 30, cwd=tmp_path)
+    assert "in the lane runs into the drain" in printed
+
+
+def test_saving_and_loading(build_folder, tmp_path):
+    assert "The resumed run is identical." in output_of(build_folder / "save_and_load", cwd=tmp_path)

@@ -1,6 +1,7 @@
-"""Ferrule runs ONNX models. Its classes are called as those of onnxruntime are."""
+"""Ferrule runs ONNX models, under the names of onnxruntime, and trains them, under those of PyTorch."""
 
-from ferrule import capi
+from ferrule import capi, data, nn, optim
+from ferrule._autograd import enable_grad, grad, gradcheck, gradgradcheck, is_grad_enabled, no_grad
 from ferrule._builder import Builder, BuilderConfig, Runtime
 from ferrule._errors import (
     CancelledError,
@@ -11,6 +12,7 @@ from ferrule._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from ferrule._functions import *  # noqa: F403
 from ferrule._generator import Generator, TokenStream
 from ferrule._install import disable_telemetry_events, install, set_default_logger_verbosity
 from ferrule._io_binding import IOBinding
@@ -38,8 +40,19 @@ from ferrule._options import (
 from ferrule._ort_value import OrtDevice, OrtValue
 from ferrule._providers import get_available_providers, get_device
 from ferrule._reports import IoTensor, MemoryUsage, ModelMetadata, NodeArg, NodePlacement, NodeTime, ProfileEvent
+from ferrule._saving import (
+    export,
+    load_checkpoint,
+    load_json,
+    load_safetensors,
+    save_checkpoint,
+    save_json,
+    save_safetensors,
+)
 from ferrule._session import InferenceSession
 from ferrule._session_builder import SessionBuilder
+from ferrule._tensor import Tensor
+from ferrule.nn import Module
 
 __all__ = [
     "Builder",
@@ -63,6 +76,7 @@ __all__ = [
     "Logger",
     "MemoryUsage",
     "ModelMetadata",
+    "Module",
     "Network",
     "NetworkTensor",
     "NodeArg",
@@ -80,16 +94,34 @@ __all__ = [
     "SessionOptions",
     "Severity",
     "Stream",
+    "Tensor",
     "TensorType",
     "TokenStream",
     "UnsupportedError",
     "__version__",
     "available_devices",
     "capi",
+    "data",
     "disable_telemetry_events",
+    "enable_grad",
+    "export",
     "get_available_providers",
     "get_device",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
     "install",
+    "is_grad_enabled",
+    "load_checkpoint",
+    "load_json",
+    "load_safetensors",
+    "nn",
+    "no_grad",
+    "optim",
+    "save_checkpoint",
+    "save_json",
+    "save_safetensors",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
+# The functions on tensors are left out: `from ferrule import *` must not hide `sum`, `max` and other built-ins.

@@ -10,6 +10,7 @@ from ferrule._logger import Logger
 from ferrule._operators import CustomOperator
 from ferrule._options import SessionOptions
 from ferrule._reports import IoTensor, MemoryUsage, ModelMetadata, NodeArg, NodePlacement, NodeTime, ProfileEvent
+from ferrule._tensor import Tensor as _Tensor
 
 _Sizes: TypeAlias = Sequence[int]
 _Activation: TypeAlias = Literal[
@@ -216,3 +217,55 @@ class Generator:
         encoder_inputs: dict[str, Any],
         run_options: RunOptions | None,
     ) -> TokenStream: ...
+
+class Tensor:
+    requires_grad: bool
+    grad: _Tensor | None
+    def __init__(self, tensor: Tensor, /) -> None: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def is_leaf(self) -> bool: ...
+    def numel(self) -> int: ...
+    def is_contiguous(self) -> bool: ...
+    def data_ptr(self) -> int: ...
+    def numpy(self) -> NDArray[Any]: ...
+    def _text(self) -> str: ...
+    def _register_hook(self, hook: Callable[[_Tensor], _Tensor | None], /) -> Callable[[], None]: ...
+    def _become(self, other: Tensor, /) -> None: ...
+
+_Tensors: TypeAlias = Callable[..., list[_Tensor]]
+_Named: TypeAlias = Callable[..., list[tuple[str, _Tensor]]]
+
+class _Eager:
+    """Functions that take their arguments by position. Those that are not listed give a tensor, or nothing."""
+
+    attention: _Tensors
+    call_operator: _Tensors
+    chunk: _Tensors
+    grad: _Tensors
+    read_csv: _Tensors
+    read_idx: _Tensors
+    recurrent: _Tensors
+    split: _Tensors
+    unbind: _Tensors
+    load_safetensors: _Named
+    matching: _Named
+    is_grad_enabled: Callable[[], bool]
+    set_grad_enabled: Callable[[bool], bool]
+    get_num_threads: Callable[[], int]
+    clip_grad_norm: Callable[..., float]
+    sgd: Callable[..., Any]
+    adagrad: Callable[..., Any]
+    adam: Callable[..., Any]
+    DataLoader: Callable[..., Any]
+    from_onnx: Callable[..., Any]
+    def __getattr__(self, name: str) -> Callable[..., _Tensor]: ...
+
+eager: _Eager

@@ -6,7 +6,8 @@
 
 namespace ferrule {
 enum class Isa : uint8_t;
-}
+struct OptimizerStep;
+}  // namespace ferrule
 
 namespace ferrule::cpu {
 
@@ -258,6 +259,11 @@ struct SimdKernels {
   void (*mix_rows)(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
   /// Turns each pair of `x[i]` and `x[pairs + i]` by an angle of its own.
   void (*rotate_halves)(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
+
+  /// Takes the step for the elements [begin, end).
+  void (*optimize)(const OptimizerStep& step, int64_t begin, int64_t end);
+  /// `sums[r][c] += addends[c]`, for the first `r` at which `x[r][c]` is largest.
+  void (*add_at_maxima)(const float* const* x, float* const* sums, int64_t rows, int64_t cols, const float* addends);
 
   /// Keeps the multipliers as busy as they can be, to measure them. Returns the operations done.
   int64_t (*multiply_and_add)(int64_t rounds);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ops/fused/gradients.h"
 #include "ops/kernel_context.h"
 #include "ops/shape_context.h"
 
@@ -43,7 +44,8 @@ bool is_pointwise(const Node& node) {
       "Floor", "Gelu",     "HardSigmoid", "HardSwish", "LeakyRelu",  "Log",   "Max",   "Min",  "Mish",
       "Mul",   "Neg",      "PRelu",       "Pow",       "Reciprocal", "Relu",  "Round", "Selu", "Sigmoid",
       "Sin",   "Softplus", "Sqrt",        "Sub",       "Sum",        "Swish", "Tanh",  "Where"};
-  if (!node.domain.empty() || !kNames.contains(node.op_type)) return false;
+  const bool selects = node.domain == kFusedDomain && node.op_type == kSelect;
+  if (!selects && (!node.domain.empty() || !kNames.contains(node.op_type))) return false;
   const auto is_float = [](const Edge* edge) {
     return edge == nullptr || (edge->info.is_plain_tensor() && edge->info.type == DataType::kFloat32);
   };

@@ -42,4 +42,7 @@ void dot_rows(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, M
 void mix_rows(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
 void rotate_halves(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
 
+void optimize(const OptimizerStep& step, int64_t begin, int64_t end);
+void add_at_maxima(const float* const* x, float* const* sums, int64_t rows, int64_t cols, const float* addends);
+
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -33,6 +33,8 @@ extern constinit const SimdKernels kKernels{
     .dot_rows = dot_rows,
     .mix_rows = mix_rows,
     .rotate_halves = rotate_halves,
+    .optimize = optimize,
+    .add_at_maxima = add_at_maxima,
     .multiply_and_add = multiply_and_add,
 };
 

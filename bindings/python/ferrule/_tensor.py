@@ -1,0 +1,444 @@
+"""The tensor of eager operations, with PyTorch's names."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ferrule import _native
+from ferrule._errors import InvalidArgumentError
+from ferrule._indexing import index
+from ferrule._native import eager
+
+Axes: TypeAlias = int | Sequence[int] | None
+Operand: TypeAlias = "Tensor | float | NDArray[Any]"
+
+
+def sizes_of(sizes: tuple[Any, ...]) -> Sequence[int]:
+    """Sizes may be given one by one, or as one sequence."""
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
+
+
+class Extremes(NamedTuple):
+    values: "Tensor"
+    indices: "Tensor"
+
+
+@dataclass(frozen=True)
+class RemovableHandle:
+    remove: Callable[[], None]
+
+
+class Tensor(_native.Tensor):
+    """An array on a device, which records its history if it requires gradients. `ferrule.tensor` makes one."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # So that `array + tensor` is a Tensor.
+
+    def backward(
+        self, gradient: "Tensor | None" = None, retain_graph: bool = False, create_graph: bool = False
+    ) -> None:
+        """Adds to `grad` of the tensors that this one was computed from."""
+        eager.backward(self, gradient, bool(retain_graph), create_graph)
+
+    def requires_grad_(self, requires_grad: bool = True) -> "Tensor":
+        self.requires_grad = requires_grad
+        return self
+
+    def register_hook(self, hook: "Callable[[Tensor], Tensor | None]") -> RemovableHandle:
+        """`hook` is shown each gradient of this tensor, and may return another."""
+        return RemovableHandle(self._register_hook(hook))
+
+    def detach(self) -> "Tensor":
+        """The same memory, without its history."""
+        return eager.detach(self)
+
+    def clone(self) -> "Tensor":
+        return eager.clone(self)
+
+    def contiguous(self) -> "Tensor":
+        return eager.contiguous(self)
+
+    def to(self, *targets: Any, device: str | None = None, dtype: DTypeLike | None = None) -> "Tensor":
+        """On the device of that name, or as that NumPy type, or both."""
+        result = self
+        for target in (*targets, device, dtype):
+            if isinstance(target, str):
+                result = result if target == result.device else eager.to(result, target)
+            elif target is not None and target != result.dtype:
+                result = eager.cast(result, target)
+        return result
+
+    def cpu(self) -> "Tensor":
+        return self.to("cpu")
+
+    def item(self) -> Any:
+        if self.numel() != 1:
+            raise InvalidArgumentError(f"a tensor of shape {self.shape} is not one number")
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def show(self, label: str) -> None:
+        """Prints the label, a number that identifies the memory, the shape and some of the values."""
+        print(f"{label}: tensor {self.data_ptr():x} {self._text()}")
+
+    def show_shape(self, label: str) -> None:
+        print(f"{label}: tensor {self.data_ptr():x} {self._text().partition(']')[0]}]")
+
+    # Overwriting. None of it is recorded.
+
+    def copy_(self, source: Operand) -> "Tensor":
+        if self.requires_grad and eager.is_grad_enabled():
+            raise InvalidArgumentError("a tensor that requires gradients can be overwritten only under no_grad()")
+        eager.assign(self, source if isinstance(source, Tensor) else eager.copy_of(np.asarray(source)))
+        return self
+
+    fill_ = copy_
+
+    def zero_(self) -> "Tensor":
+        return self.copy_(0)
+
+    @property
+    def data(self) -> "Tensor":
+        return self.detach()
+
+    @data.setter
+    def data(self, source: "Tensor") -> None:
+        self.detach().copy_(source)
+
+    def __setitem__(self, where: Any, source: Operand) -> None:
+        if isinstance(source, Tensor) and source.requires_grad and eager.is_grad_enabled():
+            raise InvalidArgumentError("an assignment would lose the history; use cat, stack or where, or detach()")
+        elements = self.numpy().copy()
+        elements[where] = source
+        self.copy_(elements)
+
+    def _update(self, result: "Tensor") -> "Tensor":
+        """`a += b` overwrites a parameter under no_grad(). Otherwise it is `a = a + b`."""
+        return self.copy_(result) if self.requires_grad and self.is_leaf and not eager.is_grad_enabled() else result
+
+    # Elementwise.
+
+    def abs(self) -> "Tensor":
+        return eager.abs(self)
+
+    def cos(self) -> "Tensor":
+        return eager.cos(self)
+
+    def erf(self) -> "Tensor":
+        return eager.erf(self)
+
+    def exp(self) -> "Tensor":
+        return eager.exp(self)
+
+    def log(self) -> "Tensor":
+        return eager.log(self)
+
+    def neg(self) -> "Tensor":
+        return eager.neg(self)
+
+    def relu(self) -> "Tensor":
+        return eager.relu(self)
+
+    def sigmoid(self) -> "Tensor":
+        return eager.sigmoid(self)
+
+    def sin(self) -> "Tensor":
+        return eager.sin(self)
+
+    def sqrt(self) -> "Tensor":
+        return eager.sqrt(self)
+
+    def square(self) -> "Tensor":
+        return eager.square(self)
+
+    def tan(self) -> "Tensor":
+        return eager.tan(self)
+
+    def tanh(self) -> "Tensor":
+        return eager.tanh(self)
+
+    def add(self, other: Operand) -> "Tensor":
+        return eager.add(self, other)
+
+    def sub(self, other: Operand) -> "Tensor":
+        return eager.subtract(self, other)
+
+    def mul(self, other: Operand) -> "Tensor":
+        return eager.multiply(self, other)
+
+    def div(self, other: Operand) -> "Tensor":
+        return eager.divide(self, other)
+
+    def pow(self, other: Operand) -> "Tensor":
+        return eager.pow(self, other)
+
+    def maximum(self, other: Operand) -> "Tensor":
+        return eager.maximum(self, other)
+
+    def minimum(self, other: Operand) -> "Tensor":
+        return eager.minimum(self, other)
+
+    def eq(self, other: Operand) -> "Tensor":
+        return eager.eq(self, other)
+
+    def ne(self, other: Operand) -> "Tensor":
+        return eager.ne(self, other)
+
+    def lt(self, other: Operand) -> "Tensor":
+        return eager.lt(self, other)
+
+    def le(self, other: Operand) -> "Tensor":
+        return eager.le(self, other)
+
+    def gt(self, other: Operand) -> "Tensor":
+        return eager.gt(self, other)
+
+    def ge(self, other: Operand) -> "Tensor":
+        return eager.ge(self, other)
+
+    def __add__(self, other: Operand) -> "Tensor":
+        return eager.add(self, other)
+
+    def __radd__(self, other: Operand) -> "Tensor":
+        return eager.add(other, self)
+
+    def __sub__(self, other: Operand) -> "Tensor":
+        return eager.subtract(self, other)
+
+    def __rsub__(self, other: Operand) -> "Tensor":
+        return eager.subtract(other, self)
+
+    def __mul__(self, other: Operand) -> "Tensor":
+        return eager.multiply(self, other)
+
+    def __rmul__(self, other: Operand) -> "Tensor":
+        return eager.multiply(other, self)
+
+    def __truediv__(self, other: Operand) -> "Tensor":
+        return eager.divide(self, other)
+
+    def __rtruediv__(self, other: Operand) -> "Tensor":
+        return eager.divide(other, self)
+
+    def __rpow__(self, other: Operand) -> "Tensor":
+        return eager.pow(other, self)
+
+    def __iadd__(self, other: Operand) -> "Tensor":
+        return self._update(self.add(other))
+
+    def __isub__(self, other: Operand) -> "Tensor":
+        return self._update(self.sub(other))
+
+    def __imul__(self, other: Operand) -> "Tensor":
+        return self._update(self.mul(other))
+
+    def __itruediv__(self, other: Operand) -> "Tensor":
+        return self._update(self.div(other))
+
+    def clamp(self, min: float | None = None, max: float | None = None) -> "Tensor":
+        return eager.clip(self, min, max)
+
+    def masked_fill(self, mask: "Tensor", value: float) -> "Tensor":
+        return eager.where(mask, value, self)
+
+    def matmul(self, other: "Tensor") -> "Tensor":
+        return eager.matmul(self, other)
+
+    def __invert__(self) -> "Tensor":
+        return eager.call_operator("Not", [self], {}, 1)[0]
+
+    def __and__(self, other: "Tensor") -> "Tensor":
+        return eager.call_operator("And", [self, other], {}, 1)[0]
+
+    def __or__(self, other: "Tensor") -> "Tensor":
+        return eager.call_operator("Or", [self, other], {}, 1)[0]
+
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else self.eq(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else self.ne(other)
+
+    __hash__ = object.__hash__
+    clip = clamp
+    __abs__ = abs
+    __neg__ = neg
+    __pow__ = pow
+    __matmul__ = matmul
+    __lt__ = lt
+    __le__ = le
+    __gt__ = gt
+    __ge__ = ge
+
+    # Along axes.
+
+    def sum(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
+        return eager.sum(self, dim, keepdim)
+
+    def mean(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
+        return eager.mean(self, dim, keepdim)
+
+    def prod(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
+        return eager.prod(self, dim, keepdim)
+
+    def logsumexp(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
+        return eager.logsumexp(self, dim, keepdim)
+
+    def amax(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
+        return eager.max(self, dim, keepdim)
+
+    def amin(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
+        return eager.min(self, dim, keepdim)
+
+    def argmax(self, dim: int | None = None, keepdim: bool = False) -> "Tensor":
+        return eager.argmax(self.flatten(), 0, False) if dim is None else eager.argmax(self, dim, keepdim)
+
+    def argmin(self, dim: int | None = None, keepdim: bool = False) -> "Tensor":
+        return eager.argmin(self.flatten(), 0, False) if dim is None else eager.argmin(self, dim, keepdim)
+
+    @overload
+    def max(self) -> "Tensor": ...
+    @overload
+    def max(self, dim: int, keepdim: bool = False) -> Extremes: ...
+    def max(self, dim: int | None = None, keepdim: bool = False) -> "Tensor | Extremes":
+        """Of all elements, or along an axis the values and their indices."""
+        return self.amax() if dim is None else self._picked(self.argmax(dim, True), dim, keepdim)
+
+    @overload
+    def min(self) -> "Tensor": ...
+    @overload
+    def min(self, dim: int, keepdim: bool = False) -> Extremes: ...
+    def min(self, dim: int | None = None, keepdim: bool = False) -> "Tensor | Extremes":
+        """Of all elements, or along an axis the values and their indices."""
+        return self.amin() if dim is None else self._picked(self.argmin(dim, True), dim, keepdim)
+
+    def _picked(self, indices: "Tensor", dim: int, keepdim: bool) -> Extremes:
+        values = self.gather(dim, indices)
+        return Extremes(values, indices) if keepdim else Extremes(values.squeeze(dim), indices.squeeze(dim))
+
+    def softmax(self, dim: int = -1) -> "Tensor":
+        return eager.softmax(self, dim)
+
+    def log_softmax(self, dim: int = -1) -> "Tensor":
+        return eager.log_softmax(self, dim)
+
+    # Rearranging.
+
+    def reshape(self, *sizes: int | Sequence[int]) -> "Tensor":
+        return eager.reshape(self, sizes_of(sizes))
+
+    def view(self, *sizes: int | Sequence[int]) -> "Tensor":
+        return eager.view(self, sizes_of(sizes))
+
+    def expand(self, *sizes: int | Sequence[int]) -> "Tensor":
+        return eager.expand(self, sizes_of(sizes))
+
+    def permute(self, *sizes: int | Sequence[int]) -> "Tensor":
+        return eager.permute(self, sizes_of(sizes))
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> "Tensor":
+        return eager.flatten(self, start_dim, end_dim)
+
+    def unsqueeze(self, dim: int) -> "Tensor":
+        return eager.expand_dims(self, dim)
+
+    def squeeze(self, dim: Axes = None) -> "Tensor":
+        return eager.squeeze(self, dim)
+
+    def transpose(self, dim0: int = -2, dim1: int = -1) -> "Tensor":
+        return eager.transpose(self, dim0, dim1)
+
+    @property
+    def T(self) -> "Tensor":
+        return self.permute(list(range(self.ndim))[::-1])
+
+    def gather(self, dim: int, index: "Tensor") -> "Tensor":
+        return eager.gather(self, dim, index)
+
+    def index_select(self, dim: int, index: "Tensor") -> "Tensor":
+        return eager.index_select(self, dim, index)
+
+    def chunk(self, chunks: int, dim: int = 0) -> "list[Tensor]":
+        return eager.chunk(self, chunks, dim)
+
+    def unbind(self, dim: int = 0) -> "list[Tensor]":
+        return eager.unbind(self, dim)
+
+    def split(self, sizes: int | Sequence[int], dim: int = 0) -> "list[Tensor]":
+        if isinstance(sizes, int):
+            whole, rest = divmod(self.shape[dim], sizes)
+            sizes = [sizes] * whole + [rest] * (rest > 0)
+        return eager.split(self, sizes, dim)
+
+    expand_dims = unsqueeze
+
+    def __getitem__(self, where: Any) -> "Tensor":
+        return index(self, where)
+
+    # Python's and NumPy's protocols.
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise TypeError("a tensor without axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return iter(self.unbind())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __format__(self, form: str) -> str:
+        return format(self.item(), form) if self.ndim == 0 else repr(self)
+
+    def __repr__(self) -> str:
+        return self._text() + " requires_grad" * self.requires_grad
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # The CPU's, since the elements of a tensor on any other device are copied there.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (type(self), self.numpy(), self.device, self.requires_grad)
+
+    # Last, since these hide the built-in names within the class.
+
+    def double(self) -> "Tensor":
+        return self.to(np.float64)
+
+    def long(self) -> "Tensor":
+        return self.to(np.int64)
+
+    def float(self) -> "Tensor":
+        return self.to(np.float32)
+
+
+def _restored(kind: type[Tensor], elements: NDArray[Any], device: str, requires_grad: bool) -> Tensor:
+    restored = kind.__new__(kind)
+    Tensor.__init__(restored, eager.copy_of(elements).to(device))
+    return restored.requires_grad_(requires_grad)
+
+
+eager.set_tensor_class(Tensor)

@@ -1,0 +1,195 @@
+"""Modules, which find their weights among their attributes."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from ferrule._errors import InvalidArgumentError
+from ferrule._functions import tensor
+from ferrule._loading import Path
+from ferrule._native import eager
+from ferrule._tensor import Tensor
+
+_Self = TypeVar("_Self", bound="Module")
+
+
+def as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else tensor(value)
+
+
+def load_state(targets: Mapping[str, Tensor], sources: Mapping[str, Any]) -> None:
+    eager.load_state_dict(list(targets.items()), [(name, as_tensor(source)) for name, source in sources.items()])
+
+
+class Parameter(Tensor):
+    """A tensor that is trained, if it is an attribute of a Module."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
+        # Even a frozen one has required gradients once, so that an optimizer can hold it.
+        super().__init__(data.detach().contiguous().requires_grad_().requires_grad_(requires_grad))
+
+
+class Buffer(Tensor):
+    """A tensor that is saved and moved with its Module, but is not trained."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Tensor) -> None:
+        super().__init__(data.detach().contiguous())
+
+
+class Module:
+    """A function with weights. A subclass defines `forward`."""
+
+    training = True
+
+    @staticmethod
+    def from_onnx(path: Path, frozen: Iterable[str] = ()) -> "ImportedModule":
+        """A model whose float initializers are parameters. Those that a pattern of `frozen` matches are frozen.
+
+        Raises UnsupportedError, with a list of them all, if operators after the others have no gradient.
+        """
+        return ImportedModule(eager.from_onnx(path, [frozen] if isinstance(frozen, str) else list(frozen)))
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no forward")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def register_buffer(self, name: str, data: Tensor) -> None:
+        setattr(self, name, Buffer(data))
+
+    def _members(self) -> Iterable[tuple[str, Any]]:
+        return vars(self).items()
+
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+        yield prefix, self
+        for name, member in self._members():
+            if isinstance(member, Module):
+                yield from member.named_modules(f"{prefix}.{name}" if prefix else name)
+
+    def modules(self) -> Iterator["Module"]:
+        return (module for _, module in self.named_modules())
+
+    def _tensors(self) -> Iterator[tuple[str, Tensor]]:
+        for prefix, module in self.named_modules():
+            for name, member in module._members():
+                if isinstance(member, Parameter | Buffer):
+                    yield f"{prefix}.{name}" if prefix else name, member
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        """A weight that layers share comes once."""
+        seen = set()
+        for name, member in self._tensors():
+            if isinstance(member, Parameter) and id(member) not in seen:
+                seen.add(id(member))
+                yield name, member
+
+    def parameters(self) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters())
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The parameters and the buffers. They share the module's memory."""
+        return {name: member.detach() for name, member in self._tensors()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """From tensors or arrays. It changes nothing unless all names and shapes agree."""
+        load_state(self.state_dict(), state)
+
+    def freeze(self: _Self, pattern: str, frozen: bool = True) -> _Self:
+        """Makes the parameters whose names match, with * for any text, require no gradient."""
+        for _, parameter in eager.matching(list(self.named_parameters()), pattern):
+            parameter.requires_grad, parameter.grad = not frozen, None
+        return self
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def train(self: _Self, mode: bool = True) -> _Self:
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self: _Self) -> _Self:
+        return self.train(False)
+
+    def to(self: _Self, target: Any) -> _Self:
+        """Moves the weights to a device, or converts the floats to a type. Make any optimizer afterwards."""
+        for _, member in self._tensors():
+            if isinstance(target, str) or member.dtype.kind not in "biu":
+                moved = member.detach().to(target)
+                if (moved.device, moved.dtype) != (member.device, member.dtype):
+                    member._become(Parameter(moved, member.requires_grad) if isinstance(member, Parameter) else moved)
+        return self
+
+    def double(self: _Self) -> _Self:
+        return self.to(float)
+
+
+class ModuleList(Module):
+    """Modules that are named by their positions."""
+
+    def __init__(self, modules: Iterable[Module] = ()) -> None:
+        self._layers = list(modules)
+
+    def _members(self) -> Iterable[tuple[str, Any]]:
+        return [*super()._members(), *((str(position), layer) for position, layer in enumerate(self._layers))]
+
+    def append(self, module: Module) -> None:
+        self._layers.append(module)
+
+    def __getitem__(self, position: int) -> Module:
+        return self._layers[position]
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self._layers)
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+
+class Sequential(ModuleList):
+    """Runs each layer on the result of the one before."""
+
+    def __init__(self, *layers: Module) -> None:
+        super().__init__(layers)
+
+    def forward(self, x: Any) -> Any:
+        for layer in self._layers:
+            x = layer(x)
+        return x
+
+
+class ImportedModule(Module):
+    """What `Module.from_onnx` gives. It computes what the file does, in training too."""
+
+    def __init__(self, imported: Any) -> None:
+        self._imported = imported
+        self._weights = {name: Parameter(data, data.requires_grad) for name, data in imported.named_parameters()}
+        self.input_names: Sequence[str] = imported.input_names
+        self.output_names: Sequence[str] = imported.output_names
+
+    def _members(self) -> Iterable[tuple[str, Any]]:
+        return self._weights.items()
+
+    def _current(self) -> Any:
+        self._imported.set_parameters(list(self._weights.values()))
+        return self._imported
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """From the inputs, by position or by name: the output, or a tuple if there are several.
+
+        A model that is fixed to a batch of 1 runs once for each item.
+        """
+        if sorted(kwargs) != sorted(self.input_names[len(args) :]):
+            raise InvalidArgumentError(f"the model's inputs are {self.input_names}, and each must be given once")
+        inputs = [*args, *(kwargs[name] for name in self.input_names[len(args) :])]
+        outputs = self._current().run([as_tensor(value) for value in inputs])
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def save(self, path: Path, opset: int | None = None) -> None:
+        """Writes the model with the present weights, and with the inputs, outputs and metadata that it had."""
+        self._current().save(path, opset)

@@ -1,0 +1,129 @@
+"""What the layers compute, on weights that the caller gives. Names and meanings are PyTorch's."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from ferrule._errors import InvalidArgumentError
+from ferrule._native import eager
+from ferrule._tensor import Tensor
+
+Sizes: TypeAlias = int | Sequence[int]
+Reduction: TypeAlias = Literal["none", "sum", "mean"]
+
+relu = Tensor.relu
+sigmoid = Tensor.sigmoid
+tanh = Tensor.tanh
+softmax = Tensor.softmax
+log_softmax = Tensor.log_softmax
+
+
+def softplus(input: Tensor) -> Tensor:
+    return eager.softplus(input)
+
+
+def elu(input: Tensor, alpha: float = 1.0) -> Tensor:
+    return eager.elu(input, alpha)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return eager.leaky_relu(input, negative_slope)
+
+
+def gelu(input: Tensor, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise InvalidArgumentError(f"approximate is {approximate!r}, but must be 'none' or 'tanh'")
+    return eager.gelu(input, approximate == "tanh")
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return eager.linear(input, weight, bias)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    return eager.conv2d(input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    return eager.conv_transpose2d(input, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    return eager.max_pool2d(input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    return eager.avg_pool2d(input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    return eager.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+def layer_norm(
+    input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    return eager.layer_norm(input, normalized_shape, weight, bias, eps)
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    return eager.dropout(input, p, training)
+
+
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+    return eager.embedding(input, weight, padding_idx)
+
+
+def mse_loss(input: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
+    return eager.mse_loss(input, target, reduction)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """`target` has the numbers of classes, or probabilities of the input's shape."""
+    return eager.cross_entropy(input, target, weight, ignore_index, reduction)

@@ -1,0 +1,45 @@
+"""Ways to overwrite a weight before training. Each returns it."""
+
+from ferrule._functions import rand, randn
+from ferrule._native import eager
+from ferrule._tensor import Tensor
+
+
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    tensor.detach().fill_(val)
+    return tensor
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 0)
+
+
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    eager.assign(tensor, rand(tensor.shape, dtype=tensor.dtype) * (b - a) + a)
+    return tensor
+
+
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    eager.assign(tensor, randn(tensor.shape, dtype=tensor.dtype) * std + mean)
+    return tensor
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    eager.xavier_uniform(tensor, gain)
+    return tensor
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    eager.xavier_normal(tensor, gain)
+    return tensor
+
+
+def kaiming_uniform_(tensor: Tensor, a: float = 0.0) -> Tensor:
+    """`a` is the slope of the leaky ReLU that follows."""
+    eager.kaiming_uniform(tensor, a)
+    return tensor
+
+
+def kaiming_normal_(tensor: Tensor, a: float = 0.0) -> Tensor:
+    eager.kaiming_normal(tensor, a)
+    return tensor

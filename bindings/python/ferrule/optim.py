@@ -1,0 +1,132 @@
+"""Optimizers, with PyTorch's names, defaults and arithmetic. A step is one pass over memory."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from ferrule._errors import InvalidArgumentError
+from ferrule._native import eager
+from ferrule._tensor import Tensor
+from ferrule.nn._module import load_state
+
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer"]
+
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+
+
+class _Group:
+    """Parameters with their settings, of which "lr" may be changed."""
+
+    def __init__(self, make: Callable[..., Any], settings: dict[str, Any]) -> None:
+        self._settings = settings
+        self.native = make(*settings.values())
+
+    def __getitem__(self, key: str) -> Any:
+        return self.native.lr if key == "lr" else self._settings[key]
+
+    def __setitem__(self, key: str, value: float) -> None:
+        if key != "lr":
+            raise InvalidArgumentError(f"only 'lr' can be changed, and not {key!r}")
+        self.native.lr = value
+
+
+class Optimizer:
+    """It takes tensors, or dicts that each have "params" and any settings of their own."""
+
+    def __init__(self, params: Parameters, make: Callable[..., Any], **defaults: Any) -> None:
+        given = list(params)
+        groups: list[Any] = given if given and isinstance(given[0], Mapping) else [{"params": given}]
+        self.param_groups = []
+        for group in groups:
+            if unknown := set(group) - {"params", *defaults}:
+                raise InvalidArgumentError(f"{type(self).__name__} has no setting {min(unknown)!r}")
+            settings = {name: group.get(name, usual) for name, usual in defaults.items()}
+            self.param_groups.append(_Group(make, {"params": list(group["params"])} | settings))
+
+    def step(self) -> None:
+        for group in self.param_groups:
+            group.native.step()
+
+    def zero_grad(self) -> None:
+        for group in self.param_groups:
+            group.native.zero_grad()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The learning rates, and the steps and averages of each parameter. They share the optimizer's memory."""
+        return {
+            f"group{number}/" * (number > 0) + name: state
+            for number, group in enumerate(self.param_groups)
+            for name, state in group.native.state_dict()
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        load_state(self.state_dict(), state)
+
+
+class SGD(Optimizer):
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            eager.sgd,
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+        )
+
+
+class Adagrad(Optimizer):
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+    ) -> None:
+        super().__init__(
+            params,
+            eager.adagrad,
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+        )
+
+
+class Adam(Optimizer):
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(
+            params, eager.adam, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, decoupled_weight_decay=False
+        )
+
+
+class AdamW(Optimizer):
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        super().__init__(
+            params, eager.adam, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, decoupled_weight_decay=True
+        )

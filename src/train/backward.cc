@@ -1,0 +1,179 @@
+// The pass back through the history, from the newest record to the oldest.
+#include "train/backward.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "core/scope_exit.h"
+#include "train/dispatch.h"
+
+namespace ferrule {
+namespace train {
+namespace {
+
+Tensor through_hooks(Tensor gradient, const Hooks& hooks) {
+  for (const auto& hook : Hooks(hooks)) {  // A hook may add or remove others, or itself.
+    const Tensor replacement = *hook ? std::function(*hook)(gradient) : Tensor();
+    if (!is_defined(replacement)) continue;
+    check(replacement.type() == gradient.type() && replacement.shape() == gradient.shape(),
+          "a hook has returned {}{} for a gradient that is {}{}", replacement.type(), replacement.shape(),
+          gradient.type(), gradient.shape());
+    gradient = replacement;
+  }
+  return gradient;
+}
+
+Tensor seed_for(const Tensor& output, const Tensor& given) {
+  check(output.requires_grad(), "the tensor has no history: nothing that it was computed from requires gradients");
+  if (!is_defined(given)) {
+    check(output.size() == 1, "a tensor of shape {} needs a gradient to start from; or take its sum()", output.shape());
+    return ones(output.shape(), {output.type(), output.device()});
+  }
+  check(given.shape() == output.shape(), "the gradient has the shape {}, but its tensor has {}", given.shape(),
+        output.shape());
+  return cast(given, output.type()).to(output.device());
+}
+
+void add_to(Tensor& sum, Tensor addend) { sum = is_defined(sum) ? sum + addend : std::move(addend); }
+
+class Pass {
+ public:
+  /// With `targets`, it does only what their gradients need.
+  Pass(const Tensors& outputs, const GradOptions& options, const Tensors* targets) : has_targets_(targets != nullptr) {
+    check(options.grad_outputs.empty() || options.grad_outputs.size() == outputs.size(),
+          "there are {} outputs, but {} gradients for them", outputs.size(), options.grad_outputs.size());
+    if (targets) find_needed(outputs, *targets);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      pass_on(outputs[i], seed_for(outputs[i], options.grad_outputs.empty() ? Tensor() : options.grad_outputs[i]));
+    while (!pending_.empty()) {
+      Pending next = std::move(pending_.extract(std::prev(pending_.end())).mapped());
+      go_through(next, options.retain_graph || options.create_graph);
+    }
+    for (Leaf& leaf : leaves_) leaf.gradient = through_hooks(std::move(leaf.gradient), slot_of(leaf.tensor)->hooks);
+  }
+
+  struct Leaf {
+    Tensor tensor;
+    Tensor gradient{};
+  };
+
+  std::vector<Leaf>& leaves() { return leaves_; }
+
+  Tensor gradient_of(const Tensor& target) const {
+    const Slot* const slot = slot_of(target);
+    if (!slot->producer) return leaf_positions_.contains(slot) ? leaves_[leaf_positions_.at(slot)].gradient : Tensor();
+    const Tensors& found = inner_targets_.at(slot->producer.get());
+    return slot->position < found.size() ? found[slot->position] : Tensor();
+  }
+
+ private:
+  struct Pending {
+    std::shared_ptr<Record> record;
+    Tensors gradients;
+  };
+
+  void find_needed(const Tensors& outputs, const Tensors& targets) {
+    for (const Tensor& target : targets) {
+      check(target.requires_grad(), "a gradient is asked for a tensor that does not require one");
+      const Slot* const slot = slot_of(target);
+      slot->producer ? void(inner_targets_[slot->producer.get()]) : void(leaf_targets_.insert(slot));
+    }
+    std::map<uint64_t, const Record*> reached;
+    const auto reach = [&](const Tensor& tensor) {
+      const Record* const producer = slot_of(tensor) ? slot_of(tensor)->producer.get() : nullptr;
+      if (producer) reached.emplace(producer->serial, producer);
+    };
+    std::ranges::for_each(outputs, reach);
+    // Whatever is added is older, and so is still to be visited.
+    for (auto entry = reached.end(); entry != reached.begin();) std::ranges::for_each((--entry)->second->inputs, reach);
+    for (const auto& [serial, record] : reached) {
+      const bool is_freed = record->outputs.empty() && !inner_targets_.contains(record);
+      if (is_freed || std::ranges::any_of(record->inputs, [&](const Tensor& input) { return wants(input); }))
+        needed_.insert(record);
+    }
+  }
+
+  bool wants(const Tensor& tensor) const {
+    if (!tensor.requires_grad() || !has_targets_) return tensor.requires_grad();
+    const Record* const producer = slot_of(tensor)->producer.get();
+    return producer ? needed_.contains(producer) || inner_targets_.contains(producer)
+                    : leaf_targets_.contains(slot_of(tensor));
+  }
+
+  void pass_on(const Tensor& tensor, Tensor gradient) {
+    if (!is_defined(gradient) || !wants(tensor)) return;
+    const Slot& slot = *slot_of(tensor);
+    if (!slot.producer) {
+      const auto [entry, is_new] = leaf_positions_.try_emplace(&slot, leaves_.size());
+      if (is_new) leaves_.push_back({tensor});
+      return add_to(leaves_[entry->second].gradient, std::move(gradient));
+    }
+    Pending& pending = pending_[slot.producer->serial];
+    pending.record = slot.producer;
+    pending.gradients.resize(std::max({pending.gradients.size(), slot.producer->outputs.size(), slot.position + 1}));
+    add_to(pending.gradients[slot.position], std::move(gradient));
+  }
+
+  void go_through(Pending& next, bool keeps_history) {
+    Record& record = *next.record;
+    for (size_t i = 0; i < std::min(record.hooks.size(), next.gradients.size()); ++i) {
+      if (is_defined(next.gradients[i])) next.gradients[i] = through_hooks(next.gradients[i], record.hooks[i]);
+    }
+    if (const auto target = inner_targets_.find(&record); target != inner_targets_.end())
+      target->second = next.gradients;
+    if (has_targets_ && !needed_.contains(&record)) return;
+    SmallVector<bool> wanted;
+    for (const Tensor& input : record.inputs) wanted.push_back(wants(input));
+    Tensors results = differentiate(next.record, next.gradients, wanted);
+    for (size_t i = 0; i < results.size(); ++i) pass_on(record.inputs[i], std::move(results[i]));
+    if (keeps_history) return;
+    record.inputs.clear();
+    record.outputs.clear();
+  }
+
+  bool has_targets_;
+  std::set<const Slot*> leaf_targets_;
+  std::map<const Record*, Tensors> inner_targets_;
+  std::set<const Record*> needed_;
+  std::map<uint64_t, Pending> pending_;  // By serial.
+  std::vector<Leaf> leaves_;
+  std::unordered_map<const Slot*, size_t> leaf_positions_;
+};
+
+auto recording_if(bool on) {
+  return ScopeExit([was = set_grad_enabled(on)] { set_grad_enabled(was); });
+}
+
+}  // namespace
+
+void accumulate_gradients(const Tensors& outputs, const GradOptions& options) {
+  const auto restore = recording_if(options.create_graph);
+  Pass pass(outputs, options, nullptr);
+  // A gradient that was only passed on may be another leaf's too, or the caller's.
+  std::set<const void*> taken;
+  for (const Tensor& given : options.grad_outputs) taken.insert(given.data());
+  for (auto& [tensor, gradient] : pass.leaves()) {
+    Tensor& sum = slot_of(tensor)->grad;
+    if (is_defined(sum)) gradient = sum + gradient;
+    const bool is_its_own = gradient.is_contiguous() && taken.insert(gradient.data()).second;
+    sum = is_its_own ? gradient : gradient.clone();
+  }
+}
+
+}  // namespace train
+
+Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& options) {
+  const auto restore = train::recording_if(options.create_graph);
+  const train::Pass pass(outputs, options, &inputs);
+  Tensors gradients;
+  for (const Tensor& input : inputs) {
+    gradients.push_back(pass.gradient_of(input).contiguous());
+    check(options.allow_unused || train::is_defined(gradients.back()),
+          "the outputs do not depend on input {}; set allow_unused if that is meant", gradients.size() - 1);
+  }
+  return gradients;
+}
+
+}  // namespace ferrule

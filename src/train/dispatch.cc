@@ -1,0 +1,149 @@
+#include "train/dispatch.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/convert.h"
+#include "core/data_type.h"
+#include "ops/custom.h"
+#include "ops/fused/fused.h"
+#include "ops/registry.h"
+#include "train/gradients/rules.h"
+#include "train/plan_cache.h"
+#include "train/trace.h"
+
+namespace ferrule {
+namespace train {
+namespace {
+
+// Exponents and bounds have faster kernels, and simpler gradients, when they are known.
+bool is_constant(const OpDef& def, size_t position, const Tensor& input) {
+  if (def.shape_inputs.contains(position)) return true;
+  return position > 0 && (def.name == "Pow" || def.name == "Clip") && input.size() == 1 && !input.requires_grad();
+}
+
+void require_one_device(const Operation& operation, EagerPlan::Inputs operands) {
+  const Tensor* first = nullptr;
+  for (const Tensor* operand : operands) {
+    // Single numbers and indices are sent to where they are needed.
+    if (operand->device().is_cpu() && (operand->size() == 1 || !is_float(operand->type()) || Trace::active())) continue;
+    if (first == nullptr) first = operand;
+    check(operand->device() == first->device(), "{} is given tensors on '{}' and on '{}'; move one with to()",
+          operation.op_type, first->device().name(), operand->device().name());
+  }
+}
+
+std::shared_ptr<CachedPlan> compile(Signature signature, std::span<const Tensor> inputs, EagerPlan::Inputs operands,
+                                    size_t num_outputs) {
+  static std::atomic<uint64_t> ids{0};
+  const Operation& given = signature.operation;
+  signature.operation = {.op_type = given.op_type, .attributes = given.attributes, .domain = given.domain};
+  signature.id = ++ids;
+  Graph graph;
+  const GraphBuilder build(graph);
+  std::vector<Edge*> edges(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_defined(inputs[i])) continue;
+    edges[i] = signature.is_constant[i] ? build.constant(bare(inputs[i]).to(Device()).clone())
+                                        : graph.add_input({}, ValueInfo::of(inputs[i].type(), inputs[i].shape()));
+  }
+  try {
+    graph.set_outputs(build.node(signature.operation, edges, num_outputs));
+    auto made = std::make_shared<CachedPlan>(std::move(graph), operands);
+    made->signature = std::make_shared<Signature>(std::move(signature));
+    return made;
+  } catch (const Error& error) {
+    // It is the call that is wrong, and there is no model.
+    throw error.code() == ErrorCode::kInvalidModel ? Error(ErrorCode::kInvalidArgument, error.what()) : error;
+  }
+}
+
+}  // namespace
+
+Tensors run(const Operation& operation, std::span<const Tensor> inputs, size_t num_outputs) {
+  while (!inputs.empty() && !is_defined(inputs.back())) inputs = inputs.first(inputs.size() - 1);
+  Trace* const trace = Trace::active();
+  const Gradient* const gradient = find_gradient(operation, num_outputs);
+  if (gradient && gradient->parts && !(trace && trace->purpose() == Trace::Purpose::kFile)) {
+    Tensors outputs = gradient->parts(Call{operation, inputs});
+    outputs.resize(num_outputs);
+    return outputs;
+  }
+  const OpDef* const def = Registry::instance().find(operation.domain, operation.op_type);
+  if (def == nullptr) fail(ErrorCode::kUnsupported, "the operator {} is not supported", operation.op_type);
+
+  PlanKey key;
+  key.add_operation(operation);
+  key.add_bytes(num_outputs);
+  SmallVector<bool> constants;
+  SmallVector<const Tensor*> operands;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    constants.push_back(!is_defined(inputs[i]) || is_constant(*def, i, inputs[i]));
+    key.add_bytes(constants.back());
+    constants.back() ? key.add_value(inputs[i]) : key.add_layout(inputs[i]);
+    if (!constants.back()) operands.push_back(&inputs[i]);
+  }
+  require_one_device(operation, operands);
+  const std::shared_ptr<CachedPlan> cached =
+      cached_plan(key, [&] { return compile({operation, gradient, constants}, inputs, operands, num_outputs); });
+  Tensors outputs = cached->plan.run(operands);
+
+  if (trace) trace->add_node(operation, inputs, outputs);
+  if (is_grad_enabled() && std::ranges::any_of(inputs, &Tensor::requires_grad))
+    record(cached->signature, inputs, outputs);
+  return outputs;
+}
+
+Tensor op(std::string_view op_type, std::initializer_list<Tensor> inputs, Attributes attributes) {
+  return std::move(run({.op_type = std::string(op_type), .attributes = std::move(attributes)}, inputs)[0]);
+}
+
+Tensor own_op(std::string_view op_type, std::initializer_list<Tensor> inputs, Attributes attributes) {
+  return std::move(run({std::string(op_type), std::move(attributes), std::string(kFusedDomain)}, inputs)[0]);
+}
+
+Tensor scalar_of(DataType type, double value) {
+  Tensor scalar = Tensor::empty(type, {});
+  convert(&value, DataType::kFloat64, scalar.mutable_data(), type, 1);
+  return scalar;
+}
+
+Tensor filled(DataType type, const Shape& shape, double value) {
+  return op("Expand", {scalar_of(type, value), ints(shape)});
+}
+
+Tensor with_shape(const Tensor& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  return op("Reshape", {x, ints(shape)},
+            std::ranges::count(shape, 0) > 0 ? Attributes{{"allowzero", 1}} : Attributes());
+}
+
+Tensor sum_to(const Tensor& x, const Shape& shape) {
+  const int64_t added = x.rank() - std::ssize(shape);
+  Axes axes;
+  for (int64_t axis = 0; axis < x.rank() && added >= 0; ++axis) {
+    if (x.dim(axis) != 1 && (axis < added || shape[axis - added] == 1)) axes.push_back(axis);
+  }
+  return with_shape(axes.empty() ? x : sum(x, axes, /*keepdim=*/true), shape);
+}
+
+Tensor along_channels(const Tensor& values, const Tensor& image) {
+  Shape shape(std::max(image.rank() - 1, 1), 1);
+  shape[0] = values.size();
+  return with_shape(values, shape);
+}
+
+Axes axes_between(int64_t first, int64_t last) {
+  Axes axes;
+  for (int64_t axis = first; axis < last; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+}  // namespace train
+
+Tensors call_operator(std::string_view op_type, const Tensors& inputs, const AttributeMap& attributes,
+                      size_t num_outputs) {
+  return train::run(operation_named(op_type, attributes), inputs, num_outputs);
+}
+
+}  // namespace ferrule

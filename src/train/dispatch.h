@@ -1,0 +1,33 @@
+// The one way in which an operator runs eagerly, and small helpers for writing with operators.
+#pragma once
+
+#include "core/check.h"
+#include "core/strided.h"
+#include "ferrule/operations.h"
+#include "train/tape.h"
+
+namespace ferrule::train {
+
+/// Runs an operation, and adds it to the history and to the trace. An omitted input is undefined.
+Tensors run(const Operation& operation, std::span<const Tensor> inputs, size_t num_outputs = 1);
+
+/// A standard operator with one output.
+Tensor op(std::string_view op_type, std::initializer_list<Tensor> inputs, Attributes attributes = {});
+/// The same for one of ops/fused/gradients.h.
+Tensor own_op(std::string_view op_type, std::initializer_list<Tensor> inputs, Attributes attributes = {});
+
+/// An int64 vector.
+inline Tensor ints(const Shape& values) { return Tensor::of({std::ssize(values)}, values); }
+Tensor scalar_of(DataType type, double value);
+/// One value that stands for all elements, and so takes no memory.
+Tensor filled(DataType type, const Shape& shape, double value);
+/// As `reshape`, but without -1. It does nothing if the shape is right already.
+Tensor with_shape(const Tensor& x, const Shape& shape);
+/// Sums over the axes along which `shape` would be broadcast to that of `x`.
+Tensor sum_to(const Tensor& x, const Shape& shape);
+/// A vector as [size, 1, ...], which broadcasts along the channels of `image`.
+Tensor along_channels(const Tensor& values, const Tensor& image);
+/// The axes in [first, last).
+Axes axes_between(int64_t first, int64_t last);
+
+}  // namespace ferrule::train

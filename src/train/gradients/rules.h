@@ -1,0 +1,65 @@
+// How each operator is differentiated. A rule is written with ordinary operations, so it runs on every device and can
+// be differentiated in its turn. It is traced, and so may depend on shapes, attributes and constants but not on data.
+#pragma once
+
+#include <map>
+
+#include "train/dispatch.h"
+
+namespace ferrule::train {
+
+struct Call {
+  const Operation& operation;
+  std::span<const Tensor> inputs;
+
+  const Attributes& attributes() const { return operation.attributes; }
+  bool has(size_t index) const { return index < inputs.size() && is_defined(inputs[index]); }
+  /// Undefined if it is omitted.
+  const Tensor& x(size_t index = 0) const;
+  /// The elements of an integer input that decides shapes. Empty if it is omitted.
+  Shape integers(size_t index) const;
+  int64_t axis(int64_t fallback) const { return normalize_axis(attributes().integer("axis", fallback), x().rank()); }
+};
+
+struct Backward : Call {
+  const SmallVector<bool>& is_constant;
+  const Tensors& outputs;
+  const Tensors& gradients;
+  const SmallVector<bool>& wanted;
+
+  const Tensor& y() const { return outputs[0]; }
+  /// Of an output. It is zeros if nothing has used that.
+  Tensor g(size_t index = 0) const;
+  bool wants(size_t index) const { return index < wanted.size() && wanted[index]; }
+};
+
+/// The floats whose elements a rule reads. Only those are kept for it.
+enum Reads : uint8_t { kNothing = 0, kInputs = 1, kOutputs = 2, kBoth = 3 };
+
+/// An operator has a rule, or else parts: other operations that always run in its place.
+struct Gradient {
+  /// The gradients of the first inputs, where undefined means zero. Broadcast axes are summed over afterwards.
+  Tensors (*rule)(const Backward&) = nullptr;
+  Reads reads = kNothing;
+  Tensors (*parts)(const Call&) = nullptr;
+  /// Whether they hold for a node with these attributes. Null means always.
+  bool (*covers)(const Attributes&) = nullptr;
+  size_t most_outputs = 1;
+};
+
+/// Null if the operation has none.
+const Gradient* find_gradient(const Operation& operation, size_t num_outputs);
+/// Of Tensor's `reshaped`, `clone` and `to`.
+const Gradient& copy_gradient();
+
+using Gradients = std::map<std::string_view, Gradient>;
+
+void add_elementwise_gradients(Gradients& table);
+void add_layout_gradients(Gradients& table);
+void add_normalization_gradients(Gradients& table);
+void add_product_gradients(Gradients& table);
+void add_recurrent_gradients(Gradients& table);
+void add_reduction_gradients(Gradients& table);
+void add_window_gradients(Gradients& table);
+
+}  // namespace ferrule::train

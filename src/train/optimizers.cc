@@ -1,0 +1,230 @@
+#include <cmath>
+#include <set>
+
+#include "backend/optimizing_device.h"
+#include "core/cpu_info.h"
+#include "core/threads.h"
+#include "cpu/kernels/simd_kernels.h"
+#include "ferrule/optim.h"
+#include "train/dispatch.h"
+
+namespace ferrule::optim {
+
+using train::bare;
+using train::is_defined;
+using Rule = OptimizerStep::Rule;
+
+namespace {
+
+struct State {
+  Tensor parameter;
+  Tensor steps = Tensor::zeros(DataType::kInt64, {});
+  Tensor mean{};
+  Tensor squares{};
+};
+
+OptimizerStep placed(OptimizerStep step, State& state, const Tensor& gradient) {
+  step.is_double = state.parameter.type() == DataType::kFloat64;
+  step.count = state.parameter.size();
+  step.parameter = state.parameter.mutable_data();
+  step.gradient = gradient.data();
+  step.mean = state.mean.mutable_data();
+  step.squares = state.squares.mutable_data();
+  return step;
+}
+
+// All parameters are one job, since a small one would not repay waking a thread.
+void take_on_host(std::span<const OptimizerStep> steps) {
+  constexpr int64_t kElementsPerTask = 8192;
+  std::vector<std::pair<const OptimizerStep*, int64_t>> tasks;
+  for (const OptimizerStep& step : steps) {
+    for (int64_t begin = 0; begin < step.count; begin += kElementsPerTask) tasks.emplace_back(&step, begin);
+  }
+  const cpu::SimdKernels& simd = cpu::simd_kernels(selected_isa());
+  Threads(get_num_threads()).for_each(std::ssize(tasks), [&](int64_t index, int) {
+    const auto [step, begin] = tasks[index];
+    simd.optimize(*step, begin, std::min(begin + kElementsPerTask, step->count));
+  });
+}
+
+void take_on_device(const OptimizerStep& step, State& state, const Tensor& gradient) {
+  DeviceDriver& driver = DeviceDriver::of(gradient.device());
+  if (auto* const device = dynamic_cast<OptimizingDevice*>(&driver); device && gradient.type() == DataType::kFloat32)
+    return device->optimize(*driver.default_queue(), placed(step, state, gradient));
+  const std::array members{&State::parameter, &State::mean, &State::squares};
+  State copy;
+  for (const auto member : members) copy.*member = bare(state.*member).to(Device());
+  const Tensor slopes = gradient.to(Device());
+  take_on_host(std::array{placed(step, copy, slopes)});
+  for (const auto member : members) {
+    if (is_defined(copy.*member)) assign(state.*member, copy.*member);
+  }
+}
+
+void require_at_least_zero(std::initializer_list<std::pair<std::string_view, double>> settings) {
+  for (const auto& [name, value] : settings) check(value >= 0, "{} is {}, but must be 0 or more", name, value);
+}
+
+}  // namespace
+
+struct Optimizer::Impl {
+  /// The settings of a parameter's step of that number, from 1 on.
+  using Schedule = std::function<OptimizerStep(double rate, int64_t number)>;
+
+  Impl(double rate, Schedule schedule, double first_squares = 0)
+      : rate(Tensor::scalar(rate)), schedule(std::move(schedule)), first_squares(first_squares) {
+    require_at_least_zero({{"lr", rate}});
+  }
+
+  Tensor rate;
+  Schedule schedule;
+  double first_squares;
+  std::vector<State> states;
+};
+
+Optimizer::Optimizer(const Tensors& parameters, std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {
+  check(!parameters.empty(), "there are no parameters to optimize");
+  const Rule rule = impl_->schedule(0, 1).rule;
+  std::set<const train::Slot*> seen;
+  for (const Tensor& parameter : parameters) {
+    const train::Slot* const slot = train::slot_of(parameter);
+    const size_t number = impl_->states.size();
+    check(slot && !slot->producer, "parameter {} must be a tensor that requires gradients, and no operation's result",
+          number);
+    check(seen.insert(slot).second, "parameter {} is given twice", number);
+    check(
+        parameter.is_contiguous() && (parameter.type() == DataType::kFloat32 || parameter.type() == DataType::kFloat64),
+        "parameter {} must be contiguous, and float or double", number);
+    State& state = impl_->states.emplace_back(parameter);
+    const TensorOptions like{parameter.type(), parameter.device()};
+    if (rule == Rule::kMomentum || rule == Rule::kAdam) state.mean = zeros(parameter.shape(), like);
+    if (rule == Rule::kAdagrad || rule == Rule::kAdam)
+      state.squares = full(parameter.shape(), impl_->first_squares, like);
+  }
+}
+
+void Optimizer::step() {
+  std::vector<OptimizerStep> on_host;
+  Tensors gradients;
+  for (State& state : impl_->states) {
+    if (!is_defined(state.parameter.grad())) continue;
+    Tensor gradient = bare(state.parameter.grad()).contiguous();
+    if (gradient.data() == state.parameter.data()) gradient = gradient.clone();
+    const OptimizerStep step = impl_->schedule(learning_rate(), ++state.steps.mutable_values<int64_t>()[0]);
+    gradient.device().is_cpu() ? on_host.push_back(placed(step, state, gradient))
+                               : take_on_device(step, state, gradient);
+    gradients.push_back(std::move(gradient));
+  }
+  take_on_host(on_host);
+}
+
+void Optimizer::zero_grad() const {
+  for (const State& state : impl_->states) state.parameter.set_grad({});
+}
+
+double Optimizer::learning_rate() const { return impl_->rate.values<double>()[0]; }
+
+void Optimizer::set_learning_rate(double rate) {
+  require_at_least_zero({{"lr", rate}});
+  impl_->rate.mutable_values<double>()[0] = rate;
+}
+
+NamedTensors Optimizer::state_dict() const {
+  NamedTensors named{{"lr", impl_->rate}};
+  for (size_t i = 0; i < impl_->states.size(); ++i) {
+    const State& state = impl_->states[i];
+    named.emplace_back(format_text("{}.steps", i), state.steps);
+    if (is_defined(state.mean)) named.emplace_back(format_text("{}.mean", i), state.mean);
+    if (is_defined(state.squares)) named.emplace_back(format_text("{}.squares", i), state.squares);
+  }
+  return named;
+}
+
+namespace {
+
+auto sgd_schedule(const SgdOptions& options) {
+  require_at_least_zero({{"momentum", options.momentum}, {"weight_decay", options.weight_decay}});
+  check(!options.nesterov || (options.momentum > 0 && options.dampening == 0),
+        "nesterov needs momentum, and no dampening");
+  return [options](double rate, int64_t number) {
+    return OptimizerStep{.rule = options.momentum == 0 ? Rule::kPlain : Rule::kMomentum,
+                         .rate = rate,
+                         .decay = options.weight_decay,
+                         .mean_kept = options.momentum,
+                         .mean_added = number == 1 ? 1 : 1 - options.dampening,
+                         .look_ahead = options.nesterov ? options.momentum : 0};
+  };
+}
+
+auto adagrad_schedule(const AdagradOptions& options) {
+  require_at_least_zero({{"lr_decay", options.lr_decay},
+                         {"weight_decay", options.weight_decay},
+                         {"initial_accumulator_value", options.initial_accumulator_value},
+                         {"eps", options.eps}});
+  return [options](double rate, int64_t number) {
+    return OptimizerStep{.rule = Rule::kAdagrad,
+                         .rate = rate / (1 + static_cast<double>(number - 1) * options.lr_decay),
+                         .decay = options.weight_decay,
+                         .epsilon = options.eps};
+  };
+}
+
+auto adam_schedule(const AdamOptions& options, double decay, double decoupled_decay) {
+  require_at_least_zero({{"eps", options.eps}, {"weight_decay", decay + decoupled_decay}});
+  for (const double beta : {options.beta1, options.beta2})
+    check(beta >= 0 && beta < 1, "a beta is {}, but must be in [0, 1)", beta);
+  return [=](double rate, int64_t number) {
+    return OptimizerStep{.rule = Rule::kAdam,
+                         .rate = rate / (1 - std::pow(options.beta1, number)),
+                         .decay = decay,
+                         .shrinking = 1 - rate * decoupled_decay,
+                         .mean_kept = options.beta1,
+                         .mean_added = 1 - options.beta1,
+                         .squares_kept = options.beta2,
+                         .squares_added = 1 - options.beta2,
+                         .root_factor = 1 / std::sqrt(1 - std::pow(options.beta2, number)),
+                         .epsilon = options.eps};
+  };
+}
+
+}  // namespace
+
+SGD::SGD(const Tensors& parameters, const SgdOptions& options)
+    : Optimizer(parameters, std::make_shared<Impl>(options.lr, sgd_schedule(options))) {}
+
+Adagrad::Adagrad(const Tensors& parameters, const AdagradOptions& options)
+    : Optimizer(parameters,
+                std::make_shared<Impl>(options.lr, adagrad_schedule(options), options.initial_accumulator_value)) {}
+
+Adam::Adam(const Tensors& parameters, const AdamOptions& options)
+    : Optimizer(parameters,
+                std::make_shared<Impl>(options.lr, adam_schedule(options, options.weight_decay.value_or(0), 0))) {}
+
+AdamW::AdamW(const Tensors& parameters, const AdamOptions& options)
+    : Optimizer(parameters,
+                std::make_shared<Impl>(options.lr, adam_schedule(options, 0, options.weight_decay.value_or(0.01)))) {}
+
+double clip_grad_norm(const Tensors& parameters, double max_norm) {
+  constexpr double kAgainstZero = 1e-6;
+  require_at_least_zero({{"max_norm", max_norm}});
+  const NoGrad no_grad;
+  double squares = 0;
+  for (const Tensor& parameter : parameters) {
+    if (is_defined(parameter.grad())) squares += train::op("ReduceSumSquare", {parameter.grad()}).item();
+  }
+  const double factor = max_norm / (std::sqrt(squares) + kAgainstZero);
+  for (const Tensor& parameter : parameters) {
+    if (factor < 1 && is_defined(parameter.grad())) parameter.set_grad(parameter.grad() * factor);
+  }
+  return std::sqrt(squares);
+}
+
+void clip_grad_value(const Tensors& parameters, double limit) {
+  require_at_least_zero({{"the limit", limit}});
+  const NoGrad no_grad;
+  for (const Tensor& parameter : parameters) {
+    if (is_defined(parameter.grad())) parameter.set_grad(clip(parameter.grad(), -limit, limit));
+  }
+}
+
+}  // namespace ferrule::optim

@@ -1,0 +1,120 @@
+"""Gradients against differences in float64, and the tuned float32 kernels against those gradients."""
+
+import numpy as np
+import pytest
+
+import ferrule as fr
+from training_cases import LARGE_LAYERS, LAYERS, OPERATIONS, assert_all_close, case, values_and_gradients
+
+
+def operator(name, *shapes, extra=(), outputs=1, is_positive=False, **attributes):
+    def function(L, *x):
+        constants = [None if value is None else fr.tensor(value) for value in extra]
+        return fr.call_operator(name, [*x, *constants], attributes, outputs)
+
+    return case(function, *shapes, is_positive=is_positive)
+
+
+def scatter(name, indices, **attributes):
+    return lambda L, x, updates: fr.call_operator(name, [x, fr.tensor(indices), updates], attributes)[0].sin()
+
+
+def with_lengths(L, x, w, r, peepholes):
+    inputs = [x, w, r, None, fr.tensor([3, 1], np.int32), None, None, peepholes]
+    return fr.call_operator("LSTM", inputs, {"hidden_size": 1, "direction": "bidirectional"}, 3)
+
+
+# What only imported models use.
+OPERATORS = {
+    **{name: operator(name, (7,)) for name in ("Selu", "HardSigmoid", "HardSwish", "Swish", "Mish", "Floor")},
+    **{name: operator(name, (2, 3), (3,)) for name in ("PRelu", "Sum", "Mean", "RMSNormalization")},
+    **{name: operator(name, (2, 3), extra=[[1]]) for name in ("ReduceL1", "ReduceL2", "ReduceSumSquare")},
+    **{
+        name: operator(name, (1, 2, 3, 2))
+        for name in ("GlobalAveragePool", "GlobalMaxPool", "Flatten", "Transpose", "Trilu")
+    },
+    "Reciprocal": operator("Reciprocal", (3,), is_positive=True),
+    "Gemm": operator("Gemm", (3, 2), (3, 4), (1, 4), transA=1, alpha=0.5, beta=2.0),
+    "Gemm of transposes": operator("Gemm", (3, 2), (4, 3), transA=1, transB=1),
+    "Conv in one axis": operator("Conv", (1, 2, 6), (2, 2, 2), auto_pad="SAME_LOWER", strides=[1]),
+    "Conv in three": operator("Conv", (1, 1, 3, 3, 4), (2, 1, 2, 2, 3), auto_pad="SAME_UPPER", strides=[1, 2, 2]),
+    "InstanceNormalization": operator("InstanceNormalization", (2, 2, 3), (2,), (2,)),
+    "Clip by tensors": case(lambda L, x, bound: fr.call_operator("Clip", [x, -bound.abs(), bound.abs()]), (9,), ()),
+    "Pad": case(lambda L, x, value: fr.call_operator("Pad", [x, fr.tensor([1, -1, 0, 2]), value])[0].sin(), (2, 3), ()),
+    "Slice backwards": operator("Slice", (3, 5), extra=[[2, -1], [0, -9], [0, 1], [-1, -2]]),
+    "Tile": operator("Tile", (2, 3), extra=[[2, 3]]),
+    "GatherND": operator("GatherND", (2, 3, 2), extra=[[[1, 2], [1, 2], [0, 0]]]),
+    "ScatterND": case(scatter("ScatterND", [[2], [0]]), (3, 2), (2, 2)),
+    "ScatterElements": case(scatter("ScatterElements", [[2, 2], [0, 1]], axis=1, reduction="add"), (2, 3), (2, 2)),
+    "GRU that resets first": operator("GRU", (2, 2, 2), (1, 3, 2), (1, 3, 1), (1, 6), outputs=2, hidden_size=1),
+    "LSTM with lengths": case(with_lengths, (3, 2, 1), (2, 4, 1), (2, 4, 1), (2, 3)),
+}
+
+
+def prepared(cases, name, dtype):
+    """A function of no arguments, and the tensors that it depends on."""
+    chosen = cases[name]
+    inputs = [fr.tensor(array, requires_grad=True) for array in chosen.arrays(dtype)]
+    if callable(chosen.function):
+        return lambda: chosen.function(fr, *inputs), inputs
+    fr.manual_seed(1)
+    make, call = chosen.function
+    module = make(fr)
+    for parameter in module.parameters():
+        parameter.data += fr.randn(parameter.shape) / 8
+    module.to(dtype)
+    return lambda: call(fr, module, *inputs), [*inputs, *module.parameters()]
+
+
+SMALL = OPERATIONS | OPERATORS | LAYERS
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_differences_agree_to_first_and_second_order(name):
+    function, variables = prepared(SMALL, name, np.float64)
+    assert fr.gradcheck(lambda *_: function(), variables, atol=1e-7, rtol=1e-5)
+    assert fr.gradgradcheck(lambda *_: function(), variables, atol=1e-7, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", SMALL | LARGE_LAYERS)
+def test_float32_agrees_with_float64_on_any_number_of_threads(name):
+    def results(dtype, threads):
+        fr.set_num_threads(threads)
+        function, variables = prepared(SMALL | LARGE_LAYERS, name, dtype)
+        return values_and_gradients(fr, function(), variables)
+
+    narrow = results(np.float32, 1)
+    assert_all_close(results(np.float32, 3), narrow, 0)
+    assert_all_close(narrow, results(np.float64, 0), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["LSTM with lengths", "GRU that resets first"])
+def test_a_recurrence_by_steps_means_what_the_operator_does(name, tmp_path):
+    class Whole(fr.Module):
+        def forward(self, *inputs):
+            return OPERATORS[name].function(fr, *inputs)
+
+    arrays = OPERATORS[name].arrays(np.float32)
+    fr.export(Whole(), tuple(arrays), tmp_path / "model.onnx", batch_axis=None)
+    expected = fr.InferenceSession(tmp_path / "model.onnx").run(None, {f"input_{i}": x for i, x in enumerate(arrays)})
+    assert_all_close([y.numpy() for y in Whole()(*map(fr.tensor, arrays))], expected, 1e-5)
+
+
+def test_dropout_passes_the_check_with_a_fixed_seed():
+    def dropped(x):
+        fr.manual_seed(3)
+        return fr.nn.Dropout(0.4)(x * x)
+
+    x = fr.randn(9, dtype=np.float64, requires_grad=True)
+    assert fr.gradcheck(dropped, x)
+    assert fr.gradgradcheck(dropped, x)
+
+
+def test_the_checker_finds_a_wrong_gradient():
+    x = fr.tensor([1, 2], np.float64, requires_grad=True)
+    with pytest.raises(
+        fr.InvalidArgumentError, match="output element 0 by element 0 of input 0 is 1, but differences give"
+    ):
+        fr.gradcheck(lambda x: x * x.detach(), x)
+    with pytest.raises(fr.InvalidArgumentError, match="differences need double"):
+        fr.gradcheck(fr.sin, fr.ones(1, requires_grad=True))
