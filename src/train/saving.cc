@@ -66,7 +66,7 @@ Tensor tensor_from(const Json& json, std::optional<Device> chosen) {
           "it is not a saved tensor: '{}' is missing or has the wrong form", key);
     return json[key];
   };
-  require_known_version(field(kVersionKey, &Json::is_number).dump());
+  require_known_version(format_text("{}", field(kVersionKey, &Json::is_number).get<double>()));
   const DataType type = type_named(field("dtype", &Json::is_string).get<std::string>());
   const Tensor sizes = value_from_json(field("shape", &Json::is_array), {.type = DataType::kInt64}).tensor();
   const Device device = chosen ? *chosen : saved_device(field("device", &Json::is_string).get<std::string>());

@@ -162,6 +162,11 @@ void IntegerConvolution::gather(const uint8_t* input, uint8_t padding, Range pix
     for (const uint8_t* const row : std::span(scratch.input_rows, window_.taps_above())) {
       if (row && run <= kSpill && left_in_row >= kSpill) {
         std::memcpy(target, row + first * inputs, kSpill);
+      } else if (is_one_run && run <= kSpill) {
+        // A call of memcpy would cost more than these few bytes.
+        const auto readable = static_cast<uint64_t>(row ? across.input * inputs : 0);
+        for (int64_t i = 0, offset = first * inputs; i < run; ++i, ++offset)
+          target[i] = static_cast<uint64_t>(offset) < readable ? row[offset] : padding;
       } else if (row && left_in_row >= run) {
         std::memcpy(target, row + first * inputs, run);
       } else {

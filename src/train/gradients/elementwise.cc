@@ -47,7 +47,7 @@ Tensors clipped(const Backward& b) {
     if (!b.has(bound)) continue;
     const Tensor excess = bound == 1 ? b.x(bound) - b.x() : b.x() - b.x(bound);
     if (b.wants(bound)) results[bound] = where_positive(excess, b.g(), 0);
-    results[0] = where_positive(excess, 0, results[0]);
+    results[0] = where_positive(-excess, results[0], 0);
   }
   return results;
 }
