@@ -112,9 +112,8 @@ def race(name: str, rounds: int) -> None:
     times = np.array([[milliseconds(ours), milliseconds(theirs)] for _ in range(rounds)])
     own, peer = np.median(times, axis=0)
     speedup = np.median(times[:, 1] / times[:, 0])
-    print(
-        f"{name:20} {own:7.2f} ms; PyTorch {peer:7.2f} ms, {speedup:.2f}x; memory grew by {memory[-1] - memory[0]:.1f} MB"
-    )
+    growth = memory[-1] - memory[0]
+    print(f"{name:20} {own:7.2f} ms; PyTorch {peer:7.2f} ms, {speedup:.2f}x; memory grew by {growth:.1f} MB")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ def allowed_folders(source: Path) -> list[str]:
     """The folders that a file may include from, given its path from the root."""
     if source.is_relative_to("src/cpu/kernels"):
         return ["ferrule", "core", "cpu/kernels"]
+    if source.is_relative_to("include"):
+        return ["ferrule"]
     if source.is_relative_to("bindings"):
         return LAYERS[:-1]
     layer = source.parts[1]
