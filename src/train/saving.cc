@@ -139,6 +139,7 @@ void load_state_dict(const NamedTensors& targets, const NamedTensors& sources) {
     unused.erase(name);
   }
   std::vector<std::string> unexpected;
+  unexpected.reserve(unused.size());
   for (const auto& entry : unused) unexpected.push_back(entry.first);
   check(missing.empty() && unexpected.empty(), "the names differ; missing: {}; unexpected: {}",
         train::list_names(missing), train::list_names(unexpected));
