@@ -26,7 +26,7 @@ python_packages = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/.$(1)-installed)
 configure = cmake -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja) --log-level=WARNING \
             -DFERRULE_WERROR=$(WERROR)
 run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUILD)) $(PYTHON)
-cxx_files = $(shell find bench bindings examples include src tests -regextype egrep -regex '.*\.(c|cc|cpp|h)')
+cxx_files = $(shell find bench bindings examples include src tests -regextype egrep -regex '.*\.(c|cc|cpp|cu|h)')
 
 .PHONY: all demo everything test lint format test-models test-targets bench bench-kernels clean test-packages lint-packages
 .NOTPARALLEL:
@@ -66,6 +66,9 @@ format: lint-packages $(call python_packages,lint)
 test-models: everything $(call python_packages,models)
 	@scripts/install_packages.sh data
 	$(run_python) -m pytest -v tests/models
+	$(PYTHON) bench/make_models.py $(MODELS)
+	FERRULE_MODELS=$(MODELS) FERRULE_CUDA_PLUGIN=$(abspath $(BUILD))/libferrule_simulated_gpu.so \
+	  $(run_python) -m pytest -v tests/gpu/test_models.py
 
 # This shows any wide instruction that has leaked out of the kernels which are compiled for it.
 # QEMU itself fails when a forked child starts threads.

@@ -1,5 +1,5 @@
 # Compiles a digest of the sources into the library. An engine file's packed weights are trusted only by the code that
-# packed them, so layouts can change freely and nobody has a number to remember to raise.
+# packed them, so layouts can change freely and nobody has a number to remember to raise. A plug-in must match it too.
 if(CMAKE_SCRIPT_MODE_FILE)
   set(digests "")
   foreach(source IN LISTS SOURCES)
@@ -17,4 +17,6 @@ list(FILTER digested EXCLUDE REGEX "/src/(cli|io)/")
 set(digest_source ${PROJECT_BINARY_DIR}/source_digest.cc)
 add_custom_command(OUTPUT ${digest_source} DEPENDS ${digested} VERBATIM
                    COMMAND ${CMAKE_COMMAND} "-DSOURCES=${digested}" -DOUTPUT=${digest_source} -P ${CMAKE_CURRENT_LIST_FILE})
-target_sources(ferrule_objects PRIVATE ${digest_source})
+add_library(ferrule_digest OBJECT ${digest_source})
+target_include_directories(ferrule_digest PRIVATE src)
+list(APPEND objects $<TARGET_OBJECTS:ferrule_digest>)

@@ -38,7 +38,8 @@ def units_of(build: Path) -> list[Unit]:
     units = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
-        if any(source.is_relative_to(ROOT / folder) for folder in CHECKED_FOLDERS):
+        # Clang cannot read this version of CUDA. The kernels are checked where the host compiles them.
+        if source.suffix != ".cu" and any(source.is_relative_to(ROOT / folder) for folder in CHECKED_FOLDERS):
             words = shlex.split(entry["command"])
             output = words.index("-o")
             units[source] = Unit(source, words[1:output], words[output + 1])

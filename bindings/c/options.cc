@@ -48,6 +48,7 @@ constexpr Setting kSettings[] = {
      }},
     {"precision",
      [](Options& to, std::string_view text) { to.precision = choice_in<Precision>(text, {"full", "mixed"}); }},
+    {"allow_tf32", [](Options& to, std::string_view text) { to.allow_tf32 = flag_in(text); }},
     {"workspace_limit", [](Options& to, std::string_view text) { to.workspace_limit = count_in<size_t>(text); }},
     {"memory_pool", [](Options& to, std::string_view text) { to.memory_pool = flag_in(text); }},
     {"memory_limit", [](Options& to, std::string_view text) { to.memory_limit = count_in<size_t>(text); }},

@@ -21,6 +21,11 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ferrule/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 
+if(TARGET ferrule_cuda)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/libferrule_cuda.so ${package}/libferrule_cuda.so SYMBOLIC)
+endif()
+
 if(SKBUILD)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
   install(TARGETS _native LIBRARY DESTINATION ferrule)
 endif()

@@ -161,6 +161,7 @@ Options options_from(nb::handle options, nb::handle providers) {
                  .operators = operators_from(options.attr("custom_operators"))};
   read(options, "intra_op_num_threads", result.threads);
   read(options, "inter_op_num_threads", result.inter_threads);
+  read(options, "allow_tf32", result.allow_tf32);
   read(options, "workspace_limit", result.workspace_limit);
   read(options, "enable_cpu_mem_arena", result.memory_pool);
   read(options, "memory_limit", result.memory_limit);

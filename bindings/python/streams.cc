@@ -98,6 +98,14 @@ void define_streams(nb::module_& module) {
       .def_static(
           "default", [](std::string_view device) { return default_stream(Device(device)); }, "device"_a = "cpu",
           "The stream that each device has from the start.")
+      .def_static(
+          "from_native",
+          [](std::string_view device, uintptr_t handle) {
+            return new PythonStream(Stream::from_native(Device(device), reinterpret_cast<void*>(handle)));
+          },
+          "device"_a, "handle"_a, "A stream that the caller owns and keeps alive, such as PyTorch's `cuda_stream`.")
+      .def_prop_ro("native_handle",
+                   [](const PythonStream& self) { return reinterpret_cast<uintptr_t>(self.stream().native_handle()); })
       .def_prop_ro("device", [](const PythonStream& self) { return self.stream().device().name(); })
       .def("synchronize", &PythonStream::synchronize,
            "Waits for all work so far, and raises the first error since the last call.")

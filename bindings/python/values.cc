@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/data_type.h"
+#include "dlpack.h"
 #include "gil.h"
 
 namespace ferrule::python {
@@ -211,6 +212,7 @@ Value InputReader::read_input(nb::handle object, const ValueSpec& declared) {
 }
 
 Tensor InputReader::read_tensor(nb::handle object, DataType declared) {
+  if (!PyArray_Check(object.ptr()) && is_on_cuda(object)) return from_cuda_dlpack(object);
   nb::object array = array_of(object, declared);
   const DataType type = type_of(array);
   if (type == DataType::kString) return string_tensor(array);

@@ -51,6 +51,8 @@ struct Options {
   int inter_threads = 0;
 
   Precision precision = Precision::kFull;
+  /// Lets a GPU round the operands of float products and convolutions to 10 bits of mantissa.
+  bool allow_tf32 = false;
   /// Faster algorithms are passed over if they would need more temporary bytes than this.
   std::optional<size_t> workspace_limit{};
   /// Keeps the memory of activations from one run to the next.

@@ -17,8 +17,13 @@ class FERRULE_API Stream {
   explicit Stream(Device device = {});
   /// The stream that each device has from the start.
   static Stream default_stream(Device device = {});
+  /// A stream that the caller owns, such as a `cudaStream_t`. It must outlive the handles, and the contexts that use
+  /// it.
+  static Stream from_native(Device device, void* handle);
 
   Device device() const { return device_; }
+  /// The `cudaStream_t`. Null on the CPU.
+  void* native_handle() const;
   /// Waits for all work so far. If any has failed since the last call, throws the first of those errors.
   void synchronize() const;
 

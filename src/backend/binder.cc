@@ -127,6 +127,7 @@ View Binder::sent_to(Device device, const View& view) {
          if (to_host) frame.queue->synchronize();
        });
   list_.steps.back().device = to_host ? list_.device_of(view) : device;
+  list_.steps.back().is_transfer = true;
   return target;
 }
 

@@ -39,7 +39,8 @@ struct Step {
   double bytes = 0;  ///< Read and written, counting each once.
   const Operation* origin = nullptr;
   Device device;
-  int wave = 0;  ///< Steps of one wave are neighbours in the plan, and may run at the same time.
+  bool is_transfer = false;  ///< Between that device and the host.
+  int wave = 0;              ///< Steps of one wave are neighbours in the plan, and may run at the same time.
   std::function<void(const Frame&)> run;
 };
 

@@ -73,4 +73,6 @@ struct OptimizeOptions {
 };
 int optimize_model(const CommonOptions& common, const OptimizeOptions& options);
 
+int list_devices(const CommonOptions& common);
+
 }  // namespace ferrule::cli

@@ -121,6 +121,9 @@ void add_build_options(CLI::App& command, Options& engine) {
 
 void add_placement_options(CLI::App& group, Options& engine) {
   add_list(group, "--providers", engine.providers, "The devices to use, the most preferred first")->type_name("DEVICE");
+  group.add_option("--least-bytes", engine.placement.least_bytes, "Leave nodes with only smaller tensors on the CPU")
+      ->check(at_least(0))
+      ->type_name("BYTES");
   add_pins(group, "--place-operator", engine.placement.by_operator, "Run the nodes of a type on a device");
   add_pins(group, "--place-node", engine.placement.by_node, "Run a node on a device");
 }
@@ -136,6 +139,7 @@ void add_engine_options(CLI::App& command, Options& engine) {
   group.add_flag("--no-memory-pool{false}", engine.memory_pool, "Free the memory of activations after each run");
   add_bytes(group, "--memory-limit", engine.memory_limit, "The most memory for activations, as in 500MB");
   add_placement_options(group, engine);
+  group.add_flag("--tf32", engine.allow_tf32, "Let a GPU round the operands of products to TF32");
   group.add_flag("--copy{false}", engine.map_engine_files, "Copy an engine file instead of mapping it");
   group.add_flag("--skip-weight-check{false}", engine.check_weights,
                  "Do not check an engine file's weights for damage");
@@ -162,6 +166,8 @@ class CommandLine {
     add_profile();
     add_check();
     add_optimize();
+    add_command("devices", "List the devices, and say why CUDA is absent if it is",
+                [this] { return list_devices(common_); });
   }
 
   int execute(int argc, char** argv) {

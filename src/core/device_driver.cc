@@ -4,6 +4,7 @@
 
 #include "core/buffer.h"
 #include "core/check.h"
+#include "core/cpu_info.h"
 #include "core/host_queue.h"
 
 namespace ferrule {
@@ -18,6 +19,9 @@ class CpuDriver final : public DeviceDriver {
     return {buffer, buffer->data()};
   }
   std::shared_ptr<Queue> make_queue() override { return std::make_shared<HostQueue>(); }
+  std::string description() const override {
+    return format_text("{} threads, with {}", available_cpus(), selected_isa());
+  }
 };
 
 struct Drivers {
@@ -32,6 +36,12 @@ struct Drivers {
   std::vector<Device> devices{Device()};
 };
 
+std::vector<Device> known_devices() {
+  Drivers& drivers = Drivers::instance();
+  const std::scoped_lock lock(drivers.mutex);
+  return drivers.devices;
+}
+
 }  // namespace
 
 DeviceDriver& DeviceDriver::of(Device device) { return device.is_cpu() ? Drivers::instance().cpu : *device.driver_; }
@@ -45,9 +55,18 @@ Device DeviceDriver::add(std::unique_ptr<DeviceDriver> driver) {
 }
 
 std::optional<Device> DeviceDriver::find(std::string_view name) {
-  const std::vector<Device> devices = available_devices();
+  if (name == kCudaDevice) load_cuda();
+  const std::vector<Device> devices = known_devices();
   const auto found = std::ranges::find(devices, name, &Device::name);
   return found == devices.end() ? std::nullopt : std::optional(*found);
+}
+
+std::string DeviceDriver::explain_absence(std::string_view name) {
+  return format_text("there is no device '{}'{}", name, name == kCudaDevice ? " (" + load_cuda() + ")" : "");
+}
+
+std::shared_ptr<Queue> DeviceDriver::adopt_queue(void* /*handle*/) {
+  fail(ErrorCode::kUnsupported, "the device '{}' has no streams but Ferrule's own", name_);
 }
 
 const std::shared_ptr<Queue>& DeviceDriver::default_queue() {
@@ -58,7 +77,7 @@ const std::shared_ptr<Queue>& DeviceDriver::default_queue() {
 Device::Device(std::string_view name) {
   const std::optional<Device> found = DeviceDriver::find(name);
   if (!found) {
-    fail(ErrorCode::kUnsupported, "there is no device '{}'; the devices are: {}", name,
+    fail(ErrorCode::kUnsupported, "{}; the devices are: {}", DeviceDriver::explain_absence(name),
          join(available_devices(), ", ", [](Device device) { return device.name(); }));
   }
   *this = *found;
@@ -67,9 +86,8 @@ Device::Device(std::string_view name) {
 std::string_view Device::name() const { return DeviceDriver::of(*this).name(); }
 
 std::vector<Device> available_devices() {
-  Drivers& drivers = Drivers::instance();
-  const std::scoped_lock lock(drivers.mutex);
-  return drivers.devices;
+  load_cuda();
+  return known_devices();
 }
 
 void copy_elements(const Tensor& source, Tensor& target, FunctionRef<Queue&(Device)> queue_of) {

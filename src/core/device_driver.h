@@ -12,6 +12,8 @@
 
 namespace ferrule {
 
+struct OptimizerStep;
+
 /// Work that a device does in order. It waits for that work when it is destroyed.
 class Queue {
  public:
@@ -27,6 +29,18 @@ class Queue {
   virtual void synchronize() = 0;
   /// Keeps memory from being freed before the work so far is done, on a device whose `allocate` does not see to that.
   virtual void keep_alive(const std::shared_ptr<const void>& /*memory*/) {}
+
+  /// Has later work wait for what is in another queue of the device so far.
+  virtual void wait_for(Queue& other) { other.synchronize(); }
+  /// Calls `work`, which only launches kernels, and the same ones whenever `addresses` are the same. A device may
+  /// instead repeat what it has kept in `recording` of an earlier call.
+  virtual void run_repeatable(std::shared_ptr<void>& /*recording*/, std::span<std::byte* const> /*addresses*/,
+                              FunctionRef<void()> work) {
+    work();
+  }
+  /// Returns false, and does nothing, if the device has no kernel for the step.
+  virtual bool optimize(const OptimizerStep& /*step*/) { return false; }
+  virtual void* native_handle() { return nullptr; }
 };
 
 /// Drivers live until the process ends.
@@ -38,7 +52,10 @@ class DeviceDriver {
   static DeviceDriver& of(Device device);
   /// Makes a device known by its name.
   static Device add(std::unique_ptr<DeviceDriver> driver);
+  /// Loads the plug-in of that name first, if it has not been tried.
   static std::optional<Device> find(std::string_view name);
+  /// As in "there is no device 'cuda': the NVIDIA driver is not installed".
+  static std::string explain_absence(std::string_view name);
 
   const std::string& name() const { return name_; }
   const std::shared_ptr<Queue>& default_queue();
@@ -46,12 +63,20 @@ class DeviceDriver {
   /// Aligned memory, or kOutOfMemory. Except on the CPU, it stays valid for work that is queued before it is dropped.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
   virtual std::shared_ptr<Queue> make_queue() = 0;
+  /// The same on a stream of the caller's.
+  virtual std::shared_ptr<Queue> adopt_queue(void* handle);
+  /// What it is, for people.
+  virtual std::string description() const { return name_; }
 
  private:
   std::string name_;
   std::once_flag has_default_queue_;
   std::shared_ptr<Queue> default_queue_;
 };
+
+inline constexpr std::string_view kCudaDevice = "cuda";
+/// Tries, once, to add that device. Returns why it is absent, or nothing. It is defined in cuda/.
+const std::string& load_cuda();
 
 /// Copies between contiguous tensors of numbers, of one size, on any devices. It uses the queues that `queue_of` gives,
 /// and waits for them only where the host is to read the result.

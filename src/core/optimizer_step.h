@@ -3,12 +3,7 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define FERRULE_ON_ANY_DEVICE __host__ __device__ __forceinline__
-#else
-// Always inlined, so that a copy with wide instructions cannot be linked into narrower code.
-#define FERRULE_ON_ANY_DEVICE [[gnu::always_inline]] inline
-#endif
+#include "core/any_device.h"
 
 namespace ferrule {
 

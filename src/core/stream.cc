@@ -9,6 +9,12 @@ Stream::Stream(Device device) : Stream(device, DeviceDriver::of(device).make_que
 
 Stream Stream::default_stream(Device device) { return {device, DeviceDriver::of(device).default_queue()}; }
 
+Stream Stream::from_native(Device device, void* handle) {
+  return {device, DeviceDriver::of(device).adopt_queue(handle)};
+}
+
+void* Stream::native_handle() const { return queue_->native_handle(); }
+
 void Stream::synchronize() const { queue_->synchronize(); }
 
 DeviceBuffer::DeviceBuffer(size_t bytes, Device device)

@@ -123,7 +123,7 @@ Sums Sums::plain(const View& view) {
           .work = {.kernel = {}, .writes = {view}}};
 }
 
-Expression::Expression(const Lowering& lowering, const Edge* sums) : simd_(&lowering.simd), sums_(sums) {
+Expression::Expression(const Edge* sums) : sums_(sums) {
   if (sums) terms_[sums] = operand_term({});
 }
 

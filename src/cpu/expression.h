@@ -62,7 +62,9 @@ struct SumsLayout {
 class Expression {
  public:
   /// With `sums`, the expression starts from that edge, which is the result of a product and becomes operand 0.
-  Expression(const Lowering& lowering, const Edge* sums);
+  Expression(const Lowering& lowering, const Edge* sums) : Expression(sums) { simd_ = &lowering.simd; }
+  /// For another device, which takes only its program and its operands.
+  explicit Expression(const Edge* sums);
 
   /// For what the product itself does to its sums. Both come before `append`.
   void scale_sums(float factor);
@@ -95,7 +97,7 @@ class Expression {
   int compile_quantization(const NodeGroup& group, const Node& node);
   int compile_power(const NodeGroup& group, const Node& node);
 
-  const SimdKernels* simd_;
+  const SimdKernels* simd_ = nullptr;
   const Edge* sums_;
   PointwiseProgram program_;
   std::vector<Source> sources_;

@@ -1,9 +1,6 @@
 // LSTM and GRU. The inputs of all steps are multiplied at once, which leaves only the state's product to each step.
 #include "ops/recurrent.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "cpu/kernels/packing.h"
 #include "cpu/kernels/recurrence.h"
 #include "cpu/matrix_product.h"
@@ -11,26 +8,7 @@
 namespace ferrule::cpu {
 namespace {
 
-enum Input : uint8_t {
-  kSequence,
-  kInputWeights,
-  kStateWeights,
-  kBias,
-  kLengths,
-  kInitialState,
-  kInitialCell,
-  kPeepholes
-};
-
-bool has_usual_gates(const RecurrentSettings& settings) {
-  using Kind = GateActivation::Kind;
-  const auto is_usual = [&](const auto& activations) {
-    return activations[0].kind == Kind::kSigmoid && activations[1].kind == Kind::kTanh &&
-           (settings.cell != RecurrentSettings::Cell::kLstm || activations[2].kind == Kind::kTanh);
-  };
-  return std::isinf(settings.clip) && !settings.input_forget &&
-         std::all_of(settings.activations.begin(), settings.activations.begin() + settings.directions(), is_usual);
-}
+using enum RecurrentInput;
 
 class RecurrentKernel final : public Kernel {
  public:
@@ -107,7 +85,7 @@ class RecurrentKernel final : public Kernel {
   // Between the node's layout and the one with the batch second, either way.
   View steps_first(const View& view) const { return settings_.batch_first ? view.permuted({1, 0, 2}) : view; }
 
-  View start_state(Binder& binder, Input initial, int64_t batch) const {
+  View start_state(Binder& binder, RecurrentInput initial, int64_t batch) const {
     View state = binder.allocate(DataType::kFloat32, {settings_.directions(), batch, hidden_}, natural_order(3));
     const View& given = binder.input(initial);
     binder.copy(given.exists() ? steps_first(given) : binder.constant(Tensor::scalar(0.0F)).broadcast(state.shape),
@@ -128,12 +106,12 @@ class RecurrentKernel final : public Kernel {
 std::unique_ptr<Kernel> lower_recurrent(const Lowering& lowering) {
   const Node& node = lowering.group.first();
   const auto& settings = *static_cast<const RecurrentSettings*>(node.prepared.get());
-  const auto can_pack = [&](Input input) {
+  const auto can_pack = [&](RecurrentInput input) {
     const Constant* const weights = lowering.group.constant(node.input(input));
     return weights && weights->byte_size() > 0 && weights->shape().size() == 3 &&
            weights->shape()[1] == settings.gates() * node.input(kStateWeights)->info.dim(2);
   };
-  if (!has_usual_gates(settings) || node.input(kPeepholes) || !can_pack(kStateWeights) || !can_pack(kInputWeights)) {
+  if (!settings.has_usual_gates() || node.input(kPeepholes) || !can_pack(kStateWeights) || !can_pack(kInputWeights)) {
     return nullptr;
   }
   return std::make_unique<RecurrentKernel>(lowering, settings, *node.input(kInputWeights)->constant(),

@@ -26,7 +26,9 @@ bool drops_batch(const Node* node) {
   if (!node->is("Reshape") || node->input(0)->info.rank() != 4) return false;
   const ValueInfo& before = node->input(0)->info;
   const ValueInfo& after = node->output()->info;
-  const auto is_kept = [&](int axis) { return after.dim(axis).is_constant() && after.dim(axis) == before.dim(axis + 1); };
+  const auto is_kept = [&](int axis) {
+    return after.dim(axis).is_constant() && after.dim(axis) == before.dim(axis + 1);
+  };
   return after.rank() == 3 && before.dim(0) == 1 && is_kept(0) && is_kept(2);
 }
 
@@ -131,7 +133,8 @@ std::optional<CacheRewrite::Path> CacheRewrite::path_to(Node& product, int lengt
     path.stages.push_back({step->output(), shape, false});
   }
   const auto is_private = [&](const Path::Stage& stage) { return is_read_only_by(stage.edge, readers); };
-  return shape[shape.size() + length_axis] < 0 && std::ranges::all_of(path.stages, is_private) ? std::optional(path) : std::nullopt;
+  return shape[shape.size() + length_axis] < 0 && std::ranges::all_of(path.stages, is_private) ? std::optional(path)
+                                                                                               : std::nullopt;
 }
 
 void CacheRewrite::redirect(const Path& path) {

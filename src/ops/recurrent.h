@@ -1,7 +1,9 @@
 // The attributes of RNN, GRU and LSTM.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "graph/attributes.h"
@@ -43,6 +45,15 @@ struct RecurrentSettings {
   int64_t gates() const { return cell == Cell::kRnn ? 1 : 2 + static_cast<int64_t>(cell); }
   int64_t directions() const { return direction == Direction::kBidirectional ? 2 : 1; }
   bool runs_backward(int64_t direction_index) const { return direction == Direction::kReverse || direction_index == 1; }
+  /// Whether the gates of a GRU or an LSTM are the default ones, unclipped.
+  bool has_usual_gates() const {
+    using Kind = GateActivation::Kind;
+    return std::isinf(clip) && !input_forget &&
+           std::all_of(activations.begin(), activations.begin() + directions(), [&](const auto& each) {
+             return each[0].kind == Kind::kSigmoid && each[1].kind == Kind::kTanh &&
+                    (cell != Cell::kLstm || each[2].kind == Kind::kTanh);
+           });
+  }
 
   Cell cell;
   Direction direction;
@@ -52,5 +63,20 @@ struct RecurrentSettings {
   float clip;                ///< Bounds what goes into each gate, but not an LSTM's cell state. Infinity if absent.
   std::array<std::array<GateActivation, 3>, 2> activations{};  ///< f, g and h for each direction.
 };
+
+/// The positions of their inputs.
+struct RecurrentInputs {
+  enum Input : uint8_t {
+    kSequence,
+    kInputWeights,
+    kStateWeights,
+    kBias,
+    kLengths,
+    kInitialState,
+    kInitialCell,
+    kPeepholes
+  };
+};
+using RecurrentInput = RecurrentInputs::Input;
 
 }  // namespace ferrule

@@ -75,16 +75,17 @@ void simplify(Graph& main, Optimization level) {
   if (changed) infer_shapes(main);
 }
 
-void optimize(Graph& graph, Optimization level, Precision precision) {
+void optimize(Graph& graph, Optimization level, Precision precision, bool for_cpu) {
   simplify(graph, level);
   if (precision == Precision::kMixed) narrow_tables(graph);
   if (level < Optimization::kExtended) return;
-  for_each_graph(graph, [](Graph& each) {
+  for_each_graph(graph, [&](Graph& each) {
     omit_unused_outputs(each);
     fuse_integer_products(each);
     fuse_lookups(each);
     fuse_attention(each);
     fuse_pointwise(each);
+    if (!for_cpu) return;
     fuse_separable(each);
     fuse_gated(each);
   });

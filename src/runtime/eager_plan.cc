@@ -1,9 +1,11 @@
 #include "runtime/eager_plan.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/tensor_internals.h"
 #include "cpu/cpu_backend.h"
+#include "ops/fused/fused.h"
 #include "ops/inference.h"
 #include "ops/interpreter.h"
 #include "ops/op_def.h"
@@ -38,6 +40,16 @@ Tensor allocate(const Plan::Port& port) {
 }
 
 std::byte* address_of(const Tensor& tensor) { return static_cast<std::byte*>(const_cast<void*>(tensor.data())); }
+
+// Once for each operator. A session has a report of where its nodes run, and an eager operation has none.
+void warn_of_steps_on_cpu(const Plan& plan, Device device) {
+  thread_local std::set<std::string> warned_of;
+  for (const Step& step : plan.steps) {
+    if (step.device.is_cpu() && step.kernel != "copy" && warned_of.insert(operator_names(*step.origin)).second)
+      Logger().log(Severity::kWarning, format_text("{} runs on the CPU, since '{}' has no kernel for it in this form",
+                                                   operator_names(*step.origin), device.name()));
+  }
+}
 
 // Whether all shapes follow from those of the inputs, and the constants.
 bool can_be_planned(const Graph& graph) {
@@ -93,6 +105,7 @@ void EagerPlan::compile(Graph graph, Inputs inputs) {
   stage.outputs = program.outputs;
   plan_ =
       bind_segment(*compiled_, program, stage, values, environment_with(threads_), /*in_waves=*/false, Layouts::kKept);
+  if (!device_.is_cpu()) warn_of_steps_on_cpu(plan_, device_);
   for (const SlotId slot : program.inputs)
     input_buffers_.push_back(std::ranges::find(plan_.inputs, slot, &Plan::Port::slot)->buffer);
 }

@@ -21,7 +21,7 @@ struct CompileOptions {
 };
 
 /// Adds the extra outputs, fixes sizes, resolves the custom operators and optimizes.
-void prepare_model(Model& model, const Options& options);
+void prepare_model(Model& model, const Options& options, bool for_cpu = true);
 
 /// What the library, but not its users, may do with an Engine.
 struct EngineInternals {

@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/scope_exit.h"
 
@@ -47,6 +48,7 @@ void Executor::begin_run(const RunOptions& options, const Stream* stream) {
   for (Interpreter& helper : helpers_) helper.threads = threads;
   if (model_.profiler) run_number_ = model_.profiler->next_run();
   for (DeviceState& state : devices_) {
+    state.has_waited = false;
     if (!state.is_callers_queue || (stream && state.queue == Queue::of(*stream))) continue;
     const ScopeExit forget([&] { state = {state.device}; });
     settle(state);
@@ -85,6 +87,9 @@ Executor::DeviceState& Executor::state_of(Device device) {
 Queue& Executor::queue_of(Device device) {
   DeviceState& state = state_of(device);
   if (!state.queue) state.queue = DeviceDriver::of(device).make_queue();
+  // Eager operations make their results on the default queue, and one of those may be an input.
+  if (!state.is_callers_queue && !std::exchange(state.has_waited, true))
+    state.queue->wait_for(*DeviceDriver::of(device).default_queue());
   return *state.queue;
 }
 
@@ -199,11 +204,43 @@ void Executor::run_plan(Plan& plan, std::span<Value> values) {
                  plan.scratch_stride};
   };
   for (auto first = plan.steps.begin(); first != plan.steps.end();) {
+    if (const size_t count = run_on_device(plan, {first, plan.steps.end()}, frame_for(0))) {
+      first += static_cast<ptrdiff_t>(count);
+      continue;
+    }
     const auto end =
         std::find_if(first + 1, plan.steps.end(), [&](const Step& step) { return step.wave != first->wave; });
     together.for_each(end - first, [&](int64_t index, int seat) { run_step(first[index], frame_for(seat)); });
     first = end;
   }
+}
+
+size_t Executor::run_on_device(Plan& plan, std::span<const Step> steps, const Frame& frame) {
+  const Device device = steps.front().device;
+  if (device.is_cpu() || model_.profiler) return 0;
+  // The caller's memory may move from run to run. Steps that touch it stay out, so that the others can be repeated.
+  const auto is_callers = [&](int buffer) {
+    return std::ranges::count(plan.inputs, buffer, &Plan::Port::buffer) +
+               std::ranges::count(plan.outputs, buffer, &Plan::Port::buffer) >
+           0;
+  };
+  const auto ends_stretch = [&](const Step& step) {
+    return step.device != device || step.is_transfer || std::ranges::any_of(step.reads, is_callers) ||
+           std::ranges::any_of(step.writes, is_callers);
+  };
+  steps = steps.first(std::ranges::find_if(steps, ends_stretch) - steps.begin());
+  if (steps.size() < 2) return 0;
+  addresses_.clear();
+  for (const Step& step : steps) {
+    for (const SmallVector<int>* buffers : {&step.reads, &step.writes}) {
+      for (const int buffer : *buffers) addresses_.push_back(plan.buffers[buffer]);
+    }
+  }
+  threads.check_stop();
+  queue_of(device).run_repeatable(plan.recordings[steps.data()], addresses_, [&] {
+    for (const Step& step : steps) run_step(step, frame);
+  });
+  return steps.size();
 }
 
 void Executor::run_step(const Step& step, Frame frame) {

@@ -60,6 +60,7 @@ class Executor final : public Environment {
     Device device;
     std::shared_ptr<Queue> queue{};
     bool is_callers_queue = false;
+    bool has_waited = false;  // For the default queue, in this run.
     MemoryPool::Block arena{};
   };
 
@@ -67,6 +68,8 @@ class Executor final : public Environment {
   void run_eager(ProgramState& state, const Stage& stage);
   Plan& plan_for(ProgramState& state, size_t stage);
   void run_plan(Plan& plan, std::span<Value> values);
+  /// Runs the first steps as one stretch, if a device has several in a row, and returns their number.
+  size_t run_on_device(Plan& plan, std::span<const Step> steps, const Frame& frame);
   void run_step(const Step& step, Frame frame);
 
   DeviceState& state_of(Device device);
@@ -77,6 +80,7 @@ class Executor final : public Environment {
   std::deque<DeviceState> devices_;
   std::deque<Interpreter> helpers_;  // An environment for each further step of a wave.
   std::map<const Graph*, ProgramState> subgraphs_;
+  std::vector<std::byte*> addresses_;
   int64_t run_number_ = 0;
 };
 

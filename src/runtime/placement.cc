@@ -107,10 +107,11 @@ std::vector<Device> choose_devices(const Options& options) {
     const auto fallback =
         std::ranges::find_if(later, [](const std::string& other) { return DeviceDriver::find(other).has_value(); });
     if (fallback == later.end()) {
-      fail(ErrorCode::kUnsupported, "there is no device '{}'; list \"cpu\" after it to fall back on that", name);
+      fail(ErrorCode::kUnsupported, "{}; list \"cpu\" after it to fall back on that",
+           DeviceDriver::explain_absence(name));
     }
     options.logger.log(Severity::kWarning,
-                       format_text("there is no device '{}'; falling back on '{}'", name, *fallback));
+                       format_text("{}; falling back on '{}'", DeviceDriver::explain_absence(name), *fallback));
   }
   devices.emplace_back();
   return devices;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -34,6 +35,8 @@ struct Plan {
   std::vector<Tensor> constants;    ///< Those that were made for this plan.
   ArenaLayout arena;
   size_t scratch_stride = 0;
+  /// What devices keep of stretches of their steps, by the first of each.
+  std::map<const Step*, std::shared_ptr<void>> recordings;
 
   /// Whether it was bound to inputs like those among `values`, which has every slot.
   bool fits(std::span<const Value> values) const;

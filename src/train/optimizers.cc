@@ -1,8 +1,9 @@
 #include <cmath>
 #include <set>
 
-#include "backend/optimizing_device.h"
 #include "core/cpu_info.h"
+#include "core/device_driver.h"
+#include "core/optimizer_step.h"
 #include "core/threads.h"
 #include "cpu/kernels/simd_kernels.h"
 #include "ferrule/optim.h"
@@ -48,9 +49,7 @@ void take_on_host(std::span<const OptimizerStep> steps) {
 }
 
 void take_on_device(const OptimizerStep& step, State& state, const Tensor& gradient) {
-  DeviceDriver& driver = DeviceDriver::of(gradient.device());
-  if (auto* const device = dynamic_cast<OptimizingDevice*>(&driver); device && gradient.type() == DataType::kFloat32)
-    return device->optimize(*driver.default_queue(), placed(step, state, gradient));
+  if (DeviceDriver::of(gradient.device()).default_queue()->optimize(placed(step, state, gradient))) return;
   const std::array members{&State::parameter, &State::mean, &State::squares};
   State copy;
   for (const auto member : members) copy.*member = bare(state.*member).to(Device());

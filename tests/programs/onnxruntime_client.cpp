@@ -48,8 +48,9 @@ void describe(const Ort::Session& session) {
   }
   print("outputs", session.GetOutputNames());
   const Ort::ModelMetadata metadata = session.GetModelMetadata();
-  std::cout << metadata.GetProducerNameAllocated(allocator).get() << ' ' << metadata.GetGraphNameAllocated(allocator).get()
-            << ' ' << metadata.GetVersion() << ' ' << !metadata.LookupCustomMetadataMapAllocated("absent", allocator) << '\n';
+  std::cout << metadata.GetProducerNameAllocated(allocator).get() << ' '
+            << metadata.GetGraphNameAllocated(allocator).get() << ' ' << metadata.GetVersion() << ' '
+            << !metadata.LookupCustomMetadataMapAllocated("absent", allocator) << '\n';
   for (const auto& key : metadata.GetCustomMetadataMapKeysAllocated(allocator))
     std::cout << key.get() << '=' << metadata.LookupCustomMetadataMapAllocated(key.get(), allocator).get() << '\n';
 }
@@ -57,7 +58,9 @@ void describe(const Ort::Session& session) {
 void tensors(Ort::Env& environment) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1).SetGraphOptimizationLevel(ORT_ENABLE_ALL).DisableCpuMemArena().DisableMemPattern();
-  options.AddConfigEntry("some.key", "some value").EnableProfiling("profile").SetOptimizedModelFilePath("optimized.onnx");
+  options.AddConfigEntry("some.key", "some value")
+      .EnableProfiling("profile")
+      .SetOptimizedModelFilePath("optimized.onnx");
   std::cout << options.GetConfigEntry("some.key") << ' ' << options.HasConfigEntry("absent") << '\n';
   Ort::Session session(environment, "sum.onnx", options.Clone());
   describe(session);

@@ -64,7 +64,8 @@ try:
     )
     sums = sorted([int(row["id"]), *row["sum"].tolist()] for row in rows.take_all())
     threads = ray.get(ray.remote(num_cpus=3)(Probe).remote().threads.remote())
-    print(json.dumps({"rows": sums, "columns": sorted(rows.columns()), "threads": threads}))
+    result = {"rows": sums, "columns": sorted(rows.columns()), "threads": threads}
+    (folder / "result.json").write_text(json.dumps(result))  # Ray prints too.
 finally:
     ray.shutdown()
     cluster.shutdown()

@@ -49,14 +49,14 @@ class Case:
         ]
         assert self.data
 
-    def check(self, level=ferrule.GraphOptimizationLevel.ORT_ENABLE_ALL, first_constant=None):
+    def check(self, level=ferrule.GraphOptimizationLevel.ORT_ENABLE_ALL, first_constant=None, device="cpu"):
         """Runs the case. The tensors among the inputs become weights from position `first_constant` on."""
-        options = ferrule.SessionOptions()
+        options = ferrule.SessionOptions(placement=ferrule.Placement(least_bytes=0))
         options.graph_optimization_level = level
         for feed, expected in self.data:
             names = [] if first_constant is None else list(feed)[first_constant:]
             constants = {name: feed[name] for name in names if isinstance(feed[name], np.ndarray)}
-            session = ferrule.InferenceSession(self.with_constants(constants).SerializeToString(), options)
+            session = ferrule.InferenceSession(self.with_constants(constants).SerializeToString(), options, [device])
             results = session.run(None, {name: value for name, value in feed.items() if name not in constants})
             assert len(results) == len(expected)
             for result, wanted in zip(results, expected, strict=True):

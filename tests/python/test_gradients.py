@@ -51,7 +51,7 @@ OPERATORS = {
 }
 
 
-def prepared(cases, name, dtype):
+def prepared(cases, name, dtype, device="cpu"):
     """A function of no arguments, and the tensors that it depends on."""
     chosen = cases[name]
     inputs = [fr.tensor(array, requires_grad=True) for array in chosen.arrays(dtype)]
@@ -62,7 +62,7 @@ def prepared(cases, name, dtype):
     module = make(fr)
     for parameter in module.parameters():
         parameter.data += fr.randn(parameter.shape) / 8
-    module.to(dtype)
+    module.to(dtype).to(device)
     return lambda: call(fr, module, *inputs), [*inputs, *module.parameters()]
 
 

@@ -19,10 +19,10 @@ def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(binding_models, tmp_p
         pytest.skip("this user cannot make a network namespace")
     program = ROOT / "tests/programs/ray_cluster.py"
     quiet = {"RAY_USAGE_STATS_ENABLED": "0"}
-    printed = output_of(
+    output_of(
         *ISOLATED, sys.executable, program, binding_models / "sum.onnx", tmp_path, environment=quiet, timeout=600
     )
-    result = json.loads(printed.splitlines()[-1])
+    result = json.loads((tmp_path / "result.json").read_text())
     assert (tmp_path / "killed").exists()
     assert len(list(tmp_path.glob("node-*"))) == 2
     assert result["rows"] == [[i, i + 1, 1 - i] for i in range(2000)]

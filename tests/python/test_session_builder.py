@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import signal
 import threading
 from pathlib import Path
 
@@ -218,6 +219,8 @@ def test_an_operator_replaces_a_function_of_the_model(way):
 
 
 def test_an_interrupt_in_a_python_kernel_stays_an_interrupt():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
+
     def interrupted(inputs, attributes):
         raise KeyboardInterrupt
 

@@ -8,6 +8,7 @@
 #include "ops/interpreter.h"
 #include "passes/optimize.h"
 #include "runtime/engine_internals.h"
+#include "support/gpus.h"
 
 namespace ferrule {
 namespace {
@@ -83,6 +84,19 @@ testing::AssertionResult TestModel::agrees_with_reference() const {
   const auto failure = [&](const auto&... parts) {
     return ((testing::AssertionFailure() << ... << parts) << "\n" << to_string(graph_));
   };
+  for (const Device gpu : gpus()) {
+    for (const Optimization level : {Optimization::kNone, Optimization::kAll}) {
+      Options options = wholly_on(gpu);
+      options.optimization = level;
+      const std::vector<Value> actual = Session(compile(options)).run(inputs_);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        const testing::AssertionResult close = is_close(actual[i].tensor().to(Device()), expected[i].tensor());
+        if (!close)
+          return failure("output ", i, " on ", gpu.name(), " at level ", static_cast<int>(level), ": ",
+                         close.message());
+      }
+    }
+  }
   for (const Isa isa : supported_isas()) {
     for (const Optimization level : {Optimization::kNone, Optimization::kAll}) {
       const std::vector<Value> actual = Session(compile({.threads = 1, .optimization = level}, isa)).run(inputs_);

@@ -48,8 +48,8 @@ class TestModel : public GraphBuilder {
   /// How often each kernel runs.
   std::map<std::string, int> kernels(Optimization level = Optimization::kAll) const;
 
-  /// Whether every instruction set and level of optimization agrees with the reference, and 1, 2, 3 and 7 threads agree
-  /// with each other bit for bit.
+  /// Whether every instruction set, GPU and level of optimization agrees with the reference, and 1, 2, 3 and 7 threads
+  /// agree with each other bit for bit.
   testing::AssertionResult agrees_with_reference() const;
 
  private:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ferrule._errors import InvalidArgumentError
 from ferrule._native import eager
-from ferrule._tensor import Operand, Tensor, sizes_of
+from ferrule._tensor import DLPACK_CUDA, Operand, Tensor, sizes_of
 
 __all__ = [
     "abs",
@@ -166,6 +166,9 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
 
 
 def from_dlpack(source: Any) -> Tensor:
+    """Shares the memory of another library's tensor. One on the GPU must be contiguous."""
+    if source.__dlpack_device__()[0] == DLPACK_CUDA[0]:
+        return eager.from_cuda_dlpack(source)
     return from_numpy(np.from_dlpack(source))
 
 

@@ -88,6 +88,8 @@ class SessionOptions:
     """Takes the messages instead, by its own threshold."""
     mixed_precision: bool = False
     """Keeps large weights and large activations as float16. Arithmetic stays float32."""
+    allow_tf32: bool = False
+    """Lets a GPU round the operands of float products and convolutions to 10 bits of mantissa."""
     workspace_limit: int | None = None
     """Faster algorithms are passed over if they would need more temporary bytes than this."""
     enable_cpu_mem_arena: bool = True

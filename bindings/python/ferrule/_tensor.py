@@ -14,6 +14,9 @@ from ferrule._native import eager
 
 Axes: TypeAlias = int | Sequence[int] | None
 Operand: TypeAlias = "Tensor | float | NDArray[Any]"
+# DLPack's numbers for a kind of device, and for which one.
+DLPACK_CPU = (1, 0)
+DLPACK_CUDA = (2, 0)
 
 
 def sizes_of(sizes: tuple[Any, ...]) -> Sequence[int]:
@@ -415,10 +418,12 @@ class Tensor(_native.Tensor):
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        if self.device != "cuda" or options.get("dl_device") == DLPACK_CPU:
+            return self.numpy().__dlpack__(**options)
+        return eager.to_cuda_dlpack(self.detach().clone() if options.get("copy") else self)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0  # The CPU's, since the elements of a tensor on any other device are copied there.
+        return DLPACK_CUDA if self.device == "cuda" else DLPACK_CPU
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (type(self), self.numpy(), self.device, self.requires_grad)

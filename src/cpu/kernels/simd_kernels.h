@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "core/opcode.h"
+
 namespace ferrule {
 enum class Isa : uint8_t;
 struct OptimizerStep;
@@ -68,42 +70,6 @@ struct GemmBlock {
   float scale = 1;
   Rows addends[2]{};  ///< Either may be `c` itself.
   Clamp clamp{};
-};
-
-enum class Opcode : uint8_t {
-  kCopy,
-  kAbs,
-  kNeg,
-  kSqrt,
-  kReciprocal,
-  kFloor,
-  kCeil,
-  kRound,
-  kExp,
-  kLog,
-  kSin,
-  kCos,
-  kErf,
-  kTanh,
-  kSigmoid,
-  kSoftplus,
-  kMish,
-  kGelu,
-  kGeluTanh,
-  kSwish,        ///< x * sigmoid(alpha * x)
-  kHardSigmoid,  ///< clamp(alpha * x + beta, 0, 1)
-  kHardSwish,
-  kElu,    ///< beta * (x > 0 ? x : alpha * (exp(x) - 1))
-  kClamp,  ///< To [alpha, beta].
-  kAdd,
-  kSub,
-  kMul,
-  kDiv,
-  kMin,
-  kMax,
-  kPow,
-  kPRelu,
-  kSelect,  ///< The second argument where the first is not 0, and otherwise the third.
 };
 
 /// One operator over a block. `result` may be one of the arguments.

@@ -1,0 +1,96 @@
+#include "dlpack.h"
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+
+#include "core/check.h"
+#include "core/device_driver.h"
+#include "core/strided.h"
+#include "ferrule/logger.h"
+#include "gil.h"
+
+namespace ferrule::python {
+namespace {
+
+namespace nb = nanobind;
+using Code = nb::dlpack::dtype_code;
+
+struct KnownType {
+  DataType type;
+  Code code;
+
+  nb::dlpack::dtype dtype() const {
+    return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * element_size(type)), 1};
+  }
+};
+
+constexpr auto kKnownTypes = std::to_array<KnownType>({
+    {DataType::kFloat32, Code::Float},
+    {DataType::kFloat16, Code::Float},
+    {DataType::kFloat64, Code::Float},
+    {DataType::kBFloat16, Code::Bfloat},
+    {DataType::kBool, Code::Bool},
+    {DataType::kInt8, Code::Int},
+    {DataType::kInt16, Code::Int},
+    {DataType::kInt32, Code::Int},
+    {DataType::kInt64, Code::Int},
+    {DataType::kUInt8, Code::UInt},
+    {DataType::kUInt16, Code::UInt},
+    {DataType::kUInt32, Code::UInt},
+    {DataType::kUInt64, Code::UInt},
+});
+
+void wait_for_default_stream(Device device) {
+  const GilReleased unlocked;
+  Stream::default_stream(device).synchronize();
+}
+
+// The producer may reuse its memory as soon as this is dropped, and knows nothing of the work that we have queued.
+struct Loan {
+  explicit Loan(Device on) : device(on) {}
+  ~Loan() {
+    try {
+      if (nb::is_alive()) Stream::default_stream(device).synchronize();
+    } catch (const Error& error) {
+      Logger().log(Severity::kError, error.what());
+    }
+  }
+
+  Device device;
+  nb::ndarray<> array;
+};
+
+}  // namespace
+
+bool is_on_cuda(nb::handle object) {
+  return nb::hasattr(object, "__dlpack_device__") &&
+         nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[0])) == nb::device::cuda::value;
+}
+
+Tensor from_cuda_dlpack(nb::handle object) {
+  const auto loan = std::make_shared<Loan>(Device(kCudaDevice));
+  const auto stream = reinterpret_cast<uintptr_t>(Stream::default_stream(loan->device).native_handle());
+  const nb::ndarray<>& array = loan->array =
+      nb::cast<nb::ndarray<>>(object.attr("__dlpack__")(nb::arg("stream") = stream));
+  const auto* const known = std::ranges::find(kKnownTypes, array.dtype(), &KnownType::dtype);
+  check(known != kKnownTypes.end(), "a tensor on the GPU must hold real numbers or bools");
+  check(array.device_id() == 0, "the tensor is on GPU {}, and Ferrule uses GPU 0", array.device_id());
+  const Shape shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  check(array.size() == 0 || is_row_major(shape, Strides(array.stride_ptr(), array.stride_ptr() + array.ndim())),
+        "a tensor on the GPU must be contiguous");
+  wait_for_default_stream(loan->device);
+  return Tensor::borrow_on(loan->device, known->type, shape, array.data(), loan);
+}
+
+nb::object to_cuda_dlpack(const Tensor& tensor) {
+  const auto* const known = std::ranges::find(kKnownTypes, tensor.type(), &KnownType::type);
+  check(known != kKnownTypes.end(), "DLPack has no type for {}", tensor.type());
+  wait_for_default_stream(tensor.device());
+  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  return nb::cast(nb::ndarray<>(const_cast<void*>(tensor.data()), shape.size(), shape.data(), owner,
+                                tensor.strides().data(), known->dtype(), nb::device::cuda::value, 0));
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,17 @@
+// Tensors on the GPU, to and from other libraries. Those on the CPU go through NumPy.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "ferrule/tensor.h"
+
+namespace ferrule::python {
+
+/// Whether an object offers, by DLPack, a tensor on a CUDA device.
+bool is_on_cuda(nanobind::handle object);
+/// Shares its memory, once the work that makes it is done. It must be contiguous.
+Tensor from_cuda_dlpack(nanobind::handle object);
+/// A capsule that shares a tensor's memory, once the work of the default stream is done.
+nanobind::object to_cuda_dlpack(const Tensor& tensor);
+
+}  // namespace ferrule::python

@@ -1,0 +1,142 @@
+// Conv, ConvTranspose and the gradient of their weights, on cuDNN. A 1×1 Conv is a matrix product.
+#include "cuda/image_window.h"
+#include "ops/fused/gradients.h"
+#include "ops/transposed_window.h"
+
+namespace ferrule::cuda {
+namespace {
+
+using Pass = Convolution::Pass;
+
+// All three are dense images, and `x` is the padded one.
+void emit_convolution(Binder& binder, Pass pass, Arithmetic arithmetic, const ImageWindow& window, const View& x,
+                      const View& w, const View& y) {
+  const View& result = pass == Pass::kForward ? y : pass == Pass::kBackwardData ? x : w;
+  if (x.size() == 0 || w.size() == 0 || y.size() == 0) return emit_fill(binder, 0, result);
+  Emitter<Convolution> call;
+  call->form = {.pass = pass,
+                .arithmetic = w.type == DataType::kFloat16 ? Arithmetic::kFloat16 : arithmetic,
+                .x = sizes_of(x),
+                .w = sizes_of(w),
+                .y = sizes_of(y),
+                .padding = window.padding(),
+                .strides = window.of_axes(&WindowAxis::stride),
+                .dilations = window.of_axes(&WindowAxis::dilation),
+                .groups = static_cast<int32_t>(x.shape[1] / w.shape[1])};
+  for (const auto& [field, view] : {std::pair{&call->x, &x}, std::pair{&call->w, &w}, std::pair{&call->y, &y}})
+    view == &result ? call.writes(*field, *view) : call.reads(*field, *view);
+  call.work().flops = 2.0 * static_cast<double>(y.size()) * static_cast<double>(size_between(w.shape, 1, 4));
+  call.emit(binder, pass == Pass::kForward        ? "conv"
+                    : pass == Pass::kBackwardData ? "conv transpose"
+                                                  : "weight gradient");
+}
+
+// The shape of an image, without the axis that `as_image` may have added.
+Shape in_rank(const Shape& image, size_t rank) { return rank == 4 ? image : Shape{image[0], image[1], image[3]}; }
+
+bool reads_single_pixels(const Window& window) {
+  return std::ranges::all_of(window, [](const WindowAxis& axis) {
+    return axis.taps == 1 && axis.pad_begin == 0 && axis.pad_end == 0 && axis.input > 0;
+  });
+}
+
+class ConvolutionKernel final : public Kernel {
+ public:
+  ConvolutionKernel(const Lowering& lowering, Expression expression, size_t rank)
+      : node_(lowering.group.first()),
+        expression_(std::move(expression)),
+        weights_(lowering, expression_, channels_last(rank)),
+        arithmetic_(lowering.settings.arithmetic),
+        x_(lowering.group.position(node_.input(0))),
+        w_(lowering.group.position(node_.input(1))) {}
+
+  bool has_packed(size_t input) const override { return weights_.is_input(input); }
+
+  bool bind(Binder& binder) const override {
+    const View w = weights_.view(binder, w_);
+    Ending ending(binder, expression_);
+    const View sums = node_.is("Conv") ? emit_forward(binder, w, ending) : emit_transposed(binder, w);
+    binder.set_output(0, ending.emit(binder, sums));
+    return true;
+  }
+
+ private:
+  int64_t groups() const { return node_.attributes.integer("group", 1); }
+
+  View emit_forward(Binder& binder, const View& w, Ending& ending) const {
+    const View& x = binder.input(x_);
+    const Window axes = make_window(node_.attributes, x.shape, std::span(w.shape).subspan(2));
+    const ImageWindow window(axes);
+    const Shape image = window.output_shape(x.shape[0], w.shape[0]);
+    const Shape shape = in_rank(image, x.rank());
+    if (element_count(shape) == 0) return binder.allocate(DataType::kFloat32, shape, channels_last(x.rank()));
+    if (groups() == 1 && reads_single_pixels(axes) && binder.output().shape == shape)
+      return emit_as_product(binder, axes, w, ending);
+    const View y = allocate_image(binder, w.type, image);
+    emit_convolution(binder, Pass::kForward, arithmetic_, window, window.pad(binder, x, 0, w.type),
+                     dense_image(binder, w, w.type), y);
+    return binder.reshaped(y, shape);
+  }
+
+  // With the channels last, the pixels are the rows of a matrix.
+  View emit_as_product(Binder& binder, const Window& window, const View& w, Ending& ending) const {
+    View x = binder.input(x_);
+    for (size_t i = 0; i < window.size(); ++i) x = x.sliced(2 + i, 0, window[i].output, window[i].stride);
+    const Axes order = channels_last(x.rank());
+    View y = binder.allocate(DataType::kFloat32, binder.output().shape, order);
+    Ending by_pixel = ending;
+    for (View& operand : std::span(by_pixel.operands).subspan(1)) operand = operand.broadcast(y.shape).permuted(order);
+    emit_product(binder, arithmetic_, x.permuted(order), binder.reshaped(w, {w.shape[0], w.shape[1]}).permuted({1, 0}),
+                 y.permuted(order), &by_pixel);
+    ending.program = by_pixel.program;
+    return y;
+  }
+
+  View emit_transposed(Binder& binder, const View& w) const {
+    const View& y = binder.input(x_);
+    const ImageWindow window(make_transposed_window(node_.attributes, y.shape, std::span(w.shape).subspan(2)));
+    const int64_t channels = w.shape[1] * groups();
+    const View x = allocate_image(binder, w.type, window.padded_shape(y.shape[0], channels));
+    emit_convolution(binder, Pass::kBackwardData, arithmetic_, window, x, dense_image(binder, w, w.type),
+                     dense_image(binder, y, w.type));
+    return binder.reshaped(window.crop(binder, x), in_rank(window.input_shape(y.shape[0], channels), y.rank()));
+  }
+
+  const Node& node_;
+  Expression expression_;
+  PackedWeights weights_;
+  Arithmetic arithmetic_;
+  int x_;
+  int w_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
+  const NodeGroup& group = lowering.group;
+  const Node& conv = group.first();
+  if (!has_image_rank(conv.input(1)) || group.position(conv.input(0)) < 0 || group.position(conv.input(1)) < 0)
+    return nullptr;
+  const size_t rank = conv.input(1)->info.rank().value();
+  Expression expression(conv.output());
+  expression.add_to_sums(group, conv.input(2), 1, rank - 2);
+  if (!expression.append(group, std::span(group.nodes()).subspan(1)) || !formula_of(expression.program()))
+    return nullptr;
+  return std::make_unique<ConvolutionKernel>(lowering, std::move(expression), rank);
+}
+
+std::unique_ptr<Kernel> lower_conv_weight_gradient(const Lowering& lowering) {
+  if (!has_image_rank(lowering.group.first().input(0))) return nullptr;
+  return make_kernel([arithmetic = lowering.settings.arithmetic](Binder& binder) {
+    const View& x = binder.input(0);
+    const View& y = binder.input(1);
+    if (y.size() == 0) return false;
+    const ImageWindow window(gradient_window(binder.attributes(), x.shape, y.shape));
+    const View w = as_image(binder.allocate_output(0, channels_last(x.rank())));
+    emit_convolution(binder, Pass::kBackwardFilter, arithmetic, window, window.pad(binder, x, 0), w,
+                     dense_image(binder, y));
+    return true;
+  });
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "backend/backend.h"
+
+namespace ferrule::cuda {
+
+/// Lowers nodes for a device whose queues are GpuQueues.
+std::unique_ptr<Backend> make_cuda_backend(Device device, const Options& options);
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,44 @@
+#include "core/convert.h"
+#include "core/tensor_internals.h"
+#include "cuda/lowering.h"
+
+namespace ferrule::cuda {
+namespace {
+
+// Narrowing the other operand takes a pass of its own, which a small product does not repay.
+constexpr size_t kLeastHalvedBytes = size_t{16} << 10;
+constexpr float kLargestHalf = 65504;
+
+}  // namespace
+
+bool wants_halves(const Lowering& lowering) {
+  const Constant* const weights = lowering.group.constant(lowering.group.first().input(1));
+  return lowering.settings.halves_weights && weights && weights->byte_size() >= kLeastHalvedBytes;
+}
+
+PackedWeights::PackedWeights(const Lowering& lowering, const Expression& ending, const Axes& order) : order_(order) {
+  const NodeGroup& group = lowering.group;
+  const Node& product = group.first();
+  const Constant* const weights = group.constant(product.input(1));
+  const int position = group.position(product.input(1));
+  if (!lowering.settings.uploads_weights || weights == nullptr || weights->byte_size() == 0 ||
+      position == group.position(product.input(0)) || ending.reads_input(position)) {
+    return;
+  }
+  position_ = position;
+  const Tensor whole = weights->load();
+  Tensor arranged =
+      TensorInternals::view(whole, permuted(whole.shape(), order), permuted(whole.strides(), order), 0).contiguous();
+  const auto fits_half = [](float value) { return std::abs(value) <= kLargestHalf; };
+  if (wants_halves(lowering) && std::ranges::all_of(arranged.values<float>(), fits_half))
+    arranged = converted(arranged, DataType::kFloat16);
+  tensor_ = arranged.to(lowering.settings.device);
+}
+
+View PackedWeights::view(Binder& binder, int input) const {
+  if (position_ < 0) return binder.input(input);
+  const Shape& shape = binder.input(input).shape;
+  return {binder.constant(tensor_).address, tensor_.type(), shape, strides_in_order(shape, order_)};
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,64 @@
+// Runs the calls of library_calls.h. Each form is planned when it is first met, which is never while recording.
+#pragma once
+
+#include "cuda/gpu.h"
+#include "cuda/plugin/status.h"
+
+namespace ferrule::cuda {
+
+/// Where a call runs. Calls on one stream follow each other, so they share its workspace.
+struct CallSite {
+  static constexpr size_t kWorkspaceBytes = size_t{64} << 20;
+
+  cudaStream_t stream;
+  void* workspace;
+};
+
+/// The libraries' fast kernels load 16 bytes at a time, and a caller's tensor or a slice may start anywhere. Such an
+/// operand goes through a copy in stream-ordered memory, which is allowed while recording too.
+class AlignedOperand {
+ public:
+  AlignedOperand(void* data, size_t bytes, cudaStream_t stream) : data_(data), bytes_(bytes), stream_(stream) {
+    if (reinterpret_cast<uintptr_t>(data) % 16 == 0) return;
+    void* memory = nullptr;
+    FERRULE_REQUIRE(cudaMallocAsync(&memory, bytes, stream));
+    copy_ = {memory, Free{stream}};
+    FERRULE_REQUIRE(cudaMemcpyAsync(memory, data, bytes, cudaMemcpyDeviceToDevice, stream));
+  }
+
+  void* get() const { return copy_ ? copy_.get() : data_; }
+  void write_back() const {
+    if (copy_) FERRULE_REQUIRE(cudaMemcpyAsync(data_, copy_.get(), bytes_, cudaMemcpyDeviceToDevice, stream_));
+  }
+
+ private:
+  struct Free {
+    cudaStream_t stream;
+    void operator()(void* memory) const { cudaFreeAsync(memory, stream); }
+  };
+
+  void* data_;
+  size_t bytes_;
+  cudaStream_t stream_;
+  std::unique_ptr<void, Free> copy_{nullptr, Free{nullptr}};
+};
+
+/// Bounds what a stream keeps for ever new shapes. A recording does not need its plans.
+inline constexpr size_t kMostPlans = 4096;
+
+class ProductRunner {
+ public:
+  virtual ~ProductRunner() = default;
+  virtual void run(const MatrixProduct& product, const CallSite& site) = 0;
+};
+std::unique_ptr<ProductRunner> make_product_runner();
+
+class WindowRunner {
+ public:
+  virtual ~WindowRunner() = default;
+  virtual void run(const Convolution& convolution, const CallSite& site) = 0;
+  virtual void run(const Pooling& pooling, const CallSite& site) = 0;
+};
+std::unique_ptr<WindowRunner> make_window_runner();
+
+}  // namespace ferrule::cuda
