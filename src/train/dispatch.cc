@@ -108,8 +108,9 @@ Tensor scalar_of(DataType type, double value) {
   return scalar;
 }
 
-Tensor filled(DataType type, const Shape& shape, double value) {
-  return op("Expand", {scalar_of(type, value), ints(shape)});
+Tensor filled(DataType type, const Shape& shape, double value, Device device) {
+  // A trace sends its constants to where they are needed.
+  return op("Expand", {scalar_of(type, value).to(Trace::active() ? Device() : device), ints(shape)});
 }
 
 Tensor with_shape(const Tensor& x, const Shape& shape) {

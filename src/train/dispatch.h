@@ -20,7 +20,7 @@ Tensor own_op(std::string_view op_type, std::initializer_list<Tensor> inputs, At
 inline Tensor ints(const Shape& values) { return Tensor::of({std::ssize(values)}, values); }
 Tensor scalar_of(DataType type, double value);
 /// One value that stands for all elements, and so takes no memory.
-Tensor filled(DataType type, const Shape& shape, double value);
+Tensor filled(DataType type, const Shape& shape, double value, Device device);
 /// As `reshape`, but without -1. It does nothing if the shape is right already.
 Tensor with_shape(const Tensor& x, const Shape& shape);
 /// Sums over the axes along which `shape` would be broadcast to that of `x`.

@@ -84,7 +84,8 @@ Tensor with_masks(Tensor scores, const AttentionMasks& masks) {
     scores = masked(scores, masks.attn_mask.rank() == 3 ? reshape(masks.attn_mask, {batch, heads, queries, keys})
                                                         : masks.attn_mask);
   if (!masks.is_causal) return scores;
-  return masked(scores, op("Trilu", {filled(DataType::kBool, {queries, keys}, 1), Tensor::scalar<int64_t>(1)}));
+  return masked(scores,
+                op("Trilu", {filled(DataType::kBool, {queries, keys}, 1, Device()), Tensor::scalar<int64_t>(1)}));
 }
 
 }  // namespace

@@ -19,9 +19,7 @@ def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(binding_models, tmp_p
         pytest.skip("this user cannot make a network namespace")
     program = ROOT / "tests/programs/ray_cluster.py"
     quiet = {"RAY_USAGE_STATS_ENABLED": "0"}
-    output_of(
-        *ISOLATED, sys.executable, program, binding_models / "sum.onnx", tmp_path, environment=quiet, timeout=600
-    )
+    output_of(*ISOLATED, sys.executable, program, binding_models / "sum.onnx", tmp_path, environment=quiet, timeout=600)
     result = json.loads((tmp_path / "result.json").read_text())
     assert (tmp_path / "killed").exists()
     assert len(list(tmp_path.glob("node-*"))) == 2

@@ -5,7 +5,7 @@
 namespace ferrule::train {
 namespace {
 
-Tensor zeros_like(const Tensor& x) { return filled(x.type(), x.shape(), 0); }
+Tensor zeros_like(const Tensor& x) { return filled(x.type(), x.shape(), 0, x.device()); }
 
 Tensors transposed(const Backward& b) {
   const std::span order = b.attributes().integers("perm");
@@ -21,11 +21,11 @@ Tensor index_add(const Shape& shape, int64_t axis, const Tensor& indices, const 
   flat[axis] = indices.size();
   Shape leading = shape;
   std::swap(leading[0], leading[axis]);
-  const Tensor sums =
-      op("ScatterND",
-         {filled(values.type(), leading, 0), with_shape(cast(indices, DataType::kInt64), {indices.size(), 1}),
-          transpose(with_shape(values, flat), 0, axis)},
-         {{"reduction", "add"}});
+  const Tensor sums = op(
+      "ScatterND",
+      {filled(values.type(), leading, 0, values.device()),
+       with_shape(cast(indices, DataType::kInt64), {indices.size(), 1}), transpose(with_shape(values, flat), 0, axis)},
+      {{"reduction", "add"}});
   return transpose(sums, 0, axis);
 }
 

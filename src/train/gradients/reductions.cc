@@ -45,7 +45,7 @@ Tensors extreme(const Backward& b) {
 // For each element of the last axis, the product of the others. Dividing the whole by it would fail at zeros.
 Tensor products_of_others(const Tensor& x) {
   const int64_t count = x.dim(-1);
-  if (count <= 1) return filled(x.type(), x.shape(), 1).to(x.device());
+  if (count <= 1) return filled(x.type(), x.shape(), 1, x.device());
   Shape pads(2 * static_cast<size_t>(x.rank()));
   pads.back() = count % 2;
   const Tensors halves = chunk(op("Pad", {x, ints(pads), scalar_of(x.type(), 1)}), 2, -1);
@@ -70,7 +70,7 @@ Tensors multiplied(const Backward& b) {
 Tensors likelihood_loss(const Backward& b) {
   const DataType type = b.x().type();
   Tensor targets = cast(b.x(1), DataType::kInt64);
-  Tensor weights = filled(type, targets.shape(), 1).to(b.x().device());
+  Tensor weights = filled(type, targets.shape(), 1, b.x().device());
   if (b.attributes().has("ignore_index")) {
     const Tensor counts = ne(targets, Tensor::scalar(b.attributes().integer("ignore_index")));
     targets = where(counts, targets, 0);
@@ -79,9 +79,10 @@ Tensors likelihood_loss(const Backward& b) {
   if (b.has(2)) weights = weights * index_select(b.x(2).detach(), 0, targets);
   if (b.wants(2)) fail(ErrorCode::kUnsupported, "the weights of the classes of a loss have no gradient");
   if (b.attributes().text("reduction", "mean") == "mean") weights = where(eq(weights, 0), 0, weights / sum(weights));
-  return {op("ScatterElements",
-             {filled(type, b.x().shape(), 0), expand_dims(targets, 1), expand_dims(-b.g() * weights, 1)},
-             {{"axis", 1}})};
+  return {
+      op("ScatterElements",
+         {filled(type, b.x().shape(), 0, b.x().device()), expand_dims(targets, 1), expand_dims(-b.g() * weights, 1)},
+         {{"axis", 1}})};
 }
 
 }  // namespace

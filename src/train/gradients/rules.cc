@@ -17,7 +17,7 @@ Shape Call::integers(size_t index) const {
 Tensor Backward::g(size_t index) const {
   return is_defined(gradients[index])
              ? gradients[index]
-             : filled(outputs[index].type(), outputs[index].shape(), 0).to(outputs[index].device());
+             : filled(outputs[index].type(), outputs[index].shape(), 0, outputs[index].device());
 }
 
 const Gradient* find_gradient(const Operation& operation, size_t num_outputs) {

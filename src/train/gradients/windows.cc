@@ -116,7 +116,7 @@ Tensors averaged(const Backward& b) {
   const auto ones_of = [&](int64_t leading, std::span<const int64_t> sizes) {
     Shape shape{leading, 1};
     shape.append(sizes.begin(), sizes.end());
-    return filled(type, shape, 1).to(b.x().device());
+    return filled(type, shape, 1, b.x().device());
   };
   // On an image of ones, the average over the sum is the weight of each window, however padding is counted.
   const Tensor image = ones_of(1, taps_of(b.x()));
