@@ -5,7 +5,8 @@
 #   make test          runs the C++ and Python tests
 #   make lint          checks formatting, types, the order of the layers, and runs clang-tidy
 #   make format        formats the C++ and Python source
-#   make test-models   compares real models with ONNX Runtime and training with PyTorch, and loads a model of 2 GB
+#   make test-models   compares real models with ONNX Runtime and training with PyTorch, loads a model of 2 GB,
+#                      and runs the benchmark models on the simulated GPU
 #   make test-targets  runs the C++ tests on emulated processors without AVX and without AVX-512
 #   make bench         exports the benchmark models and races them against ONNX Runtime
 #   make bench-kernels times single operators
