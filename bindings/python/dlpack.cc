@@ -7,7 +7,7 @@
 #include "core/check.h"
 #include "core/device_driver.h"
 #include "core/strided.h"
-#include "ferrule/logger.h"
+#include "cuda/gpu_driver.h"
 #include "gil.h"
 
 namespace ferrule::python {
@@ -46,19 +46,39 @@ void wait_for_default_stream(Device device) {
   Stream::default_stream(device).synchronize();
 }
 
-// The producer may reuse its memory as soon as this is dropped, and knows nothing of the work that we have queued.
-struct Loan {
-  explicit Loan(Device on) : device(on) {}
-  ~Loan() {
-    try {
-      if (nb::is_alive()) Stream::default_stream(device).synchronize();
-    } catch (const Error& error) {
-      Logger().log(Severity::kError, error.what());
-    }
+// DLPack's numbers for streams that are not handles.
+constexpr intptr_t kNoStream = -1;
+constexpr intptr_t kLegacyStream = 1;
+constexpr intptr_t kThreadsOwnStream = 2;
+
+// Either library reuses memory as soon as it is given back, and knows nothing of the work that the other has queued.
+template <class Wait>
+void before_giving_back(Wait wait) noexcept {
+  try {
+    if (nb::is_alive()) wait();
+  } catch (const std::exception&) {
+    return;  // Such errors of CUDA's last, and the next call reports them.
+  }
+}
+
+struct Borrowed {
+  explicit Borrowed(Device on) : device(on) {}
+  ~Borrowed() {
+    before_giving_back([&] { cuda::wait_for_all_streams(device); });
   }
 
   Device device;
   nb::ndarray<> array;
+};
+
+struct Lent {
+  ~Lent() {
+    if (stream == kNoStream) return;
+    before_giving_back([&] { Stream::from_native(tensor.device(), reinterpret_cast<void*>(stream)).synchronize(); });
+  }
+
+  Tensor tensor;
+  intptr_t stream;
 };
 
 }  // namespace
@@ -69,7 +89,7 @@ bool is_on_cuda(nb::handle object) {
 }
 
 Tensor from_cuda_dlpack(nb::handle object) {
-  const auto loan = std::make_shared<Loan>(Device(kCudaDevice));
+  const auto loan = std::make_shared<Borrowed>(Device(kCudaDevice));
   const auto stream = reinterpret_cast<uintptr_t>(Stream::default_stream(loan->device).native_handle());
   const nb::ndarray<>& array = loan->array =
       nb::cast<nb::ndarray<>>(object.attr("__dlpack__")(nb::arg("stream") = stream));
@@ -83,11 +103,13 @@ Tensor from_cuda_dlpack(nb::handle object) {
   return Tensor::borrow_on(loan->device, known->type, shape, array.data(), loan);
 }
 
-nb::object to_cuda_dlpack(const Tensor& tensor) {
+nb::object to_cuda_dlpack(const Tensor& tensor, intptr_t stream) {
   const auto* const known = std::ranges::find(kKnownTypes, tensor.type(), &KnownType::type);
   check(known != kKnownTypes.end(), "DLPack has no type for {}", tensor.type());
   wait_for_default_stream(tensor.device());
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  // The legacy stream waits for those of all threads.
+  const nb::capsule owner(new Lent{tensor, stream == kThreadsOwnStream ? kLegacyStream : stream},
+                          [](void* held) noexcept { delete static_cast<Lent*>(held); });
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   return nb::cast(nb::ndarray<>(const_cast<void*>(tensor.data()), shape.size(), shape.data(), owner,
                                 tensor.strides().data(), known->dtype(), nb::device::cuda::value, 0));

@@ -11,7 +11,7 @@ namespace ferrule::python {
 bool is_on_cuda(nanobind::handle object);
 /// Shares its memory, once the work that makes it is done. It must be contiguous.
 Tensor from_cuda_dlpack(nanobind::handle object);
-/// A capsule that shares a tensor's memory, once the work of the default stream is done.
-nanobind::object to_cuda_dlpack(const Tensor& tensor);
+/// A capsule that shares a tensor's memory, once the work of the default stream is done. `stream` is the consumer's.
+nanobind::object to_cuda_dlpack(const Tensor& tensor, intptr_t stream);
 
 }  // namespace ferrule::python

@@ -74,7 +74,7 @@ void define_tensors(nb::module_& module, nb::module_& eager) {
   eager.def("copy_of", [](nb::handle array) { return InputReader().read_tensor(array, DataType::kUndefined).clone(); });
   eager.def("from_numpy", writable_tensor);
   eager.def("from_cuda_dlpack", from_cuda_dlpack);
-  eager.def("to_cuda_dlpack", [](const Tensor& x) { return to_cuda_dlpack(train::bare(x)); });
+  eager.def("to_cuda_dlpack", [](const Tensor& x, intptr_t stream) { return to_cuda_dlpack(train::bare(x), stream); });
   eager.def("detach", [](const Tensor& x) { return x.detach(); });
   eager.def("clone", [](const Tensor& x) { return x.clone(); });
   eager.def("contiguous", [](const Tensor& x) { return x.contiguous(); });

@@ -201,6 +201,7 @@ Shape from_sizes(nb::handle sizes) {
 
 Value InputReader::read_input(nb::handle object, const ValueSpec& declared) {
   try {
+    if (!PyArray_Check(object.ptr()) && is_on_cuda(object)) return from_cuda_dlpack(object);
     return read(object, declared);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError) && !error.matches(PyExc_OverflowError))
@@ -212,7 +213,7 @@ Value InputReader::read_input(nb::handle object, const ValueSpec& declared) {
 }
 
 Tensor InputReader::read_tensor(nb::handle object, DataType declared) {
-  if (!PyArray_Check(object.ptr()) && is_on_cuda(object)) return from_cuda_dlpack(object);
+  if (!PyArray_Check(object.ptr()) && is_on_cuda(object)) return from_cuda_dlpack(object).to(Device());
   nb::object array = array_of(object, declared);
   const DataType type = type_of(array);
   if (type == DataType::kString) return string_tensor(array);

@@ -27,7 +27,7 @@ class InputReader {
   /// An array keeps its element type. Anything else, such as a nested list, is converted to the declared one.
   Value read(nanobind::handle object, const ValueSpec& declared);
 
-  /// The same, with the input's name in any error.
+  /// The same, with the input's name in any error. Here alone, a tensor on the GPU stays there.
   Value read_input(nanobind::handle object, const ValueSpec& declared);
   Tensor read_tensor(nanobind::handle object, DataType declared);
 

@@ -68,6 +68,8 @@ class Gpu {
   virtual void* allocate(size_t bytes) = 0;
   /// Frees it after the work that any stream has so far.
   virtual void release(void* memory) noexcept = 0;
+  /// Waits for that work.
+  virtual void wait_for_all_streams() = 0;
   /// A new stream, or one that stands for the caller's.
   virtual std::unique_ptr<GpuStream> make_stream(std::optional<void*> native_handle) = 0;
 };

@@ -38,6 +38,8 @@ class GpuDriver final : public Accelerator {
     return make_cuda_backend(Device(name()), options);
   }
 
+  Gpu& gpu() const { return *gpu_; }
+
  private:
   std::unique_ptr<Gpu> gpu_;
 };
@@ -107,6 +109,8 @@ bool GpuQueue::optimize(const OptimizerStep& step) {
   if (step.count > 0) launch(Optimize{step});
   return true;
 }
+
+void wait_for_all_streams(Device gpu) { dynamic_cast<GpuDriver&>(DeviceDriver::of(gpu)).gpu().wait_for_all_streams(); }
 
 Device add_gpu(std::string name, std::unique_ptr<Gpu> gpu) {
   return DeviceDriver::add(std::make_unique<GpuDriver>(std::move(name), std::move(gpu)));

@@ -37,4 +37,7 @@ class GpuQueue final : public Queue {
 /// Makes a GPU known as a device.
 Device add_gpu(std::string name, std::unique_ptr<Gpu> gpu);
 
+/// For memory that is not the device's own to free. A bad index is left for its stream to report.
+void wait_for_all_streams(Device gpu);
+
 }  // namespace ferrule::cuda

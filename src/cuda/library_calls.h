@@ -14,6 +14,9 @@ enum class Arithmetic : uint8_t { kFloat32, kTf32, kFloat16 };
 /// cublasLtMatmul: d = op(a) op(b) + c + bias, perhaps with a ReLU. Matrices are column-major, and all but a and b are
 /// float32.
 struct MatrixProduct {
+  /// Its kernels may spread a batch over an axis of their grid.
+  static constexpr int64_t kMostBatch = 65535;
+
   struct Layout {
     int64_t rows = 0;  ///< As it is stored, before op.
     int64_t cols = 0;

@@ -151,8 +151,19 @@ void emit_product(Binder& binder, Arithmetic arithmetic, View a, View b, const V
   const Shape batch = batch_of(d);
   a = as_operand(binder, a, batch);
   b = as_operand(binder, b, batch);
-  if (std::max({element_count(batch), rows_of(d), d.shape.back(), depth}) > std::numeric_limits<int32_t>::max())
+  if (std::max({rows_of(d), d.shape.back(), depth}) > std::numeric_limits<int32_t>::max())
     fail(ErrorCode::kUnsupported, "a product of {} and {} is too large for cuBLASLt", a.shape, b.shape);
+
+  if (const int64_t count = element_count(batch); count > MatrixProduct::kMostBatch) {
+    for (int64_t first = 0; first < count; first += MatrixProduct::kMostBatch) {
+      const auto part = [&](const View& matrices) {
+        const View flat = matrices.reshaped({count, rows_of(matrices), matrices.shape.back()}).value();
+        return flat.sliced(0, first, std::min(MatrixProduct::kMostBatch, count - first));
+      };
+      emit_product(binder, arithmetic, part(a), part(b), part(d));
+    }
+    return;
+  }
 
   Emitter<MatrixProduct> product;
   product->form = {.a = layout_of(b).value(),

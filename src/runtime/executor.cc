@@ -88,8 +88,7 @@ Queue& Executor::queue_of(Device device) {
   DeviceState& state = state_of(device);
   if (!state.queue) state.queue = DeviceDriver::of(device).make_queue();
   // Eager operations make their results on the default queue, and one of those may be an input.
-  if (!state.is_callers_queue && !std::exchange(state.has_waited, true))
-    state.queue->wait_for(*DeviceDriver::of(device).default_queue());
+  if (!std::exchange(state.has_waited, true)) state.queue->wait_for(*DeviceDriver::of(device).default_queue());
   return *state.queue;
 }
 

@@ -58,6 +58,12 @@ TEST_P(GpuTest, SumsThatAreReadTwiceStayOutOfTheEpilogue) {
   EXPECT_TRUE(model.agrees_with_reference());
 }
 
+TEST_P(GpuTest, AVeryLargeBatchIsMultipliedInParts) {
+  model.output(model.op("MatMul", {model.input({2, 32768, 1, 2}), model.input({2, 32768, 2, 2})}));
+  EXPECT_THAT(kernels(), ElementsAre("gemm", "gemm"));
+  EXPECT_TRUE(is_close(run(wholly_on(gpu())), model.reference()[0].tensor()));
+}
+
 TEST_P(GpuTest, AttentionIsOneKernel) {
   Edge* const scores = model.op("MatMul", {model.input({1, 3, 7, 8}), model.input({1, 3, 8, 70})});
   Edge* const weights = model.op("Softmax", {model.op("Add", {scores, model.input({1, 1, 7, 70})})});

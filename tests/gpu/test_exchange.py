@@ -29,6 +29,19 @@ def test_a_session_reads_tensors_that_are_on_the_gpu(device):
     np.testing.assert_equal(session.run(None, on_gpu), fr.InferenceSession(model).run(None, feed))
 
 
+def test_what_is_read_on_the_host_is_copied_there_first():
+    buffer, result = fr.DeviceBuffer(8, "cuda"), np.zeros(2, np.float32)
+    buffer.copy_from_host(fr.tensor([1.0, 2.0], device="cuda"))
+    buffer.copy_to_host(result)
+    assert result.tolist() == [1, 2]
+
+
+def test_giving_a_tensor_back_does_not_hide_a_bad_index():
+    picked = fr.from_dlpack(fr.ones(3, device="cuda")).index_select(0, fr.tensor([0, 7], device="cuda"))
+    with pytest.raises(fr.InvalidArgumentError, match="out of range"):
+        picked.numpy()
+
+
 def test_a_stream_is_known_by_its_handle():
     owner = fr.Stream("cuda")
     assert fr.Stream.from_native("cuda", owner.native_handle).native_handle == owner.native_handle != 0

@@ -159,6 +159,8 @@ TEST(OnnxBytes, TheErrorSaysWhatTheyAre) {
            {"", "it is empty"},
            {"version https://git-lfs.github.com/spec/v1", "git lfs pull"},
            {"PK\x03\x04", "zip archive"},
+           {"<!doctype html>", "web page"},
+           {std::string_view("\x10\0\0\0\0\0\0\0{\"a\"", 12), "safetensors"},
            {"\x08\x07", "it holds no graph"},
            {"\x38\x01", "field 7 has the wire type 0 instead of 2"},
            {"\x3A\x80\x80\x80\x80\x10", "a field of 4294967296 bytes has only 0 left"},

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 
+import onnx
 import pytest
 
 import ferrule
@@ -58,8 +59,11 @@ def test_asking_for_an_absent_gpu_says_why(cli, digits, monkeypatch):
 
 def test_the_command_line_places_by_size_and_allows_tf32(cli, digits, build_folder, monkeypatch):
     monkeypatch.setenv("FERRULE_CUDA_PLUGIN", str(build_folder / "libferrule_simulated_gpu.so"))
-    on_gpu = [digits / "model.onnx", "--providers", "cuda", "--least-bytes"]
-    assert "cuda" in cli.run("inspect", "--placement", *on_gpu, 0).stdout
-    assert "cuda" not in cli.run("inspect", "--placement", *on_gpu, 1 << 40).stdout
-    exact, rounded = (cli.json("run", *on_gpu, 0, digits / "seven.png", *flag) for flag in ([], ["--tf32"]))
+    small = '<opset_import: ["" : 21]> g (float[100] x) => (float[100] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(small), cli.folder / "small.onnx")
+    inspect = ["inspect", "--placement", "small.onnx", "--providers", "cuda", "--least-bytes"]
+    assert "cuda" in cli.run(*inspect, 400).stdout
+    assert "cuda" not in cli.run(*inspect, 401).stdout
+    run = ["run", digits / "model.onnx", digits / "seven.png", "--providers", "cuda"]
+    exact, rounded = (cli.json(*run, *flag) for flag in ([], ["--tf32"]))
     assert exact != rounded

@@ -78,6 +78,7 @@ void evaluate(const MatrixProduct& product) {
   check(op_rows(form.a) == form.d.rows && op_cols(form.b) == form.d.cols && op_rows(form.b) == depth &&
             !form.d.is_transposed,
         "the matrices do not fit each other");
+  check(form.batch <= MatrixProduct::kMostBatch, "the batch is too large");
   check(form.has_bias == (product.bias != nullptr), "the epilogue and the bias do not fit each other");
 
   // The rows of op(a), or the columns of op(b), one after another.

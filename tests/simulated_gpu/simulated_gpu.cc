@@ -161,6 +161,7 @@ class SimulatedGpu final : public Gpu {
   std::string description() const override { return "a GPU simulated on the host"; }
   void* allocate(size_t bytes) override { return memory_.allocate(bytes); }
   void release(void* memory) noexcept override { memory_.release(memory); }
+  void wait_for_all_streams() override {}  // Work is done as it is given.
   std::unique_ptr<GpuStream> make_stream(std::optional<void*> native_handle) override {
     return std::make_unique<SimulatedStream>(memory_, native_handle);
   }

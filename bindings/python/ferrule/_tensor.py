@@ -420,7 +420,8 @@ class Tensor(_native.Tensor):
     def __dlpack__(self, **options: Any) -> Any:
         if self.device != "cuda" or options.get("dl_device") == DLPACK_CPU:
             return self.numpy().__dlpack__(**options)
-        return eager.to_cuda_dlpack(self.detach().clone() if options.get("copy") else self)
+        stream = options.get("stream") or 1  # CUDA's legacy stream.
+        return eager.to_cuda_dlpack(self.detach().clone() if options.get("copy") else self, stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CUDA if self.device == "cuda" else DLPACK_CPU

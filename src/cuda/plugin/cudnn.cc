@@ -59,7 +59,9 @@ class ConvolutionPlan {
     }
   }
 
-  void run(void* x, void* w, void* y, void* workspace) const {
+  void run(void* x, void* w, void* y, const CallSite& site) const {
+    const CallMemory larger = allocate_for_call(fits_workspace() ? 0 : workspace_bytes_, site.stream);
+    void* const workspace = larger ? larger.get() : site.workspace;
     switch (pass_) {
       case Pass::kForward:
         return FERRULE_REQUIRE(cudnnConvolutionForward(handle_, &kOne, x_.get(), x, w_.get(), w, slide_.get(),
@@ -77,7 +79,9 @@ class ConvolutionPlan {
   }
 
  private:
-  // Takes the best by cuDNN's heuristic that fits the workspace, and that gives the same bits each time if one does.
+  bool fits_workspace() const { return workspace_bytes_ <= CallSite::kWorkspaceBytes; }
+
+  // Takes the best by cuDNN's heuristic. It prefers one that gives the same bits each time, and then one that fits.
   template <class Candidate, class Rank, class Measure, class First, class Second, class Result>
   void choose(Rank rank, Measure measure, First first, Second second, Result result) {
     std::vector<Candidate> candidates(16);
@@ -86,20 +90,19 @@ class ConvolutionPlan {
                  candidates.data()),
             "choosing a convolution");
     candidates.resize(count);
-    for (const bool must_repeat : {true, false}) {
+    for (const auto& [must_repeat, must_fit] : {std::pair{true, true}, {true, false}, {false, true}, {false, false}}) {
       for (const Candidate& candidate : candidates) {
         if (candidate.status != CUDNN_STATUS_SUCCESS || (must_repeat && candidate.determinism != CUDNN_DETERMINISTIC))
           continue;
         FERRULE_REQUIRE(cudnnSetConvolutionMathType(slide_.get(), is_exact_ ? math_ : candidate.mathType));
-        if (measure(handle_, first, second, slide_.get(), result, candidate.algo, &workspace_bytes_) ==
-                CUDNN_STATUS_SUCCESS &&
-            workspace_bytes_ <= CallSite::kWorkspaceBytes) {
-          algorithm_ = candidate.algo;
-          return;
-        }
+        const cudnnStatus_t status =
+            measure(handle_, first, second, slide_.get(), result, candidate.algo, &workspace_bytes_);
+        if (status != CUDNN_STATUS_SUCCESS || (must_fit && !fits_workspace())) continue;
+        algorithm_ = candidate.algo;
+        return;
       }
     }
-    throw Error(ErrorCode::kUnsupported, "cuDNN has no algorithm for this convolution that fits its workspace");
+    throw Error(ErrorCode::kUnsupported, "cuDNN has no algorithm for this convolution");
   }
 
   cudnnHandle_t handle_;
@@ -125,7 +128,7 @@ class CudnnRunner final : public WindowRunner {
     const AlignedOperand x(call.x, elements_of(form.x) * size, site.stream);
     const AlignedOperand w(call.w, elements_of(form.w) * size, site.stream);
     const AlignedOperand y(call.y, elements_of(form.y) * size, site.stream);
-    plan.run(x.get(), w.get(), y.get(), site.workspace);
+    plan.run(x.get(), w.get(), y.get(), site);
     (form.pass == Pass::kForward ? y : form.pass == Pass::kBackwardData ? x : w).write_back();
   }
 

@@ -14,16 +14,30 @@ struct CallSite {
   void* workspace;
 };
 
+struct FreeInOrder {
+  cudaStream_t stream;
+
+  void operator()(void* memory) const { cudaFreeAsync(memory, stream); }
+};
+/// Memory for the work of one call. Taking it is allowed while recording too.
+using CallMemory = std::unique_ptr<void, FreeInOrder>;
+
+inline CallMemory allocate_for_call(size_t bytes, cudaStream_t stream) {
+  void* memory = nullptr;
+  if (bytes > 0) FERRULE_REQUIRE(cudaMallocAsync(&memory, bytes, stream));
+  return {memory, FreeInOrder{stream}};
+}
+
 /// The libraries' fast kernels load 16 bytes at a time, and a caller's tensor or a slice may start anywhere. Such an
-/// operand goes through a copy in stream-ordered memory, which is allowed while recording too.
+/// operand goes through a copy.
 class AlignedOperand {
  public:
-  AlignedOperand(void* data, size_t bytes, cudaStream_t stream) : data_(data), bytes_(bytes), stream_(stream) {
-    if (reinterpret_cast<uintptr_t>(data) % 16 == 0) return;
-    void* memory = nullptr;
-    FERRULE_REQUIRE(cudaMallocAsync(&memory, bytes, stream));
-    copy_ = {memory, Free{stream}};
-    FERRULE_REQUIRE(cudaMemcpyAsync(memory, data, bytes, cudaMemcpyDeviceToDevice, stream));
+  AlignedOperand(void* data, size_t bytes, cudaStream_t stream)
+      : data_(data),
+        bytes_(bytes),
+        stream_(stream),
+        copy_(allocate_for_call(reinterpret_cast<uintptr_t>(data) % 16 == 0 ? 0 : bytes, stream)) {
+    if (copy_) FERRULE_REQUIRE(cudaMemcpyAsync(copy_.get(), data, bytes, cudaMemcpyDeviceToDevice, stream));
   }
 
   void* get() const { return copy_ ? copy_.get() : data_; }
@@ -32,15 +46,10 @@ class AlignedOperand {
   }
 
  private:
-  struct Free {
-    cudaStream_t stream;
-    void operator()(void* memory) const { cudaFreeAsync(memory, stream); }
-  };
-
   void* data_;
   size_t bytes_;
   cudaStream_t stream_;
-  std::unique_ptr<void, Free> copy_{nullptr, Free{nullptr}};
+  CallMemory copy_;
 };
 
 /// Bounds what a stream keeps for ever new shapes. A recording does not need its plans.

@@ -37,14 +37,24 @@ void* MemoryPool::allocate(size_t bytes) {
   return memory;
 }
 
+void MemoryPool::queue_behind_users() {
+  const std::scoped_lock lock(mutex_);
+  for (cudaStream_t user : users_) {
+    FERRULE_REQUIRE(cudaEventRecord(marker_.get(), user));
+    FERRULE_REQUIRE(cudaStreamWaitEvent(giving_.get(), marker_.get(), 0));
+  }
+}
+
+void MemoryPool::wait_for_users() {
+  const OnOurDevice device;
+  queue_behind_users();
+  FERRULE_REQUIRE(cudaStreamSynchronize(giving_.get()));
+}
+
 void MemoryPool::release(void* memory) noexcept {
   try {
     const OnOurDevice device;
-    const std::scoped_lock lock(mutex_);
-    for (cudaStream_t user : users_) {
-      FERRULE_REQUIRE(cudaEventRecord(marker_.get(), user));
-      FERRULE_REQUIRE(cudaStreamWaitEvent(giving_.get(), marker_.get(), 0));
-    }
+    queue_behind_users();
     FERRULE_REQUIRE(cudaFreeAsync(memory, giving_.get()));
   } catch (const std::exception&) {
     return;  // The process is ending, or the context has an error that every later call reports.

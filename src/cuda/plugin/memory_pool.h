@@ -20,8 +20,11 @@ class MemoryPool {
   /// Both are for a stream that has, or no longer has, work that may use this memory.
   void add_user(cudaStream_t stream);
   void remove_user(cudaStream_t stream);
+  void wait_for_users();
 
  private:
+  void queue_behind_users();
+
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
   OwnedStream taking_ = make_cuda_stream();
   OwnedStream giving_ = make_cuda_stream();

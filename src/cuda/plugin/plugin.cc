@@ -41,6 +41,7 @@ class CudaGpu final : public Gpu {
   }
   void* allocate(size_t bytes) override { return pool().allocate(bytes); }
   void release(void* memory) noexcept override { pool_->release(memory); }
+  void wait_for_all_streams() override { pool().wait_for_users(); }
   std::unique_ptr<GpuStream> make_stream(std::optional<void*> native_handle) override {
     return make_gpu_stream(pool(), native_handle);
   }

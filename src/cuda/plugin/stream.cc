@@ -54,16 +54,20 @@ class CudaStream final : public GpuStream {
       : pool_(pool),
         owned_(native_handle ? nullptr : make_cuda_stream()),
         stream_(native_handle ? static_cast<cudaStream_t>(*native_handle) : owned_.get()) {
-    fault() = 0;
-    FERRULE_REQUIRE(cudaHostGetDevicePointer(&fault_on_device_, fault_.get(), 0));
+    // Other threads refer to a stream, when they free memory.
+    if (stream_ == cudaStreamPerThread)
+      throw Error(ErrorCode::kInvalidArgument,
+                  "cudaStreamPerThread is another stream in each thread; make a stream instead");
   }
 
   ~CudaStream() override {
-    if (is_busy_) {
-      cudaStreamSynchronize(stream_);
-      pool_.remove_user(stream_);
-    }
+    const cudaError_t status = is_busy_ ? cudaStreamSynchronize(stream_) : cudaEventQuery(marker_.get());
+    if (is_busy_) pool_.remove_user(stream_);
     if (workspace_) pool_.release(workspace_);
+    // A static object may outlive the libraries' own state, and their handles must then be left alone.
+    if (status == cudaErrorCudartUnloading) {
+      [[maybe_unused]] const auto abandoned = std::pair(products_.release(), windows_.release());
+    }
   }
 
   void upload(void* target, const void* source, size_t bytes) override {
@@ -82,7 +86,7 @@ class CudaStream final : public GpuStream {
 
   void launch(const KernelLaunch& kernel) override {
     const OnOurDevice device;
-    FERRULE_REQUIRE(launch_kernel(kernel, static_cast<int*>(fault_on_device_), for_work()));
+    FERRULE_REQUIRE(launch_kernel(kernel, fault_on_device(), for_work()));
   }
   void launch(const MatrixProduct& product) override {
     const OnOurDevice device;
@@ -134,11 +138,20 @@ class CudaStream final : public GpuStream {
     if (std::exchange(is_busy_, false)) pool_.remove_user(stream_);
   }
 
-  bool take_fault() override { return std::exchange(fault(), 0) != 0; }
+  bool take_fault() override { return fault_ && std::exchange(fault(), 0) != 0; }
   void* native_handle() override { return stream_; }
 
  private:
   int& fault() { return *static_cast<int*>(fault_.get()); }
+
+  int* fault_on_device() {
+    if (!fault_) {
+      fault_ = make_pinned(sizeof(int), cudaHostAllocMapped);
+      fault() = 0;
+    }
+    if (fault_on_device_ == nullptr) FERRULE_REQUIRE(cudaHostGetDevicePointer(&fault_on_device_, fault_.get(), 0));
+    return static_cast<int*>(fault_on_device_);
+  }
 
   cudaStream_t for_work() {
     if (is_recording_) return captured_.get();
@@ -165,12 +178,12 @@ class CudaStream final : public GpuStream {
   cudaStream_t stream_;
   OwnedStream captured_;
   Event marker_ = make_event();
-  Pinned fault_ = make_pinned(sizeof(int), cudaHostAllocMapped);
-  void* fault_on_device_ = nullptr;
-  void* workspace_ = nullptr;
   bool is_busy_ = false;
   bool is_recording_ = false;
   // Each is made when it is first needed. cuDNN takes a while to start.
+  Pinned fault_;
+  void* fault_on_device_ = nullptr;
+  void* workspace_ = nullptr;
   std::optional<Staging> staging_;
   std::unique_ptr<ProductRunner> products_;
   std::unique_ptr<WindowRunner> windows_;
