@@ -1,19 +1,12 @@
 // LSTM and GRU, as the operations of each step. The inputs of all steps are multiplied at once.
+#include "ops/recurrent.h"
+
 #include "train/gradients/rules.h"
 
 namespace ferrule::train {
 namespace {
 
-enum Input : uint8_t {
-  kSequence,
-  kInputWeights,
-  kStateWeights,
-  kBias,
-  kLengths,
-  kInitialState,
-  kInitialCell,
-  kPeepholes
-};
+using enum RecurrentInput;
 
 /// One direction of a node.
 class Direction {
@@ -22,7 +15,7 @@ class Direction {
     // Transposed once, so that each step packs whole rows.
     weights_ = transpose(own(kStateWeights)).contiguous();
     const Shape shape{call.x().dim(1), hidden_};
-    for (const Input initial : {kInitialState, kInitialCell}) {
+    for (const RecurrentInput initial : {kInitialState, kInitialCell}) {
       if (initial == kInitialCell && call.operation.is("GRU")) break;
       state_.push_back(call.has(initial) ? own(initial) : zeros(shape, {call.x().type(), call.x().device()}));
     }
@@ -54,7 +47,7 @@ class Direction {
 
  private:
   bool is_lstm() const { return call_.operation.is("LSTM"); }
-  Tensor own(Input input) const {
+  Tensor own(RecurrentInput input) const {
     const Tensor& all = call_.x(input);
     return all.dim(0) == 1 ? squeeze(all, {0}) : select(all, 0, index_);
   }
