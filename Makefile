@@ -1,15 +1,17 @@
 # The everyday commands. Each installs what it needs, and says so.
 #
-#   make               builds the library and the command line, build/ferrule
-#   make demo          classifies a sample picture
-#   make test          runs the C++ and Python tests
-#   make lint          checks formatting, types, the order of the layers, and runs clang-tidy
-#   make format        formats the C++ and Python source
-#   make test-models   compares real models with ONNX Runtime and training with PyTorch, loads a model of 2 GB,
-#                      and runs the benchmark models on the simulated GPU
-#   make test-targets  runs the C++ tests on emulated processors without AVX and without AVX-512
-#   make bench         exports the benchmark models and races them against ONNX Runtime
-#   make bench-kernels times single operators
+#   make                builds the library and the command line, build/ferrule
+#   make demo           classifies a sample picture
+#   make test           runs the C++ and Python tests
+#   make lint           checks formatting, types, the order of the layers, and runs clang-tidy
+#   make format         formats the C++ and Python source
+#   make test-models    compares real models with ONNX Runtime and training with PyTorch, loads a model of 2 GB,
+#                       and runs the benchmark models on the simulated GPU
+#   make test-portable  runs the C++ tests under QEMU: without AVX, as Haswell, and built for aarch64
+#   make sanitize       runs tests under AddressSanitizer with UndefinedBehaviorSanitizer, and under ThreadSanitizer
+#   make fuzz           runs each fuzz target for FUZZ_SECONDS; FUZZERS chooses among them
+#   make bench          exports the benchmark models and races them against ONNX Runtime
+#   make bench-kernels  times single operators
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
@@ -17,6 +19,8 @@ WERROR ?= OFF
 # Where `make bench` keeps its models, and further arguments for bench/race.py.
 MODELS ?= .cache/bench
 RACE ?=
+FUZZERS ?= onnx engine npy csv idx safetensors
+FUZZ_SECONDS ?= 600
 # Name another Python on the command line to use its packages as they are.
 VENV := .venv
 PYTHON := $(VENV)/bin/python
@@ -24,12 +28,15 @@ PYTHON := $(VENV)/bin/python
 ONNXRUNTIME := $(if $(shell command -v micromamba),.cache/onnxruntime)
 
 python_packages = $(if $(filter $(VENV)/%,$(PYTHON)),$(VENV)/.$(1)-installed)
-configure = cmake -B $(BUILD) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja) --log-level=WARNING \
-            -DFERRULE_WERROR=$(WERROR)
+configure_in = cmake -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,-G Ninja) --log-level=WARNING
+configure = $(call configure_in,$(BUILD)) -DFERRULE_WERROR=$(WERROR)
+with_tests = -DFERRULE_BUILD_TESTS=ON -DFERRULE_BUILD_PYTHON=ON \
+             -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUILD)) $(PYTHON)
-cxx_files = $(shell find bench bindings examples include src tests -regextype egrep -regex '.*\.(c|cc|cpp|cu|h)')
+cxx_files = $(shell find bench bindings examples fuzz include src tests -regextype egrep -regex '.*\.(c|cc|cpp|cu|h)')
 
-.PHONY: all demo everything test lint format test-models test-targets bench bench-kernels clean test-packages lint-packages
+.PHONY: all demo everything test lint format test-models test-portable sanitize fuzz bench bench-kernels \
+        clean test-packages lint-packages
 .NOTPARALLEL:
 
 all:
@@ -41,8 +48,7 @@ demo: all
 	$(BUILD)/ferrule run examples/digits/model.onnx examples/digits/seven.png --top 3 --labels examples/digits/labels.txt
 
 everything: test-packages $(call python_packages,test)
-	$(configure) -DFERRULE_BUILD_TESTS=ON -DFERRULE_BUILD_PYTHON=ON \
-	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	$(configure) $(with_tests)
 	cmake --build $(BUILD) --parallel $(JOBS)
 
 test: everything $(ONNXRUNTIME)
@@ -73,11 +79,44 @@ test-models: everything $(call python_packages,models)
 
 # This shows any wide instruction that has leaked out of the kernels which are compiled for it.
 # QEMU itself fails when a forked child starts threads.
-emulated_tests = $(BUILD)/ferrule_tests --gtest_brief=1 --gtest_filter='-*ForkedChild*'
-test-targets: everything
+emulated_tests = $(1)/ferrule_tests --gtest_brief=1 --gtest_filter='-*ForkedChild*'
+test-portable: everything
 	@scripts/install_packages.sh emulate
-	qemu-x86_64 -cpu qemu64 $(emulated_tests)
-	qemu-x86_64 -cpu Haswell $(emulated_tests)
+	qemu-x86_64 -cpu qemu64 $(call emulated_tests,$(BUILD))
+	qemu-x86_64 -cpu Haswell $(call emulated_tests,$(BUILD))
+	$(call configure_in,$(BUILD)-aarch64) --toolchain cmake/Aarch64.cmake -DFERRULE_BUILD_TESTS=ON -DFERRULE_CUDA=OFF
+	cmake --build $(BUILD)-aarch64 --parallel $(JOBS) --target ferrule_tests
+	qemu-aarch64 -cpu neoverse-n1 $(call emulated_tests,$(BUILD)-aarch64)
+
+# Builds the targets $(2) under the sanitizer $(1).
+define build_sanitized
+	@scripts/install_packages.sh test sanitize
+	$(call configure_in,$(BUILD)-$(1)) $(with_tests) -DFERRULE_SANITIZER=$(1) -DFERRULE_CUDA=OFF \
+	  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19
+	cmake --build $(BUILD)-$(1) --parallel $(JOBS) --target $(2)
+endef
+# Python itself is not instrumented, and leaves memory behind at its exit.
+sanitized_python = LD_PRELOAD="$$(clang-19 -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
+                   ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(abspath $(BUILD))-address/python $(PYTHON)
+sanitized_tests = conformance bad_operands limits operator_corners reading reported_faults
+threaded_tests = Concurrency*:*Threads*:*Stream*:OnEachDevice*:*/OnEachDevice*:ParallelExecution*:Cancelling*:CInterface*
+
+# ThreadSanitizer cannot follow a forked child that starts threads.
+sanitize: $(call python_packages,test)
+	$(call build_sanitized,address,ferrule_tests _native)
+	$(BUILD)-address/ferrule_tests --gtest_brief=1
+	$(sanitized_python) -m pytest -q --capture=sys $(sanitized_tests:%=tests/python/test_%.py)
+	$(call build_sanitized,thread,ferrule_tests)
+	$(BUILD)-thread/ferrule_tests --gtest_brief=1 --gtest_filter='$(threaded_tests)-*ForkedChild*'
+
+# What each run adds to the inputs in .cache/fuzz serves the next.
+fuzz: everything
+	$(call build_sanitized,address,fuzzers)
+	$(run_python) fuzz/make_seeds.py .cache/fuzz
+	for name in $(FUZZERS); do \
+	  $(BUILD)-address/fuzz/$${name}_fuzzer .cache/fuzz/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=25 \
+	    -artifact_prefix=.cache/fuzz/$$name- || exit; \
+	done
 
 bench-kernels:
 	@scripts/install_packages.sh bench
@@ -90,7 +129,7 @@ bench: everything $(call python_packages,models)
 	$(run_python) bench/race.py $$(dirname $(MODELS)/*/model.onnx) $(RACE)
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(BUILD)-aarch64 $(BUILD)-address $(BUILD)-thread
 
 test-packages:
 	@scripts/install_packages.sh test

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-CHECKED_FOLDERS = ("bench", "bindings", "examples", "src", "tests")
+CHECKED_FOLDERS = ("bench", "bindings", "examples", "fuzz", "src", "tests")
 CLANG_TIDY = "clang-tidy-19"
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ferrule" / "clang-tidy"
 # Warnings are the compiler's business, and some of its options mean nothing to clang.

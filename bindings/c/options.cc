@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/limits.h"
 #include "handles.h"
 
 using namespace ferrule;
@@ -27,10 +28,21 @@ T choice_in(std::string_view text, std::initializer_list<std::string_view> choic
 
 bool flag_in(std::string_view text) { return choice_in<bool>(text, {"false", "true"}); }
 
-void fix_size(Options& options, std::string_view text) {
+// As in "batch=1".
+std::pair<std::string_view, std::string_view> name_and_count_in(std::string_view text) {
   const size_t sign = text.rfind('=');
-  check(sign != std::string_view::npos, "expected a name and a size, as in 'batch=1', but got '{}'", text);
-  options.fixed_sizes[std::string(text.substr(0, sign))] = count_in<int64_t>(text.substr(sign + 1));
+  check(sign != std::string_view::npos, "expected a name, '=' and a number, but got '{}'", text);
+  return {text.substr(0, sign), text.substr(sign + 1)};
+}
+
+void fix_size(Options& options, std::string_view text) {
+  const auto [name, count] = name_and_count_in(text);
+  options.fixed_sizes[std::string(name)] = count_in<int64_t>(count);
+}
+
+void set_limit(Options& options, std::string_view text) {
+  const auto [name, count] = name_and_count_in(text);
+  limit_named(options.limits, name) = count_in<size_t>(count);
 }
 
 struct Setting {
@@ -52,6 +64,7 @@ constexpr Setting kSettings[] = {
     {"workspace_limit", [](Options& to, std::string_view text) { to.workspace_limit = count_in<size_t>(text); }},
     {"memory_pool", [](Options& to, std::string_view text) { to.memory_pool = flag_in(text); }},
     {"memory_limit", [](Options& to, std::string_view text) { to.memory_limit = count_in<size_t>(text); }},
+    {"limit", set_limit},
     {"profiling", [](Options& to, std::string_view text) { to.profiling = flag_in(text); }},
     {"log_level",
      [](Options& to, std::string_view text) {

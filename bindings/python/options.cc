@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "core/limits.h"
 #include "ops/kernel_tools.h"
 
 namespace ferrule::python {
@@ -172,6 +173,9 @@ Options options_from(nb::handle options, nb::handle providers) {
       from_str(nb::module_::import_("os").attr("fsencode")(options.attr("optimized_model_filepath")));
   read(options, "map_engine_files", result.map_engine_files);
   read(options, "check_weights", result.check_weights);
+  const nb::object limits = options.attr("limits");
+  for (const nb::handle name : limits.attr("__slots__"))
+    read(limits, from_str(name).c_str(), limit_named(result.limits, from_str(name)));
   const nb::object placement = options.attr("placement");
   if (is_true(placement.attr("cpu_only"))) result.placement.mode = Placement::Mode::kCpuOnly;
   read(placement, "least_bytes", result.placement.least_bytes);

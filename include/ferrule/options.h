@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ferrule/custom_operator.h"
+#include "ferrule/limits.h"
 #include "ferrule/logger.h"
 
 namespace ferrule {
@@ -61,6 +62,7 @@ struct Options {
   std::optional<size_t> memory_limit{};
   /// Times each step of each run: see `Engine::take_profile`.
   bool profiling = false;
+  Limits limits{};
 
   /// Device names, the most preferred first. One that is absent is passed over if a later one is there.
   std::vector<std::string> providers{};

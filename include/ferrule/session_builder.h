@@ -27,6 +27,7 @@ class FERRULE_API SessionBuilder {
   }
   SessionBuilder& with_memory_pool(bool on = true) { return set(options_.memory_pool, on); }
   SessionBuilder& with_memory_limit(size_t bytes) { return set(options_.memory_limit, bytes); }
+  SessionBuilder& with_limits(Limits limits) { return set(options_.limits, limits); }
   SessionBuilder& with_profiling(bool on = true) { return set(options_.profiling, on); }
   SessionBuilder& with_providers(std::vector<std::string> names) { return set(options_.providers, std::move(names)); }
   SessionBuilder& with_placement(Placement placement) { return set(options_.placement, std::move(placement)); }

@@ -1,13 +1,13 @@
 #include "core/buffer.h"
 
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <new>
 
 #include "core/check.h"
+#include "core/cpu_info.h"
 
 namespace ferrule {
 namespace {
@@ -16,17 +16,12 @@ constexpr size_t kHugePage = size_t{2} << 20;
 
 size_t align_up(size_t bytes, size_t alignment) { return (bytes + alignment - 1) / alignment * alignment; }
 
-size_t machine_memory() {
-  struct sysinfo info{};
-  if (sysinfo(&info) != 0) return SIZE_MAX / 2;
-  return (info.totalram + info.totalswap) * info.mem_unit;
-}
-
 // Linux would grant an impossible request, and kill the process once the pages were touched.
 void refuse_if_impossible(size_t bytes) {
-  static const size_t limit = machine_memory();
-  if (bytes > limit) {
-    fail(ErrorCode::kOutOfMemory, "cannot allocate {} bytes: this machine has only {}", bytes, limit);
+  // Finding out reads several files, which a small model would notice in its start-up.
+  constexpr size_t kAlwaysPossible = size_t{64} << 20;
+  if (bytes > kAlwaysPossible && bytes > available_memory()) {
+    fail(ErrorCode::kOutOfMemory, "cannot allocate {} bytes: this process can have only {}", bytes, available_memory());
   }
 }
 

@@ -11,7 +11,7 @@ namespace ferrule {
 /// Every buffer starts on a cache line, which also suits the widest vectors.
 inline constexpr size_t kBufferAlignment = 64;
 
-/// Uninitialized, aligned host memory. A request beyond the machine's memory is refused with kOutOfMemory.
+/// Uninitialized, aligned host memory. A request beyond `available_memory()` is refused with kOutOfMemory.
 class Buffer {
  public:
   Buffer() = default;

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -25,8 +26,8 @@ int cpus_in_affinity_mask() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
-// "No limit" is "max" in version 2, which does not read as a number, and -1 in version 1.
-std::optional<int> quota_of(const std::filesystem::path& group) {
+// "No limit" is "max" in version 2, which does not read as a number, and -1 or a huge number in version 1.
+std::optional<int64_t> cpus_of(const std::filesystem::path& group) {
   int64_t quota = 0;
   int64_t period = 0;
   if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
@@ -34,32 +35,54 @@ std::optional<int> quota_of(const std::filesystem::path& group) {
     std::ifstream(group / "cpu.cfs_period_us") >> period;
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(ceil_div(quota, period));
+  return ceil_div(quota, period);
 }
 
-}  // namespace
+std::optional<int64_t> memory_of(const std::filesystem::path& group) {
+  int64_t bytes = 0;
+  if (!(std::ifstream(group / "memory.max") >> bytes)) std::ifstream(group / "memory.limit_in_bytes") >> bytes;
+  return bytes > 0 ? std::optional(bytes) : std::nullopt;
+}
 
-std::optional<int> cgroup_cpu_quota(const std::filesystem::path& membership, const std::filesystem::path& mount) {
-  std::optional<int> tightest;
-  std::ifstream lines(membership);
+std::optional<int64_t> tightest(const Cgroups& cgroups, std::string_view controller,
+                                std::optional<int64_t> (*limit_of)(const std::filesystem::path&)) {
+  std::optional<int64_t> least;
+  std::ifstream lines(cgroups.membership);
   std::string id;
   std::string controllers;
   std::string group;
   while (std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, group)) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    if (!controllers.empty() && ("," + controllers + ",").find(format_text(",{},", controller)) == std::string::npos)
+      continue;
     for (auto path = std::filesystem::path(group).relative_path();; path = path.parent_path()) {
-      if (const auto quota = quota_of(mount / controllers / path))
-        tightest = std::min(*quota, tightest.value_or(*quota));
+      if (const auto limit = limit_of(cgroups.mount / controllers / path))
+        least = std::min(*limit, least.value_or(*limit));
       if (path.empty()) break;
     }
   }
-  return tightest;
+  return least;
+}
+
+}  // namespace
+
+std::optional<int64_t> Cgroups::cpus() const { return tightest(*this, "cpu", cpus_of); }
+
+std::optional<int64_t> Cgroups::memory_bytes() const { return tightest(*this, "memory", memory_of); }
+
+size_t available_memory() {
+  static const size_t bytes = [] {
+    struct sysinfo info{};
+    if (sysinfo(&info) != 0) return SIZE_MAX / 2;
+    const size_t memory = std::min<size_t>(info.totalram * info.mem_unit, Cgroups().memory_bytes().value_or(INT64_MAX));
+    return memory + info.totalswap * info.mem_unit;
+  }();
+  return bytes;
 }
 
 int available_cpus() {
-  static const std::optional<int> quota = cgroup_cpu_quota();
+  static const std::optional<int64_t> quota = Cgroups().cpus();
   const int cpus = std::max(cpus_in_affinity_mask(), 1);
-  return std::min(cpus, quota.value_or(cpus));
+  return static_cast<int>(std::min<int64_t>(cpus, quota.value_or(cpus)));
 }
 
 int64_t level2_cache_bytes() {

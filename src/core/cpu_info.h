@@ -1,4 +1,4 @@
-// What the operating system and the processor say about the CPUs.
+// What the operating system and the processor say about the CPUs and their memory.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +12,18 @@ namespace ferrule {
 /// The CPUs that this process can keep busy: its affinity mask, capped by its cgroup's quota.
 int available_cpus();
 
-/// The tightest CPU quota, rounded up, on the cgroups (version 1 or 2) named in `membership` and their ancestors.
-std::optional<int> cgroup_cpu_quota(const std::filesystem::path& membership = "/proc/self/cgroup",
-                                    const std::filesystem::path& mount = "/sys/fs/cgroup");
+/// The most memory that this process could have: the machine's, capped by its cgroup's limit, and the swap space.
+size_t available_memory();
+
+/// The tightest limits on the cgroups (version 1 or 2) named in `membership`, and on their ancestors.
+struct Cgroups {
+  /// Rounded up.
+  std::optional<int64_t> cpus() const;
+  std::optional<int64_t> memory_bytes() const;
+
+  std::filesystem::path membership = "/proc/self/cgroup";
+  std::filesystem::path mount = "/sys/fs/cgroup";
+};
 
 /// The bytes of second-level cache of one core.
 int64_t level2_cache_bytes();

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/brief_mutex.h"
 #include "core/buffer.h"
 #include "core/check.h"
 #include "core/cpu_info.h"
@@ -32,7 +33,7 @@ struct Drivers {
   }
 
   CpuDriver cpu;
-  std::mutex mutex;
+  BriefMutex mutex;
   std::vector<Device> devices{Device()};
 };
 

@@ -19,6 +19,7 @@ namespace {
 // Below this size, copying is quicker than setting up and tearing down a mapping.
 constexpr uint64_t kSmallestMapping = 256 << 10;
 constexpr size_t kChunkBytes = 64 << 10;
+constexpr const char* kDescriptors = "/proc/self/fd";
 
 [[noreturn]] void fail_to(std::string_view action, const std::filesystem::path& path, int error = errno) {
   fail(ErrorCode::kFile, "cannot {} '{}': {}", action, path.string(), std::generic_category().message(error));
@@ -29,6 +30,17 @@ auto retrying(SystemCall call) {
   auto result = call();
   while (result < 0 && errno == EINTR) result = call();
   return result;
+}
+
+// Calls `create`, a system call, with new hidden names until one is free.
+template <class SystemCall>
+std::filesystem::path create_beside(const std::filesystem::path& target, SystemCall create) {
+  static std::atomic<int> serial{0};
+  while (true) {
+    std::filesystem::path name = target.parent_path() / format_text(".ferrule-{}-{}.tmp", getpid(), serial++);
+    if (create(name.c_str()) >= 0) return name;
+    if (errno != EEXIST) fail_to("write", target);
+  }
 }
 
 struct Unmap {
@@ -101,15 +113,18 @@ std::string read_file(const std::filesystem::path& path) { return InputFile(path
 OutputFile::OutputFile(std::filesystem::path path) : path_(std::move(path)) {
   struct stat status{};
   const bool exists = stat(path_.c_str(), &status) == 0;
-  if (exists && !S_ISREG(status.st_mode)) {
+  const bool replaces = !exists || S_ISREG(status.st_mode);
+  const mode_t mode = exists ? status.st_mode & ACCESSPERMS : DEFFILEMODE;
+  if (!replaces) {
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
-  } else {
-    static std::atomic<int> serial{0};
-    do {
-      temporary_ = path_.parent_path() / format_text(".ferrule-{}-{}.tmp", getpid(), serial++);
-      descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                         exists ? status.st_mode & ACCESSPERMS : DEFFILEMODE);
-    } while (descriptor_ < 0 && errno == EEXIST);
+  } else if (access(kDescriptors, F_OK) == 0) {
+    // A file without a name vanishes if the process is killed. Not every file system has those.
+    descriptor_ = open((path_.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+  }
+  if (replaces && descriptor_ < 0) {
+    temporary_ = create_beside(path_, [&](const char* name) {
+      return descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    });
   }
   if (descriptor_ < 0) fail_to("write", path_);
 }
@@ -128,8 +143,13 @@ void OutputFile::write(std::string_view bytes) {
 
 void OutputFile::commit() {
   flush();
-  if (temporary_.empty()) return;
-  if (fsync(descriptor_) != 0 || close(std::exchange(descriptor_, -1)) != 0) fail_to("write", path_);
+  if (struct stat status{}; fstat(descriptor_, &status) == 0 && !S_ISREG(status.st_mode)) return;
+  if (fsync(descriptor_) != 0) fail_to("write", path_);
+  if (temporary_.empty()) {
+    const std::string unnamed = format_text("{}/{}", kDescriptors, descriptor_);
+    temporary_ = create_beside(path_, [&](const char* name) { return linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW); });
+  }
+  if (close(std::exchange(descriptor_, -1)) != 0) fail_to("write", path_);
   if (rename(temporary_.c_str(), path_.c_str()) != 0) fail_to("write", path_);
   temporary_.clear();
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "core/brief_mutex.h"
 #include "core/device_driver.h"
 
 namespace ferrule {
@@ -28,7 +29,7 @@ class HostQueue : public Queue {
 
   std::shared_ptr<State> state() const;
 
-  mutable std::mutex mutex_;
+  mutable BriefMutex mutex_;
   mutable std::shared_ptr<State> state_;
 };
 

@@ -41,7 +41,7 @@ FERRULE_ON_ANY_DEVICE void step_element(const OptimizerStep& step, T* parameter,
   T direction = slope;
   if constexpr (kRule == Rule::kMomentum || kRule == Rule::kAdam) {
     direction = T(step.mean_kept) * mean[i] + T(step.mean_added) * slope;
-    mean[i] = direction = (direction < kNegligible) & (direction > -kNegligible) ? 0 : direction;
+    mean[i] = direction = ((direction < kNegligible) & (direction > -kNegligible)) ? 0 : direction;
     if (kRule == Rule::kMomentum && step.look_ahead != 0) direction = slope + T(step.look_ahead) * direction;
   }
   if constexpr (kRule == Rule::kAdagrad || kRule == Rule::kAdam) {

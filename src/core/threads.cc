@@ -24,8 +24,7 @@
 namespace ferrule {
 namespace {
 
-// Long enough to bridge the serial steps of a run or the binding of a plan, short enough that an idle server uses no
-// noticeable CPU.
+// Long enough to bridge the serial steps of a run, or the binding of a plan.
 constexpr std::chrono::microseconds kSpinTime{1000};
 
 void relax() {
@@ -129,12 +128,12 @@ class alignas(kBufferAlignment) Worker {
     hired_.store(false, std::memory_order_release);
   }
 
+  void rest() { change_state(kIdle, kAsleep); }
+
   [[noreturn]] void serve() {
     while (true) {
-      if (!spin_until([&] { return state_.load(std::memory_order_relaxed) == kOffered; })) {
-        change_state(kIdle, kAsleep);
-        while (state_.load(std::memory_order_relaxed) == kAsleep) futex(FUTEX_WAIT_PRIVATE, kAsleep);
-      }
+      if (!spin_until([&] { return state_.load(std::memory_order_relaxed) != kIdle; })) rest();
+      while (state_.load(std::memory_order_relaxed) == kAsleep) futex(FUTEX_WAIT_PRIVATE, kAsleep);
       avoid_caller();
       if (change_state(kOffered, kWorking)) {
         job_->work(seat_);
@@ -190,6 +189,12 @@ class Pool {
     for (int i = 0; i < count; ++i) hired[i]->dismiss();
   }
 
+  void rest() {
+    for (int i = size_.load(std::memory_order_acquire); i-- > 0;) workers_[i].rest();
+  }
+
+  std::atomic<std::chrono::steady_clock::time_point> last_request_end{};
+
  private:
   // If the system refuses more threads, jobs make do with those that exist.
   void grow(int wanted) {
@@ -235,6 +240,17 @@ Threads Threads::stopped_by(const RunOptions* options) const {
   const bool may_stop = options && (options->deadline || options->stop_token.stop_possible() || options->should_stop);
   result.stop_ = may_stop ? options : nullptr;
   return result;
+}
+
+bool Threads::begin_request() const {
+  return width_ > 1 && std::chrono::steady_clock::now() >
+                           Pool::instance().last_request_end.load(std::memory_order_relaxed) + kSpinTime;
+}
+
+void Threads::end_request(bool followed_a_pause) const {
+  if (width_ == 1) return;
+  Pool::instance().last_request_end.store(std::chrono::steady_clock::now(), std::memory_order_relaxed);
+  if (followed_a_pause) Pool::instance().rest();
 }
 
 void Threads::throw_if_stopped() const {

@@ -35,6 +35,11 @@ class Threads {
   /// Splits [0, count) into ranges of at least `grain` items. Work of less than two grains runs on the caller.
   void for_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t begin, int64_t end, int seat)> task) const;
 
+  /// These two mark a whole request, and the first says whether it follows a pause. If so the next may well do too, and
+  /// the workers sleep as soon as it has ended.
+  bool begin_request() const;
+  void end_request(bool followed_a_pause) const;
+
  private:
   void throw_if_stopped() const;
 

@@ -16,7 +16,7 @@ namespace {
 using Lowerer = std::unique_ptr<Kernel> (*)(const Lowering&);
 
 Lowerer lowerer_for(const Node& node, const Node& first) {
-  static const std::map<std::string_view, Lowerer> kByFirstOperator{
+  static const auto& kByFirstOperator = *new std::map<std::string_view, Lowerer>{
       {"ArgMax", lower_arg_extreme},
       {"ArgMin", lower_arg_extreme},
       {"AveragePool", lower_pool},

@@ -42,12 +42,12 @@ Edge* Graph::add_constant(ConstantPtr constant, std::string name) {
 }
 
 void Graph::add_output(Edge* edge) {
+  edge->output_positions_.push_back(outputs_.size());
   outputs_.push_back(edge);
-  ++edge->output_uses_;
 }
 
 void Graph::set_outputs(std::span<Edge* const> edges) {
-  for (Edge* edge : std::exchange(outputs_, {})) edge->output_uses_ = 0;
+  for (Edge* edge : std::exchange(outputs_, {})) edge->output_positions_.clear();
   for (Edge* edge : edges) add_output(edge);
 }
 
@@ -99,10 +99,20 @@ void Graph::set_inputs(Node& node, std::vector<Edge*> inputs) {
 }
 
 void Graph::set_input(Node& node, size_t index, Edge* edge) {
-  if (index >= node.inputs_.size()) node.inputs_.resize(index + 1);
-  if (Edge* old = node.inputs_[index]) old->consumers_.erase(std::ranges::find(old->consumers_, &node));
-  node.inputs_[index] = edge;
-  if (edge) edge->consumers_.push_back(&node);
+  node.inputs_.resize(std::max(node.inputs_.size(), index + 1));
+  node.consumer_positions_.resize(node.inputs_.size());
+  if (Edge* const old = std::exchange(node.inputs_[index], edge)) {
+    // The last use takes the place of this one.
+    const uint32_t place = node.consumer_positions_[index];
+    Node* const last = old->consumers_[place] = old->consumers_.back();
+    last->consumer_positions_[old->input_positions_[place] = old->input_positions_.back()] = place;
+    old->consumers_.pop_back();
+    old->input_positions_.pop_back();
+  }
+  if (edge == nullptr) return;
+  node.consumer_positions_[index] = static_cast<uint32_t>(edge->consumers_.size());
+  edge->consumers_.push_back(&node);
+  edge->input_positions_.push_back(static_cast<uint32_t>(index));
 }
 
 void Graph::omit_output(Node& node, size_t index) {
@@ -111,12 +121,11 @@ void Graph::omit_output(Node& node, size_t index) {
 
 void Graph::replace_uses(Edge* from, Edge* to) {
   if (from == to) return;
-  for (Node* consumer : std::exchange(from->consumers_, {})) {
-    *std::ranges::find(consumer->inputs_, from) = to;
-    to->consumers_.push_back(consumer);
+  while (!from->consumers_.empty()) set_input(*from->consumers_.back(), from->input_positions_.back(), to);
+  for (const size_t position : std::exchange(from->output_positions_, {})) {
+    outputs_[position] = to;
+    to->output_positions_.push_back(position);
   }
-  if (from->is_graph_output()) std::ranges::replace(outputs_, from, to);
-  to->output_uses_ += std::exchange(from->output_uses_, 0);
   if (to->name.empty()) to->name = from->name;
 }
 
@@ -178,6 +187,7 @@ void Graph::release_constants() {
 Graph Graph::clone() const {
   Graph copy;
   copy.name = name;
+  copy.limits = limits;
   for (const Edge* input : inputs_) copy.add_input(input->name, input->info);
   for (Edge* output : copy.add_copy_of(*this, copy.inputs_)) copy.add_output(output);
   return copy;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "ferrule/limits.h"
 #include "graph/attributes.h"
 #include "graph/constant.h"
 
@@ -23,9 +24,9 @@ class Edge {
   /// Unique within the graph, and below its `edge_count()`.
   int id() const { return id_; }
   Node* producer() const { return producer_; }
-  /// One entry for each time that a node reads the edge.
+  /// One entry for each time that a node reads the edge, in no particular order.
   const std::vector<Node*>& consumers() const { return consumers_; }
-  bool is_graph_output() const { return output_uses_ > 0; }
+  bool is_graph_output() const { return !output_positions_.empty(); }
   bool is_used() const { return is_graph_output() || !consumers_.empty(); }
   /// The node that reads the edge, if that is its only use.
   Node* sole_consumer() const { return consumers_.size() == 1 && !is_graph_output() ? consumers_[0] : nullptr; }
@@ -42,9 +43,11 @@ class Edge {
   friend class Graph;
 
   int id_;
-  int output_uses_ = 0;
   Node* producer_ = nullptr;
+  // Each use knows its place at both ends, so that changing it takes no search, however many there are.
   std::vector<Node*> consumers_;
+  SmallVector<uint32_t, 2> input_positions_;  // For each consumer.
+  std::vector<size_t> output_positions_;
   ConstantPtr constant_;
 };
 
@@ -84,6 +87,7 @@ class Node : public Operation {
   friend class Graph;
 
   std::vector<Edge*> inputs_;
+  SmallVector<uint32_t, 4> consumer_positions_;  // For each input.
   std::vector<Edge*> outputs_;
   std::list<Node>::iterator position_;
 };
@@ -135,6 +139,7 @@ class Graph {
   Graph clone() const;
 
   std::string name;
+  Limits limits;  ///< Inference and folding keep to these.
 
  private:
   std::deque<Edge> edges_;

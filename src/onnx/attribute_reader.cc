@@ -58,7 +58,8 @@ ConstantPtr vector_constant(const std::vector<T>& values) {
 
 }  // namespace
 
-std::optional<Attribute::Content> read_attribute(const AttributeProto& attribute, ByteSource& source) {
+std::optional<Attribute::Content> read_attribute(const AttributeProto& attribute, ByteSource& source,
+                                                 const Limits& limits) {
   switch (attribute.type) {
     case AttributeType::kFloat: return single(attribute, AttributeField::kFloat, &Fields::real);
     case AttributeType::kInt: return single(attribute, AttributeField::kInt, &Fields::integer);
@@ -67,7 +68,7 @@ std::optional<Attribute::Content> read_attribute(const AttributeProto& attribute
     case AttributeType::kInts: return ints_of(attribute);
     case AttributeType::kStrings: return strings_of(attribute);
     case AttributeType::kTensor:
-    case AttributeType::kSparseTensor: return read_constant_attribute(attribute, source)->load();
+    case AttributeType::kSparseTensor: return read_constant_attribute(attribute, source, limits)->load();
     case AttributeType::kTypeProto: return ValueInfo::of(parse_type(bytes_of(attribute, AttributeField::kTypeProto)));
     default: return std::nullopt;
   }
@@ -77,7 +78,7 @@ GraphProto read_graph_attribute(const AttributeProto& attribute) {
   return parse_graph(bytes_of(attribute, AttributeField::kGraph));
 }
 
-ConstantPtr read_constant_attribute(const AttributeProto& attribute, ByteSource& source) {
+ConstantPtr read_constant_attribute(const AttributeProto& attribute, ByteSource& source, const Limits& limits) {
   const auto scalar = [](auto value) { return Constant::of(Tensor::scalar(value)); };
   switch (attribute.type) {
     case AttributeType::kFloat: return scalar(single(attribute, AttributeField::kFloat, &Fields::real));
@@ -88,7 +89,7 @@ ConstantPtr read_constant_attribute(const AttributeProto& attribute, ByteSource&
     case AttributeType::kStrings: return vector_constant(strings_of(attribute));
     case AttributeType::kTensor: return read_tensor(bytes_of(attribute, AttributeField::kTensor), source).constant;
     case AttributeType::kSparseTensor:
-      return read_sparse_tensor(bytes_of(attribute, AttributeField::kSparseTensor), source).constant;
+      return read_sparse_tensor(bytes_of(attribute, AttributeField::kSparseTensor), source, limits).constant;
     default: fail(ErrorCode::kInvalidModel, "attribute '{}' does not hold a value", attribute.name);
   }
 }

@@ -16,11 +16,6 @@
 namespace ferrule::onnx {
 namespace {
 
-// Everything that walks a graph recurses into its subgraphs, so their depth must not be the file's to choose.
-constexpr int kDeepestNesting = 100;
-// A few functions that each call the next one twice would otherwise fill the memory.
-constexpr size_t kMostInlinedNodes = size_t{1} << 21;
-
 struct Call;
 
 /// An attribute, with the call in whose function it is written. Its references are to that call's attributes.
@@ -63,7 +58,7 @@ std::string name_of(const NodeProto& node, const Call* call) {
 class Importer {
  public:
   Importer(const ModelProto& proto, ByteSource& source, const ImportOptions& options)
-      : proto_(proto), source_(source), filter_(options.filter) {
+      : proto_(proto), source_(source), filter_(options.filter), limits_(options.limits) {
     for (const FunctionProto& function : proto.functions) {
       const auto replaces = [&](const CustomOperator& custom) {
         return custom.name == function.name && (custom.domain == "ai.onnx" ? "" : custom.domain) == function.domain;
@@ -106,11 +101,14 @@ class Importer {
  private:
   using Initializers = std::unordered_map<std::string_view, ConstantPtr>;
 
-  /// Counts one level of subgraphs and function calls.
+  /// Counts one level of subgraphs and function calls. Everything that walks a graph recurses into its subgraphs, so
+  /// their depth must not be the file's to choose.
   class Nesting {
    public:
-    explicit Nesting(int& depth) : depth_(depth) {
-      require(depth < kDeepestNesting, "subgraphs and functions are nested more than {} deep", kDeepestNesting);
+    Nesting(size_t& depth, size_t limit) : depth_(depth) {
+      if (depth >= limit) {
+        fail(ErrorCode::kUnsupported, "subgraphs and functions are nested deeper than the limit 'nesting', {}", limit);
+      }
       ++depth_;
     }
     Nesting(const Nesting&) = delete;
@@ -118,7 +116,7 @@ class Importer {
     ~Nesting() { --depth_; }
 
    private:
-    int& depth_;
+    size_t& depth_;
   };
 
   bool has_overridable_initializers() const { return proto_.metadata.ir_version >= kIrWithOverridableInitializers; }
@@ -142,13 +140,14 @@ class Importer {
       initializers[tensor.name] = std::move(tensor.constant);
     };
     for (const Encoded message : proto.initializers) add(read_tensor(message, source_));
-    for (const Encoded message : proto.sparse_initializers) add(read_sparse_tensor(message, source_));
+    for (const Encoded message : proto.sparse_initializers) add(read_sparse_tensor(message, source_, limits_));
     return initializers;
   }
 
   void import_body(const GraphProto& proto, const Initializers& initializers, Scope& scope, const Call* call) {
     Graph& graph = scope.graph();
     graph.name = proto.name;
+    graph.limits = limits_;
     for (const auto& [name, constant] : initializers) {
       scope.define(name, left_out_.contains(constant) ? add_missing_weight(graph, std::string(name), *constant)
                                                       : graph.add_constant(constant, std::string(name)));
@@ -163,7 +162,7 @@ class Importer {
   }
 
   std::shared_ptr<Graph> import_subgraph(const BoundAttribute& attribute, Captures& captures, size_t& own_inputs) {
-    const Nesting nesting(depth_);
+    const Nesting nesting(depth_, limits_.nesting);
     const GraphProto proto = read_graph_attribute(attribute.proto);
     Initializers initializers = read_initializers(proto);
     auto graph = std::make_shared<Graph>();
@@ -214,7 +213,7 @@ class Importer {
     }
     if (node.domain.empty() && node.op_type == "Constant") {
       require(attributes.size() == 1, "it needs exactly one attribute, but has {}", attributes.size());
-      return {scope.graph().add_constant(read_constant_attribute(attributes[0].proto, source_))};
+      return {scope.graph().add_constant(read_constant_attribute(attributes[0].proto, source_, limits_))};
     }
 
     while (!inputs.empty() && inputs.back() == nullptr && !takes_captures(attributes)) inputs.pop_back();
@@ -243,7 +242,7 @@ class Importer {
         auto& [subgraph, own_inputs] = subgraphs.emplace_back();
         subgraph = import_subgraph(attribute, captures, own_inputs);
         operation.attributes.set({attribute.proto.name, subgraph});
-      } else if (auto content = read_attribute(attribute.proto, source_)) {
+      } else if (auto content = read_attribute(attribute.proto, source_, limits_)) {
         operation.attributes.set({attribute.proto.name, std::move(*content)});
       }
     }
@@ -257,9 +256,13 @@ class Importer {
     for (const Call* outer = call.caller; outer != nullptr; outer = outer->caller) {
       require(&outer->function != &function, "the function '{}' calls itself", function.name);
     }
-    const Nesting nesting(depth_);
+    const Nesting nesting(depth_, limits_.nesting);
     inlined_nodes_ += function.nodes.size();
-    require(inlined_nodes_ <= kMostInlinedNodes, "the functions expand to more than {} nodes", kMostInlinedNodes);
+    // A few functions that each call the next one twice would otherwise fill the memory.
+    if (inlined_nodes_ > limits_.inlined_nodes) {
+      fail(ErrorCode::kUnsupported, "the functions expand to more nodes than the limit 'inlined_nodes', {}",
+           limits_.inlined_nodes);
+    }
     require(arguments.size() <= function.inputs.size(), "it has {} inputs, but the function takes {}", arguments.size(),
             function.inputs.size());
     // A search finds the attributes that the caller gave before these.
@@ -287,10 +290,11 @@ class Importer {
   const ModelProto& proto_;
   ByteSource& source_;
   const WeightFilter& filter_;
+  const Limits& limits_;
   std::unordered_set<ConstantPtr> left_out_;
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions_;
   size_t inlined_nodes_ = 0;
-  int depth_ = 0;
+  size_t depth_ = 0;
   bool needs_sorting_ = false;
 };
 

@@ -14,6 +14,7 @@ struct ImportOptions {
   WeightFilter filter{};
   /// A local function with the name of one of these is not inlined.
   std::span<const CustomOperator> operators{};
+  Limits limits{};
 };
 
 /// Builds the sorted graph of a parsed model. Operators that Ferrule does not know pass through unchanged.

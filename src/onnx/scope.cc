@@ -1,7 +1,5 @@
 #include "onnx/scope.h"
 
-#include <algorithm>
-
 #include "onnx/wire.h"
 
 namespace ferrule::onnx {
@@ -9,7 +7,7 @@ namespace ferrule::onnx {
 Edge* Captures::input_for(std::string_view name, Graph& subgraph, size_t own_inputs) {
   Edge* outer = outer_.find(name);
   if (outer == nullptr) return nullptr;
-  const size_t index = std::ranges::find(edges_, outer) - edges_.begin();
+  const size_t index = positions_.try_emplace(outer, edges_.size()).first->second;
   if (index == edges_.size()) edges_.push_back(outer);
   add_inputs(subgraph, own_inputs);
   return subgraph.inputs()[own_inputs + index];

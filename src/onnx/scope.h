@@ -25,6 +25,7 @@ class Captures {
  private:
   Scope& outer_;
   std::vector<Edge*> edges_;
+  std::unordered_map<const Edge*, size_t> positions_;
 };
 
 /// The names of one graph or of one call of a function. They must outlive the scope.

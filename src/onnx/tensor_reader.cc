@@ -4,6 +4,7 @@
 
 #include "core/convert.h"
 #include "core/data_type.h"
+#include "core/limits.h"
 #include "core/parse.h"
 #include "core/tensor_internals.h"
 #include "onnx/wire.h"
@@ -188,7 +189,7 @@ NamedConstant read_tensor(Encoded message, ByteSource& source) {
   }
 }
 
-NamedConstant read_sparse_tensor(Encoded message, ByteSource& source) {
+NamedConstant read_sparse_tensor(Encoded message, ByteSource& source, const Limits& limits) {
   NamedConstant values;
   Tensor indices = Tensor::empty(DataType::kInt64, {0});
   Shape shape;
@@ -202,6 +203,7 @@ NamedConstant read_sparse_tensor(Encoded message, ByteSource& source) {
   }
   require(values.constant != nullptr, "a sparse tensor has no values");
   try {
+    require_within(limits, values.constant->type(), shape);
     return {values.name, densified(values.constant->load(), indices, shape)};
   } catch (...) {
     rethrow_with_context(format_text("sparse tensor '{}'", values.name));

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "ferrule/limits.h"
 #include "onnx/byte_source.h"
 #include "onnx/messages.h"
 
@@ -15,7 +16,7 @@ struct NamedConstant {
 /// A TensorProto that is part of `source`. Large data is left where it lies.
 NamedConstant read_tensor(Encoded message, ByteSource& source);
 /// A SparseTensorProto, as the dense tensor that it stands for.
-NamedConstant read_sparse_tensor(Encoded message, ByteSource& source);
+NamedConstant read_sparse_tensor(Encoded message, ByteSource& source, const Limits& limits);
 
 /// The bytes that `count` elements take in a file, where types narrower than a byte are packed.
 int64_t packed_size(DataType type, int64_t count);

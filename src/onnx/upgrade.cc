@@ -361,7 +361,7 @@ struct Step {
 
 // In the order of the versions. An operator that was withdrawn from the standard is rewritten at any version.
 const std::vector<Step>& steps() {
-  static const std::vector<Step> all{
+  static const auto& all = *new std::vector<Step>{
       {2, {"GlobalLpPool", "LpPool"}, whole_norm_order},
       {2, {"LabelEncoder"}, label_encoder_by_position, kMlDomain},
       {4, {"Concat"}, [](Upgrade& old) { old.set_default({"axis", 1}); }},
@@ -410,8 +410,8 @@ const std::vector<Step>& steps() {
 }
 
 std::span<const Step* const> steps_for(std::string_view op_type) {
-  static const auto by_operator = [] {
-    std::unordered_map<std::string_view, std::vector<const Step*>> index;
+  static const auto& by_operator = []() -> auto& {
+    auto& index = *new std::unordered_map<std::string_view, std::vector<const Step*>>;
     for (const Step& step : steps()) {
       for (const std::string_view name : step.operators) index[name].push_back(&step);
     }

@@ -258,6 +258,40 @@ class ModelEncoder {
   std::unordered_map<const Constant*, size_t> shared_weight_positions_;
 };
 
+void write_message(const MessageWriter& message, const std::filesystem::path& path) {
+  OutputFile file(path);
+  message.write_to(file);
+  file.commit();
+}
+
+// Two files cannot be replaced at once, and an earlier model must never meet the new data. So that first takes a name
+// which nothing refers to, and the usual one only once the earlier model is gone.
+void write_with_external_data(const Model& model, const Opsets& opsets, const std::filesystem::path& path) {
+  const auto name = [&](int number) { return format_text(number == 0 ? "{}.data" : "{}.{}.data", path.string(), number); };
+  const auto message_for = [&](ExternalData& data) { return ModelEncoder(model, &data).encode(opsets); };
+  std::error_code error;
+  int number = 0;
+  while (std::filesystem::exists(name(number), error)) ++number;
+  const std::filesystem::path free = name(number);
+  const std::filesystem::path usual = name(0);
+
+  ExternalData data(free.filename().string());
+  OutputFile file(path);
+  message_for(data).write_to(file);
+  OutputFile data_file(free);
+  data.write_to(data_file);
+  data_file.commit();
+  file.commit();
+  if (free == usual) return;
+
+  std::filesystem::remove(usual, error);
+  std::filesystem::create_hard_link(free, usual, error);
+  if (error) return;
+  ExternalData renamed(usual.filename().string());
+  write_message(message_for(renamed), path);
+  std::filesystem::remove(free, error);
+}
+
 }  // namespace
 
 std::string encode_model(const Model& model, ExternalData& weights) {
@@ -268,18 +302,11 @@ std::string encode_model(const Model& model, ExternalData& weights) {
 
 int64_t write_model(const Model& model, const std::filesystem::path& path, const WriteOptions& options) {
   const Opsets opsets = target_opsets(model, options.opset);
-  OutputFile file(path);
   if (const MessageWriter whole = ModelEncoder(model, nullptr).encode(opsets); whole.size() <= options.largest_file) {
-    whole.write_to(file);
+    write_message(whole, path);
   } else {
-    const std::filesystem::path data_path = path.string() + ".data";
-    ExternalData external(data_path.filename().string());
-    ModelEncoder(model, &external).encode(opsets).write_to(file);
-    OutputFile data_file(data_path);
-    external.write_to(data_file);
-    data_file.commit();
+    write_with_external_data(model, opsets, path);
   }
-  file.commit();
   return opsets.at("");
 }
 

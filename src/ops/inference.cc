@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/limits.h"
 #include "ops/fused/fused.h"
 #include "ops/interpreter.h"
 #include "ops/registry.h"
@@ -55,11 +56,19 @@ void record_constant_elements(Edge& edge) {
   value->type() == DataType::kInt64 ? record(value->values<int64_t>()) : record(value->values<int32_t>());
 }
 
+// Sizes that are not known yet count as 1.
+void require_within(const Limits& limits, const ValueInfo& info) {
+  if (!info.shape) return;
+  Shape least;
+  for (const Dim& size : *info.shape) least.push_back(size.is_constant() ? size.value() : 1);
+  require_within(limits, info.type, least);
+}
+
 using EdgeSet = std::unordered_set<const Edge*>;
 
 class Inference {
  public:
-  explicit Inference(const NodeHook& hook) : hook_(hook) {}
+  Inference(const NodeHook& hook, const Limits& limits) : hook_(hook), limits_(limits) {}
 
   void infer_graph(Graph& graph, bool is_subgraph) {
     for (Edge* input : graph.inputs()) {
@@ -89,6 +98,9 @@ class Inference {
  private:
   void visit(Graph& graph, Node& node, bool is_subgraph, EdgeSet& never_made) {
     resolve(node);
+    for (const Edge* input : node.inputs()) {
+      if (input && !input->producer()) require_within(limits_, input->info);
+    }
     if (skip_if_unreachable(graph, node, never_made)) return;
     if (node.def->expand) return expand(graph, node);
     try {
@@ -148,6 +160,7 @@ class Inference {
     for (size_t i = 0; i < outputs.size(); ++i) {
       ValueInfo& info = outputs[i];
       if (info.shape) name_unknown_sizes(*info.shape, /*rename=*/false);
+      require_within(limits_, info);
       if (!may_be_a_shape(info)) info.elements.reset();
       if (Edge* edge = node.output(i)) edge->info = std::move(info);
     }
@@ -164,12 +177,13 @@ class Inference {
   }
 
   const NodeHook& hook_;
+  const Limits& limits_;
   Dim::Symbol last_symbol_ = 0;
 };
 
 }  // namespace
 
-void infer_shapes(Graph& graph, const NodeHook& hook) { Inference(hook).infer_graph(graph, false); }
+void infer_shapes(Graph& graph, const NodeHook& hook) { Inference(hook, graph.limits).infer_graph(graph, false); }
 
 void infer_without_rewriting(Graph& graph) {
   const auto results_of = [](const Graph& whole) {

@@ -1,12 +1,14 @@
 #include "ops/interpreter.h"
 
+#include "core/limits.h"
 #include "ops/op_def.h"
 #include "ops/shape_context.h"
 
 namespace ferrule {
 namespace {
 
-void allocate_outputs(const Operation& operation, std::span<const Value> inputs, std::span<Value> outputs) {
+void allocate_outputs(const Operation& operation, std::span<const Value> inputs, std::span<Value> outputs,
+                      const Limits& limits) {
   std::vector<ValueInfo> input_infos(inputs.size());
   std::vector<KnownInput> known(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -18,7 +20,11 @@ void allocate_outputs(const Operation& operation, std::span<const Value> inputs,
   }
   std::vector<ValueInfo> infos(outputs.size());
   ShapeContext::run_rule(operation, known, infos);
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Tensor::empty(infos[i].type, exact_shape(infos[i]));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Shape shape = exact_shape(infos[i]);
+    require_within(limits, infos[i].type, shape);
+    outputs[i] = Tensor::empty(infos[i].type, std::move(shape));
+  }
 }
 
 }  // namespace
@@ -26,7 +32,7 @@ void allocate_outputs(const Operation& operation, std::span<const Value> inputs,
 std::vector<Value> evaluate(const Operation& operation, std::span<const Value> inputs, size_t num_outputs,
                             Environment& environment) {
   std::vector<Value> outputs(num_outputs);
-  if (!operation.def->has(kDynamic)) allocate_outputs(operation, inputs, outputs);
+  if (!operation.def->has(kDynamic)) allocate_outputs(operation, inputs, outputs, environment.limits);
   KernelContext::run_kernel(operation, inputs, outputs, environment);
   return outputs;
 }

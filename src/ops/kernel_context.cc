@@ -5,6 +5,7 @@
 
 #include "core/convert.h"
 #include "core/data_type.h"
+#include "core/limits.h"
 #include "core/scope_exit.h"
 #include "core/tensor_internals.h"
 #include "ops/op_def.h"
@@ -46,7 +47,11 @@ void KernelContext::run_kernel(const Operation& operation, std::span<const Value
   }
   if (def.has(kDynamic)) return;
   for (Value& output : outputs) {
-    if (output.is_tensor()) TensorInternals::own_strings(output.tensor());
+    if (!output.is_tensor() || output.tensor().type() != DataType::kString) continue;
+    size_t text_bytes = 0;
+    for (const std::string_view text : output.tensor().values<std::string_view>()) text_bytes += text.size();
+    require_within(environment.limits, text_bytes, "the text of a tensor");
+    TensorInternals::own_strings(output.tensor());
   }
 }
 
@@ -75,12 +80,22 @@ const Tensor& KernelContext::input(size_t index) const {
 }
 
 const Value& KernelContext::input_value(size_t index) const {
-  static const Value none;
+  static const Value& none = *new Value;
   return index < num_inputs() ? inputs_[index] : none;
 }
 
 void KernelContext::set_output(size_t index, Value value) {
   if (index < outputs_.size()) outputs_[index] = std::move(value);
+}
+
+Tensor KernelContext::new_tensor(DataType type, Shape shape) const {
+  require_within(limits(), type, shape);
+  return Tensor::empty(type, std::move(shape));
+}
+
+std::byte* KernelContext::scratch_bytes(int64_t bytes) {
+  require_within(limits(), static_cast<size_t>(bytes), "a temporary");
+  return environment_.scratch.allocate(static_cast<size_t>(bytes));
 }
 
 Tensor KernelContext::scratch_tensor(DataType type, const Shape& shape) {

@@ -20,6 +20,7 @@ class Environment {
   virtual std::vector<Value> run_subgraph(const Graph& graph, std::vector<Value> inputs) = 0;
 
   Threads threads;
+  Limits limits;
   ScratchStack scratch;
 };
 
@@ -54,13 +55,15 @@ class KernelContext {
   Tensor& output(size_t index = 0) { return outputs_[index].tensor(); }
   /// For kDynamic operators. The value may share memory with an input. Outputs that the node lacks are dropped.
   void set_output(size_t index, Value value);
+  /// An uninitialized tensor for such an output.
+  Tensor new_tensor(DataType type, Shape shape) const;
 
+  const Limits& limits() const { return environment_.limits; }
   const Threads& threads() const { return environment_.threads; }
   /// Uninitialized memory that lasts until the kernel returns. Call it from the kernel's own thread.
   template <class T>
   std::span<T> scratch(int64_t count) {
-    const auto bytes = static_cast<size_t>(checked_multiply(count, sizeof(T)));
-    return {reinterpret_cast<T*>(environment_.scratch.allocate(bytes)), static_cast<size_t>(count)};
+    return {reinterpret_cast<T*>(scratch_bytes(checked_multiply(count, sizeof(T)))), static_cast<size_t>(count)};
   }
   /// The same as a tensor.
   Tensor scratch_tensor(DataType type, const Shape& shape);
@@ -78,6 +81,7 @@ class KernelContext {
       : operation_(operation), inputs_(inputs), outputs_(outputs), environment_(environment) {}
 
   void run_widened();
+  std::byte* scratch_bytes(int64_t bytes);
 
   const Operation& operation_;
   std::span<const Value> inputs_;

@@ -43,8 +43,8 @@ void count_unsupported(const Graph& graph, std::map<std::string, int>& counts) {
 }  // namespace
 
 const Registry& Registry::instance() {
-  static const Registry registry = [] {
-    Registry all;
+  static const Registry& registry = []() -> Registry& {
+    Registry& all = *new Registry;
     add_standard_ops(all);
     add_fused_ops(all);
     add_gradient_ops(all);

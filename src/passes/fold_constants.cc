@@ -30,12 +30,14 @@ bool fold_known_elements(Graph& graph, const Node& node) {
   return replace(graph, edge, Constant::of(converted(Tensor::of(*shape, *elements), edge->info.type)));
 }
 
-std::vector<Value> compute(const Operation& operation, const std::vector<ConstantPtr>& constants, size_t num_outputs) {
+std::vector<Value> compute(const Operation& operation, const std::vector<ConstantPtr>& constants, size_t num_outputs,
+                           const Limits& limits) {
   std::vector<Value> inputs(constants.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (constants[i]) inputs[i] = constants[i]->load();
   }
   Interpreter interpreter;
+  interpreter.limits = limits;
   return evaluate(operation, inputs, num_outputs, interpreter);
 }
 
@@ -74,37 +76,45 @@ double byte_size(const ValueInfo& info) {
 
 }  // namespace
 
-bool fold_constants(Graph& graph, Node& node) {
+bool fold_constants(Graph& graph, Node& node, size_t& bytes_to_spare) {
   if (fold_known_elements(graph, node)) return true;
   if (node.def->has(kRandom) || !node.subgraphs().empty()) return false;
   std::vector<ConstantPtr> inputs;
   size_t input_bytes = 0;
+  size_t spent_bytes = 0;  // Of the inputs that nothing needs afterwards.
   int depth = 1;
   for (const Edge* edge : node.inputs()) {
     if (edge && !edge->constant()) return false;
     inputs.push_back(edge ? edge->constant() : nullptr);
     input_bytes += edge ? edge->constant()->byte_size() : 0;
+    spent_bytes += edge && edge->sole_consumer() ? edge->constant()->byte_size() : 0;
     depth = std::max(depth, edge ? edge->constant()->depth() + 1 : 0);
   }
   const auto limit = static_cast<double>(input_bytes * kMostGrowth + kBytesAlwaysWorthKeeping);
+  double growth = -static_cast<double>(spent_bytes);
   for (const Edge* edge : node.outputs()) {
     if (edge && (!edge->info.is_plain_tensor() || (byte_size(edge->info) > limit && !is_weights(*edge)))) return false;
+    growth += edge ? byte_size(edge->info) : 0;
+  }
+  // Converted floats are read a piece at a time, and packed as narrow as they were.
+  const bool is_conversion = is_float_conversion(node) && depth <= kDeepestRecipe;
+  if (growth > 0 && !is_conversion) {
+    if (growth > static_cast<double>(bytes_to_spare)) return false;
+    bytes_to_spare -= static_cast<size_t>(growth);
   }
 
   try {
     Edge* const first = node.output();
-    if (first && is_float_conversion(node) && depth <= kDeepestRecipe) {
-      return replace(graph, first, Constant::converted(inputs[0], first->info.type));
-    }
+    if (is_conversion) return replace(graph, first, Constant::converted(inputs[0], first->info.type));
     const std::optional<Shape> shape = first ? first->info.static_shape() : std::nullopt;
     if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= kDeepestRecipe &&
         !may_refuse_its_elements(node)) {
-      const auto recipe = [operation = Operation(static_cast<const Operation&>(node)), inputs] {
-        return compute(operation, inputs, 1)[0].tensor();
+      const auto recipe = [operation = Operation(static_cast<const Operation&>(node)), inputs, limits = graph.limits] {
+        return compute(operation, inputs, 1, limits)[0].tensor();
       };
       return replace(graph, first, Constant::computed(first->info.type, *shape, recipe, depth));
     }
-    const std::vector<Value> outputs = compute(node, inputs, node.outputs().size());
+    const std::vector<Value> outputs = compute(node, inputs, node.outputs().size(), graph.limits);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (node.output(i)) replace(graph, node.output(i), Constant::of(outputs[i].tensor()));
     }

@@ -70,6 +70,7 @@ bool merge_products(Graph& graph) {
     }
     // Many would keep all their results alive at once, as with the keys and values of each layer of a decoder.
     if (projections.size() < 2 || projections.size() > 3) continue;
+    std::ranges::sort(projections, {}, [](const Projection& each) { return each.product->output()->id(); });
     merge(GraphBuilder(graph, first), projections);
     changed = true;
   }

@@ -32,7 +32,7 @@ bool apply_first(std::span<const Rewrite> rewrites, Graph& graph, Node& node) {
 }
 
 // What is done for narrow types comes first, in sweeps that other models are spared.
-void rewrite_narrow_types(Graph& main) {
+void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare) {
   bool dequantizes = false;
   bool has_halves = false;
   const auto is_half = [](const Edge* edge) {
@@ -45,8 +45,9 @@ void rewrite_narrow_types(Graph& main) {
     }
   });
   if (dequantizes) {
-    infer_shapes(main, [](Graph& graph, Node& node) {
-      if (simplify_captures(graph, node) || node.is("DequantizeLinear") || fold_constants(graph, node)) return;
+    infer_shapes(main, [&](Graph& graph, Node& node) {
+      if (simplify_captures(graph, node) || node.is("DequantizeLinear") || fold_constants(graph, node, bytes_to_spare))
+        return;
       apply_first(kWeightRewrites, graph, node);
     });
   }
@@ -57,11 +58,12 @@ void rewrite_narrow_types(Graph& main) {
 
 void simplify(Graph& main, Optimization level) {
   if (level == Optimization::kNone) return infer_shapes(main);
-  if (level >= Optimization::kExtended) rewrite_narrow_types(main);
+  size_t bytes_to_spare = main.limits.folded_bytes;
+  if (level >= Optimization::kExtended) rewrite_narrow_types(main, bytes_to_spare);
   bool changed = true;
   const auto rewrite = [&](Graph& graph, Node& node) {
-    changed |= fold_constants(graph, node) || inline_constant_if(graph, node) || simplify_captures(graph, node) ||
-               apply_first(kBasicRewrites, graph, node) ||
+    changed |= fold_constants(graph, node, bytes_to_spare) || inline_constant_if(graph, node) ||
+               simplify_captures(graph, node) || apply_first(kBasicRewrites, graph, node) ||
                (level >= Optimization::kExtended && apply_first(kExtendedRewrites, graph, node));
   };
   for (int sweep = 0; changed && sweep < kMostSweeps; ++sweep) {

@@ -33,7 +33,8 @@ Edge* recognize_blocked_product(const GraphBuilder& build, const Node& node);
 NodeHook halves_widener();
 
 /// These may replace any of a node's outputs, and say whether they changed anything.
-bool fold_constants(Graph& graph, Node& node);
+/// Folding takes what it adds to the constants from `bytes_to_spare`.
+bool fold_constants(Graph& graph, Node& node, size_t& bytes_to_spare);
 bool inline_constant_if(Graph& graph, Node& node);
 bool simplify_captures(Graph& graph, Node& node);
 

@@ -17,58 +17,20 @@ bool is_half(const Edge* edge) {
 
 // Those that models spend their time in, or that lie between those.
 bool computes(const Node& node) {
-  static const std::set<std::string_view> kNames{"Abs",
-                                                 "Add",
-                                                 "AveragePool",
-                                                 "BatchNormalization",
-                                                 "Clip",
-                                                 "Conv",
-                                                 "ConvTranspose",
-                                                 "Cos",
-                                                 "Div",
-                                                 "Einsum",
-                                                 "Elu",
-                                                 "Erf",
-                                                 "Exp",
-                                                 "GRU",
-                                                 "Gelu",
-                                                 "Gemm",
-                                                 "GlobalAveragePool",
-                                                 "HardSigmoid",
-                                                 "HardSwish",
-                                                 "InstanceNormalization",
-                                                 "LSTM",
-                                                 "LayerNormalization",
-                                                 "LeakyRelu",
-                                                 "LogSoftmax",
-                                                 "MatMul",
-                                                 "MatMulNBits",
-                                                 "MaxPool",
-                                                 "Mul",
-                                                 "Neg",
-                                                 "PRelu",
-                                                 "Pow",
-                                                 "RMSNormalization",
-                                                 "Reciprocal",
-                                                 "ReduceMean",
-                                                 "ReduceSum",
-                                                 "Relu",
-                                                 "Resize",
-                                                 "RotaryEmbedding",
-                                                 "Sigmoid",
-                                                 "Sin",
-                                                 "Softmax",
-                                                 "Softplus",
-                                                 "Sqrt",
-                                                 "Sub",
-                                                 "Swish",
-                                                 "Tanh"};
+  // clang-format off
+  static const auto& kNames = *new std::set<std::string_view>{
+      "Abs", "Add", "AveragePool", "BatchNormalization", "Clip", "Conv", "ConvTranspose", "Cos", "Div", "Einsum", "Elu",
+      "Erf", "Exp", "GRU", "Gelu", "Gemm", "GlobalAveragePool", "HardSigmoid", "HardSwish", "InstanceNormalization",
+      "LSTM", "LayerNormalization", "LeakyRelu", "LogSoftmax", "MatMul", "MatMulNBits", "MaxPool", "Mul", "Neg", "PRelu",
+      "Pow", "RMSNormalization", "Reciprocal", "ReduceMean", "ReduceSum", "Relu", "Resize", "RotaryEmbedding", "Sigmoid",
+      "Sin", "Softmax", "Softplus", "Sqrt", "Sub", "Swish", "Tanh"};
+  // clang-format on
   return kNames.contains(node.op_type) && node.def->has(kWidens);
 }
 
 bool only_moves(const Node& node) {
-  static const std::set<std::string_view> kNames{"Concat", "Expand",  "Flatten",   "Pad",       "Reshape", "Slice",
-                                                 "Split",  "Squeeze", "Transpose", "Unsqueeze", "Where"};
+  static const auto& kNames = *new std::set<std::string_view>{
+      "Concat", "Expand", "Flatten", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze", "Where"};
   return node.domain.empty() && kNames.contains(node.op_type);
 }
 

@@ -85,6 +85,7 @@ std::string cache_tag(const Graph& graph, Isa isa) {
 }  // namespace
 
 void prepare_model(Model& model, const Options& options, bool for_cpu) {
+  for_each_graph(model.graph, [&](Graph& graph) { graph.limits = options.limits; });
   add_extra_outputs(model, options.extra_outputs);
   fix_sizes(model, options.fixed_sizes);
   resolve_custom_operators(model.graph, options.operators);

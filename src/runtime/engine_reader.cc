@@ -74,7 +74,8 @@ ModelFile read_engine_file(onnx::ByteSource& source, const Options& options, con
   };
   const auto graph_bytes = std::make_shared<std::string>(header.model.in(file));
   onnx::ByteSource model_source({*graph_bytes, graph_bytes}, find_weight);
-  ModelFile result{onnx::import_model(onnx::parse_model(model_source.bytes()), model_source, {filter}),
+  ModelFile result{onnx::import_model(onnx::parse_model(model_source.bytes()), model_source,
+                                      {.filter = filter, .limits = options.limits}),
                    header.model.in(file)};
 
   ModelMetadata& metadata = result.model.metadata;
@@ -107,7 +108,7 @@ void rethrow_as_bad_engine_file(std::string_view description) {
 
 ModelFile read_model_file(onnx::ByteSource& source, const Options& options, const onnx::WeightFilter& filter) {
   if (!is_engine_file(source.bytes()))
-    return {onnx::read_model(source, options.logger, {filter, options.operators}), source.bytes()};
+    return {onnx::read_model(source, options.logger, {filter, options.operators, options.limits}), source.bytes()};
   try {
     return read_engine_file(source, options, filter);
   } catch (...) {

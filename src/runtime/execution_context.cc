@@ -55,7 +55,7 @@ struct ExecutionContext::Impl {
           inputs[i] = TensorInternals::without_elements(declared.type, *shape);
         }
       }
-      predicted = predict_shapes(model->graph->main(), inputs);
+      predicted = predict_shapes(*model->graph, inputs);
       predicted_for = std::move(shapes);
     }
     return predicted[position];

@@ -32,7 +32,10 @@ void ProgramState::clear() {
 }
 
 Executor::Executor(const CompiledModel& model)
-    : Environment(model.threads), model_(model), helpers_(model.inter_threads.width() - 1) {}
+    : Environment(model.threads), model_(model), helpers_(model.inter_threads.width() - 1) {
+  limits = model.graph->graph().limits;
+  for (Interpreter& helper : helpers_) helper.limits = limits;
+}
 
 Executor::~Executor() {
   for (DeviceState& state : devices_) {

@@ -61,7 +61,8 @@ Session SessionBuilder::load(std::istream& stream) const {
   input.read(start.data(), std::ssize(start));
   start.resize(input.gcount());
   if (!is_engine_file(start)) {
-    Model model = onnx::read_model(input, start, options_.logger, {.operators = options_.operators});
+    Model model =
+        onnx::read_model(input, start, options_.logger, {.operators = options_.operators, .limits = options_.limits});
     return Session(EngineInternals::compile(std::move(model), options_));
   }
   onnx::ByteSource source(read_engine_stream(input, start));

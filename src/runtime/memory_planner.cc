@@ -101,39 +101,55 @@ class Lifetimes {
   std::vector<Lifetime> lifetimes_;
 };
 
+// Where the smallest gap between some ranges begins that holds `bytes`. If none does, that is where they end.
+int64_t smallest_gap(std::span<std::pair<int64_t, int64_t>> taken, int64_t bytes) {
+  std::ranges::sort(taken);
+  int64_t free_from = 0;
+  int64_t smallest = INT64_MAX;
+  std::optional<int64_t> best;
+  for (const auto& [begin, end] : taken) {
+    if (const int64_t gap = begin - free_from; gap >= bytes && gap < smallest) {
+      smallest = gap;
+      best = free_from;
+    }
+    free_from = std::max(free_from, end);
+  }
+  return best.value_or(free_from);
+}
+
+ArenaLayout::Arena& arena_on(Device device, SmallVector<ArenaLayout::Arena, 2>& arenas) {
+  if (std::ranges::count(arenas, device, &ArenaLayout::Arena::device) == 0) arenas.push_back({device});
+  return *std::ranges::find(arenas, device, &ArenaLayout::Arena::device);
+}
+
 }  // namespace
 
 std::vector<int64_t> place_lifetimes(std::span<const Lifetime> lifetimes) {
-  std::vector<size_t> by_size(lifetimes.size());
+  // Searching for gaps among all others would take quadratic time. So a lifetime within which more than this many begin
+  // gets memory of its own, and the rest have all their neighbours this near.
+  constexpr size_t kReach = 1024;
+  const size_t count = lifetimes.size();
+  std::vector<size_t> by_size(count);
   std::iota(by_size.begin(), by_size.end(), 0);
-  std::ranges::stable_sort(by_size, std::greater(), [&](size_t i) { return lifetimes[i].bytes; });
+  const auto is_long = [&](size_t i) { return i + kReach < count && lifetimes[i + kReach].first <= lifetimes[i].last; };
+  std::ranges::stable_sort(by_size, std::greater(), [&](size_t i) { return is_long(i) ? -1 : lifetimes[i].bytes; });
 
-  struct Placed {
-    int64_t begin;
-    int64_t end;
-    int first;
-    int last;
-    Device device;
-  };
-  std::vector<Placed> placed;  // By offset.
-  std::vector<int64_t> offsets(lifetimes.size());
+  std::vector<int64_t> offsets(count, -1);
+  std::vector<std::pair<int64_t, int64_t>> taken;
+  SmallVector<ArenaLayout::Arena, 2> arenas;
   for (const size_t index : by_size) {
     const Lifetime& lifetime = lifetimes[index];
     const int64_t bytes = aligned(lifetime.bytes);
-    int64_t free_from = 0;
-    int64_t smallest_gap = INT64_MAX;
-    std::optional<int64_t> best;
-    for (const Placed& other : placed) {
-      if (other.last < lifetime.first || other.first > lifetime.last || other.device != lifetime.device) continue;
-      if (const int64_t gap = other.begin - free_from; gap >= bytes && gap < smallest_gap) {
-        smallest_gap = gap;
-        best = free_from;
-      }
-      free_from = std::max(free_from, other.end);
+    taken.clear();
+    for (size_t i = index - std::min(index, kReach);
+         !is_long(index) && i < count && lifetimes[i].first <= lifetime.last; ++i) {
+      const Lifetime& other = lifetimes[i];
+      if (other.last >= lifetime.first && offsets[i] >= 0 && other.device == lifetime.device)
+        taken.emplace_back(offsets[i], offsets[i] + aligned(other.bytes));
     }
-    const int64_t offset = offsets[index] = best.value_or(free_from);
-    placed.insert(std::ranges::upper_bound(placed, offset, {}, &Placed::begin),
-                  {offset, checked_add(offset, bytes), lifetime.first, lifetime.last, lifetime.device});
+    int64_t& top = arena_on(lifetime.device, arenas).bytes;
+    offsets[index] = is_long(index) ? top : smallest_gap(taken, bytes);
+    top = std::max(top, checked_add(offsets[index], bytes));
   }
   return offsets;
 }
@@ -159,12 +175,10 @@ ArenaLayout plan_arena(StepList& list, bool in_waves) {
       layout.places.push_back({id, 0, 0});
       continue;
     }
-    const auto arena = static_cast<int>(std::ranges::find(layout.arenas, buffer.device, &ArenaLayout::Arena::device) -
-                                        layout.arenas.begin());
-    if (arena == std::ssize(layout.arenas)) layout.arenas.push_back({buffer.device});
+    ArenaLayout::Arena& arena = arena_on(buffer.device, layout.arenas);
     const int64_t offset = offsets[lifetimes.of(id)];
-    layout.places.push_back({id, arena, offset});
-    layout.arenas[arena].bytes = std::max(layout.arenas[arena].bytes, offset + aligned(buffer.bytes));
+    layout.places.push_back({id, static_cast<int>(&arena - layout.arenas.data()), offset});
+    arena.bytes = std::max(arena.bytes, offset + aligned(buffer.bytes));
   }
   return layout;
 }

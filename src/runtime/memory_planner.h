@@ -17,7 +17,7 @@ struct Lifetime {
 };
 
 /// Aligned offsets at which no two lifetimes that overlap in time overlap in memory. The largest are placed first, each
-/// in the smallest gap that holds it.
+/// in the smallest gap that holds it. `lifetimes` come in the order in which they begin.
 std::vector<int64_t> place_lifetimes(std::span<const Lifetime> lifetimes);
 
 struct ArenaLayout {

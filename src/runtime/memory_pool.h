@@ -1,9 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "core/brief_mutex.h"
 #include "ferrule/options.h"
 #include "ferrule/reports.h"
 
@@ -34,7 +34,7 @@ class MemoryPool {
 
   const bool keeps_blocks_;
   const size_t limit_;
-  mutable std::mutex mutex_;
+  mutable BriefMutex mutex_;
   std::vector<Block> idle_;  // The one used last is last.
   size_t blocks_in_use_ = 0;
   MemoryUsage usage_;

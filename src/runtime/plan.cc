@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/integer_math.h"
+#include "core/limits.h"
 #include "core/tensor_internals.h"
 #include "runtime/segment_shapes.h"
 
@@ -18,6 +19,7 @@ class SegmentBinder {
         graph_(graph),
         program_(program),
         threads_(environment.threads.width()),
+        limits_(environment.limits),
         shapes_(program, segment, values, environment) {
     for (const Stage::Input& input : segment.inputs) add_input(input, values[input.slot].tensor());
     list_.steps.reserve(shapes_.to_run().size());
@@ -92,7 +94,7 @@ class SegmentBinder {
 
   // An output that fills a temporary buffer is written straight to the caller's memory. Others are copied there.
   void add_output(SlotId slot) {
-    static const Operation kOutput{.op_type = "output"};
+    static const Operation& kOutput = *new Operation{.op_type = "output"};
     const Device home = list_.device_of(view_of(slot));
     const Device device = graph_.backend_of(home) ? home : Device();
     const DataType type = shapes_.state(slot).info.type;
@@ -146,6 +148,8 @@ class SegmentBinder {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (instruction.outputs[i] != kNoSlot) outputs[i] = shapes_.state(instruction.outputs[i]).view;
     }
+    const size_t older_buffers = list_.buffers.size();
+    const size_t older_steps = list_.steps.size();
     Binder binder = binder_on(device, node, inputs, outputs);
     if (binder.output().exists() && device == node.device)
       binder.set_destination(shapes_.state(instruction.outputs[0]).destination);
@@ -156,6 +160,10 @@ class SegmentBinder {
     } else if (!kernel->bind(binder)) {
       return false;
     }
+    for (size_t i = older_buffers; i < list_.buffers.size(); ++i)
+      require_within(limits_, list_.buffers[i].bytes, "a temporary");
+    for (const Step& step : std::span(list_.steps).subspan(older_steps))
+      require_within(limits_, step.scratch_bytes, "a temporary");
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (instruction.outputs[i] != kNoSlot) shapes_.state(instruction.outputs[i]).view = std::move(outputs[i]);
     }
@@ -184,6 +192,7 @@ class SegmentBinder {
   const CompiledGraph& graph_;
   const Program& program_;
   int threads_;
+  const Limits& limits_;
   SegmentShapes shapes_;
   StepList list_;
   Plan plan_;

@@ -3,10 +3,10 @@
 #include <atomic>
 #include <chrono>
 #include <deque>
-#include <mutex>
 #include <thread>
 
 #include "backend/step.h"
+#include "core/brief_mutex.h"
 #include "ferrule/reports.h"
 
 namespace ferrule {
@@ -36,7 +36,7 @@ class Profiler {
 
   const Clock::time_point epoch_ = Clock::now();
   std::atomic<int64_t> runs_{0};
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::deque<Record> records_;
   int64_t dropped_ = 0;
 };

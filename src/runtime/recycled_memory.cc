@@ -1,13 +1,11 @@
 #include "runtime/recycled_memory.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <bit>
 #include <list>
 #include <map>
-#include <mutex>
 
+#include "core/brief_mutex.h"
 #include "core/buffer.h"
 
 namespace ferrule {
@@ -23,12 +21,8 @@ class Recycler {
  public:
   // Tensors may outlive every static object, so this is never destroyed.
   static Recycler& instance() {
-    static Recycler* const recycler = [] {
-      const auto unlock = [] { instance().mutex_.unlock(); };
-      pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
-      return new Recycler;
-    }();
-    return *recycler;
+    static Recycler& recycler = *new Recycler;
+    return recycler;
   }
 
   std::shared_ptr<std::byte> take(size_t bytes) {
@@ -77,7 +71,7 @@ class Recycler {
     idle_bytes_ -= bytes;
   }
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   Blocks in_use_;
   std::map<size_t, Blocks> idle_;  // By size, the one dropped last first.
   size_t used_bytes_ = 0;

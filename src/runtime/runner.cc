@@ -73,6 +73,8 @@ Runner::Runner(std::shared_ptr<const CompiledModel> model)
 
 void Runner::run(const Request& request, const RunOptions& options, const Stream* stream) {
   const std::scoped_lock lock(mutex_);
+  const ScopeExit rest(
+      [&, after_a_pause = model_->threads.begin_request()] { model_->threads.end_request(after_a_pause); });
   std::ranges::fill(results_, std::nullopt);
   try {
     executor_.begin_run(options, stream);

@@ -80,9 +80,9 @@ std::vector<Stage> make_schedule(const Program& program, std::span<const SlotId>
 
   const int after_all = static_cast<int>(stages.size());
   std::vector<int> last_read_in = made_in;
+  std::vector<bool> decides_shape(slot_count);
   for (int index = 0; index < after_all; ++index) {
     Stage& stage = stages[index];
-    std::vector<bool> decides_shape(slot_count);
     find_shape_arithmetic(stage, decides_shape);
     for (const Stage::Entry& entry : stage.entries) {
       for_each_slot(entry.instruction->inputs, [&](SlotId slot, size_t) {
@@ -91,6 +91,8 @@ std::vector<Stage> make_schedule(const Program& program, std::span<const SlotId>
         stage.inputs.push_back({slot, decides_shape[slot]});
       });
     }
+    for (const Stage::Entry& entry : stage.entries)
+      for_each_slot(entry.instruction->inputs, [&](SlotId slot, size_t) { decides_shape[slot] = false; });
   }
   for (const SlotId slot : wanted) last_read_in[slot] = after_all;
   for (SlotId slot = 0; slot < std::ssize(made_in); ++slot) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/data_type.h"
+#include "core/limits.h"
 #include "core/tensor_internals.h"
 #include "ops/interpreter.h"
 #include "ops/op_def.h"
@@ -18,10 +19,8 @@ constexpr int64_t kMostBoundElements = 1024;
 
 SegmentShapes::SegmentShapes(const Program& program, const Stage& segment, std::span<const Value> values,
                              Environment& environment)
-    : program_(program), environment_(environment), states_(program.slots.size()) {
-  // Neither grows beyond this, so pointers into them stay valid.
-  storage_.reserve(program.slots.size());
-  results_.reserve(program.slots.size());
+    : program_(program), environment_(environment) {
+  states_.reserve(segment.inputs.size() + 3 * segment.entries.size());
   for (const Stage::Input& input : segment.inputs) {
     const Tensor& tensor = values[input.slot].tensor();
     define(input.slot, tensor.type(), tensor.shape()).value = input.is_key ? &tensor : nullptr;
@@ -34,13 +33,12 @@ SegmentShapes::SegmentShapes(const Program& program, const Stage& segment, std::
 }
 
 SegmentShapes::State& SegmentShapes::define(SlotId slot, DataType type, const Shape& shape) {
-  states_[slot] =
-      &storage_.emplace_back(State{ValueInfo::of(type, shape), {{}, type, shape, row_major_strides(shape)}});
-  return *states_[slot];
+  require_within(environment_.limits, type, shape);
+  return states_.try_emplace(slot, type, shape).first->second;
 }
 
 SegmentShapes::State& SegmentShapes::state(SlotId slot) {
-  if (states_[slot]) return *states_[slot];
+  if (const auto found = states_.find(slot); found != states_.end()) return found->second;
   const Slot& constant = program_.slots[slot];
   State& added = define(slot, constant.edge->info.type, exact_shape(constant.edge->info));
   if (constant.constant.is_tensor()) added.value = &constant.constant.tensor();
@@ -129,10 +127,12 @@ void SegmentShapes::evaluate(const Instruction& instruction) {
   }
 }
 
-std::vector<std::optional<Shape>> predict_shapes(const Program& program, std::span<const Value> inputs) {
+std::vector<std::optional<Shape>> predict_shapes(const CompiledGraph& graph, std::span<const Value> inputs) {
+  const Program& program = graph.main();
   std::vector<Value> values(program.slots.size());
   for (size_t i = 0; i < inputs.size(); ++i) values[program.inputs[i]] = inputs[i];
   Interpreter environment;
+  environment.limits = graph.graph().limits;
   for (const Stage& stage : make_schedule(program, program.outputs)) {
     const auto is_shape_enough = [&](const Stage::Input& input) {
       return !input.is_key && values[input.slot].is_tensor();

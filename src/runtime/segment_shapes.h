@@ -1,6 +1,9 @@
 #pragma once
 
+#include <deque>
+#include <memory_resource>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/schedule.h"
@@ -11,11 +14,14 @@ namespace ferrule {
 class SegmentShapes {
  public:
   struct State {
+    State(DataType type, const Shape& shape)
+        : info(ValueInfo::of(type, shape)), view{{}, type, shape, row_major_strides(shape)} {}
+
     ValueInfo info;
     View view;                      ///< Without an address until a step needs one.
     const Tensor* value = nullptr;  ///< If it is known now.
     Binder::Destination destination{};
-    std::vector<View> copies{};  ///< On other devices.
+    std::vector<View> copies;  ///< On other devices.
   };
 
   /// Takes the segment's inputs from `values`, which has every slot. It reads the elements only of the keys.
@@ -37,14 +43,15 @@ class SegmentShapes {
 
   const Program& program_;
   Environment& environment_;
-  std::vector<State*> states_;
-  std::vector<State> storage_;
-  std::vector<Tensor> results_;
+  // Not a table of all slots: a program may have as many segments as nodes.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<SlotId, State> states_{&memory_};
+  std::deque<Tensor> results_;
   std::vector<ValueInfo> infos_;
   std::vector<const Instruction*> to_run_;
 };
 
-/// The shapes of a program's outputs, as far as they follow from those of its inputs. An input may be none.
-std::vector<std::optional<Shape>> predict_shapes(const Program& program, std::span<const Value> inputs);
+/// The shapes of a graph's outputs, as far as they follow from those of its inputs. An input may be none.
+std::vector<std::optional<Shape>> predict_shapes(const CompiledGraph& graph, std::span<const Value> inputs);
 
 }  // namespace ferrule

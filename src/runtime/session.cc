@@ -1,7 +1,6 @@
 #include "ferrule/session.h"
 
-#include <mutex>
-
+#include "core/brief_mutex.h"
 #include "core/check.h"
 
 namespace ferrule {
@@ -40,7 +39,7 @@ class Session::ContextPool {
     return context;
   }
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::vector<ExecutionContext> idle_;
   size_t created_ = 0;
 };

@@ -9,9 +9,8 @@ namespace {
 
 class CgroupQuota : public testing::Test {
  protected:
-  std::optional<int> quota_for(std::string_view membership) const {
-    return cgroup_cpu_quota(mount.write("membership", membership), mount.path());
-  }
+  Cgroups member_of(std::string_view membership) const { return {mount.write("membership", membership), mount.path()}; }
+  std::optional<int64_t> quota_for(std::string_view membership) const { return member_of(membership).cpus(); }
 
   TemporaryFolder mount;
 };
@@ -34,6 +33,15 @@ TEST_F(CgroupQuota, Version1IsReadFromTheCpuControllerAlone) {
     mount.write(std::string(controller) + "/job/cpu.cfs_period_us", "100000");
   }
   EXPECT_EQ(quota_for("5:cpuset:/job\n4:cpu,cpuacct:/job\n"), 4);
+}
+
+TEST_F(CgroupQuota, MemoryIsLimitedInBothVersions) {
+  mount.write("pod/memory.max", "2000000\n");
+  mount.write("pod/job/memory.max", "max\n");
+  mount.write("memory/job/memory.limit_in_bytes", "3000000\n");
+  EXPECT_EQ(member_of("0::/pod/job\n").memory_bytes(), 2000000);
+  EXPECT_EQ(member_of("5:cpu:/pod\n4:memory:/job\n").memory_bytes(), 3000000);
+  EXPECT_EQ(member_of("0::/\n").memory_bytes(), std::nullopt);
 }
 
 TEST_F(CgroupQuota, NoLimitIsNoQuota) {

@@ -105,6 +105,24 @@ TEST_F(OnnxFile, WeightsGoBesideItWhenItWouldBeTooLarge) {
   // Writing over the files that the weights are still being read from must lose nothing.
   write_model(read_model(path), path, {.largest_file = 10'000});
   EXPECT_EQ(elements_of<int32_t>(weight_of(read_model(path))->load()), elements_of<int32_t>(weight));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 2);
+  EXPECT_EQ(fs::file_size(folder.path() / "model.onnx.data"), weight.byte_size());
+}
+
+TEST_F(OnnxFile, ItsOldWeightsLastUntilItIsReplaced) {
+  write_model(model_returning(counting(100'000)), path, {.largest_file = 10'000});
+  const std::string old_weights = read_file(folder.path() / "model.onnx.data");
+  // A folder in the model's place makes the last step fail.
+  Model model = model_returning(counting(1));
+  const auto obstruct = [&](size_t, std::span<std::byte> target) {
+    fs::remove(path);
+    fs::create_directory(path);
+    std::ranges::fill(target, std::byte{7});
+  };
+  model.graph.replace_uses(model.graph.outputs()[0],
+                           model.graph.add_constant(Constant::stored(DataType::kInt32, {100'000}, obstruct)));
+  EXPECT_TRUE(fails_with(ErrorCode::kFile, "model.onnx", [&] { write_model(model, path, {.largest_file = 10'000}); }));
+  EXPECT_EQ(read_file(folder.path() / "model.onnx.data"), old_weights);
 }
 
 TEST_F(OnnxFile, AFailedWriteLeavesItWhole) {
@@ -141,7 +159,7 @@ TEST_F(OnnxFile, SubgraphsCannotNestWithoutEnd) {
   OutputFile file(path);
   MessageWriter().message(ModelField::kGraph, graph).write_to(file);
   file.commit();
-  EXPECT_TRUE(fails_with(ErrorCode::kInvalidModel, "nested more than", [&] { read_model(path); }));
+  EXPECT_TRUE(fails_with(ErrorCode::kUnsupported, "the limit 'nesting'", [&] { read_model(path); }));
 }
 
 TEST(OnnxTensor, ListsMayBePackedOrNot) {

@@ -137,6 +137,24 @@ def test_a_full_disk_leaves_the_old_file_whole(cli, tmp_path, convolution):
     assert ((tmp_path / "model.engine").read_text(), set(tmp_path.iterdir())) == ("the old one", before)
 
 
+def test_a_kill_in_the_middle_leaves_the_old_file_whole_and_nothing_else(cli, tmp_path, convolution):
+    def die_at_50_kilobytes():
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    (tmp_path / "model.engine").write_text("the old one")
+    before = set(tmp_path.iterdir())
+    command = [cli.program, "build", "model.onnx", "-o", "model.engine"]
+    assert subprocess.run(command, cwd=tmp_path, preexec_fn=die_at_50_kilobytes).returncode == -signal.SIGXFSZ
+    assert (tmp_path / "model.engine").read_text() == "the old one"
+    try:
+        os.close(os.open(tmp_path, os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("this file system has no unnamed files, so a temporary one is left")
+    assert set(tmp_path.iterdir()) == before
+
+
 def test_a_long_build_shows_a_bar_on_a_terminal(cli, tmp_path, convolution):
     """A pipe that is read late makes the build as long as need be."""
     os.mkfifo(tmp_path / "pipe")

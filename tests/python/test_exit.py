@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from conftest import output_of
+
 PROGRAM = """
 import sys, threading, time
 import numpy as np
@@ -46,3 +48,10 @@ def test_exit_with_work_in_progress(work):
     program = f"{PROGRAM}\n{work}\nstarted.wait()\nsys.exit(7)"
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60, check=False)
     assert (result.returncode, result.stderr) == (7, "")
+
+
+def test_the_library_destroys_nothing_at_exit(build_folder):
+    """Other threads may still be using it. Only the standard streams' own guard registers itself."""
+    listing = output_of("nm", "--undefined-only", build_folder / "libferrule.a")
+    objects = [text for text in listing.split("\n\n") if " __cxa_atexit" in text and "ios_base4Init" not in text]
+    assert [text.split()[0] for text in objects] == []

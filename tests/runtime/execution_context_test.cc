@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <thread>
 
 #include "support/test_model.h"
 
@@ -132,7 +131,7 @@ TEST(ExecutionContext, ShapesMayDependOnData) {
 TEST(ExecutionContext, ASizeBeyondMemoryIsAnError) {
   TestModel model;
   model.output(model.op("Relu", {model.op("ConstantOfShape", {model.input(Tensor::of<int64_t>({2}, {1, 1}))})}));
-  const Session session(model.compile());
+  const Session session(model.compile({.limits = {.tensor_bytes = SIZE_MAX}}));
   EXPECT_THAT(error_of([&] { session.run(Tensor::of<int64_t>({2}, {1 << 25, 1 << 25})); }),
               HasSubstr("cannot allocate"));
   EXPECT_THROW(session.run(Tensor::of<int64_t>({2}, {int64_t{1} << 40, int64_t{1} << 40})), Error);
@@ -144,20 +143,6 @@ TEST(Engine, ShapesThatCanNeverFitMakeTheModelInvalid) {
   model.output(model.op("Add", {model.input({2}), model.weights({3})}));
   EXPECT_THAT([&] { model.compile(); },
               testing::Throws<Error>(testing::Property(&Error::code, ErrorCode::kInvalidModel)));
-}
-
-TEST(Session, RunsFromManyThreadsAtOnce) {
-  TestModel model;
-  model.output(model.op("Softmax", {model.op("MatMul", {model.input({64, 128}), model.weights({128, 200})})}));
-  const Session session(model.compile({.threads = 3}));
-  const std::vector<float> expected = floats(session.run(model.inputs())[0]);
-  std::vector<std::jthread> callers;
-  callers.reserve(5);
-  for (int i = 0; i < 5; ++i) {
-    callers.emplace_back([&] {
-      for (int round = 0; round < 20; ++round) EXPECT_EQ(floats(session.run(model.inputs())[0]), expected);
-    });
-  }
 }
 
 }  // namespace

@@ -9,11 +9,14 @@ namespace {
 
 TEST(MemoryPlanner, LifetimesThatMeetShareNoMemory) {
   std::mt19937 random(1);
-  std::vector<Lifetime> lifetimes(300);
+  std::vector<Lifetime> lifetimes(3000);
   for (Lifetime& lifetime : lifetimes) {
-    const auto first = static_cast<int>(random() % 100);
-    lifetime = {static_cast<int64_t>(1 + random() % 5000), first, first + static_cast<int>(random() % 12)};
+    const auto first = static_cast<int>(random() % 1000);
+    // A few last so long that they are placed apart from the rest.
+    const auto length = static_cast<int>(random() % (random() % 50 == 0 ? 700 : 12));
+    lifetime = {static_cast<int64_t>(1 + random() % 5000), first, first + length};
   }
+  std::ranges::sort(lifetimes, {}, &Lifetime::first);
   const std::vector<int64_t> offsets = place_lifetimes(lifetimes);
   for (size_t i = 0; i < lifetimes.size(); ++i) {
     EXPECT_EQ(offsets[i] % kBufferAlignment, 0);

@@ -73,6 +73,22 @@ class Placement:
 
 
 @dataclass(kw_only=True, slots=True)
+class Limits:
+    """Bounds on what a model may ask for, far above what real ones do. Lower them for models that are not trusted."""
+
+    nesting: int = 100
+    """Levels of subgraphs and of function calls. Each takes a few kilobytes of the calling thread's stack."""
+    inlined_nodes: int = 1 << 21
+    """The nodes that calls of the model's own functions expand to."""
+    rank: int = 64
+    """The axes of a tensor."""
+    tensor_bytes: int = 256 << 30
+    """One tensor, or one temporary of a kernel. An axis of size 0 counts as 1."""
+    folded_bytes: int = 4 << 30
+    """What constant folding may add to the weights, in all. The nodes that would add more run with the others."""
+
+
+@dataclass(kw_only=True, slots=True)
 class SessionOptions:
     """Settings that are read when a model is loaded."""
 
@@ -96,6 +112,7 @@ class SessionOptions:
     """The memory pool, which keeps the memory of activations from one run to the next."""
     memory_limit: int | None = None
     """A run raises OutOfMemoryError if the activations of all runs in progress would take more bytes than this."""
+    limits: Limits = field(default_factory=Limits)
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
     """How the name of the file begins that `end_profiling` writes."""

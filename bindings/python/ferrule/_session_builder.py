@@ -7,7 +7,7 @@ from ferrule import _native
 from ferrule._loading import Model, Path, load, make_loader
 from ferrule._logger import Logger
 from ferrule._operators import CustomOperator
-from ferrule._options import ExecutionMode, GraphOptimizationLevel, Placement, SessionOptions
+from ferrule._options import ExecutionMode, GraphOptimizationLevel, Limits, Placement, SessionOptions
 from ferrule._origin import Origin
 from ferrule._session import InferenceSession
 
@@ -46,6 +46,9 @@ class SessionBuilder:
 
     def with_memory_limit(self, nbytes: int) -> "SessionBuilder":
         return self._set("memory_limit", nbytes)
+
+    def with_limits(self, limits: Limits) -> "SessionBuilder":
+        return self._set("limits", limits)
 
     def with_profiling(self, on: bool = True) -> "SessionBuilder":
         return self._set("enable_profiling", on)

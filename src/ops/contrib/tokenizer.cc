@@ -125,7 +125,7 @@ void tokenizer_kernel(KernelContext& context) {
   if (marks) width += 2;
   Shape shape = x.shape();
   shape.push_back(width);
-  Tensor y = Tensor::empty(DataType::kString, shape);
+  Tensor y = context.new_tensor(DataType::kString, shape);
   int64_t next = 0;
   for (Tokens& row : rows) {
     if (marks) {

@@ -39,7 +39,7 @@ std::string operator_names(const Operation& operation) {
 }
 
 bool is_pointwise(const Node& node) {
-  static const std::set<std::string_view> kNames{
+  static const auto& kNames = *new std::set<std::string_view>{
       "Abs",   "Add",      "Ceil",        "Clip",      "Cos",        "Div",   "Elu",   "Erf",  "Exp",
       "Floor", "Gelu",     "HardSigmoid", "HardSwish", "LeakyRelu",  "Log",   "Max",   "Min",  "Mish",
       "Mul",   "Neg",      "PRelu",       "Pow",       "Reciprocal", "Relu",  "Round", "Selu", "Sigmoid",

@@ -184,7 +184,8 @@ void cast_map_kernel(KernelContext& context) {
   Tensor values = Tensor::empty(cast_target(attributes), {std::ssize(keys)});
   cast(context, context.input_value(0).map_values().contiguous(), values);
   const bool by_key = attributes.choice("map_form", {"DENSE", "SPARSE"}) == 1;
-  Tensor y = Tensor::zeros(values.type(), {1, by_key ? count_attribute(attributes, "max_map", 1) : values.size()});
+  Tensor y = context.new_tensor(values.type(), {1, by_key ? count_attribute(attributes, "max_map", 1) : values.size()});
+  fill(y);
   if (y.type() == DataType::kString) std::ranges::fill(y.mutable_values<std::string_view>(), "0");
   SmallVector<int64_t> sorted = keys;
   std::ranges::sort(sorted);

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/data_type.h"
+#include "core/limits.h"
 #include "ops/input_checks.h"
 #include "ops/standard/families.h"
 
@@ -82,7 +83,9 @@ std::vector<Edge*> expand_flex_attention(const GraphBuilder& graph, const Node& 
 }  // namespace
 
 Edge* repeat_heads(const GraphBuilder& build, Edge* x, int64_t heads, int64_t times) {
-  Tensor indices = Tensor::empty(DataType::kInt64, {checked_multiply(heads, times)});
+  const Shape shape{checked_multiply(heads, times)};
+  require_within(build.graph().limits, DataType::kInt64, shape);
+  Tensor indices = Tensor::empty(DataType::kInt64, shape);
   for (int64_t i = 0; i < indices.size(); ++i) indices.mutable_values<int64_t>()[i] = i / times;
   return build.op("Gather", {x, build.constant(indices)}, {{"axis", 1}});
 }

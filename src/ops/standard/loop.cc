@@ -28,12 +28,12 @@ ValueInfo stacked_info(ValueInfo item, int64_t axis, Dim count) {
 }
 
 // Stacks what an output of the body gave. If it never ran, the result has all that is known of an `item`.
-Tensor stack(const ValueInfo& item, std::span<const Value> items, int64_t axis) {
-  if (!items.empty()) return concatenate(items, axis, /*new_axis=*/true);
+Tensor stack(const KernelContext& context, const ValueInfo& item, std::span<const Value> items, int64_t axis) {
+  if (!items.empty()) return concatenate(context, items, axis, /*new_axis=*/true);
   const ValueInfo info = stacked_info(item, axis, 0);
   Shape shape;
   for (const Dim& size : info.shape.value_or(Dims(1))) shape.push_back(size.is_constant() ? size.value() : 0);
-  return Tensor::empty(info.type == DataType::kUndefined ? DataType::kFloat32 : info.type, shape);
+  return context.new_tensor(info.type == DataType::kUndefined ? DataType::kFloat32 : info.type, shape);
 }
 
 // The iteration number and the condition are scalars, unless the body declares them as vectors of one element.
@@ -94,7 +94,7 @@ void loop_kernel(KernelContext& context) {
                                            : std::vector<ValueInfo>(1 + count + collected.size());
   for (size_t i = 0; i < count; ++i) context.set_output(i, std::move(carried[i]));
   for (size_t i = 0; i < collected.size(); ++i)
-    context.set_output(count + i, stack(items[1 + count + i], collected[i], 0));
+    context.set_output(count + i, stack(context, items[1 + count + i], collected[i], 0));
 }
 
 // Entry `index` of one of Scan's lists of axes and directions, which default to zeros.
@@ -165,7 +165,7 @@ void scan_kernel(KernelContext& context) {
   for (size_t i = 0; i < states; ++i) context.set_output(i, std::move(values[i]));
   for (size_t i = 0; i < collected.size(); ++i) {
     if (scan_setting(attributes, "scan_output_directions", i) != 0) std::ranges::reverse(collected[i]);
-    context.set_output(states + i, stack(attributes.graph("body").outputs()[states + i]->info, collected[i],
+    context.set_output(states + i, stack(context, attributes.graph("body").outputs()[states + i]->info, collected[i],
                                          scan_setting(attributes, "scan_output_axes", i)));
   }
 }

@@ -87,7 +87,7 @@ void non_zero_kernel(KernelContext& context) {
       if (parts[i * parts_in_each] != T() || parts[(i + 1) * parts_in_each - 1] != T()) found.push_back(i);
     }
   });
-  Tensor y = Tensor::empty(DataType::kInt64, {x.rank(), std::ssize(found)});
+  Tensor y = context.new_tensor(DataType::kInt64, {x.rank(), std::ssize(found)});
   int64_t* next = y.mutable_values<int64_t>().data();
   for (int axis = 0; axis < x.rank(); ++axis) {
     for (const int64_t offset : found) *next++ = offset / x.strides()[axis] % x.shape()[axis];

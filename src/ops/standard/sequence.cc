@@ -74,8 +74,8 @@ void length_kernel(KernelContext& context) {
 void concat_kernel(KernelContext& context) {
   const std::vector<Value>& items = context.input_value(0).items();
   check(!items.empty(), "cannot join an empty sequence");
-  context.set_output(0,
-                     concatenate(items, context.attributes().integer("axis"), context.attributes().flag("new_axis")));
+  context.set_output(
+      0, concatenate(context, items, context.attributes().integer("axis"), context.attributes().flag("new_axis")));
 }
 
 // The sizes of the parts: those listed, or as many of one size as fit, and then the rest.

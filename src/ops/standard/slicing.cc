@@ -186,7 +186,7 @@ Tensor cut_one(const Tensor& tensor, size_t axis, int64_t position) {
   return cut(tensor, axis, position, 1).reshaped(shape);
 }
 
-Tensor concatenate(std::span<const Value> parts, int64_t axis, bool new_axis) {
+Tensor concatenate(const KernelContext& context, std::span<const Value> parts, int64_t axis, bool new_axis) {
   const Tensor& first = parts.front().tensor();
   axis = normalize_axis(axis, first.shape().size() + (new_axis ? 1 : 0));
   const auto shape_of = [&](const Value& part) {
@@ -198,7 +198,7 @@ Tensor concatenate(std::span<const Value> parts, int64_t axis, bool new_axis) {
   };
   Dims dims = to_dims(shape_of(parts.front()));
   for (const Value& part : parts.subspan(1)) append_shape(dims, to_dims(shape_of(part)), axis);
-  Tensor whole = Tensor::empty(first.type(), exact_shape({.type = first.type(), .shape = dims}));
+  Tensor whole = context.new_tensor(first.type(), exact_shape({.type = first.type(), .shape = dims}));
   int64_t start = 0;
   for (const Value& part : parts) {
     const Tensor tensor = part.tensor().reshaped(shape_of(part));

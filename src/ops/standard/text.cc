@@ -63,7 +63,7 @@ void string_split_kernel(KernelContext& context) {
   }
   Shape shape = x.shape();
   shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
-  Tensor parts = Tensor::empty(DataType::kString, shape);
+  Tensor parts = context.new_tensor(DataType::kString, shape);
   for (int64_t row = 0; row < x.size(); ++row) {
     for (int64_t i = 0; i < counts[row]; ++i) parts.set_string(row * shape.back() + i, rows[row][i]);
   }

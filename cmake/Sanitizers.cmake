@@ -1,0 +1,16 @@
+# FERRULE_SANITIZER instruments everything that is built: `address` (with `undefined`) or `thread`. It needs Clang.
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  message(FATAL_ERROR "FERRULE_SANITIZER needs Clang; set CMAKE_CXX_COMPILER")
+endif()
+if(FERRULE_SANITIZER STREQUAL "address")
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  # Most tensors share an allocation with others, so only the bounds of their spans show a step too far.
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+elseif(FERRULE_SANITIZER STREQUAL "thread")
+  set(sanitizers -fsanitize=thread)
+else()
+  message(FATAL_ERROR "FERRULE_SANITIZER is '${FERRULE_SANITIZER}'; it can be address or thread")
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE -O1)
+add_compile_options(${sanitizers} -gline-tables-only -fno-omit-frame-pointer)
+add_link_options(${sanitizers})

@@ -1,0 +1,21 @@
+# The libFuzzer targets. Any build of the tests compiles them, so that they are linted and cannot fall behind.
+file(GLOB targets CONFIGURE_DEPENDS *_fuzzer.cc)
+add_library(fuzz_support STATIC load_and_run.cc mutation.cc)
+target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fuzz_support PUBLIC ferrule PRIVATE ferrule_protozero)
+if(NOT FERRULE_SANITIZER STREQUAL "address")
+  add_library(fuzz_targets OBJECT ${targets})
+  target_link_libraries(fuzz_targets PRIVATE fuzz_support)
+  return()
+endif()
+
+# The vector kernels are left out: they have few branches, and counting those would take most of the time.
+target_compile_options(ferrule_objects PRIVATE -fsanitize=fuzzer-no-link)
+add_custom_target(fuzzers)
+foreach(source IN LISTS targets)
+  get_filename_component(fuzzer ${source} NAME_WE)
+  add_executable(${fuzzer} ${source})
+  target_link_libraries(${fuzzer} PRIVATE fuzz_support)
+  target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers ${fuzzer})
+endforeach()
