@@ -6,6 +6,7 @@
 #include "core/check.h"
 #include "core/files.h"
 #include "io/json.h"
+#include "io/mistaken_files.h"
 #include "io/npy.h"
 #include "io/numbers.h"
 #include "io/text.h"
@@ -124,18 +125,19 @@ class InputReader {
   }
 
   void read(const ValueSpec* chosen, const fs::path& path, std::string_view bytes) {
+    refuse_lfs_pointer(bytes);
     const std::string format = format_of(path);
     if (format == ".npy") return add(chosen_or_next(chosen), parse_npy(bytes));
     if (format == ".npz") return read_npz(chosen, bytes);
     if (format == ".json") return read_json(chosen, bytes);
-    if (format == ".csv" || format == ".tsv") return read_csv(chosen, bytes);
+    if (format == ".csv" || format == ".tsv" || format == ".txt") return read_csv(chosen, bytes);
     if (format == ".pb") {
       const ValueSpec& input = chosen_or_next(chosen ? chosen : find(onnx::read_tensor_name(path)));
       return add(input, onnx::read_value(path, input));
     }
     static constexpr std::array kPictures{".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm"};
-    check(std::ranges::count(kPictures, format) > 0, "the name must end in .npy, .npz, .pb, .json, .csv, .tsv, {}",
-          join(kPictures, ", "));
+    check(std::ranges::count(kPictures, format) > 0,
+          "the name must end in .npy, .npz, .pb, .json, .csv, .tsv, .txt, {}", join(kPictures, ", "));
     const ValueSpec& input = chosen_or_next(chosen);
     add(input, image_input(std::as_bytes(std::span(bytes)), input, options_.image));
   }

@@ -121,6 +121,7 @@ Json parse_json(std::string_view bytes) {
     }
     return true;
   };
+  check(!bytes.empty(), "it is empty");
   try {
     return Json::parse(with_non_finite_numbers_quoted(decode_text(bytes)), inspect, /*allow_exceptions=*/true,
                        /*ignore_comments=*/true);

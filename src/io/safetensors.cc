@@ -6,6 +6,8 @@
 #include "core/integer_math.h"
 #include "io/json.h"
 #include "io/little_endian.h"
+#include "io/mistaken_files.h"
+#include "io/text.h"
 
 namespace ferrule {
 namespace {
@@ -61,6 +63,7 @@ Tensor read_entry(const Json& entry, std::string_view data) {
 }  // namespace
 
 Safetensors parse_safetensors(std::string_view bytes) {
+  refuse_lfs_pointer(bytes);
   check(bytes.size() > kLengthBytes && bytes[kLengthBytes] == '{', "it is not a safetensors file");
   LittleEndianReader reader(bytes);
   const Json header = parse_json(reader.take(reader.number(kLengthBytes)));
@@ -94,6 +97,7 @@ void write_safetensors(const Safetensors& contents, ByteSink& sink) {
     const auto* const known = std::ranges::find(kTypes, tensor.type(), &NamedType::second);
     check(known != kTypes.end(), "tensor '{}' holds {}, which safetensors cannot", name, tensor.type());
     check(name != kMetadataKey && !header.contains(name), "the name '{}' is taken", name);
+    check(is_utf8(name), "the name '{}' is not UTF-8, so safetensors cannot hold it", name);
     header[name] = {{"dtype", known->first},
                     {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
                     {"data_offsets", {offset, offset + tensor.byte_size()}}};

@@ -10,17 +10,6 @@
 namespace ferrule {
 namespace {
 
-bool is_utf8(std::string_view bytes) {
-  while (!bytes.empty()) {
-    utf8proc_int32_t code_point = 0;
-    const auto length =
-        utf8proc_iterate(reinterpret_cast<const uint8_t*>(bytes.data()), std::ssize(bytes), &code_point);
-    if (length <= 0) return false;
-    bytes.remove_prefix(length);
-  }
-  return true;
-}
-
 std::string from_utf16(std::string_view bytes, bool is_big_endian) {
   check(bytes.size() % 2 == 0, "the UTF-16 text is cut short");
   const auto unit = [&](size_t at) {
@@ -58,6 +47,17 @@ std::string to_utf8(std::string_view bytes) {
 
 }  // namespace
 
+bool is_utf8(std::string_view bytes) {
+  while (!bytes.empty()) {
+    utf8proc_int32_t code_point = 0;
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const uint8_t*>(bytes.data()), std::ssize(bytes), &code_point);
+    if (length <= 0) return false;
+    bytes.remove_prefix(length);
+  }
+  return true;
+}
+
 void append_utf8(std::string& text, char32_t code_point) {
   std::array<uint8_t, 4> bytes{};
   const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data());
@@ -68,7 +68,6 @@ std::string decode_text(std::string_view bytes) {
   const std::string utf8 = to_utf8(bytes);
   check(utf8.find('\0') == std::string::npos, "the file is not text");
   std::string_view rest = utf8;
-  constexpr std::string_view kByteOrderMark = "\uFEFF";
   while (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
   if (rest.ends_with('\x1A')) rest.remove_suffix(1);  // How DOS ends a file.
   std::string text;

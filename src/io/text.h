@@ -7,6 +7,10 @@
 
 namespace ferrule {
 
+inline constexpr std::string_view kByteOrderMark = "\uFEFF";
+
+bool is_utf8(std::string_view bytes);
+
 /// Gives UTF-8 with "\n" for each line break. Takes UTF-8, UTF-16 and, failing those, Windows-1252.
 std::string decode_text(std::string_view bytes);
 

@@ -1,7 +1,6 @@
 #include "onnx/reader.h"
 
-#include <array>
-
+#include "io/mistaken_files.h"
 #include "onnx/attribute_reader.h"
 #include "onnx/importer.h"
 #include "onnx/wire.h"
@@ -9,31 +8,20 @@
 namespace ferrule::onnx {
 
 void refuse_other_formats(std::string_view bytes) {
-  struct Signature {
-    size_t offset;
-    std::string_view text;
-    std::string_view explanation;
-  };
-  static constexpr auto kSignatures = std::to_array<Signature>({
-      {0, "version https://git-lfs", "it is a Git LFS pointer; fetch the model itself with 'git lfs pull'"},
-      {0, "PK\x03\x04", "it is a zip archive, as PyTorch and Keras write; export the model to ONNX"},
-      {0, "\x1f\x8b", "it is compressed with gzip; unpack it"},
-      {0, "<!DOCTYPE", "it is a web page; download the model itself"},
-      {0, "<!doctype", "it is a web page; download the model itself"},
-      {0, "<html", "it is a web page; download the model itself"},
-      {4, std::string_view("\0\0\0\0{\"", 6),
-       "it is a safetensors file, which holds only weights; export the model to ONNX"},
-      {0, "GGUF", "it is in the GGUF format"},
-      {4, "TFL3", "it is in the TensorFlow Lite format"},
-      {4, "ORTM", "it is in ONNX Runtime's own format; use the .onnx file that it was made from"},
-  });
-  require(!bytes.empty(), "it is empty");
-  for (const auto& [offset, text, explanation] : kSignatures) {
-    require(!bytes.substr(std::min(offset, bytes.size())).starts_with(text), "{}", explanation);
-  }
+  if (const auto explanation = explain_mistaken_model(bytes)) fail(ErrorCode::kInvalidModel, "{}", *explanation);
 }
 
 namespace {
+
+ModelProto parse_or_explain(std::string_view bytes) {
+  try {
+    return parse_model(bytes);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInvalidModel) throw;
+    refuse_other_formats(bytes);
+    fail(error.code(), "{}; download or copy it again", error.what());
+  }
+}
 
 void warn_of_newer_opsets(const Opsets& opsets, const Logger& logger) {
   for (const auto& [domain, newest] : {std::pair{std::string_view(), kNewestOpset}, {kMlDomain, kNewestMlOpset}}) {
@@ -62,8 +50,7 @@ void rethrow_as_unreadable(std::string_view description) {
 
 Model read_model(ByteSource& source, const Logger& logger, const ImportOptions& options) {
   try {
-    refuse_other_formats(source.bytes());
-    const ModelProto proto = parse_model(source.bytes());
+    const ModelProto proto = parse_or_explain(source.bytes());
     warn_of_newer_opsets(proto.opsets, logger);
     Model model = import_model(proto, source, options);
     source.finish_parsing();

@@ -4,6 +4,7 @@
 #include <protozero/types.hpp>
 
 #include "core/buffer.h"
+#include "io/mistaken_files.h"
 #include "onnx/schema.h"
 #include "onnx/tensor_writer.h"
 #include "onnx/wire.h"
@@ -124,14 +125,34 @@ class Splitter {
   std::vector<FileContents> held_;
 };
 
+std::string telling_start(std::istream& stream, std::string_view known) {
+  std::string start(known);
+  start.resize(std::max(known.size(), kTellingBytes));
+  stream.read(start.data() + known.size(), std::ssize(start) - std::ssize(known));
+  start.resize(known.size() + stream.gcount());
+  return start;
+}
+
+MessageWriter split_or_explain(Splitter& splitter, std::string_view start) {
+  try {
+    require(!start.empty(), "it is empty");
+    return splitter.split(Message::kModel, kUntilTheEnd, 0);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kFile) throw;
+    refuse_other_formats(start);
+    if (error.code() != ErrorCode::kInvalidModel) throw;
+    fail(error.code(), "{}; download or copy it again", error.what());
+  }
+}
+
 }  // namespace
 
 Model read_model(std::istream& stream, std::string_view start, const Logger& logger, const ImportOptions& options) {
-  Splitter splitter(stream, start);
+  const std::string longer_start = telling_start(stream, start);
+  Splitter splitter(stream, longer_start);
   const auto skeleton = std::make_shared<StringSink>();
   try {
-    refuse_other_formats(start);
-    splitter.split(Message::kModel, kUntilTheEnd, 0).write_to(*skeleton);
+    split_or_explain(splitter, longer_start).write_to(*skeleton);
     if (stream.bad()) fail(ErrorCode::kFile, "reading failed");
   } catch (...) {
     rethrow_as_unreadable("the stream");
