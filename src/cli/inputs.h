@@ -14,7 +14,9 @@ struct InputOptions {
   /// Each is FILE or NAME=FILE.
   std::vector<std::string> files;
   ImageOptions image;
-  CsvOptions csv;
+  CsvOptions csv{.remedies = {.for_header = "choose with --header",
+                              .for_decimal_mark = "choose with --decimal",
+                              .for_words = "--columns chooses the columns to read"}};
   std::vector<std::string> columns;
 };
 

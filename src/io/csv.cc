@@ -125,14 +125,16 @@ std::optional<size_t> column_named(const Row& header, std::string_view name) {
   return found == header.cells.end() ? std::nullopt : std::optional<size_t>(found - header.cells.begin());
 }
 
-Number read_number(std::string_view cell, std::optional<char> mark) {
+Number read_number(std::string_view cell, const CsvOptions& options) {
   check(!cell.empty(), "the cell is empty; write nan for a value that is missing");
-  std::optional<Number> number = parse_cell(cell, mark.value_or('.'));
-  if (!mark && cell.find(',') != std::string_view::npos && number) {
-    fail(ErrorCode::kInvalidArgument, "the comma in '{}' may mark decimals or thousands; choose with --decimal", cell);
+  const std::optional<char> mark = options.decimal_mark;
+  const std::optional<Number> number = parse_cell(cell, mark.value_or('.'));
+  if (const size_t at = cell.find_first_of(".,"); number && !mark && at != std::string_view::npos) {
+    fail(ErrorCode::kInvalidArgument, "the {} in '{}' may mark decimals or thousands; {}",
+         cell[at] == '.' ? "point" : "comma", cell, options.remedies.for_decimal_mark);
   }
   if (!number && mark) check(!is_number(cell), "'{}' does not have the decimal mark '{}'", cell, std::string{*mark});
-  if (!number) fail(ErrorCode::kInvalidArgument, "'{}' is not a number; --columns chooses the columns to read", cell);
+  if (!number) fail(ErrorCode::kInvalidArgument, "'{}' is not a number; {}", cell, options.remedies.for_words);
   return *number;
 }
 
@@ -155,19 +157,22 @@ CsvTable::CsvTable(std::string_view bytes, CsvOptions options) : options_(option
   rows_ = splitter.rows();
   check(!splitter.open_quote(), "line {}: a quotation mark is never closed", splitter.open_quote().value_or(0));
   check(!rows_.empty(), "it has no rows");
-  if (!options_.decimal_mark) options_.decimal_mark = find_decimal_mark();
+  if (!options_.decimal_mark) options_.decimal_mark = find_decimal_mark(delimiter);
 }
 
-// The first number that can be read in only one way decides.
-std::optional<char> CsvTable::find_decimal_mark() const {
+// The first number that can be read in only one way decides. Failing that, 1.234 has a decimal point, except among
+// semicolons, which the countries write where it groups thousands.
+std::optional<char> CsvTable::find_decimal_mark(char delimiter) const {
+  bool is_in_doubt = delimiter == ';';
   for (const Row& row : rows_) {
     for (const std::string& cell : row.cells) {
       if (cell.find_first_of(".,") == std::string::npos) continue;
       const bool with_point = parse_cell(cell, '.').has_value();
       if (with_point != parse_cell(cell, ',').has_value()) return with_point ? '.' : ',';
+      is_in_doubt |= with_point && cell.find(',') != std::string::npos;
     }
   }
-  return std::nullopt;
+  return is_in_doubt ? std::nullopt : std::optional('.');
 }
 
 const Row* CsvTable::find_header(std::span<const std::string> names) const {
@@ -196,7 +201,7 @@ size_t CsvTable::count_rows_above_numbers() const {
   const std::vector<std::string>& first = rows_[0].cells;
   const bool has_index = first[0].empty();
   if (rows_.size() > 1 && first.size() > 2 && counts_from_zero(std::span(first).subspan(has_index ? 1 : 0))) {
-    check(has_index, "line {} may be data, or may number the columns; choose with --header", rows_[0].line);
+    check(has_index, "line {} may be data, or may number the columns; {}", rows_[0].line, options_.remedies.for_header);
     return 1;
   }
   const auto data =
@@ -242,7 +247,7 @@ Tensor CsvTable::to_tensor(DataType type, std::span<const std::string> names) co
       const std::string_view cell = column < row.cells.size() ? std::string_view(row.cells[column]) : "";
       try {
         type == DataType::kString ? tensor.set_string(index++, cell)
-                                  : store_number(tensor, index++, read_number(cell, options_.decimal_mark));
+                                  : store_number(tensor, index++, read_number(cell, options_));
       } catch (...) {
         rethrow_with_context(format_text("line {}, column {}", row.line, column + 1));
       }

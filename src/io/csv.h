@@ -11,11 +11,19 @@
 
 namespace ferrule {
 
+/// What an error tells the user to do. These suit the library's callers; a program with options names its own.
+struct CsvRemedies {
+  std::string_view for_header = "say which with has_header";
+  std::string_view for_decimal_mark = "save the table with commas between cells, and no grouped thousands";
+  std::string_view for_words = "remove the columns and rows that hold no numbers";
+};
+
 struct CsvOptions {
   /// Whether the first row names the columns. By default, the rows of words above the first numbers do.
   std::optional<bool> has_header{};
   /// '.' or ','. By default, the one that the numbers show.
   std::optional<char> decimal_mark{};
+  CsvRemedies remedies{};
 };
 
 class CsvTable {
@@ -46,7 +54,7 @@ class CsvTable {
   Selection select_named(std::span<const std::string> names) const;
   Selection select_all(DataType type) const;
   size_t count_rows_above_numbers() const;
-  std::optional<char> find_decimal_mark() const;
+  std::optional<char> find_decimal_mark(char delimiter) const;
 
   CsvOptions options_;
   std::vector<Row> rows_;

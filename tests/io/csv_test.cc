@@ -46,7 +46,8 @@ TEST(Csv, EverySpellingGivesTheSameTable) {
 TEST(Csv, WhatIsAmbiguousOrBrokenIsRefusedWithItsPlace) {
   for (const auto& [text, message] : std::initializer_list<std::pair<const char*, const char*>>{
            {"1,234;5\n", "line 1, column 1: the comma in '1,234' may mark decimals or thousands"},
-           {"0,1,2\n5,6,7\n", "choose with --header"},
+           {"0,1,2\n5,6,7\n", "may be data, or may number the columns"},
+           {"1.234;5\n", "line 1, column 1: the point in '1.234' may mark decimals or thousands"},
            {"1,5;2\n2.5;3\n", "line 2, column 1: '2.5' does not have the decimal mark ','"},
            {"1,2\n3\n", "line 2, column 2: the cell is empty"},
            {"1,x\n3,4\n", "line 1, column 2: 'x' is not a number"},
@@ -57,6 +58,12 @@ TEST(Csv, WhatIsAmbiguousOrBrokenIsRefusedWithItsPlace) {
        }) {
     EXPECT_TRUE(is_refused(message, [text = text] { numbers_in(text); })) << text;
   }
+}
+
+TEST(Csv, APointMarksDecimalsUnlessThereIsReasonToDoubt) {
+  EXPECT_THAT(elements_of<double>(numbers_in("1.234,5\n")), ElementsAre(1.234, 5));
+  EXPECT_THAT(elements_of<double>(numbers_in("1.234;0.5\n")), ElementsAre(1.234, 0.5));
+  EXPECT_THAT(elements_of<double>(numbers_in("1.234;0,5\n")), ElementsAre(1234, 0.5));
 }
 
 TEST(Csv, OptionsSettleWhatIsAmbiguous) {

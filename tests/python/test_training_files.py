@@ -155,6 +155,20 @@ def test_csv_as_people_save_it(form, repeats, tmp_path):
     assert_is_the_set(fr.data.read_csv(tmp_path / "set.csv"), repeats)
 
 
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("0,1,2,3,4\n7,0,51,255,102", "say which with has_header"),
+        ("7;0;1,000;1;0", "save the table with commas between cells"),
+        ("7,0,51,255,102,seven", "remove the columns and rows that hold no numbers"),
+    ],
+)
+def test_a_doubtful_table_gets_a_remedy_that_the_caller_has(text, remedy, tmp_path):
+    (tmp_path / "set.csv").write_text(text)
+    with pytest.raises(fr.InvalidArgumentError, match=remedy):
+        fr.data.read_csv(tmp_path / "set.csv")
+
+
 @pytest.mark.parametrize("line", [2, 4400])
 @pytest.mark.parametrize("row", ["1,2,3,4", "1,2,3,4,5,6", "1,2,x,4,5", "1.5,2,3,4,5", "1,2,300,4,5"])
 def test_a_bad_row_is_reported_by_line(row, line, tmp_path):
