@@ -6,6 +6,7 @@
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "core/strided.h"
+#include "io/exif.h"
 #include "io/image.h"
 #include "io/numbers.h"
 
@@ -35,6 +36,27 @@ Frame frame_of(const ValueSpec& input, std::optional<ImageLayout> layout) {
   if (channels.size != Dimension::kDynamic) frame.channels = channels.size;
   frame.size = {.width = axes[channels_first ? 2 : 1].size, .height = axes[channels_first ? 1 : 0].size};
   return frame;
+}
+
+// Dropping the opacity would show what the file hides, which is mostly black, and often the colour of the ink too.
+Tensor laid_on(float background, const Tensor& image) {
+  constexpr float kOpaque = 255;
+  const int64_t colours = image.dim(2) - 1;
+  Tensor result = Tensor::empty(DataType::kFloat32, {image.dim(0), image.dim(1), colours});
+  float* next = result.mutable_values<float>().data();
+  for (std::span rest = image.values<uint8_t>(); !rest.empty(); rest = rest.subspan(colours + 1)) {
+    const float opacity = static_cast<float>(rest[colours]) / kOpaque;
+    for (const uint8_t colour : rest.first(colours))
+      *next++ = opacity * static_cast<float>(colour) + (1 - opacity) * background;
+  }
+  return result;
+}
+
+Tensor as_seen(std::span<const std::byte> file, int64_t channels, float background) {
+  const bool keeps_opacity = channels == 4;
+  const Tensor stored = decode_image(file, static_cast<int>(keeps_opacity ? channels : channels + 1));
+  const Tensor image = upright(stored, {reinterpret_cast<const char*>(file.data()), file.size()});
+  return keeps_opacity ? converted(image, DataType::kFloat32) : laid_on(background, image);
 }
 
 // Resizes the central `extent` of an axis, with a triangle that is widened to cover all that a pixel stands for.
@@ -109,7 +131,7 @@ Tensor channels_first(Tensor image) {
 
 Tensor image_input(std::span<const std::byte> file, const ValueSpec& input, const ImageOptions& options) {
   const Frame frame = frame_of(input, options.layout);
-  Tensor image = converted(decode_image(file, static_cast<int>(frame.channels)), DataType::kFloat32);
+  Tensor image = as_seen(file, frame.channels, options.background);
   const ImageSize declared{.width = frame.size.width < 0 ? image.dim(1) : frame.size.width,
                            .height = frame.size.height < 0 ? image.dim(0) : frame.size.height};
   image = resized(image, options.size.value_or(declared), options.crop);

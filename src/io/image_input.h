@@ -24,6 +24,8 @@ struct ImageOptions {
   bool crop = false;
   std::optional<ImageLayout> layout{};
   bool bgr = false;
+  /// The grey, from 0 to 255, that shows through a transparent picture if the input has no channel for opacity.
+  float background = 255;
   /// By default 1/255 for an input of floats, and 1 for one of integers.
   std::optional<float> scale{};
   /// One for all channels, or one for each in the order that the model takes them.
@@ -31,7 +33,7 @@ struct ImageOptions {
   std::vector<float> deviation{1};
 };
 
-/// Decodes, resizes and normalizes. Resizing is bilinear, and averages where it shrinks.
+/// Decodes, turns upright, resizes and normalizes. Resizing is bilinear, and averages where it shrinks.
 Tensor image_input(std::span<const std::byte> file, const ValueSpec& input, const ImageOptions& options = {});
 
 }  // namespace ferrule

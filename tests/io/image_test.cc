@@ -1,5 +1,6 @@
 #include "io/image.h"
 
+#include "io/exif.h"
 #include "io/image_input.h"
 #include "support/outcomes.h"
 
@@ -32,6 +33,16 @@ TEST(Image, RefusesWhatIsNotAWholePicture) {
        {""sv, "GIF89a"sv, kTwoPixels.substr(0, kTwoPixels.size() - 1), "P5 0 0 255\n"sv}) {
     EXPECT_TRUE(is_refused("cannot decode", [&] { decode_image(bytes_of(file)); })) << file;
   }
+}
+
+TEST(Image, ADamagedOrientationIsPassedOver) {
+  constexpr std::string_view kTurnedAround =
+      "\xFF\xD8\xFF\xE1\0\x1C"
+      "Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x03\0\0"sv;
+  const Tensor image = Tensor::of<uint8_t>({1, 2, 1}, {1, 2});
+  EXPECT_THAT(elements_of<uint8_t>(upright(image, kTurnedAround)), ElementsAre(2, 1));
+  for (size_t size = 0; size + 2 < kTurnedAround.size(); ++size)
+    EXPECT_THAT(elements_of<uint8_t>(upright(image, kTurnedAround.substr(0, size))), ElementsAre(1, 2)) << size;
 }
 
 TEST(Image, TheLayoutFollowsTheInput) {
