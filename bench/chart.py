@@ -8,7 +8,9 @@ LEFT, PLOT, RIGHT, TOP, BAR, GAP = 130, 480, 50, 52, 12, 10
 
 
 def text(x: float, y: float, words: str, anchor: str = "start") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(words)}</text>'
+    # XML has no way at all to write most control characters.
+    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words)
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(shown)}</text>'
 
 
 def bar(x: float, y: float, width: float, peer: int) -> str:

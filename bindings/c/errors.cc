@@ -1,6 +1,7 @@
 #include <new>
 #include <string>
 
+#include "core/printable.h"
 #include "handles.h"
 
 struct ferrule_error {
@@ -21,7 +22,7 @@ ferrule_error* out_of_memory() noexcept {
 
 ferrule_error* make_error(int code, const char* message) noexcept {
   try {
-    return new ferrule_error{code, message};
+    return new ferrule_error{code, ferrule::printable_lines(message)};
   } catch (const std::bad_alloc&) {
     return out_of_memory();
   }

@@ -52,7 +52,7 @@ void copy_into(Tensor target, const Value& result, std::string_view name) {
   check(result.is_tensor() && result.tensor().type() == target.type() && result.tensor().shape() == target.shape(),
         "output '{}' is {}, but the tensor given for it is {}", name, ValueInfo::of(result), ValueInfo::of(target));
   if (target.type() != DataType::kString) {
-    std::memcpy(target.mutable_data(), result.tensor().data(), target.byte_size());
+    if (target.size() > 0) std::memcpy(target.mutable_data(), result.tensor().data(), target.byte_size());
     return;
   }
   for (int64_t i = 0; i < target.size(); ++i) target.set_string(i, result.tensor().values<std::string_view>()[i]);

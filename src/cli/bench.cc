@@ -81,7 +81,7 @@ int bench(const CommonOptions& common, const BenchOptions& options) {
                     {"runs", times.size()},
                     {"latency_ms", summarize(times)},
                     {"peak_memory_bytes", peak ? Json(*peak) : Json()}};
-  common.json ? print_line("{}", format_json(report)) : print_report(report);
+  common.json ? print_json(report) : print_report(report);
   return 0;
 }
 

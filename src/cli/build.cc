@@ -7,7 +7,6 @@
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "ferrule/version.h"
-#include "io/json.h"
 #include "runtime/engine_reader.h"
 #include "runtime/network_state.h"
 
@@ -112,7 +111,7 @@ int build(const CommonOptions& common, const BuildOptions& build) {
     report["weight_bytes_before"] = bytes_before;
   }
   if (!samples.outputs.empty()) report["outputs"] = changes_in(build.output_file, samples);
-  common.json ? print_line("{}", format_json(report)) : print_report(report);
+  common.json ? print_json(report) : print_report(report);
   return 0;
 }
 

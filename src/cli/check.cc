@@ -41,11 +41,23 @@ std::vector<fs::path> find_cases(const std::vector<fs::path>& folders) {
   return cases;
 }
 
-Tolerance tolerance_for(const fs::path& folder, const CheckOptions& options) {
+Tolerance tolerance_of_case(const fs::path& folder) {
+  const fs::path path = folder / "data.json";
   const Tolerance usual;
-  const Json limits = fs::exists(folder / "data.json") ? parse_json(read_file(folder / "data.json")) : Json::object();
-  return {.relative = options.rtol.value_or(limits.value("rtol", usual.relative)),
-          .absolute = options.atol.value_or(limits.value("atol", usual.absolute))};
+  if (!fs::exists(path)) return usual;
+  try {
+    const Json limits = parse_json(read_file(path));
+    check(limits.is_object(), "it is not a JSON object");
+    const auto limit = [&](const char* key, double otherwise) {
+      if (!limits.contains(key)) return otherwise;
+      const Tensor number = value_from_json(limits[key], {.type = DataType::kFloat64}).tensor();
+      check(number.size() == 1, "'{}' must be one number", key);
+      return number.values<double>()[0];
+    };
+    return {.relative = limit("rtol", usual.relative), .absolute = limit("atol", usual.absolute)};
+  } catch (...) {
+    rethrow_with_context(path.filename().string());
+  }
 }
 
 void check_data_set(const Session& session, const fs::path& folder, Tolerance tolerance) {
@@ -72,7 +84,9 @@ std::optional<std::string> failure_of(const fs::path& folder, const CommonOption
         folder, [](const fs::path& path) { return path.filename().string().starts_with("test_data_set_"); });
     check(!data_sets.empty(), "there is no folder test_data_set_0");
     const Session session(folder / "model.onnx", common.engine);
-    for (const fs::path& data_set : data_sets) check_data_set(session, data_set, tolerance_for(folder, options));
+    const Tolerance own = tolerance_of_case(folder);
+    const Tolerance tolerance{options.rtol.value_or(own.relative), options.atol.value_or(own.absolute)};
+    for (const fs::path& data_set : data_sets) check_data_set(session, data_set, tolerance);
     return std::nullopt;
   } catch (const std::exception& error) {
     return error.what();
@@ -92,7 +106,7 @@ int check_cases(const CommonOptions& common, const CheckOptions& options) {
   }
   const size_t passed = cases.size() - failures.size();
   if (common.json) {
-    print_line("{}", format_json({{"cases", cases.size()}, {"passed", passed}, {"failures", failures}}));
+    print_json({{"cases", cases.size()}, {"passed", passed}, {"failures", failures}});
   } else {
     print_line("{} of {} cases pass", passed, cases.size());
   }

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "core/format.h"
+#include "core/printable.h"
 #include "ops/fused/fused.h"
 
 namespace ferrule::cli {
@@ -11,13 +12,10 @@ namespace {
 // Names come from the model, and must stay text.
 std::string escaped(std::string_view text) {
   std::string result;
-  for (const char letter : text) {
+  for (const char letter : printable(text)) {
     if (letter == '"' || letter == '\\') result += '\\';
-    if (letter == '&') {
-      result += "&amp;";
-    } else {
-      result += static_cast<unsigned char>(letter) < ' ' ? '?' : letter;
-    }
+    result += letter;
+    if (letter == '&') result += "amp;";
   }
   return result;
 }
@@ -47,7 +45,7 @@ class DotWriter {
   void add_arrow(const Edge* edge, int target) {
     const auto source = sources_.find(edge);
     if (source == sources_.end()) return;
-    const std::string label = edge->info.type == DataType::kUndefined ? "" : to_string(edge->info);
+    const std::string label = edge->info.type == DataType::kUndefined ? "" : escaped(to_string(edge->info));
     text_ += format_text("  n{} -> n{} [label=\"{}\"];\n", source->second, target, label);
   }
 

@@ -49,7 +49,8 @@ Json metadata_to_json(const ModelMetadata& metadata) {
 }
 
 void print_specs(std::string_view title, const std::vector<ValueSpec>& specs) {
-  if (!specs.empty()) print_line("{}:\n  {}", title, join(specs, "\n  "));
+  if (!specs.empty()) print_line("{}:", title);
+  for (const ValueSpec& spec : specs) print_line("  {}", spec);
 }
 
 void print_entries(const Json& entries, const std::string& indent) {
@@ -70,7 +71,7 @@ void print_placement(const CommonOptions& common) {
     if (!common.json) print_line("{:<8} {:<24} {}", device.name(), op_type, node);
     nodes.push_back({{"node", node}, {"op_type", op_type}, {"device", device.name()}});
   }
-  if (common.json) print_line("{}", format_json(nodes));
+  if (common.json) print_json(nodes);
 }
 
 }  // namespace
@@ -90,7 +91,7 @@ int inspect(const CommonOptions& common, const InspectOptions& options) {
     } else if (unsupported.empty()) {
       infer_without_rewriting(model.graph);
     }
-    print_line("{}", to_dot(model));
+    print_lines(to_dot(model));
     return 0;
   }
   const Json details{{"metadata", metadata_to_json(model.metadata)},
@@ -102,7 +103,7 @@ int inspect(const CommonOptions& common, const InspectOptions& options) {
                 {"overridable_initializers", specs_to_json(model.overridable_initializers)},
                 {"outputs", specs_to_json(model.outputs)}};
     report.update(details);
-    print_line("{}", format_json(report));
+    print_json(report);
     return 0;
   }
   print_specs("inputs", model.inputs);

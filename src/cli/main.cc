@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "core/check.h"
 #include "core/parse.h"
+#include "core/printable.h"
 #include "ferrule/version.h"
 
 namespace ferrule::cli {
@@ -59,6 +60,8 @@ void add_image_options(CLI::App& group, ImageOptions& image) {
   group.add_option("--scale", image.scale, "The factor for pixels; by default 1/255 for floats, and 1 for integers");
   add_list(group, "--mean", image.mean, "Subtracted after scaling: one number, or one for each channel");
   add_list(group, "--std", image.deviation, "Divided by after that: one number, or one for each channel");
+  group.add_option("--background", image.background, "The grey behind a transparent picture; by default 255, white")
+      ->check(CLI::Range(0, 255));
   group.add_flag("--bgr", image.bgr, "Give the channels as blue, green, red");
   add_choice<ImageLayout>(group, "--layout", image.layout,
                           {{"nchw", ImageLayout::kChannelsFirst}, {"nhwc", ImageLayout::kChannelsLast}},
@@ -298,7 +301,7 @@ int main(int argc, char** argv) {
     }
     return status;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "ferrule: error: %s\n", error.what());
+    std::fprintf(stderr, "ferrule: error: %s\n", ferrule::printable(error.what()).c_str());
     return ferrule::cli::kFailure;
   }
 }

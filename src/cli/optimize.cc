@@ -2,7 +2,6 @@
 
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "io/json.h"
 #include "onnx/writer.h"
 #include "runtime/engine_reader.h"
 
@@ -26,7 +25,7 @@ int optimize_model(const CommonOptions& common, const OptimizeOptions& options) 
   const int after = count_nodes(onnx::ByteSource(options.output_file).bytes());
   const std::string file = options.output_file.string();
   if (common.json) {
-    print_line("{}", format_json({{"file", file}, {"opset", opset}, {"nodes_before", before}, {"nodes_after", after}}));
+    print_json({{"file", file}, {"opset", opset}, {"nodes_before", before}, {"nodes_after", after}});
   } else {
     print_line("wrote {}: {} nodes instead of {}, opset {}", file, after, before, opset);
   }

@@ -8,7 +8,6 @@
 #include "core/cpu_info.h"
 #include "core/files.h"
 #include "cpu/kernels/machine_limits.h"
-#include "io/json.h"
 
 namespace ferrule::cli {
 namespace {
@@ -132,7 +131,7 @@ int profile(const CommonOptions& common, const ProfileOptions& options) {
                     {"peak_gbps", limits.memory_bytes / 1e9},
                     {"total_ms", 1e3 * total},
                     {"kernels", kernels}};
-  common.json ? print_line("{}", format_json(report)) : print_report(report);
+  common.json ? print_json(report) : print_report(report);
   return 0;
 }
 

@@ -3,6 +3,7 @@
 
 #include "core/convert.h"
 #include "core/data_type.h"
+#include "core/printable.h"
 #include "core/strided.h"
 #include "ferrule/value.h"
 
@@ -20,7 +21,8 @@ std::string element_text(const Tensor& tensor, int64_t offset) {
     return value;
   };
   const auto complex_text = [](std::complex<double> z) { return format_text("{:.6g}{:+.6g}i", z.real(), z.imag()); };
-  if (type == DataType::kString) return format_text("\"{}\"", *static_cast<const std::string_view*>(address));
+  if (type == DataType::kString)
+    return format_text("\"{}\"", printable(*static_cast<const std::string_view*>(address)));
   if (type == DataType::kComplex64) return complex_text(*static_cast<const std::complex<float>*>(address));
   if (type == DataType::kComplex128) return complex_text(*static_cast<const std::complex<double>*>(address));
   if (type == DataType::kBool) return as(false) ? "true" : "false";

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "io/little_endian.h"
+#include "io/text.h"
 
 namespace ferrule {
 namespace {
@@ -19,6 +20,7 @@ constexpr size_t kEnd64LocatorBytes = 20;
 // Stands in a 32-bit field whose value is in the 64-bit extension.
 constexpr uint64_t kOverflow = 0xFFFFFFFF;
 constexpr uint64_t kExtension64 = 1;
+constexpr uint64_t kNameIsUtf8 = 1U << 11U;
 constexpr uint64_t kStored = 0;
 constexpr uint64_t kDeflated = 8;
 
@@ -109,14 +111,14 @@ std::string gunzipped(std::string bytes) {
 std::string format_zip(const std::vector<ZipMember>& members) {
   const auto zeros = [](size_t count) { return std::string(count, '\0'); };
   const std::string version = little_endian(20, 2);
-  const std::string names_are_utf8 = little_endian(1U << 11U, 2);
   const std::string first_of_1980 = little_endian(0x00210000, 4);
   std::string archive;
   std::string directory;
   for (const auto& [name, bytes] : members) {
     check(name.size() <= UINT16_MAX, "a name of {} bytes is too long for a zip archive", name.size());
+    const std::string flags = little_endian(is_utf8(name) ? kNameIsUtf8 : 0, 2);
     const std::string size = little_endian(bytes.size(), 4);
-    const std::string common = version + names_are_utf8 + little_endian(kStored, 2) + first_of_1980 +
+    const std::string common = version + flags + little_endian(kStored, 2) + first_of_1980 +
                                little_endian(checksum_of(bytes), 4) + size + size + little_endian(name.size(), 2) +
                                zeros(2);
     directory += std::string(kEntryMark) + version + common + zeros(10) + little_endian(archive.size(), 4) + name;

@@ -135,6 +135,7 @@ TEST_F(CInterface, MistakesAreErrors) {
   EXPECT_THAT(failure(run()), HasSubstr("'session' is NULL"));
   EXPECT_THAT(failure(ferrule_session_open(path.c_str(), nullptr, nullptr)), HasSubstr("NULL"));
   EXPECT_THAT(failure(ferrule_session_open("absent", nullptr, &session), FERRULE_FILE), HasSubstr("absent"));
+  EXPECT_THAT(failure(ferrule_options_set(options, "\xFF\x1B", "1")), HasSubstr(R"('\xff\u001b')"));
   EXPECT_THAT(failure(ferrule_options_set(options, "threads", "-1")), HasSubstr("option 'threads': expected"));
   EXPECT_THAT(failure(ferrule_options_set(options, "speed", "1")), HasSubstr("threads, parallel"));
   EXPECT_THAT(failure(ferrule_tensor_borrow(FERRULE_FLOAT32, shape, 2, numbers, 7, &value)), HasSubstr("only 7"));

@@ -5,9 +5,11 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
-from small_models import arithmetic, endless, every_kind
+from small_models import arithmetic, endless, every_kind, tensor_identity
 
 ROOT = Path(__file__).parents[2]
 
@@ -76,3 +78,25 @@ class CommandLine:
 def cli(build_folder, tmp_path):
     """The `ferrule` command, working in the test's temporary folder."""
     return CommandLine(build_folder / "ferrule", tmp_path)
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Saves a model where the command runs, and gives its name."""
+
+    def save_model(model):
+        onnx.save(model, tmp_path / "model.onnx")
+        return "model.onnx"
+
+    return save_model
+
+
+@pytest.fixture
+def read_back(cli, save, tmp_path):
+    """What a model's input receives from a file."""
+
+    def read(dtype, shape, *arguments):
+        cli.run("run", save(tensor_identity(dtype, shape)), *arguments, "-o", "out.npy")
+        return np.load(tmp_path / "out.npy")
+
+    return read

@@ -1,4 +1,4 @@
-"""The command line, with files that NumPy, Pillow and the onnx package write and read."""
+"""The command line, with files that NumPy and the onnx package write and read."""
 
 import json
 
@@ -6,35 +6,12 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from PIL import Image
 
 import ferrule
 from small_models import assert_same, floats, parse, tensor_identity
 
 DIFFERENCE = parse("g (float[N, 2] a, float[N, 2] b) => (difference, sum) { difference = Sub(a, b) sum = Add(a, b) }")
 A, B = np.float32([[5, 7]]), np.float32([[1, 2]])
-
-
-@pytest.fixture
-def save(tmp_path):
-    """Saves a model where the command runs, and gives its name."""
-
-    def save_model(model):
-        onnx.save(model, tmp_path / "model.onnx")
-        return "model.onnx"
-
-    return save_model
-
-
-@pytest.fixture
-def read_back(cli, save, tmp_path):
-    """What a model's input receives from a file."""
-
-    def read(dtype, shape, *arguments):
-        cli.run("run", save(tensor_identity(dtype, shape)), *arguments, "-o", "out.npy")
-        return np.load(tmp_path / "out.npy")
-
-    return read
 
 
 @pytest.mark.parametrize("label", ["two", "four", "seven"])
@@ -110,29 +87,36 @@ def test_columns_go_to_the_inputs_that_they_name(cli, save, read_back, tmp_path)
     assert_same(read_back(np.float32, ["N", 2], "--columns", "a,b", "x.csv"), np.float32([[2, 0.5], [4, 1]]))
 
 
-@pytest.fixture
-def picture(tmp_path):
-    noise = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
-    return Image.fromarray(noise).resize((90, 60), Image.Resampling.BICUBIC)
-
-
-@pytest.mark.parametrize(("name", "largest_error"), [("x.png", 0), ("x.bmp", 0), ("x.ppm", 0), ("x.JPG", 3)])
-def test_pictures_decode_as_in_pillow(read_back, picture, tmp_path, name, largest_error):
-    picture.save(tmp_path / name, subsampling=0)
-    pixels = read_back(np.uint8, ["H", "W", 3], name)
-    np.testing.assert_allclose(pixels, np.asarray(Image.open(tmp_path / name), int), rtol=0, atol=largest_error)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_files_and_paths_from_windows(cli, tmp_path, encoding):
+    folder = tmp_path / "Mes données (2)"
+    folder.mkdir()
+    onnx.save(DIFFERENCE, folder / "modèle 1.onnx")
+    files = {
+        "é a.txt": "Mesures d'été\n\nlongueur\tlargeur\n5,5\t7\n\t\n",
+        "é b.json": "\n[\n  [1, 2]\n]\n",
+        "é noms.txt": "café \n\nthé vert\n\n",
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding, newline="\r\n")
+    a, b, labels = (folder / name for name in files)
+    (top,) = cli.json("run", folder / "modèle 1.onnx", a, f"b={b}", "--labels", labels, "-o", folder / "é.npz")["top"]
+    assert [(entry["label"], entry["score"]) for entry in top] == [("thé vert", 5), ("café", 4.5)]
+    assert np.load(folder / "é.npz")["sum"].tolist() == [[6.5, 9]]
 
 
 @pytest.mark.parametrize(
-    ("size", "options", "box"), [((32, 24), [], None), ((120, 100), [], None), ((20, 20), ["--crop"], (15, 0, 75, 60))]
+    ("text", "message", "options", "expected"),
+    [
+        ("1.234;5", "may mark decimals or thousands; choose with --decimal", ["--decimal", "comma"], [[1234, 5]]),
+        ("0,1,2\n5,6,7", "choose with --header", ["--header", "yes"], [[5, 6, 7]]),
+        ("id,age\nfirst,3", "--columns chooses the columns to read", ["--columns", "age"], [[3]]),
+    ],
 )
-def test_pictures_resize_as_in_pillow(read_back, picture, tmp_path, size, options, box):
-    picture.save(tmp_path / "x.png")
-    bands = [np.asarray(band.convert("F").resize(size, Image.Resampling.BILINEAR, box)) for band in picture.split()]
-    mean, deviation = np.float32([0.4, 0.5, 0.6]), np.float32(0.25)
-    options = ["--resize", "{}x{}".format(*size), "--mean", "0.4,0.5,0.6", "--std", 0.25, *options]
-    expected = (np.stack(bands)[None] / 255 - mean[:, None, None]) / deviation
-    assert_same(read_back(np.float32, ["N", 3, "H", "W"], *options, "x.png"), expected)
+def test_a_doubtful_table_names_the_option_for_it(cli, save, read_back, tmp_path, text, message, options, expected):
+    (tmp_path / "x.csv").write_text(text)
+    assert message in cli.error("run", save(tensor_identity(np.float32)), "x.csv")
+    assert read_back(np.float32, None, *options, "x.csv").tolist() == expected
 
 
 def test_outputs_go_to_every_kind_of_file(cli, save, tmp_path):
@@ -224,3 +208,5 @@ def test_check_reports_each_failing_case(cli, tmp_path):
     assert cli.run("check", "cases/right", "cases/off", "--atol", 0.2).stdout == "2 of 2 cases pass\n"
     (tmp_path / "cases/off/data.json").write_text('{"rtol": 0.1}')
     cli.run("check", "cases/off")
+    (tmp_path / "cases/off/data.json").write_text('{"rtol": "loose"}')
+    assert 'data.json: expected a number, but found "loose"' in cli.run("check", "cases/off", status=1).stdout

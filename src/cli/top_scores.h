@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+#include "ferrule/session.h"
+
+namespace ferrule::cli {
+
+/// Prints the best classes of each row of the first output that holds scores. `labels`, unless empty, names them.
+void print_top_scores(const NamedValues& outputs, int64_t count, const std::filesystem::path& labels, bool as_json);
+
+}  // namespace ferrule::cli
