@@ -1,7 +1,6 @@
 // Engine, what it reports, and ExecutionContext.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/vector.h>
 
 #include "interrupts.h"
 
@@ -73,7 +72,8 @@ void define_profile(nb::module_& module) {
 
 /// A context, and the engine that says how to read its inputs.
 struct PythonContext {
-  void set_input(const std::string& name, nb::handle object) {
+  void set_input(nb::handle key, nb::handle object) {
+    const std::string name = from_str(key);
     for (const auto* specs : {&engine.inputs(), &engine.overridable_initializers()}) {
       const auto found = std::ranges::find(*specs, name, &ValueSpec::name);
       if (found != specs->end())
@@ -92,39 +92,41 @@ void define_context(nb::module_& module) {
       .def("set_input", &PythonContext::set_input, "name"_a, "value"_a.none())
       .def(
           "bind_output",
-          [](PythonContext& self, std::string_view name, nb::handle array) {
-            self.context.bind_output(name, writable_tensor(array));
+          [](PythonContext& self, nb::handle name, nb::handle array) {
+            self.context.bind_output(from_str(name), writable_tensor(array));
           },
           "name"_a, "array"_a)
       .def(
           "select_outputs",
-          [](PythonContext& self, const std::vector<std::string>& names) { self.context.select_outputs(names); },
-          "names"_a, WithoutGil())
+          [](PythonContext& self, nb::handle names) {
+            without_gil([&, outputs = names_from(names, "the selection")] { self.context.select_outputs(outputs); });
+          },
+          "names"_a)
       .def(
           "reset", [](PythonContext& self) { self.context.reset(); }, WithoutGil())
       .def(
           "set_input_shape",
-          [](PythonContext& self, std::string_view name, nb::handle shape) {
-            self.context.set_input_shape(name, from_sizes(shape));
+          [](PythonContext& self, nb::handle name, nb::handle shape) {
+            self.context.set_input_shape(from_str(name), from_sizes(shape));
           },
           "name"_a, "shape"_a)
       .def(
           "set_tensor_address",
-          [](PythonContext& self, std::string_view name, const DeviceBuffer& buffer) {
-            self.context.set_tensor_address(name, buffer);
+          [](PythonContext& self, nb::handle name, const DeviceBuffer& buffer) {
+            self.context.set_tensor_address(from_str(name), buffer);
           },
           "name"_a, "address"_a)
       .def(
           "set_tensor_address",
-          [](PythonContext& self, std::string_view name, uintptr_t address) {
-            self.context.set_tensor_address(name,
-                                            reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
+          [](PythonContext& self, nb::handle name, uintptr_t address) {
+            void* const memory = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+            self.context.set_tensor_address(from_str(name), memory);
           },
           "name"_a, "address"_a)
       .def(
           "tensor_shape",
-          [](PythonContext& self, std::string_view name) {
-            return to_tuple(without_gil([&] { return self.context.tensor_shape(name); }));
+          [](PythonContext& self, nb::handle name) {
+            return to_tuple(without_gil([&, key = from_str(name)] { return self.context.tensor_shape(key); }));
           },
           "name"_a)
       .def(
@@ -143,8 +145,8 @@ void define_context(nb::module_& module) {
           "stream"_a = nb::none(), "run_options"_a = nb::none())
       .def(
           "output",
-          [](PythonContext& self, std::string_view name) {
-            return to_python(without_gil([&] { return self.context.output(name); }));
+          [](PythonContext& self, nb::handle name) {
+            return to_python(without_gil([&, key = from_str(name)] { return self.context.output(key); }));
           },
           "name"_a);
 }

@@ -30,7 +30,8 @@ WindowOptions window_from(nb::handle strides, nb::handle padding, nb::handle dil
 void define_tensor(nb::module_& module) {
   nb::class_<NetworkTensor>(module, "NetworkTensor", "A tensor of a Network that has not been computed.")
       .def_prop_rw(
-          "name", [](const NetworkTensor& self) { return to_str(self.name()); }, &NetworkTensor::set_name)
+          "name", [](const NetworkTensor& self) { return to_str(self.name()); },
+          [](NetworkTensor& self, nb::handle name) { self.set_name(from_str(name)); })
       .def_prop_ro("dtype", [](const NetworkTensor& self) { return to_dtype(self.type()); })
       .def_prop_ro(
           "dims", [](const NetworkTensor& self) { return to_tuple(self.dims()); }, "A dynamic size is -1.")
@@ -128,8 +129,8 @@ void define_network(nb::module_& module) {
           "model"_a, "operators"_a = none)
       .def(
           "add_input",
-          [](Network& self, const std::string& name, nb::handle dtype, nb::handle dims) {
-            return self.add_input(name, from_dtype(dtype), from_sizes(dims));
+          [](Network& self, nb::handle name, nb::handle dtype, nb::handle dims) {
+            return self.add_input(from_str(name), from_dtype(dtype), from_sizes(dims));
           },
           "name"_a, "dtype"_a, "dims"_a)
       .def(
@@ -138,8 +139,12 @@ void define_network(nb::module_& module) {
             return self.add_constant(InputReader().read_tensor(value, DataType::kUndefined));
           },
           "value"_a)
-      .def("tensor", &Network::tensor, "name"_a)
-      .def("mark_output", &Network::mark_output, "tensor"_a, "name"_a = "")
+      .def(
+          "tensor", [](Network& self, nb::handle name) { return self.tensor(from_str(name)); }, "name"_a)
+      .def(
+          "mark_output",
+          [](Network& self, const NetworkTensor& tensor, nb::handle name) { self.mark_output(tensor, from_str(name)); },
+          "tensor"_a, "name"_a = "")
       .def("unmark_output", &Network::unmark_output, "tensor"_a)
       .def_prop_ro("num_inputs", &Network::num_inputs)
       .def_prop_ro("num_outputs", &Network::num_outputs)
@@ -147,7 +152,9 @@ void define_network(nb::module_& module) {
       .def("output", &Network::output, "index"_a)
       .def(
           "set_metadata",
-          [](Network& self, const std::string& key, const std::string& value) { self.metadata().custom[key] = value; },
+          [](Network& self, nb::handle key, nb::handle value) {
+            self.metadata().custom[from_str(key)] = from_str(value);
+          },
           "key"_a, "value"_a)
       .def("save", &Network::save, "path"_a, "opset"_a = nb::none());
   define_layers(network);

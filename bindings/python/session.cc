@@ -16,14 +16,6 @@ nb::dict as_dict(nb::handle feed, std::string_view role) {
   return entries;
 }
 
-std::vector<std::string> read_names(nb::handle names) {
-  std::vector<std::string> result;
-  if (names.is_none()) return result;
-  check(!nb::isinstance<nb::str>(names), "output_names must be a list of names, or None for all outputs");
-  for (const nb::handle name : names) result.push_back(from_str(name));
-  return result;
-}
-
 class PythonSession {
  public:
   explicit PythonSession(Engine engine) : session_(std::move(engine)) {
@@ -37,7 +29,7 @@ class PythonSession {
   nb::list run(nb::handle output_names, nb::handle input_feed, nb::handle run_options) const {
     InputReader reader;
     const NamedValues inputs = read_inputs(input_feed, reader);
-    const std::vector<std::string> outputs = read_names(output_names);
+    const std::vector<std::string> outputs = names_from(output_names, "output_names");
     std::vector<Value> results;
     run_interruptibly(run_options_from(run_options),
                       [&](const RunOptions& options) { results = session_.run(inputs, outputs, options); });

@@ -52,6 +52,33 @@ struct type_caster<ferrule::Tensor> {
   }
 };
 
+// The names of a model's weights need not be UTF-8, which the usual caster of strings demands.
+template <>
+struct type_caster<std::pair<std::string, ferrule::Tensor>> {
+  using NamedTensor = std::pair<std::string, ferrule::Tensor>;
+  NB_TYPE_CASTER(NamedTensor, const_name("tuple[str, Tensor]"))
+
+  bool from_python(handle source, uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    std::pair<object, ferrule::Tensor> parts;
+    if (!try_cast(source, parts)) return false;
+    try {
+      value = {ferrule::python::from_str(parts.first), std::move(parts.second)};
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+
+  static handle from_cpp(const NamedTensor& named, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    try {
+      return make_tuple(ferrule::python::to_str(named.first), ferrule::python::wrap(named.second)).release();
+    } catch (python_error& error) {
+      error.restore();
+      return {};
+    }
+  }
+};
+
 template <>
 struct type_caster<ferrule::Shape> {
   NB_TYPE_CASTER(ferrule::Shape, const_name("int | Sequence[int] | None"))

@@ -94,8 +94,11 @@ void define_imported_module(nb::module_& module) {
       .def("set_parameters", &ImportedModule::set_parameters)
       .def("run", &ImportedModule::run)
       .def("save", &ImportedModule::save, nb::arg(), nb::arg().none());
-  module.def("from_onnx", &nn::Module::from_onnx);
-  module.def("matching", train::matching);
+  module.def("from_onnx",
+             [](Path path, nb::handle frozen) { return nn::Module::from_onnx(path, names_from(frozen, "frozen")); });
+  module.def("matching", [](const NamedTensors& tensors, nb::handle pattern) {
+    return train::matching(tensors, from_str(pattern));
+  });
 }
 
 }  // namespace

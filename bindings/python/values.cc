@@ -97,12 +97,19 @@ nb::object array_from(nb::handle object, PyArray_Descr* dtype, int flags) {
 
 nb::object converted_array(nb::handle object, DataType type) {
   if (type == DataType::kUndefined) return array_from(object, nullptr, 0);
-  if (is_integer(type) || type == DataType::kBool) {
-    const nb::object natural = array_from(object, nullptr, 0);
-    check(!PyArray_ISFLOAT(as_array(natural)) || PyArray_SIZE(as_array(natural)) == 0,
-          "expected {}, but got floating-point numbers", type);
+  if (!is_integer(type) && type != DataType::kBool) return array_from(object, new_dtype(type), NPY_ARRAY_FORCECAST);
+  nb::object natural = array_from(object, nullptr, 0);
+  check(!PyArray_ISFLOAT(as_array(natural)) || PyArray_SIZE(as_array(natural)) == 0,
+        "expected {}, but got floating-point numbers", type);
+  const bool has_integers = PyArray_ISINTEGER(as_array(natural));
+  if (has_integers && type_of(natural) == type) return natural;
+  nb::object converted = array_from(object, new_dtype(type), NPY_ARRAY_FORCECAST);
+  // NumPy refuses Python's integers where they do not fit, but wraps its own around.
+  if (has_integers && is_integer(type)) {
+    check(nb::cast<bool>(nb::module_::import_("numpy").attr("array_equal")(natural, converted)),
+          "a number is out of the range of {}", type);
   }
-  return array_from(object, new_dtype(type), NPY_ARRAY_FORCECAST);
+  return converted;
 }
 
 // An array, or a tensor of another library, keeps its element type.
@@ -263,6 +270,14 @@ std::string from_str(nb::handle text) {
   if (const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return {bytes, static_cast<size_t>(size)};
   PyErr_Clear();
   return from_str(owned(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
+}
+
+std::vector<std::string> names_from(nb::handle names, std::string_view argument) {
+  std::vector<std::string> result;
+  if (names.is_none()) return result;
+  check(!nb::isinstance<nb::str>(names), "{} must be a list of names, and not one name", argument);
+  for (const nb::handle name : names) result.push_back(from_str(name));
+  return result;
 }
 
 }  // namespace ferrule::python

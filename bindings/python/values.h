@@ -53,5 +53,7 @@ nanobind::object to_python(const Value& value);
 nanobind::object to_str(std::string_view text);
 /// The reverse of `to_str`. It also takes bytes.
 std::string from_str(nanobind::handle text);
+/// From any iterable of them, or None for none. `argument` is what an error calls it.
+std::vector<std::string> names_from(nanobind::handle names, std::string_view argument);
 
 }  // namespace ferrule::python

@@ -212,3 +212,11 @@ def test_tensors_pickle_and_speak_dlpack():
         assert [p.requires_grad for p in other.parameters()] == [True] * 4
     array = np.float32([1, 2])
     assert np.shares_memory(np.from_dlpack(fr.from_dlpack(array)), array)
+
+
+def test_a_group_of_an_optimizer_may_be_one_tensor():
+    weight = fr.nn.Parameter(fr.ones(2))
+    optimizer = fr.optim.SGD([{"params": weight, "lr": 0.25}])
+    weight.sum().backward()
+    optimizer.step()
+    assert weight.tolist() == [0.75, 0.75]

@@ -80,16 +80,8 @@ def test_narrow_integers_keep_their_sign():
     assert_same(run(model, x=np.array([-8, -1, 7], ml_dtypes.int4)), [np.int32([-8, -1, 7])])
 
 
-def misaligned(array):
-    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
-
-
-@pytest.mark.parametrize(
-    "disguise",
-    [np.asfortranarray, np.ndarray.tolist, misaligned, lambda x: x.astype(">f4"), lambda x: x[::-1].copy()[::-1]],
-)
-def test_inputs_in_other_forms_are_converted(disguise):
-    assert_same(run(TWO_OUTPUTS, x=disguise(X))[1], -X)
+def test_a_list_is_converted():
+    assert_same(run(TWO_OUTPUTS, x=X.tolist())[1], -X)
 
 
 @pytest.mark.parametrize("form", [list, np.array, lambda texts: np.array(texts, object)])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ferrule import _native
 from ferrule._errors import InvalidArgumentError, UnsupportedError
@@ -35,6 +35,12 @@ def array_at(address: int, element_type: DTypeLike | int, shape: Sequence[int]) 
         raise InvalidArgumentError("the address of a tensor that has elements cannot be null")
     memory = (ctypes.c_char * (int(np.prod(shape)) * dtype.itemsize)).from_address(address)
     return np.frombuffer(memoryview(memory), dtype).reshape(shape)
+
+
+def _plain_array(array: ArrayLike) -> NDArray[Any]:
+    """C-contiguous, aligned and in the machine's byte order. It is copied only if it is not all that."""
+    given = np.asarray(array)
+    return np.require(given, None if given.dtype.isnative else given.dtype.newbyteorder("="), ["C", "A"])
 
 
 def _type_name(content: Any) -> str:
@@ -78,8 +84,7 @@ class OrtValue:
     ) -> "OrtValue":
         """Shares the memory of a C-contiguous array, and copies any other."""
         require_cpu(device_type)
-        array = np.asarray(numpy_obj, order="C")
-        return cls(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("=")))
+        return cls(_plain_array(numpy_obj))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: NDArray[Any], onnx_element_type: int) -> "OrtValue":
@@ -87,7 +92,7 @@ class OrtValue:
         dtype = dtype_of(onnx_element_type)
         if dtype.itemsize != data.itemsize or dtype.name.removeprefix("u") in ("int2", "int4", "float4_e2m1fn"):
             raise UnsupportedError(f"{data.dtype} cannot be viewed as {dtype}; make an array of that type instead")
-        return cls.ortvalue_from_numpy(data.view(dtype))
+        return cls.ortvalue_from_numpy(_plain_array(data).view(dtype))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -112,7 +117,7 @@ class OrtValue:
         return self._ferrule_content
 
     def update_inplace(self, data: "NDArray[Any] | OrtValue") -> None:
-        target, source = self.numpy(), np.asarray(data)
+        target, source = self.numpy(), _plain_array(data)
         if source.dtype != target.dtype or source.size != target.size:
             raise InvalidArgumentError(f"{source.dtype}{list(source.shape)} cannot fill {target.dtype}{self.shape()}")
         target[...] = source.reshape(target.shape)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
+from ferrule._autograd import as_list
 from ferrule._errors import InvalidArgumentError
 from ferrule._native import eager
 from ferrule._tensor import Tensor
@@ -10,7 +11,7 @@ from ferrule.nn._module import load_state
 
 __all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer"]
 
-Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+_Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
 
 class _Group:
@@ -18,21 +19,21 @@ class _Group:
 
     def __init__(self, make: Callable[..., Any], settings: dict[str, Any]) -> None:
         self._settings = settings
-        self.native = make(*settings.values())
+        self._optimizer = make(*settings.values())
 
     def __getitem__(self, key: str) -> Any:
-        return self.native.lr if key == "lr" else self._settings[key]
+        return self._optimizer.lr if key == "lr" else self._settings[key]
 
     def __setitem__(self, key: str, value: float) -> None:
         if key != "lr":
             raise InvalidArgumentError(f"only 'lr' can be changed, and not {key!r}")
-        self.native.lr = value
+        self._optimizer.lr = value
 
 
 class Optimizer:
     """It takes tensors, or dicts that each have "params" and any settings of their own."""
 
-    def __init__(self, params: Parameters, make: Callable[..., Any], **defaults: Any) -> None:
+    def __init__(self, params: _Parameters, make: Callable[..., Any], **defaults: Any) -> None:
         given = list(params)
         groups: list[Any] = given if given and isinstance(given[0], Mapping) else [{"params": given}]
         self.param_groups = []
@@ -40,22 +41,22 @@ class Optimizer:
             if unknown := set(group) - {"params", *defaults}:
                 raise InvalidArgumentError(f"{type(self).__name__} has no setting {min(unknown)!r}")
             settings = {name: group.get(name, usual) for name, usual in defaults.items()}
-            self.param_groups.append(_Group(make, {"params": list(group["params"])} | settings))
+            self.param_groups.append(_Group(make, {"params": as_list(group["params"])} | settings))
 
     def step(self) -> None:
         for group in self.param_groups:
-            group.native.step()
+            group._optimizer.step()
 
     def zero_grad(self) -> None:
         for group in self.param_groups:
-            group.native.zero_grad()
+            group._optimizer.zero_grad()
 
     def state_dict(self) -> dict[str, Tensor]:
         """The learning rates, and the steps and averages of each parameter. They share the optimizer's memory."""
         return {
             f"group{number}/" * (number > 0) + name: state
             for number, group in enumerate(self.param_groups)
-            for name, state in group.native.state_dict()
+            for name, state in group._optimizer.state_dict()
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -65,7 +66,7 @@ class Optimizer:
 class SGD(Optimizer):
     def __init__(
         self,
-        params: Parameters,
+        params: _Parameters,
         lr: float = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
@@ -86,7 +87,7 @@ class SGD(Optimizer):
 class Adagrad(Optimizer):
     def __init__(
         self,
-        params: Parameters,
+        params: _Parameters,
         lr: float = 1e-2,
         lr_decay: float = 0,
         weight_decay: float = 0,
@@ -107,7 +108,7 @@ class Adagrad(Optimizer):
 class Adam(Optimizer):
     def __init__(
         self,
-        params: Parameters,
+        params: _Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -121,7 +122,7 @@ class Adam(Optimizer):
 class AdamW(Optimizer):
     def __init__(
         self,
-        params: Parameters,
+        params: _Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,

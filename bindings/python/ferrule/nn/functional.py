@@ -7,6 +7,29 @@ from ferrule._errors import InvalidArgumentError
 from ferrule._native import eager
 from ferrule._tensor import Tensor
 
+__all__ = [
+    "avg_pool2d",
+    "batch_norm",
+    "conv2d",
+    "conv_transpose2d",
+    "cross_entropy",
+    "dropout",
+    "elu",
+    "embedding",
+    "gelu",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "log_softmax",
+    "max_pool2d",
+    "mse_loss",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "tanh",
+]
+
 Sizes: TypeAlias = int | Sequence[int]
 Reduction: TypeAlias = Literal["none", "sum", "mean"]
 

@@ -4,6 +4,17 @@ from ferrule._functions import rand, randn
 from ferrule._native import eager
 from ferrule._tensor import Tensor
 
+__all__ = [
+    "constant_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
+
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
     tensor.detach().fill_(val)

@@ -7,6 +7,8 @@ from ferrule._functions import tensor
 from ferrule._native import eager
 from ferrule._tensor import Tensor
 
+__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+
 
 def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> Tensor:
     """Scales all gradients by one factor, so that their joint Euclidean norm is at most that. Returns the old norm."""
