@@ -1,24 +1,17 @@
 #include "backend/binder.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "backend/backend.h"
+#include "backend/operands.h"
 #include "core/tensor_internals.h"
 
 namespace ferrule {
 namespace {
 
 const View kOmitted;
-
-// Without the repeats that a broadcast makes.
-double distinct_bytes(const View& view) {
-  auto bytes = static_cast<double>(element_size(view.type));
-  for (size_t axis = 0; axis < view.rank(); ++axis) {
-    if (view.strides[axis] != 0) bytes *= static_cast<double>(view.shape[axis]);
-  }
-  return bytes;
-}
 
 bool have_one_layout(const View& a, const View& b) {
   if (a.type != b.type || a.shape != b.shape || a.address.offset != b.address.offset) return false;
@@ -89,7 +82,9 @@ void Binder::copy(const View& source, const View& target) {
 
 View Binder::in_order(const View& view, const Axes& order) {
   if (view.lies_in(order)) return view;
-  for (const auto& [source, target] : list_.copies) {
+  for (const auto& [source, target] : std::views::reverse(list_.copies)) {
+    // A copy is newer than its source. Stopping here keeps the binding of a long graph linear.
+    if (target.address.buffer <= view.address.buffer) break;
     if (source == view && target.lies_in(order)) return target;
   }
   View target = allocate(view.type, view.shape, order);
@@ -144,7 +139,7 @@ void Binder::emit(const Work& work, std::function<void(const Frame&)> run) {
     for (const View& view : views) {
       if (view.address.buffer < 0) continue;
       buffers.push_back(view.address.buffer);
-      step.bytes += distinct_bytes(view);
+      step.bytes += static_cast<double>(distinct_elements(view)) * static_cast<double>(element_size(view.type));
     }
   };
   note(work.reads, step.reads);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backend/operands.h"
 #include "cpu/expression.h"
 #include "cpu/kernels/token_attention.h"
 
@@ -58,12 +59,6 @@ struct Source {
   int64_t sharers = 1;
 };
 
-Shape with_matrix(Shape heads, int64_t rows, int64_t cols) {
-  heads.push_back(rows);
-  heads.push_back(cols);
-  return heads;
-}
-
 class AttentionKernel final : public Kernel {
  public:
   AttentionKernel(const Lowering& lowering, const Node& product, Expression scores, bool zeroes_nan)
@@ -81,11 +76,11 @@ class AttentionKernel final : public Kernel {
     const View& values = binder.input(values_.position);
     const size_t rank = binder.output().rank();
     if (std::min({queries.rank(), keys.rank(), values.rank()}) < 2 || keys.size() == 0) return false;
-    const Shape heads(binder.output().shape.begin(), binder.output().shape.end() - 2);
-    const Attention::Sizes sizes{element_count(heads), queries.shape[queries.rank() - 2], keys.shape.back(),
-                                 queries.shape.back(), values.shape.back()};
+    const Shape heads = batch_of(binder.output());
+    const Attention::Sizes sizes{element_count(heads), rows_of(queries), keys.shape.back(), queries.shape.back(),
+                                 values.shape.back()};
     // A mask may broadcast the scores to more queries or keys than the product has.
-    if (sizes.queries != binder.output().shape[rank - 2] || sizes.keys != values.shape[values.rank() - 2]) return false;
+    if (sizes.queries != rows_of(binder.output()) || sizes.keys != rows_of(values)) return false;
     if (keys_.sharers * values_.sharers > 1 && rank != 4) return false;
 
     queries = binder.dense_along(queries, queries.rank() - 1);
@@ -101,7 +96,7 @@ class AttentionKernel final : public Kernel {
       mask_strides[i] = masks[i].strides;
     }
     const auto per_head = [&](const View& view, int64_t sharers) {
-      Shape shape = with_matrix(heads, view.shape[view.rank() - 2], view.shape.back());
+      Shape shape = with_matrix(heads, rows_of(view), view.shape.back());
       if (sharers > 1) shape[1] = view.shape[1];
       return HeadMatrices{view.address, view.broadcast(shape).strides, sharers};
     };

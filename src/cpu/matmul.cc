@@ -1,18 +1,15 @@
 // MatMul, Gemm and Einsum.
+#include "backend/operands.h"
 #include "cpu/kernels/gemm.h"
 #include "cpu/kernels/packing.h"
 #include "cpu/matrix_product.h"
-#include "ops/broadcast.h"
-#include "ops/einsum.h"
 
 namespace ferrule::cpu {
 namespace {
 
-Shape batch_of(const View& matrices) { return {matrices.shape.begin(), matrices.shape.end() - 2}; }
-
 void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const View& b, Address packed, Sums& sums) {
   const Shape batch = batch_of(sums.work.writes[0]);
-  const GemmShape shape{element_count(batch), a.shape[a.rank() - 2], b.shape.back(), a.shape.back()};
+  const GemmShape shape{element_count(batch), rows_of(a), b.shape.back(), a.shape.back()};
   const Strides a_strides = broadcast_strides(batch_of(a), {a.strides.begin(), a.strides.end() - 2}, batch);
   const Strides b_numbers = broadcast_strides(batch_of(b), batch);
   sums.work.kernel = "batched gemm";
@@ -58,11 +55,7 @@ class MatMulKernel final : public Kernel {
     const View a = transposes_a_ ? binder.input(a_).permuted({1, 0}) : binder.input(a_);
     const View b = transposes_b_ ? binder.input(b_).permuted({1, 0}) : binder.input(b_);
     if (b.rank() < 2 || (a.rank() < 2 && b.rank() > 2) || a.size() == 0) return false;
-    Shape shape = a.shape;
-    if (b.rank() > 2) {
-      shape = exact_shape({.type = a.type, .shape = broadcast(to_dims(batch_of(a)), to_dims(batch_of(b)))});
-      shape.append(a.shape.end() - 2, a.shape.end());
-    }
+    Shape shape = b.rank() > 2 ? with_matrix(common_batch(a, b), rows_of(a), 0) : a.shape;
     shape.back() = b.shape.back();
     const auto emit = [&](Sums& sums) {
       const PackedWeights weights{packed_, packed_ ? Address() : emit_packing(binder, simd_, b).address};
@@ -104,12 +97,8 @@ std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
     if (first.size() == 0 || second.size() == 0) return false;
     const EinsumProduct product =
         einsum_as_product(binder.operation(), {first.shape, first.strides}, {second.shape, second.strides});
-    const auto matrices = [&](const View& view, const EinsumProduct::Factor& factor) {
-      return binder.reshaped({view.address, view.type, factor.arranged.shape, factor.arranged.strides},
-                             factor.matrices);
-    };
-    const View a = binder.dense_along(matrices(first, product.a), 2);
-    const View b = matrices(second, product.b);
+    const View a = binder.dense_along(as_matrices(binder, first, product.a), 2);
+    const View b = as_matrices(binder, second, product.b);
     Sums sums = Sums::plain(binder, {a.shape[0], a.shape[1], b.shape[2]});
     emit_batch(binder, simd, a, b, emit_packing(binder, simd, b).address, sums);
     binder.set_output(0, {sums.address, first.type, binder.output().shape, product.output_strides});

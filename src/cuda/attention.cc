@@ -1,3 +1,4 @@
+#include "backend/operands.h"
 #include "cuda/lowering.h"
 
 namespace ferrule::cuda {
@@ -22,10 +23,10 @@ bool bind_attention(Binder& binder, const AttentionParts& parts) {
   if (std::min({q.rank(), k.rank(), v.rank()}) < 2 || k.size() == 0) return false;
   const size_t rank = binder.output().rank();
   const Shape rows(binder.output().shape.begin(), binder.output().shape.end() - 1);
-  const int64_t queries = q.shape[q.rank() - 2];
+  const int64_t queries = rows_of(q);
   const int64_t keys = k.shape.back();
   // A mask may broadcast the scores to more queries or keys than the product has.
-  if (queries != rows.back() || keys != v.shape[v.rank() - 2]) return false;
+  if (queries != rows.back() || keys != rows_of(v)) return false;
   if (keys > Attention::kMaxKeys || queries * keys > kMostScores) return false;
 
   Emitter<Attention> kernel;
@@ -44,10 +45,7 @@ bool bind_attention(Binder& binder, const AttentionParts& parts) {
   };
   // One with a matrix for each head.
   const auto per_head = [&](const View& view) {
-    return view.sliced(view.rank() - 2, 0, 1)
-        .sliced(view.rank() - 1, 0, 1)
-        .reshaped(std::span(view.shape).first(view.rank() - 2))
-        .value();
+    return view.sliced(view.rank() - 2, 0, 1).sliced(view.rank() - 1, 0, 1).reshaped(batch_of(view)).value();
   };
   const auto for_all_queries = [&](View heads) {
     heads.shape.push_back(1);

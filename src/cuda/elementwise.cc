@@ -1,18 +1,12 @@
 // Copies, casts and elementwise operators.
 #include <map>
 
+#include "backend/operands.h"
 #include "core/data_type.h"
 #include "cuda/lowering.h"
 
 namespace ferrule::cuda {
 namespace {
-
-// The order of the largest operand, so that channels stay last from one convolution to the next.
-Axes order_of_largest(std::span<const View> operands, const Shape& shape) {
-  const auto repeats = [](const View& view) { return std::ranges::count(view.strides, 0); };
-  return operands.empty() ? natural_order(shape.size())
-                          : order_like(*std::ranges::min_element(operands, {}, repeats), shape);
-}
 
 void emit_formula(Binder& binder, const PointwiseProgram& program, std::span<const View> operands, const View& result) {
   Emitter<Pointwise> kernel;

@@ -1,22 +1,12 @@
 // MatMul, Gemm and Einsum, on cuBLASLt. A row-major product is the column-major product of the transposes, in reverse.
+#include "backend/operands.h"
 #include "core/check.h"
 #include "cuda/lowering.h"
-#include "ops/broadcast.h"
-#include "ops/einsum.h"
 
 namespace ferrule::cuda {
 namespace {
 
 using Term = PointwiseProgram::Term;
-
-int64_t rows_of(const View& matrices) { return matrices.shape[matrices.rank() - 2]; }
-Shape batch_of(const View& matrices) { return {matrices.shape.begin(), matrices.shape.end() - 2}; }
-
-Shape with_matrix(Shape batch, int64_t rows, int64_t cols) {
-  batch.push_back(rows);
-  batch.push_back(cols);
-  return batch;
-}
 
 // The layout whose op() is the transpose of the matrices, if their strides allow one.
 std::optional<MatrixProduct::Layout> layout_of(const View& matrices) {
@@ -112,7 +102,7 @@ class MatMulKernel final : public Kernel {
     const bool has_cols = b.rank() > 1;
     if (!has_rows) a = binder.reshaped(a, {1, a.shape[0]});
     if (!has_cols) b = binder.reshaped(b, {b.shape[0], 1});
-    Shape shape = exact_shape({.type = a.type, .shape = broadcast(to_dims(batch_of(a)), to_dims(batch_of(b)))});
+    Shape shape = common_batch(a, b);
     const View sums = binder.allocate(DataType::kFloat32, with_matrix(shape, rows_of(a), b.shape.back()),
                                       natural_order(shape.size() + 2));
     if (has_rows) shape.push_back(rows_of(a));
@@ -198,9 +188,8 @@ std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
     View b = binder.input(1);
     if (a.size() == 0 || b.size() == 0) return false;
     const EinsumProduct product = einsum_as_product(binder.operation(), {a.shape, a.strides}, {b.shape, b.strides});
-    for (const auto& [view, factor] : {std::pair{&a, &product.a}, std::pair{&b, &product.b}})
-      *view = binder.reshaped({view->address, view->type, factor->arranged.shape, factor->arranged.strides},
-                              factor->matrices);
+    a = as_matrices(binder, a, product.a);
+    b = as_matrices(binder, b, product.b);
     const View sums = binder.allocate(a.type, {a.shape[0], a.shape[1], b.shape[2]}, natural_order(3));
     emit_product(binder, arithmetic, a, b, sums);
     binder.set_output(0, {sums.address, sums.type, binder.output().shape, product.output_strides});
