@@ -1,7 +1,7 @@
 #include "ferrule/generator.h"
 
 #include <algorithm>
-#include <mutex>
+#include <atomic>
 
 #include "core/check.h"
 #include "core/convert.h"
@@ -30,7 +30,7 @@ Decoding::Encoded encode(const Session& encoder, NamedValues inputs, const RunOp
     inputs.emplace_back(kEncoderMask,
                         converted(Tensor::of({1, length}, std::vector<int64_t>(length, 1)), mask_spec->type));
   }
-  const std::vector<std::string> wanted{encoder.outputs().at(0).name};
+  const std::vector<std::string> wanted{encoder.outputs().front().name};
   const Tensor states = encoder.run(inputs, wanted, options)[0].tensor();
   check(states.rank() >= 2 && states.dim(0) == 1, "a Generator makes one text at a time, but the encoder gives {}",
         states.shape());
@@ -42,23 +42,25 @@ Decoding::Encoded encode(const Session& encoder, NamedValues inputs, const RunOp
 
 struct Generator::Impl {
   explicit Impl(const std::filesystem::path& path) : files(path) {}
+  ~Impl() { exchange_idle(nullptr); }
 
   std::unique_ptr<Decoding> take_decoding() {
-    const std::scoped_lock lock(mutex);
-    return idle ? std::move(idle) : std::make_unique<Decoding>(decoders);
+    std::unique_ptr<Decoding> decoding = exchange_idle(nullptr);
+    return decoding ? std::move(decoding) : std::make_unique<Decoding>(decoders);
   }
-
   void give_back(std::unique_ptr<Decoding> decoding) {
     decoding->reset();
-    const std::scoped_lock lock(mutex);
-    idle = std::move(decoding);
+    exchange_idle(std::move(decoding));
+  }
+  std::unique_ptr<Decoding> exchange_idle(std::unique_ptr<Decoding> next) {
+    return std::unique_ptr<Decoding>(idle.exchange(next.release()));
   }
 
   ExportFiles files;
   Decoders decoders;
   std::optional<Session> encoder;
-  std::mutex mutex;
-  std::unique_ptr<Decoding> idle;  // It has the plans of earlier texts.
+  // It is owned, and has the plans of earlier texts. There is no lock, which a forked child could find taken.
+  std::atomic<Decoding*> idle{nullptr};
 };
 
 struct TokenStream::Impl {
@@ -80,6 +82,7 @@ TokenStream& TokenStream::operator=(TokenStream&&) noexcept = default;
 TokenStream::~TokenStream() = default;
 
 std::optional<int64_t> TokenStream::next(const RunOptions& options) {
+  check(impl_ != nullptr, "the stream has been moved from");
   Impl& text = *impl_;
   if (text.room == 0) return std::nullopt;
   if (const std::optional<Session>& encoder = text.model->encoder; encoder && !text.encoder_inputs.empty()) {
@@ -98,7 +101,7 @@ std::optional<int64_t> TokenStream::next(const RunOptions& options) {
   return text.stop_token ? std::nullopt : std::optional(token);
 }
 
-std::optional<int64_t> TokenStream::stop_token() const { return impl_->stop_token; }
+std::optional<int64_t> TokenStream::stop_token() const { return impl_ ? impl_->stop_token : std::nullopt; }
 
 Generator::Generator(const std::filesystem::path& path, const Options& options, std::optional<int64_t> max_length)
     : impl_(std::make_shared<Impl>(path)) {
@@ -117,7 +120,8 @@ Generator::Generator(const std::filesystem::path& path, const Options& options, 
          "beside it",
          files.decoder.string());
   }
-  impl_->encoder.emplace(files.encoder, options);
+  const Session& encoder = impl_->encoder.emplace(files.encoder, options);
+  check(!encoder.outputs().empty(), "the encoder '{}' has no output", files.encoder.string());
 }
 
 std::optional<int64_t> Generator::max_length() const { return impl_->files.max_length; }
