@@ -20,7 +20,7 @@ Tensor through_hooks(Tensor gradient, const Hooks& hooks) {
     check(replacement.type() == gradient.type() && replacement.shape() == gradient.shape(),
           "a hook has returned {}{} for a gradient that is {}{}", replacement.type(), replacement.shape(),
           gradient.type(), gradient.shape());
-    gradient = replacement;
+    gradient = replacement.to(gradient.device());
   }
   return gradient;
 }
@@ -33,7 +33,7 @@ Tensor seed_for(const Tensor& output, const Tensor& given) {
   }
   check(given.shape() == output.shape(), "the gradient has the shape {}, but its tensor has {}", given.shape(),
         output.shape());
-  return cast(given, output.type()).to(output.device());
+  return cast(given, output.type());
 }
 
 void add_to(Tensor& sum, Tensor addend) { sum = is_defined(sum) ? sum + addend : std::move(addend); }
@@ -104,6 +104,7 @@ class Pass {
 
   void pass_on(const Tensor& tensor, Tensor gradient) {
     if (!is_defined(gradient) || !wants(tensor)) return;
+    gradient = gradient.to(tensor.device());  // A single number may take part in an operation on another device.
     const Slot& slot = *slot_of(tensor);
     if (!slot.producer) {
       const auto [entry, is_new] = leaf_positions_.try_emplace(&slot, leaves_.size());
@@ -142,23 +143,39 @@ class Pass {
   std::unordered_map<const Slot*, size_t> leaf_positions_;
 };
 
+/// Memory that has an owner, as ranges that do not overlap.
+class Claims {
+ public:
+  /// Takes the memory of a tensor, unless that has gaps or some of it has been taken.
+  bool take(const Tensor& tensor) {
+    if (!tensor.is_contiguous() || tensor.size() == 0) return false;
+    const auto begin = reinterpret_cast<uintptr_t>(tensor.data());
+    const auto after = ends_.lower_bound(begin + tensor.byte_size());
+    if (after != ends_.begin() && std::prev(after)->second > begin) return false;
+    ends_.emplace(begin, begin + tensor.byte_size());
+    return true;
+  }
+
+ private:
+  std::map<uintptr_t, uintptr_t> ends_;  // By where they begin.
+};
+
 auto recording_if(bool on) {
   return ScopeExit([was = set_grad_enabled(on)] { set_grad_enabled(was); });
 }
 
 }  // namespace
 
-void accumulate_gradients(const Tensors& outputs, const GradOptions& options) {
+void accumulate_gradients(const Tensors& outputs, GradOptions options) {
   const auto restore = recording_if(options.create_graph);
+  // A gradient that was only passed on, whole or in part, must share no memory with the caller's or another leaf's.
+  for (Tensor& given : options.grad_outputs) given = is_defined(given) ? given.clone() : given;
   Pass pass(outputs, options, nullptr);
-  // A gradient that was only passed on may be another leaf's too, or the caller's.
-  std::set<const void*> taken;
-  for (const Tensor& given : options.grad_outputs) taken.insert(given.data());
+  Claims claims;
   for (auto& [tensor, gradient] : pass.leaves()) {
     Tensor& sum = slot_of(tensor)->grad;
     if (is_defined(sum)) gradient = sum + gradient;
-    const bool is_its_own = gradient.is_contiguous() && taken.insert(gradient.data()).second;
-    sum = is_its_own ? gradient : gradient.clone();
+    sum = claims.take(gradient) ? gradient : gradient.clone();
   }
 }
 

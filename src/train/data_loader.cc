@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/integer_math.h"
 #include "ferrule/data.h"
 #include "train/dispatch.h"
 #include "train/random.h"
@@ -27,7 +26,7 @@ DataLoader::DataLoader(Tensors tensors, const LoaderOptions& options)
 
 int64_t DataLoader::size() const {
   const int64_t rows = tensors_[0].dim(0);
-  return options_.drop_last ? rows / options_.batch_size : ceil_div(rows, options_.batch_size);
+  return rows / options_.batch_size + (options_.drop_last || rows % options_.batch_size == 0 ? 0 : 1);
 }
 
 DataLoader::Iterator DataLoader::begin() {

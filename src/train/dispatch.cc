@@ -7,6 +7,7 @@
 #include "core/data_type.h"
 #include "ops/custom.h"
 #include "ops/fused/fused.h"
+#include "ops/inference.h"
 #include "ops/registry.h"
 #include "train/gradients/rules.h"
 #include "train/plan_cache.h"
@@ -33,12 +34,14 @@ void require_one_device(const Operation& operation, EagerPlan::Inputs operands) 
   }
 }
 
-std::shared_ptr<CachedPlan> compile(Signature signature, std::span<const Tensor> inputs, EagerPlan::Inputs operands,
-                                    size_t num_outputs) {
-  static std::atomic<uint64_t> ids{0};
-  const Operation& given = signature.operation;
-  signature.operation = {.op_type = given.op_type, .attributes = given.attributes, .domain = given.domain};
-  signature.id = ++ids;
+// Without what a node of another graph has been resolved to.
+Operation unresolved(const Operation& given) {
+  return {.op_type = given.op_type, .attributes = given.attributes, .domain = given.domain};
+}
+
+// Calls `use` with the graph of one node.
+void with_graph(const Signature& signature, std::span<const Tensor> inputs, size_t num_outputs,
+                FunctionRef<void(Graph&)> use) {
   Graph graph;
   const GraphBuilder build(graph);
   std::vector<Edge*> edges(inputs.size());
@@ -49,13 +52,32 @@ std::shared_ptr<CachedPlan> compile(Signature signature, std::span<const Tensor>
   }
   try {
     graph.set_outputs(build.node(signature.operation, edges, num_outputs));
-    auto made = std::make_shared<CachedPlan>(std::move(graph), operands);
-    made->signature = std::make_shared<Signature>(std::move(signature));
-    return made;
+    use(graph);
   } catch (const Error& error) {
     // It is the call that is wrong, and there is no model.
     throw error.code() == ErrorCode::kInvalidModel ? Error(ErrorCode::kInvalidArgument, error.what()) : error;
   }
+}
+
+std::shared_ptr<CachedPlan> compile(Signature signature, std::span<const Tensor> inputs, EagerPlan::Inputs operands,
+                                    size_t num_outputs) {
+  static std::atomic<uint64_t> ids{0};
+  signature.id = ++ids;
+  std::shared_ptr<CachedPlan> made;
+  with_graph(signature, inputs, num_outputs,
+             [&](Graph& graph) { made = std::make_shared<CachedPlan>(std::move(graph), operands); });
+  made->signature = std::make_shared<Signature>(std::move(signature));
+  return made;
+}
+
+Tensors run_as_parts(const Operation& operation, const Gradient& gradient, std::span<const Tensor> inputs,
+                     size_t num_outputs) {
+  // Like a fast kernel, the parts leave all checking of shapes to the operator's rule.
+  with_graph({unresolved(operation), &gradient, SmallVector<bool>(inputs.size())}, inputs, num_outputs,
+             [](Graph& graph) { infer_shapes(graph); });
+  Tensors outputs = gradient.parts(Call{operation, inputs});
+  outputs.resize(num_outputs);
+  return outputs;
 }
 
 }  // namespace
@@ -64,11 +86,8 @@ Tensors run(const Operation& operation, std::span<const Tensor> inputs, size_t n
   while (!inputs.empty() && !is_defined(inputs.back())) inputs = inputs.first(inputs.size() - 1);
   Trace* const trace = Trace::active();
   const Gradient* const gradient = find_gradient(operation, num_outputs);
-  if (gradient && gradient->parts && !(trace && trace->purpose() == Trace::Purpose::kFile)) {
-    Tensors outputs = gradient->parts(Call{operation, inputs});
-    outputs.resize(num_outputs);
-    return outputs;
-  }
+  if (gradient && gradient->parts && !(trace && trace->purpose() == Trace::Purpose::kFile))
+    return run_as_parts(operation, *gradient, inputs, num_outputs);
   const OpDef* const def = Registry::instance().find(operation.domain, operation.op_type);
   if (def == nullptr) fail(ErrorCode::kUnsupported, "the operator {} is not supported", operation.op_type);
 
@@ -84,8 +103,8 @@ Tensors run(const Operation& operation, std::span<const Tensor> inputs, size_t n
     if (!constants.back()) operands.push_back(&inputs[i]);
   }
   require_one_device(operation, operands);
-  const std::shared_ptr<CachedPlan> cached =
-      cached_plan(key, [&] { return compile({operation, gradient, constants}, inputs, operands, num_outputs); });
+  const std::shared_ptr<CachedPlan> cached = cached_plan(
+      key, [&] { return compile({unresolved(operation), gradient, constants}, inputs, operands, num_outputs); });
   Tensors outputs = cached->plan.run(operands);
 
   if (trace) trace->add_node(operation, inputs, outputs);
@@ -144,6 +163,7 @@ Axes axes_between(int64_t first, int64_t last) {
 
 Tensors call_operator(std::string_view op_type, const Tensors& inputs, const AttributeMap& attributes,
                       size_t num_outputs) {
+  check(num_outputs > 0, "{} is asked for no output", op_type);
   return train::run(operation_named(op_type, attributes), inputs, num_outputs);
 }
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "core/convert.h"
 #include "core/data_type.h"
 #include "train/dispatch.h"
 
@@ -36,6 +37,19 @@ Tensor as_type(const Operand& x, DataType type) {
   return x.number ? train::scalar_of(type, *x.number) : cast(x.tensor, type);
 }
 
+// Arithmetic on integers wraps around, but a number that may be chosen as the result must stay what it is.
+Tensor as_choice(const Operand& x, DataType type) {
+  Tensor choice = as_type(x, type);
+  if (x.number && is_integer(type))
+    check(to_double(choice) == *x.number, "{} does not fit a tensor of {}", *x.number, type);
+  return choice;
+}
+
+Tensor extreme(std::string_view name, const Operand& a, const Operand& b) {
+  const DataType type = common_type(a, b);
+  return op(name, {as_choice(a, type), as_choice(b, type)});
+}
+
 Tensor binary(std::string_view name, const Operand& a, const Operand& b, DataType type) {
   return op(name, {as_type(a, type), as_type(b, type)});
 }
@@ -67,8 +81,8 @@ Tensor subtract(const Operand& a, const Operand& b) { return binary("Sub", a, b)
 Tensor multiply(const Operand& a, const Operand& b) { return binary("Mul", a, b); }
 Tensor divide(const Operand& a, const Operand& b) { return binary("Div", a, b, at_least_float(common_type(a, b))); }
 Tensor pow(const Operand& a, const Operand& b) { return binary("Pow", a, b); }
-Tensor maximum(const Operand& a, const Operand& b) { return binary("Max", a, b); }
-Tensor minimum(const Operand& a, const Operand& b) { return binary("Min", a, b); }
+Tensor maximum(const Operand& a, const Operand& b) { return extreme("Max", a, b); }
+Tensor minimum(const Operand& a, const Operand& b) { return extreme("Min", a, b); }
 
 Tensor eq(const Operand& a, const Operand& b) { return comparison("Equal", a, b); }
 Tensor ne(const Operand& a, const Operand& b) { return op("Not", {eq(a, b)}); }
@@ -104,13 +118,13 @@ Tensor gelu(const Tensor& x, bool approximates_with_tanh) {
 
 Tensor clip(const Tensor& x, std::optional<double> low, std::optional<double> high) {
   const DataType type = promoted(common_type(x, low.value_or(0)), common_type(x, high.value_or(0)));
-  const auto bound = [&](std::optional<double> value) { return value ? train::scalar_of(type, *value) : Tensor(); };
+  const auto bound = [&](std::optional<double> value) { return value ? as_choice(*value, type) : Tensor(); };
   return op("Clip", {cast(x, type), bound(low), bound(high)});
 }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const DataType type = common_type(a, b);
-  return op("Where", {condition, as_type(a, type), as_type(b, type)});
+  return op("Where", {condition, as_choice(a, type), as_choice(b, type)});
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) { return op("MatMul", {a, b}); }

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "core/data_type.h"
-#include "core/scope_exit.h"
 #include "train/dispatch.h"
 
 namespace ferrule {
@@ -22,6 +21,22 @@ Tensor joined_outputs(const TensorFunction& function, const Tensors& inputs) {
 }
 
 Tensor on_host(const Tensor& tensor) { return bare(tensor).to(Device()).clone(); }
+
+// The outputs while `variable` holds other values.
+Tensor outputs_with(const TensorFunction& function, const Tensors& arguments, const Tensor& variable,
+                    const Tensor& values) {
+  const Tensor original = on_host(variable);
+  assign(variable, values);
+  Tensor outputs;
+  try {
+    outputs = on_host(joined_outputs(function, arguments));
+  } catch (...) {
+    assign(variable, original);  // Not in a destructor, since it can fail too.
+    throw;
+  }
+  assign(variable, original);
+  return outputs;
+}
 
 // A row for each element of the outputs, with a gradient for each of `variables`. Undefined stands for zeros.
 std::vector<Tensors> jacobian(const Tensor& outputs, const Tensors& variables) {
@@ -59,9 +74,10 @@ void gradcheck(const TensorFunction& function, const Tensors& inputs, const Grad
       const auto outputs_at = [&](double shift) {
         Tensor shifted = original.clone();
         shifted.mutable_values<double>()[element] += shift;
-        assign(variables[v], shifted);
-        const ScopeExit restore([&] { assign(variables[v], original); });
-        return on_host(joined_outputs(function, arguments));
+        Tensor outputs = outputs_with(function, arguments, variables[v], shifted);
+        check(outputs.size() == std::ssize(rows), "the number of output elements changes with element {} of input {}",
+              element, positions[v]);
+        return outputs;
       };
       const Tensor above = outputs_at(options.eps);
       const Tensor below = outputs_at(-options.eps);

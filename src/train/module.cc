@@ -35,12 +35,22 @@ void Module::register_buffer(std::string name, Tensor& tensor) {
   if (train::is_defined(tensor)) add_member({std::move(name), &tensor});
 }
 
-void Module::register_module(std::string name, Module& module) { add_member({std::move(name), nullptr, &module}); }
+void Module::register_module(std::string name, Module& module) {
+  for (std::vector<const Module*> inside{&module}; !inside.empty();) {
+    const Module* const next = inside.back();
+    inside.pop_back();
+    check(next != this, "'{}' would make the module a part of itself", name);
+    for (const Member& member : next->members_) {
+      if (member.module) inside.push_back(member.module);
+    }
+  }
+  add_member({std::move(name), nullptr, &module});
+}
 
 std::vector<Module::Member> Module::tensors() const {
   std::vector<Member> all;
   for (const Member& member : members_) {
-    if (member.tensor) all.push_back(member);
+    if (member.tensor && train::is_defined(*member.tensor)) all.push_back(member);
     for (Member& inner : member.module ? member.module->tensors() : std::vector<Member>()) {
       inner.name = member.name + "." + inner.name;
       all.push_back(std::move(inner));
@@ -53,8 +63,9 @@ NamedTensors Module::named_parameters() const {
   NamedTensors named;
   std::set<const train::Slot*> seen;  // Layers may share a weight.
   for (const Member& member : tensors()) {
-    if (member.is_parameter && seen.insert(train::slot_of(*member.tensor)).second)
-      named.emplace_back(member.name, *member.tensor);
+    // One that has been replaced by a plain tensor has no slot.
+    const train::Slot* const slot = train::slot_of(*member.tensor);
+    if (member.is_parameter && (!slot || seen.insert(slot).second)) named.emplace_back(member.name, *member.tensor);
   }
   return named;
 }
@@ -72,6 +83,10 @@ NamedTensors Module::state_dict() const {
 }
 
 void Module::freeze(const std::string& pattern, bool frozen) {
+  // Through a copy of the handle, only a tensor that has a slot can be changed.
+  for (const Member& member : tensors()) {
+    if (member.is_parameter) train::ensure_slot(*member.tensor);
+  }
   for (auto& [name, tensor] : train::matching(named_parameters(), pattern))
     tensor.set_requires_grad(!frozen).set_grad({});
 }
@@ -88,6 +103,7 @@ void Module::train(bool on) {
 }
 
 void Module::replace_tensors(const std::function<Tensor(const Tensor&)>& replacement) {
+  // Weights that were shared stay so. A module that is registered twice shows the new ones too.
   std::map<std::shared_ptr<GradientSlot>, Tensor> replaced;
   for (const Member& member : tensors()) {
     Tensor& tensor = *member.tensor;
@@ -95,9 +111,13 @@ void Module::replace_tensors(const std::function<Tensor(const Tensor&)>& replace
       tensor = replacement(tensor);
       continue;
     }
+    train::ensure_slot(tensor);
     Tensor& made = replaced[TensorInternals::gradient_slot(tensor)];
-    if (!train::is_defined(made))
-      made = replacement(train::bare(tensor)).set_requires_grad().set_requires_grad(tensor.requires_grad());
+    if (!train::is_defined(made)) {
+      made = replacement(train::bare(tensor));
+      train::ensure_slot(made).requires_grad = tensor.requires_grad();
+      replaced[TensorInternals::gradient_slot(made)] = made;
+    }
     tensor = made;
   }
 }
@@ -119,7 +139,10 @@ Sequential& Sequential::add(std::unique_ptr<Module> layer) {
   return *this;
 }
 
-Sequential& Sequential::add(Tensor (*function)(const Tensor&)) { return add<Function>(function); }
+Sequential& Sequential::add(Tensor (*function)(const Tensor&)) {
+  check(function != nullptr, "the function is null");
+  return add<Function>(function);
+}
 
 Tensor Sequential::forward(const Tensor& x) {
   Tensor result = x;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/convert.h"
 #include "core/data_type.h"
 #include "train/dispatch.h"
 #include "train/random.h"
@@ -53,6 +54,15 @@ Tensor reduced(const Tensor& losses, Reduction reduction) {
 
 Tensor or_else(const Tensor& given, const Shape& shape, double value, const Tensor& like) {
   return is_defined(given) ? given : full(shape, value, {like.type(), like.device()});
+}
+
+// ONNX counts a negative index from the end, which would hide a label such as -1. Looking at those on a device would
+// mean waiting for it.
+void refuse_negative(const Tensor& indices, std::string_view role, std::optional<int64_t> ignored = {}) {
+  if (!indices.device().is_cpu() || !is_integer(indices.type())) return;
+  const Tensor wide = converted(bare(indices).contiguous(), DataType::kInt64);
+  for (const int64_t index : wide.values<int64_t>())
+    check(index >= 0 || index == ignored, "the {} {} is out of range", role, index);
 }
 
 // The inputs that each output reads, and the outputs that each input reaches.
@@ -151,6 +161,7 @@ Tensor dropout(const Tensor& x, double probability, bool training) {
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
+  refuse_negative(indices, "index");
   Tensor rows = index_select(weight, 0, indices);
   if (!padding_idx || !rows.requires_grad()) return rows;
   const int64_t padding = *padding_idx < 0 ? *padding_idx + weight.dim(0) : *padding_idx;
@@ -175,6 +186,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
     const Tensor weighted = is_defined(options.weight) ? target * along_channels(options.weight, logits) : target;
     return reduced(-sum(logs * weighted, {1}), options.reduction);
   }
+  refuse_negative(target, "class", options.ignore_index);
   constexpr std::array kReductions{"none", "sum", "mean"};
   return op(
       "NegativeLogLikelihoodLoss", {logs, cast(target, DataType::kInt64), options.weight},

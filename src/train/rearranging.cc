@@ -10,7 +10,10 @@ using train::ints;
 using train::op;
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
-  return std::ranges::count(shape, -1) == 0 ? train::with_shape(x, shape) : op("Reshape", {x, ints(shape)});
+  if (std::ranges::count(shape, -1) == 0) return train::with_shape(x, shape);
+  // ONNX would take a 0 for the size that the axis has.
+  check(std::ranges::count(shape, 0) == 0, "the -1 in the shape {} could stand for any size", shape);
+  return op("Reshape", {x, ints(shape)});
 }
 
 Tensor view(const Tensor& x, const Shape& shape) {
@@ -43,9 +46,18 @@ Tensor squeeze(const Tensor& x, const Shape& axes) {
 }
 
 Tensor expand(const Tensor& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  // ONNX would also broadcast the other way, to a result of another shape.
+  const int64_t added = std::ssize(shape) - x.rank();
+  bool fits = added >= 0;
+  for (int64_t axis = 0; fits && axis < std::ssize(shape); ++axis) {
+    fits = axis < added ? shape[axis] >= 0
+                        : shape[axis] == -1 || x.dim(axis - added) == 1 || x.dim(axis - added) == shape[axis];
+  }
+  check(fits, "a tensor of shape {} does not fit into {}", x.shape(), shape);
   Shape sizes = shape;
   std::ranges::replace(sizes, -1, 1);
-  return x.shape() == shape ? x : op("Expand", {x, ints(sizes)});
+  return op("Expand", {x, ints(sizes)});
 }
 
 Tensor permute(const Tensor& x, const Shape& order) {
@@ -99,7 +111,7 @@ Tensors split(const Tensor& x, const Shape& sizes, int64_t axis) {
 
 Tensors chunk(const Tensor& x, int64_t count, int64_t axis) {
   check(count > 0, "a tensor cannot be cut into {} parts", count);
-  const int64_t size = ceil_div(x.dim(axis), count);
+  const int64_t size = ceil_div(x.dim(axis), std::min(count, x.dim(axis) + 1));
   Shape sizes{size};
   for (int64_t left = x.dim(axis) - size; left > 0; left -= size) sizes.push_back(std::min(size, left));
   return split(x, sizes, axis);

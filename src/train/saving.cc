@@ -92,6 +92,16 @@ NamedTensors joined(const TrainingState& state, const Tensor& random) {
   return all;
 }
 
+bool can_overwrite(const Tensor& target, const Tensor& source) {
+  const auto both = [&](bool (*is_of_kind)(DataType)) {
+    return is_of_kind(target.type()) && is_of_kind(source.type());
+  };
+  const auto is_whole = [](DataType type) { return is_integer(type) || type == DataType::kBool; };
+  const bool are_alike = source.type() == target.type() ? is_defined(target) && target.type() != DataType::kString
+                                                        : both(is_float) || both(is_whole);
+  return are_alike && source.shape() == target.shape() && target.is_contiguous();
+}
+
 void write(const Safetensors& contents, const std::filesystem::path& path) {
   OutputFile file(path);
   write_safetensors(contents, file);
@@ -133,9 +143,8 @@ void load_state_dict(const NamedTensors& targets, const NamedTensors& sources) {
       continue;
     }
     const Tensor& source = found->second;
-    check(source.shape() == target.shape() && is_float(source.type()) == is_float(target.type()) &&
-              target.is_contiguous(),
-          "'{}' is {}{}, but {}{} is given for it", name, target.type(), target.shape(), source.type(), source.shape());
+    check(can_overwrite(target, source), "'{}' is {}{}, but {}{} is given for it", name, target.type(), target.shape(),
+          source.type(), source.shape());
     unused.erase(name);
   }
   std::vector<std::string> unexpected;

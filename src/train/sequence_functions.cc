@@ -1,6 +1,7 @@
 // Recurrent layers and attention.
 #include <cmath>
 
+#include "core/data_type.h"
 #include "ferrule/nn_functions.h"
 #include "train/dispatch.h"
 
@@ -20,9 +21,12 @@ struct Cell {
 Tensor stacked(const Cell& cell, std::span<const Tensor> weights, size_t per_direction, size_t kind) {
   Tensors directions;
   for (size_t i = kind; i < weights.size(); i += per_direction) {
-    const Tensors gates = chunk(weights[i], std::ssize(cell.gate_order));
+    const int64_t count = std::ssize(cell.gate_order);
+    check(weights[i].dim(0) > 0 && weights[i].dim(0) % count == 0, "a weight of shape {} cannot be cut into {} gates",
+          weights[i].shape(), count);
+    const Tensors gates = chunk(weights[i], count);
     Tensors ordered;
-    for (const int64_t gate : cell.gate_order) ordered.push_back(gates.at(gate));
+    for (const int64_t gate : cell.gate_order) ordered.push_back(gates[gate]);
     directions.push_back(expand_dims(concat(ordered), 0));
   }
   return directions.size() == 1 ? directions[0] : concat(directions);
@@ -70,6 +74,8 @@ Tensors recur(const Cell& cell, const Tensor& x, const Tensors& state, const Ten
 }
 
 Tensor masked(const Tensor& scores, const Tensor& mask) {
+  check(mask.type() == DataType::kBool || is_float(mask.type()), "a mask must hold bool or floats, and not {}",
+        mask.type());
   return mask.type() == DataType::kBool ? where(mask, -HUGE_VAL, scores) : scores + mask;
 }
 
@@ -80,9 +86,12 @@ Tensor with_masks(Tensor scores, const AttentionMasks& masks) {
           masks.key_padding_mask.shape(), batch, keys);
     scores = masked(scores, reshape(masks.key_padding_mask, {batch, 1, 1, keys}));
   }
-  if (is_defined(masks.attn_mask))
-    scores = masked(scores, masks.attn_mask.rank() == 3 ? reshape(masks.attn_mask, {batch, heads, queries, keys})
-                                                        : masks.attn_mask);
+  if (const Tensor& mask = masks.attn_mask; is_defined(mask)) {
+    const Shape for_each_head{batch * heads, queries, keys};
+    check(mask.rank() != 3 || mask.shape() == for_each_head, "attn_mask is {}, but with three axes must be {}",
+          mask.shape(), for_each_head);
+    scores = masked(scores, mask.rank() == 3 ? reshape(mask, scores.shape()) : mask);
+  }
   if (!masks.is_causal) return scores;
   return masked(scores,
                 op("Trilu", {filled(DataType::kBool, {queries, keys}, 1, Device()), Tensor::scalar<int64_t>(1)}));
@@ -104,12 +113,17 @@ Tensors multi_head_attention(const Tensors& inputs, const Tensors& weights, int6
                              const AttentionMasks& masks, const AttentionOptions& options, bool training) {
   check(inputs.size() == 3 && weights.size() == 4, "attention needs three inputs and four weights");
   const int64_t width = weights[0].dim(1);
-  check(num_heads > 0 && width % num_heads == 0, "{} features cannot be shared among {} heads", width, num_heads);
+  check(width > 0 && num_heads > 0 && width % num_heads == 0, "{} features cannot be shared among {} heads", width,
+        num_heads);
+  for (const Tensor& joined : std::span(weights).first(2)) {
+    check(!is_defined(joined) || joined.dim(0) == 3 * width, "the three projections of {} features cannot be {}", width,
+          joined.shape());
+  }
   const Tensors projections = chunk(weights[0], 3);
   const Tensors biases = is_defined(weights[1]) ? chunk(weights[1], 3) : Tensors(3);
   const auto heads_of = [&](size_t i) {
     check(inputs[i].rank() == 3, "attention needs inputs of three axes, but one is {}", inputs[i].shape());
-    const Tensor apart = reshape(linear(inputs[i], projections.at(i), biases.at(i)),
+    const Tensor apart = reshape(linear(inputs[i], projections[i], biases[i]),
                                  {inputs[i].dim(0), inputs[i].dim(1), num_heads, width / num_heads});
     return permute(apart, options.batch_first ? Axes{0, 2, 1, 3} : Axes{1, 2, 0, 3});
   };

@@ -26,9 +26,9 @@ void Trace::mark(Tensor& tensor, Edge* edge) const {
   slot.edge = edge;
 }
 
-Tensor Trace::add_input(const Tensor& tensor, std::string name) {
+Tensor Trace::add_input(const Tensor& tensor) {
   Tensor input = bare(tensor);
-  mark(input, graph_.add_input(std::move(name), ValueInfo::of(tensor.type(), tensor.shape())));
+  mark(input, graph_.add_input({}, ValueInfo::of(tensor.type(), tensor.shape())));
   return input;
 }
 

@@ -24,7 +24,7 @@ class Trace {
   bool has(const Tensor& tensor) const { return slot_of(tensor) && slot_of(tensor)->trace == id_; }
 
   /// The same memory, as a new input.
-  Tensor add_input(const Tensor& tensor, std::string name = {});
+  Tensor add_input(const Tensor& tensor);
   /// Names the constant that a tensor becomes, if it is used.
   void name_constant(const Tensor& tensor, std::string name);
   void add_node(const Operation& operation, std::span<const Tensor> inputs, std::span<Tensor> outputs);

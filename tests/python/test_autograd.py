@@ -30,6 +30,15 @@ def test_gradients_add_up_and_share_no_memory():
     assert (a.grad.tolist(), b.grad.tolist(), seed.tolist()) == ([8, 14], [2, 12], [1, 10])
 
 
+def test_parts_of_one_gradient_share_no_memory():
+    a, b, whole, seed = leaf(0), leaf(0), leaf(0, 0), fr.tensor([1.0, 2.0])
+    (fr.cat([a, b]) + whole).backward(seed)
+    seed.zero_()
+    assert (a.grad.item(), b.grad.item(), whole.grad.tolist()) == (1, 2, [1, 2])
+    whole.grad.zero_()
+    assert (a.grad.item(), b.grad.item()) == (1, 2)
+
+
 def test_no_grad_and_detach_record_nothing():
     x, seen = leaf(2), []
     with fr.no_grad():
@@ -102,6 +111,25 @@ def after_a_step(x):
     y.backward()
 
 
+def on_ones(op_type, *shapes, **attributes):
+    return fr.call_operator(op_type, [fr.ones(*shape) for shape in shapes], attributes)
+
+
+def with_length(length):
+    inputs = [fr.ones(2, 1, 1), fr.ones(1, 3, 1), fr.ones(1, 3, 1), None, fr.tensor([length], np.int32)]
+    return fr.call_operator("GRU", inputs, {"hidden_size": 1})
+
+
+def attend(**masks):
+    queries, keys = fr.ones(2, 1, 2), fr.ones(3, 1, 2)
+    return fr.nn.MultiheadAttention(2, 1)(queries, keys, keys, **masks)
+
+
+def with_unsteady_size(_):
+    x = fr.tensor([1.0, 2.0], np.float64, requires_grad=True)
+    fr.gradcheck(lambda x: x[:1] if x[0].item() > 1 else x, x)
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -115,6 +143,26 @@ def after_a_step(x):
         (lambda x: x[2], "out of range"),
         (lambda x: x[fr.tensor([5])], "out of range"),
         (lambda x: x.expand(3, 2).view(6), "has no view"),
+        (lambda x: x.expand(1), r"\[2\] does not fit into \[1\]"),
+        (lambda x: x[None].expand(2), r"\[1,2\] does not fit into \[2\]"),
+        (lambda x: x.expand(-1, 2), "does not fit into"),
+        (lambda x: x.reshape(0, -1), "could stand for any size"),
+        (lambda _: fr.tensor([1], np.uint8).clip(0, 300), "300 does not fit"),
+        (lambda _: fr.maximum(fr.tensor([1], np.uint8), -1), "-1 does not fit"),
+        (lambda x: fr.where(x > 0, fr.tensor([1], np.int8), 128), "128 does not fit"),
+        (lambda x: fr.call_operator("Relu", [x], num_outputs=0), "no output"),
+        (lambda _: on_ones("LSTM", (2, 1, 3), (1, 3, 3), (1, 3, 2), hidden_size=2), r"\[1,3,3\]"),
+        (lambda _: on_ones("LSTM", (2, 1, 3), (1, 8, 3), (1, 8, 2), (1, 1), hidden_size=2), r"\[1,1\]"),
+        (lambda _: on_ones("GRU", (2, 1, 3), (1, 6, 3), (1, 6, 2), hidden_size=2, direction="up"), "direction"),
+        (lambda _: on_ones("BatchNormalization", (2, 3), (3,), (3,), (1,), (1,)), "BatchNormalization"),
+        (lambda _: on_ones("LSTM", (2, 1, 1), (1, 0, 1), (1, 0, 0)), "at least one feature"),
+        (lambda _: with_length(3), "length 3, but there are 2 steps"),
+        (lambda _: fr.nn.LSTM(2, 0)(fr.ones(1, 1, 2)), "cannot be cut into 4 gates"),
+        (lambda _: attend(key_padding_mask=fr.tensor([[0, 0, 1]])), "bool or floats"),
+        (lambda _: attend(attn_mask=fr.ones(1, 3, 2)), r"must be \[1,2,3\]"),
+        (lambda x: fr.nn.functional.cross_entropy(x[None], fr.tensor([-1])), "class -1 is out of range"),
+        (lambda x: fr.nn.functional.embedding(fr.tensor([-1]), x[:, None]), "index -1 is out of range"),
+        (with_unsteady_size, "number of output elements changes"),
         (lambda x: x.zero_(), "only under no_grad"),
         (lambda x: x.to("gpu"), "gpu"),
         (lambda x: fr.tensor([1], requires_grad=True), "only floats"),
@@ -161,6 +209,16 @@ def test_types_widen_as_in_pytorch():
     assert [str(result.dtype) for result in results] == ["int64", *["float32"] * 4, "float64", "int64"]
     assert (whole + (2**60 + 1)).tolist() == [2**60 + 2, 2**60 + 3]
     assert (np.float32([1, 1]) - narrow).tolist() == [0, -1]
+
+
+def test_counts_beyond_any_size():
+    assert [len(part) for part in fr.ones(3).chunk(2**63 - 1)] == [1, 1, 1]
+    assert [len(x) for (x,) in fr.data.DataLoader(np.arange(3), 2**63 - 1)] == [3]
+
+
+def test_narrow_uniform_numbers_stay_below_one():
+    numbers = fr.rand(10**5, dtype=np.float16).numpy()
+    assert (numbers.min(), numbers.max()) == (0, 1 - 2**-11)
 
 
 def test_a_parameter_is_updated_in_place_under_no_grad():

@@ -79,10 +79,19 @@ def test_an_export_is_standard_takes_any_batch_and_comes_back(name, tmp_path):
         assert_same(arrays_of(fr.Module.from_onnx(path)(x)), expected)
 
 
+def in_an_order_of_the_batch(_, x):
+    a, b = x.sin(), x.cos()
+    return a - b if len(x) < 10 else b - a
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (lambda _, x: x if x.sum() > 0 else -x, "elements are read"),
+        (lambda _, x: x + fr.zeros(3).copy_(x[0]), "overwritten during an export"),
+        (lambda _, x: x.split(1)[0], "the form of Split depends"),
+        (lambda _, x: (x,) * (20 - len(x)), "what is returned depends"),
+        (in_an_order_of_the_batch, "the form of Sub"),
         (lambda _, x: sum(x), "the number of operations depends"),
         (lambda _, x: x + fr.arange(len(x))[:, None], "a constant of .* depends"),
     ],

@@ -24,6 +24,10 @@ def with_lengths(L, x, w, r, peepholes):
     return fr.call_operator("LSTM", inputs, {"hidden_size": 1, "direction": "bidirectional"}, 3)
 
 
+def with_an_empty_sequence(L, x, w, r, state):
+    return fr.call_operator("GRU", [x, w, r, None, fr.tensor([0, 2], np.int32), state], {"hidden_size": 1}, 2)
+
+
 # What only imported models use.
 OPERATORS = {
     **{name: operator(name, (7,)) for name in ("Selu", "HardSigmoid", "HardSwish", "Swish", "Mish", "Floor")},
@@ -47,6 +51,8 @@ OPERATORS = {
     "ScatterND": case(scatter("ScatterND", [[2], [0]]), (3, 2), (2, 2)),
     "ScatterElements": case(scatter("ScatterElements", [[2, 2], [0, 1]], axis=1, reduction="add"), (2, 3), (2, 2)),
     "GRU that resets first": operator("GRU", (2, 2, 2), (1, 3, 2), (1, 3, 1), (1, 6), outputs=2, hidden_size=1),
+    "InstanceNormalization of single values": operator("InstanceNormalization", (3, 2), (2,), (2,)),
+    "GRU with an empty sequence": case(with_an_empty_sequence, (2, 2, 1), (1, 3, 1), (1, 3, 1), (1, 2, 1)),
     "LSTM with lengths": case(with_lengths, (3, 2, 1), (2, 4, 1), (2, 4, 1), (2, 3)),
 }
 
@@ -88,7 +94,7 @@ def test_float32_agrees_with_float64_on_any_number_of_threads(name):
     assert_all_close(narrow, results(np.float64, 0), 1e-4)
 
 
-@pytest.mark.parametrize("name", ["LSTM with lengths", "GRU that resets first"])
+@pytest.mark.parametrize("name", ["LSTM with lengths", "GRU with an empty sequence", "GRU that resets first"])
 def test_a_recurrence_by_steps_means_what_the_operator_does(name, tmp_path):
     class Whole(fr.Module):
         def forward(self, *inputs):

@@ -59,6 +59,50 @@ TEST(Training, TheMembersOfTensorKeepTheHistory) {
   EXPECT_TRUE(is_refused("move one with to()", [&] { add(moved, x.reshaped({4})); }));
 }
 
+TEST(Training, AGradientIsOnTheDeviceOfItsTensor) {
+  const Tensor factor = full({}, 2, {.requires_grad = true});
+  const Tensor x = full({2}, 3, {.device = test_device(), .requires_grad = true});
+  x.register_hook([](const Tensor& gradient) { return gradient.to(Device()); });
+  sum(x * factor).backward();
+  EXPECT_TRUE(factor.grad().device().is_cpu());
+  EXPECT_EQ(x.grad().device(), test_device());
+  optim::SGD({factor, x}, {.lr = 1}).step();
+  EXPECT_EQ(factor.item(), -4);
+  EXPECT_THAT(floats(x), ElementsAre(1, 1));
+}
+
+TEST(Training, WeightsThatAreReplacedByPlainTensorsStayApart) {
+  nn::Linear layer(2, 1);
+  layer.weight = full({1, 2}, 3);
+  layer.bias = full({1}, 4);
+  EXPECT_EQ(layer.parameters().size(), 2);
+  layer.to(DataType::kFloat64);
+  EXPECT_EQ(layer(ones({1, 2}, {DataType::kFloat64})).item(), 10);
+
+  layer.weight = full({1, 2}, 3);
+  layer.bias = {};
+  layer.freeze("*", /*frozen=*/false);
+  EXPECT_TRUE(layer.weight.requires_grad());
+  EXPECT_EQ(layer.state_dict().size(), 1);
+}
+
+TEST(Training, AModuleCannotHoldItself) {
+  struct Holder : nn::Flatten {
+    using Module::register_module;
+  };
+  Holder outer;
+  Holder inner;
+  outer.register_module("inner", inner);
+  EXPECT_TRUE(is_refused("a part of itself", [&] { inner.register_module("outer", outer); }));
+}
+
+TEST(Training, AStateOfTheWrongKindChangesNothing) {
+  const NamedTensors targets{{"a", zeros({1})}, {"b", zeros({1}, {DataType::kInt64})}};
+  const NamedTensors sources{{"a", ones({1})}, {"b", Tensor::of({1}, std::vector<std::string>{"many"})}};
+  EXPECT_TRUE(is_refused("is given for it", [&] { load_state_dict(targets, sources); }));
+  EXPECT_EQ(targets[0].second.item(), 0);
+}
+
 TEST(Training, AnotherDeviceTrainsAlikeAndItsCheckpointLoadsOnTheCpu) {
   const TemporaryFolder folder;
   const auto train_on = [&](Device device) {

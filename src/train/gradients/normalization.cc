@@ -7,7 +7,10 @@ constexpr float kUsualEpsilon = 1e-5F;
 
 // Of `(x - mean) / deviation * scale + bias`, where the mean may be left out.
 Tensors normalized(const Backward& b, const Axes& axes, const Tensor& scale, bool is_centered) {
-  const auto average = [&](const Tensor& values) { return mean(values, axes, /*keepdim=*/true); };
+  const auto average = [&](const Tensor& values) {
+    // An empty list would stand for all axes.
+    return axes.empty() ? values : mean(values, axes, /*keepdim=*/true);
+  };
   const Tensor centered = is_centered ? b.x() - average(b.x()) : b.x();
   const Tensor factor = 1 / sqrt(average(centered * centered) + b.attributes().real("epsilon", kUsualEpsilon));
   const Tensor standard = centered * factor;

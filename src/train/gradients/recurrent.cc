@@ -41,6 +41,10 @@ class Direction {
       }
       state_ = std::move(next);
     }
+    if (call_.has(kLengths)) {
+      // A sequence without steps ends in zeros, as it does in a session, and not in its initial state.
+      for (Tensor& part : state_) part = where(expand_dims(call_.x(kLengths) > 0, 1), part, 0);
+    }
     state_.insert(state_.begin(), with_shape(concat(steps), {x.dim(0), x.dim(1), hidden_}));
     return state_;
   }
@@ -86,9 +90,11 @@ class Direction {
 };
 
 Tensors step_by_step(const Call& call) {
-  check(call.x().rank() == 3 && call.x().dim(0) > 0,
-        "{} needs [steps, batch, features] with at least one step, but is given {}", call.operation.op_type,
-        call.x().shape());
+  const int64_t steps = call.x().dim(0);
+  check(steps > 0, "{} needs at least one step, but is given {}", call.operation.op_type, call.x().shape());
+  check(call.x(kStateWeights).size() > 0, "{} needs a state of at least one feature", call.operation.op_type);
+  for (const int64_t length : call.integers(kLengths))
+    check(length >= 0 && length <= steps, "a sequence has length {}, but there are {} steps", length, steps);
   const std::string_view direction = call.attributes().text("direction", "forward");
   std::vector<Tensors> results{Direction(call, 0).run(direction == "reverse")};
   if (direction == "bidirectional") results.push_back(Direction(call, 1).run(true));

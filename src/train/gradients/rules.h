@@ -16,7 +16,7 @@ struct Call {
   bool has(size_t index) const { return index < inputs.size() && is_defined(inputs[index]); }
   /// Undefined if it is omitted.
   const Tensor& x(size_t index = 0) const;
-  /// The elements of an integer input that decides shapes. Empty if it is omitted.
+  /// The elements of an integer input, which in a rule must be one that decides shapes. Empty if it is omitted.
   Shape integers(size_t index) const;
   int64_t axis(int64_t fallback) const { return normalize_axis(attributes().integer("axis", fallback), x().rank()); }
 };
