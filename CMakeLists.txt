@@ -59,8 +59,9 @@ foreach(library ferrule ferrule_shared)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE ${dependencies})
 endforeach()
+# The C++ structs of settings may grow with any minor version.
 set_target_properties(ferrule_shared PROPERTIES OUTPUT_NAME ferrule EXPORT_NAME shared LINKER_LANGUAGE CXX
-                                                VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 # The pool's threads outlive any caller, so the library must never be unloaded.
 target_link_options(ferrule_shared PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
                                            LINKER:--no-undefined LINKER:-z,nodelete)

@@ -1,7 +1,6 @@
 // ferrule._native: what the Python package needs from the engine.
 #include "bindings.h"
 #include "core/data_type.h"
-#include "core/printable.h"
 #include "ferrule/version.h"
 
 namespace ferrule::python {
@@ -24,7 +23,7 @@ void translate_exception(const std::exception_ptr& exception, void* /*payload*/)
     std::rethrow_exception(exception);
   } catch (const Error& error) {
     const nb::object type = nb::module_::import_("ferrule._errors").attr(exception_name(error.code()));
-    PyErr_SetString(type.ptr(), printable_lines(error.what()).c_str());
+    PyErr_SetString(type.ptr(), error.what());
   }
 }
 

@@ -8,11 +8,7 @@ namespace {
 Operand operand_from(nb::handle object) {
   if (PyFloat_CheckExact(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
   if (Tensor tensor; !object.is_none() && nb::try_cast(object, tensor)) return tensor;
-  // A double could not hold it.
-  constexpr int64_t kLargestExact = int64_t{1} << 53;
-  if (int64_t whole = 0;
-      nb::try_cast(object, whole, /*convert=*/false) && (whole > kLargestExact || whole < -kLargestExact))
-    return Tensor::scalar(whole);
+  if (int64_t whole = 0; nb::try_cast(object, whole, /*convert=*/false)) return whole;
   if (PyLong_Check(object.ptr()) || nb::isinstance(object, nb::module_::import_("numbers").attr("Real")))
     return nb::cast<double>(nb::float_(object));
   return nb::cast<Tensor>(nb::module_::import_("ferrule").attr("tensor")(object));

@@ -45,6 +45,10 @@ nb::dict to_python(const AttributeMap& attributes) {
       return python::to_python(value.clone());
     } else if constexpr (std::is_same_v<T, std::string>) {
       return to_str(value);
+    } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+      nb::list strings;
+      for (const std::string& text : value) strings.append(to_str(text));
+      return strings;
     } else {
       return nb::cast(value);
     }
@@ -154,6 +158,13 @@ Options options_from(nb::handle options, nb::handle providers) {
   const auto read = []<class T>(nb::handle settings, const char* name, T& target) {
     check(nb::try_cast(settings.attr(name), target), "{} cannot be {}", name, from_str(nb::repr(settings.attr(name))));
   };
+  // The keys are a model's names, which need not be UTF-8.
+  const auto read_by_name = [&]<class T>(nb::handle settings, const char* name, std::map<std::string, T>& target) {
+    nb::dict given;
+    read(settings, name, given);
+    for (const auto [key, value] : given)
+      check(nb::try_cast(value, target[from_str(key)]), "{} cannot be {}", name, from_str(nb::repr(given)));
+  };
   Options result{.optimization = static_cast<Optimization>(nb::cast<int>(options.attr("_optimization")())),
                  .logger = logger_from(options.attr("_logger")()),
                  .parallel = is_true(options.attr("execution_mode")),
@@ -167,8 +178,8 @@ Options options_from(nb::handle options, nb::handle providers) {
   read(options, "enable_cpu_mem_arena", result.memory_pool);
   read(options, "memory_limit", result.memory_limit);
   read(options, "enable_profiling", result.profiling);
-  read(options, "extra_outputs", result.extra_outputs);
-  read(options, "_fixed_sizes", result.fixed_sizes);
+  result.extra_outputs = names_from(options.attr("extra_outputs"), "extra_outputs");
+  read_by_name(options, "_fixed_sizes", result.fixed_sizes);
   result.optimized_model_path =
       from_str(nb::module_::import_("os").attr("fsencode")(options.attr("optimized_model_filepath")));
   read(options, "map_engine_files", result.map_engine_files);
@@ -179,8 +190,8 @@ Options options_from(nb::handle options, nb::handle providers) {
   const nb::object placement = options.attr("placement");
   if (is_true(placement.attr("cpu_only"))) result.placement.mode = Placement::Mode::kCpuOnly;
   read(placement, "least_bytes", result.placement.least_bytes);
-  read(placement, "by_operator", result.placement.by_operator);
-  read(placement, "by_node", result.placement.by_node);
+  read_by_name(placement, "by_operator", result.placement.by_operator);
+  read_by_name(placement, "by_node", result.placement.by_node);
   return result;
 }
 

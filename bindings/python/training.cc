@@ -5,6 +5,7 @@
 
 #include "ferrule/train.h"
 #include "tensor_casters.h"
+#include "train/imported_module.h"
 #include "train/names.h"
 
 namespace ferrule::python {
@@ -91,7 +92,7 @@ void define_imported_module(nb::module_& module) {
       .def_prop_ro("input_names", [=](const ImportedModule& self) { return names_in(self.inputs()); })
       .def_prop_ro("output_names", [=](const ImportedModule& self) { return names_in(self.outputs()); })
       .def("named_parameters", [](const ImportedModule& self) { return self.named_parameters(); })
-      .def("set_parameters", &ImportedModule::set_parameters)
+      .def("set_parameters", &nn::ImportedModuleInternals::set_parameters)
       .def("run", &ImportedModule::run)
       .def("save", &ImportedModule::save, nb::arg(), nb::arg().none());
   module.def("from_onnx",

@@ -50,6 +50,8 @@ class FERRULE_API DataLoader {
   };
 
   explicit DataLoader(Tensors tensors, const LoaderOptions& options = {});
+  DataLoader(DataLoader&&) noexcept = default;
+  DataLoader& operator=(DataLoader&&) noexcept = default;
 
   /// The batches of an epoch.
   int64_t size() const;

@@ -38,6 +38,8 @@ class FERRULE_API Module {
   Tensors parameters() const;
   /// The parameters, and the buffers, which change without gradients.
   NamedTensors state_dict() const;
+  /// This module and all that it holds, each before its own submodules.
+  std::vector<Module*> modules();
 
   /// Makes the parameters whose names match, with * for any text, require no gradient. Throws if there is none.
   void freeze(const std::string& pattern, bool frozen = true);
@@ -256,11 +258,10 @@ class FERRULE_API ImportedModule : public Module {
   Tensor forward(const Tensor& x) override { return run({x}).at(0); }
   /// Writes the model with the present weights, and with the inputs, outputs and metadata that it had.
   void save(const std::filesystem::path& path, std::optional<int64_t> opset = {}) const;
-  /// The tensors that `run` reads in place of the parameters, in their order.
-  void set_parameters(const Tensors& tensors);
 
  private:
   friend class Module;
+  friend struct ImportedModuleInternals;
   struct Impl;
 
   ImportedModule(const std::filesystem::path& path, const std::vector<std::string>& frozen);

@@ -2,6 +2,7 @@
 // PyTorch's. A result may share memory with an operand, and need not be contiguous.
 #pragma once
 
+#include <concepts>
 #include <optional>
 
 #include "ferrule/autograd.h"
@@ -46,6 +47,12 @@ FERRULE_API void assign(const Tensor& target, const Tensor& source);
 struct Operand {
   Operand(Tensor tensor) : tensor(std::move(tensor)) {}
   Operand(double number) : number(number) {}
+  /// One that a double could not hold becomes a tensor without axes.
+  template <std::integral T>
+  Operand(T whole) : Operand(static_cast<double>(whole)) {
+    if (*number <= -0x1p53 || *number >= 0x1p53)
+      *this = Tensor::scalar<std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>(whole);
+  }
 
   Tensor tensor{};
   std::optional<double> number{};

@@ -33,11 +33,8 @@ struct NodeTime {
 };
 
 struct FERRULE_API Profile {
-  /// The oldest events are dropped to keep to this many.
-  static constexpr size_t kMostEvents = size_t{1} << 19;
-
   std::vector<ProfileEvent> events;
-  int64_t dropped_events = 0;
+  int64_t dropped_events = 0;  ///< The oldest are dropped once there are about half a million.
 
   /// The events of each node added up, the slowest node first.
   std::vector<NodeTime> by_node() const;

@@ -11,7 +11,10 @@
 namespace ferrule {
 namespace {
 
-const View kOmitted;
+const View& omitted() {
+  static const View& view = *new View;
+  return view;
+}
 
 bool have_one_layout(const View& a, const View& b) {
   if (a.type != b.type || a.shape != b.shape || a.address.offset != b.address.offset) return false;
@@ -45,9 +48,9 @@ class Handles {
 
 }  // namespace
 
-const View& Binder::input(size_t index) const { return index < inputs_.size() ? inputs_[index].view : kOmitted; }
+const View& Binder::input(size_t index) const { return index < inputs_.size() ? inputs_[index].view : omitted(); }
 
-const View& Binder::output(size_t index) const { return index < outputs_.size() ? outputs_[index] : kOmitted; }
+const View& Binder::output(size_t index) const { return index < outputs_.size() ? outputs_[index] : omitted(); }
 
 View Binder::allocate(DataType type, const Shape& shape, const Axes& order) {
   return list_.add_buffer(type, shape, order, /*is_temporary=*/true, backend_.device());

@@ -189,19 +189,19 @@ class LayoutKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> lower_layout_operator(const Node& node) {
-  static const std::map<std::string_view, LayoutKernel::Definition> kDefinitions{
-      {"DepthToSpace", {bind_depth_to_space, false}},
-      {"Expand", {bind_expand, true}},
-      {"Flatten", {bind_reshape, true}},
-      {"Gather", {bind_gather, false}},
-      {"Pad", {bind_pad, false}},
-      {"Reshape", {bind_reshape, true}},
-      {"Slice", {bind_slice, true}},
-      {"Split", {bind_split, true}},
-      {"Squeeze", {bind_reshape, true}},
-      {"Tile", {bind_tile, false}},
-      {"Transpose", {bind_transpose, true}},
-      {"Unsqueeze", {bind_reshape, true}}};
+  static const auto& kDefinitions =
+      *new std::map<std::string_view, LayoutKernel::Definition>{{"DepthToSpace", {bind_depth_to_space, false}},
+                                                                {"Expand", {bind_expand, true}},
+                                                                {"Flatten", {bind_reshape, true}},
+                                                                {"Gather", {bind_gather, false}},
+                                                                {"Pad", {bind_pad, false}},
+                                                                {"Reshape", {bind_reshape, true}},
+                                                                {"Slice", {bind_slice, true}},
+                                                                {"Split", {bind_split, true}},
+                                                                {"Squeeze", {bind_reshape, true}},
+                                                                {"Tile", {bind_tile, false}},
+                                                                {"Transpose", {bind_transpose, true}},
+                                                                {"Unsqueeze", {bind_reshape, true}}};
   if (node.is("Concat")) return std::make_unique<ConcatKernel>(node);
   const auto found = kDefinitions.find(node.op_type);
   return node.domain.empty() && found != kDefinitions.end() ? std::make_unique<LayoutKernel>(found->second) : nullptr;

@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "core/check.h"
+#include "core/limits.h"
 #include "core/parse.h"
 #include "core/printable.h"
 #include "ferrule/version.h"
@@ -92,19 +93,39 @@ CLI::Option* add_bytes(CLI::App& group, const std::string& name, std::optional<s
       ->type_name("BYTES");
 }
 
-// Each is NAME=DEVICE.
-void add_pins(CLI::App& group, const std::string& name, std::map<std::string, std::string>& pins,
-              const std::string& description) {
-  const auto store = [&pins, name](const std::vector<std::string>& pairs) {
+// An option that may be repeated, each time with a pair in the given `form`, such as NAME=DEVICE.
+template <class Store>
+void add_pairs(CLI::App& group, const std::string& name, const std::string& form, const Store& store,
+               const std::string& description) {
+  const auto store_each = [=](const std::vector<std::string>& pairs) {
     for (const std::string& pair : pairs) {
       const size_t equals = pair.rfind('=');
-      if (equals == std::string::npos) throw CLI::ValidationError(name, "it takes NAME=DEVICE");
-      pins[pair.substr(0, equals)] = pair.substr(equals + 1);
+      if (equals == std::string::npos) throw CLI::ValidationError(name, "it takes " + form);
+      store(pair.substr(0, equals), pair.substr(equals + 1));
     }
   };
-  group.add_option_function<std::vector<std::string>>(name, store, description)
+  group.add_option_function<std::vector<std::string>>(name, store_each, description)
       ->allow_extra_args(false)
-      ->type_name("NAME=DEVICE");
+      ->type_name(form);
+}
+
+void add_pins(CLI::App& group, const std::string& name, std::map<std::string, std::string>& pins,
+              const std::string& description) {
+  const auto store = [&pins](const std::string& pinned, const std::string& device) { pins[pinned] = device; };
+  add_pairs(group, name, "NAME=DEVICE", store, description);
+}
+
+void add_limits(CLI::App& group, Limits& limits) {
+  const auto store = [&limits](const std::string& name, const std::string& text) {
+    const std::optional<size_t> value = parse_whole<size_t>(text);
+    if (!value) throw CLI::ValidationError("--limit", "it takes NAME=NUMBER");
+    try {
+      limit_named(limits, name) = *value;
+    } catch (const Error& error) {
+      throw CLI::ValidationError("--limit", error.what());
+    }
+  };
+  add_pairs(group, "--limit", "NAME=NUMBER", store, "Change a limit on what a model may ask for, such as tensor_bytes");
 }
 
 // The settings that an engine file keeps.
@@ -141,6 +162,7 @@ void add_engine_options(CLI::App& command, Options& engine) {
   add_build_options(group, engine);
   group.add_flag("--no-memory-pool{false}", engine.memory_pool, "Free the memory of activations after each run");
   add_bytes(group, "--memory-limit", engine.memory_limit, "The most memory for activations, as in 500MB");
+  add_limits(group, engine.limits);
   add_placement_options(group, engine);
   group.add_flag("--tf32", engine.allow_tf32, "Let a GPU round the operands of products to TF32");
   group.add_flag("--copy{false}", engine.map_engine_files, "Copy an engine file instead of mapping it");

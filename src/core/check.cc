@@ -2,10 +2,12 @@
 
 #include <new>
 
+#include "core/printable.h"
+
 namespace ferrule {
 
 void throw_error(ErrorCode code, std::string_view pattern, std::initializer_list<FormatArgument> arguments) {
-  throw Error(code, format_arguments(pattern, arguments));
+  throw Error(code, printable_lines(format_arguments(pattern, arguments)));
 }
 
 void rethrow_with_context(std::string_view context) {

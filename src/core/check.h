@@ -10,7 +10,7 @@ namespace ferrule {
 [[noreturn]] void throw_error(ErrorCode code, std::string_view pattern,
                               std::initializer_list<FormatArgument> arguments);
 
-/// Throws an Error with a formatted message.
+/// Throws an Error with a formatted message, which is safe to print whatever names it quotes.
 template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, std::string_view pattern, const Args&... args) {
   throw_error(code, pattern, {FormatArgument(args)...});

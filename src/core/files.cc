@@ -147,7 +147,8 @@ void OutputFile::commit() {
   if (fsync(descriptor_) != 0) fail_to("write", path_);
   if (temporary_.empty()) {
     const std::string unnamed = format_text("{}/{}", kDescriptors, descriptor_);
-    temporary_ = create_beside(path_, [&](const char* name) { return linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW); });
+    temporary_ = create_beside(
+        path_, [&](const char* name) { return linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW); });
   }
   if (close(std::exchange(descriptor_, -1)) != 0) fail_to("write", path_);
   if (rename(temporary_.c_str(), path_.c_str()) != 0) fail_to("write", path_);

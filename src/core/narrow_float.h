@@ -7,6 +7,8 @@
 
 namespace ferrule {
 
+inline constexpr float kLargestHalf = 65504;
+
 /// The choices that ONNX leaves to Cast and QuantizeLinear. They apply to the 8-bit floats only.
 struct Rounding {
   enum class Power : uint8_t { kUp, kDown, kNearest };

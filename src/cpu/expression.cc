@@ -81,24 +81,24 @@ int Expression::compile_quantization(const NodeGroup& group, const Node& node) {
 }
 
 int Expression::compile(const NodeGroup& group, const Node& node) {
-  static const std::map<std::string_view, Opcode> kUnary{{"Abs", Opcode::kAbs},
-                                                         {"Ceil", Opcode::kCeil},
-                                                         {"Cos", Opcode::kCos},
-                                                         {"Erf", Opcode::kErf},
-                                                         {"Exp", Opcode::kExp},
-                                                         {"Floor", Opcode::kFloor},
-                                                         {"HardSwish", Opcode::kHardSwish},
-                                                         {"Log", Opcode::kLog},
-                                                         {"Mish", Opcode::kMish},
-                                                         {"Neg", Opcode::kNeg},
-                                                         {"Reciprocal", Opcode::kReciprocal},
-                                                         {"Round", Opcode::kRound},
-                                                         {"Sigmoid", Opcode::kSigmoid},
-                                                         {"Sin", Opcode::kSin},
-                                                         {"Softplus", Opcode::kSoftplus},
-                                                         {"Sqrt", Opcode::kSqrt},
-                                                         {"Tanh", Opcode::kTanh}};
-  static const std::map<std::string_view, Opcode> kBinary{
+  static const auto& kUnary = *new std::map<std::string_view, Opcode>{{"Abs", Opcode::kAbs},
+                                                                      {"Ceil", Opcode::kCeil},
+                                                                      {"Cos", Opcode::kCos},
+                                                                      {"Erf", Opcode::kErf},
+                                                                      {"Exp", Opcode::kExp},
+                                                                      {"Floor", Opcode::kFloor},
+                                                                      {"HardSwish", Opcode::kHardSwish},
+                                                                      {"Log", Opcode::kLog},
+                                                                      {"Mish", Opcode::kMish},
+                                                                      {"Neg", Opcode::kNeg},
+                                                                      {"Reciprocal", Opcode::kReciprocal},
+                                                                      {"Round", Opcode::kRound},
+                                                                      {"Sigmoid", Opcode::kSigmoid},
+                                                                      {"Sin", Opcode::kSin},
+                                                                      {"Softplus", Opcode::kSoftplus},
+                                                                      {"Sqrt", Opcode::kSqrt},
+                                                                      {"Tanh", Opcode::kTanh}};
+  static const auto& kBinary = *new std::map<std::string_view, Opcode>{
       {"Add", Opcode::kAdd}, {"Div", Opcode::kDiv},     {"Max", Opcode::kMax}, {"Min", Opcode::kMin},
       {"Mul", Opcode::kMul}, {"PRelu", Opcode::kPRelu}, {"Sub", Opcode::kSub}, {"Sum", Opcode::kAdd}};
   if (node.is("Pow")) return compile_power(group, node);

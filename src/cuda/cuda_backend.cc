@@ -21,7 +21,7 @@ bool fits_kernels(const Edge* edge) {
 }
 
 Lowerer lowerer_of_floats(const Node& node, const Node& first) {
-  static const std::map<std::string_view, Lowerer> kStandard{
+  static const auto& kStandard = *new std::map<std::string_view, Lowerer>{
       {"ArgMax", lower_arg_extreme},
       {"ArgMin", lower_arg_extreme},
       {"AveragePool", lower_pool},

@@ -121,27 +121,27 @@ std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering) {
 }
 
 std::unique_ptr<Kernel> lower_typed(const Lowering& lowering) {
-  static const std::map<std::string_view, Scalar> kOperations{{"Abs", Scalar::kAbs},
-                                                              {"Add", Scalar::kAdd},
-                                                              {"And", Scalar::kAnd},
-                                                              {"Cast", Scalar::kCast},
-                                                              {"Equal", Scalar::kEqual},
-                                                              {"Greater", Scalar::kGreater},
-                                                              {"GreaterOrEqual", Scalar::kGreaterOrEqual},
-                                                              {"IsNaN", Scalar::kIsNaN},
-                                                              {"Less", Scalar::kLess},
-                                                              {"LessOrEqual", Scalar::kLessOrEqual},
-                                                              {"Max", Scalar::kMax},
-                                                              {"Min", Scalar::kMin},
-                                                              {"Mul", Scalar::kMul},
-                                                              {"Neg", Scalar::kNeg},
-                                                              {"Not", Scalar::kNot},
-                                                              {"Or", Scalar::kOr},
-                                                              {"Sign", Scalar::kSign},
-                                                              {"Sub", Scalar::kSub},
-                                                              {"Tan", Scalar::kTan},
-                                                              {"Where", Scalar::kWhere},
-                                                              {"Xor", Scalar::kXor}};
+  static const auto& kOperations = *new std::map<std::string_view, Scalar>{{"Abs", Scalar::kAbs},
+                                                                           {"Add", Scalar::kAdd},
+                                                                           {"And", Scalar::kAnd},
+                                                                           {"Cast", Scalar::kCast},
+                                                                           {"Equal", Scalar::kEqual},
+                                                                           {"Greater", Scalar::kGreater},
+                                                                           {"GreaterOrEqual", Scalar::kGreaterOrEqual},
+                                                                           {"IsNaN", Scalar::kIsNaN},
+                                                                           {"Less", Scalar::kLess},
+                                                                           {"LessOrEqual", Scalar::kLessOrEqual},
+                                                                           {"Max", Scalar::kMax},
+                                                                           {"Min", Scalar::kMin},
+                                                                           {"Mul", Scalar::kMul},
+                                                                           {"Neg", Scalar::kNeg},
+                                                                           {"Not", Scalar::kNot},
+                                                                           {"Or", Scalar::kOr},
+                                                                           {"Sign", Scalar::kSign},
+                                                                           {"Sub", Scalar::kSub},
+                                                                           {"Tan", Scalar::kTan},
+                                                                           {"Where", Scalar::kWhere},
+                                                                           {"Xor", Scalar::kXor}};
   const Node& node = lowering.group.first();
   const auto found = kOperations.find(node.op_type);
   const auto computable = [](const Edge* edge) { return is_computable(edge->info.type); };

@@ -1,4 +1,5 @@
 #include "core/convert.h"
+#include "core/narrow_float.h"
 #include "core/tensor_internals.h"
 #include "cuda/lowering.h"
 
@@ -7,7 +8,6 @@ namespace {
 
 // Narrowing the other operand takes a pass of its own, which a small product does not repay.
 constexpr size_t kLeastHalvedBytes = size_t{16} << 10;
-constexpr float kLargestHalf = 65504;
 
 }  // namespace
 

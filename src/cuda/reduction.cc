@@ -74,18 +74,18 @@ View emit_reduction(Binder& binder, const View& x, std::span<const bool> is_redu
 
 std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering) {
   using enum Reduction;
-  static const std::map<std::string_view, Reduction> kReductions{{"GlobalAveragePool", kMean},
-                                                                 {"GlobalMaxPool", kMax},
-                                                                 {"ReduceL1", kL1},
-                                                                 {"ReduceL2", kL2},
-                                                                 {"ReduceLogSum", kLogSum},
-                                                                 {"ReduceLogSumExp", kLogSumExp},
-                                                                 {"ReduceMax", kMax},
-                                                                 {"ReduceMean", kMean},
-                                                                 {"ReduceMin", kMin},
-                                                                 {"ReduceProd", kProduct},
-                                                                 {"ReduceSum", kSum},
-                                                                 {"ReduceSumSquare", kSumOfSquares}};
+  static const auto& kReductions = *new std::map<std::string_view, Reduction>{{"GlobalAveragePool", kMean},
+                                                                              {"GlobalMaxPool", kMax},
+                                                                              {"ReduceL1", kL1},
+                                                                              {"ReduceL2", kL2},
+                                                                              {"ReduceLogSum", kLogSum},
+                                                                              {"ReduceLogSumExp", kLogSumExp},
+                                                                              {"ReduceMax", kMax},
+                                                                              {"ReduceMean", kMean},
+                                                                              {"ReduceMin", kMin},
+                                                                              {"ReduceProd", kProduct},
+                                                                              {"ReduceSum", kSum},
+                                                                              {"ReduceSumSquare", kSumOfSquares}};
   const Node& node = lowering.group.first();
   const auto found = kReductions.find(node.op_type);
   if (found == kReductions.end()) return nullptr;

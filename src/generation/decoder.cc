@@ -19,15 +19,15 @@ using Role = Decoder::Role;
 constexpr std::string_view kBranchInput = "use_cache_branch";
 
 std::optional<Role> role_of(std::string_view name) {
-  static const std::map<std::string_view, Role> kRoles{{"input_ids", Role::kTokens},
-                                                       {"decoder_input_ids", Role::kTokens},
-                                                       {"attention_mask", Role::kMask},
-                                                       {"decoder_attention_mask", Role::kMask},
-                                                       {"position_ids", Role::kPositions},
-                                                       {"cache_position", Role::kPositions},
-                                                       {"num_logits_to_keep", Role::kLogitsToKeep},
-                                                       {"encoder_hidden_states", Role::kEncoderStates},
-                                                       {"encoder_attention_mask", Role::kEncoderMask}};
+  static const auto& kRoles = *new std::map<std::string_view, Role>{{"input_ids", Role::kTokens},
+                                                                    {"decoder_input_ids", Role::kTokens},
+                                                                    {"attention_mask", Role::kMask},
+                                                                    {"decoder_attention_mask", Role::kMask},
+                                                                    {"position_ids", Role::kPositions},
+                                                                    {"cache_position", Role::kPositions},
+                                                                    {"num_logits_to_keep", Role::kLogitsToKeep},
+                                                                    {"encoder_hidden_states", Role::kEncoderStates},
+                                                                    {"encoder_attention_mask", Role::kEncoderMask}};
   const auto found = kRoles.find(name);
   return found == kRoles.end() ? std::nullopt : std::optional(found->second);
 }

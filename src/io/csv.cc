@@ -80,8 +80,8 @@ std::optional<Number> parse_cell(std::string_view cell, char mark) {
     return plain;
   constexpr std::string_view kMinusSign = "\u2212";
   if (text.starts_with(kMinusSign)) text.replace(0, kMinusSign.size(), "-");
-  static const RE2 grouped_with_point(R"([-+]?[1-9]\d{0,2}([, '\x{A0}\x{202F}\x{2019}]\d{3})+(\.\d*)?)");
-  static const RE2 grouped_with_comma(R"([-+]?[1-9]\d{0,2}([. '\x{A0}\x{202F}\x{2019}]\d{3})+(,\d*)?)");
+  static const RE2& grouped_with_point = *new RE2(R"([-+]?[1-9]\d{0,2}([, '\x{A0}\x{202F}\x{2019}]\d{3})+(\.\d*)?)");
+  static const RE2& grouped_with_comma = *new RE2(R"([-+]?[1-9]\d{0,2}([. '\x{A0}\x{202F}\x{2019}]\d{3})+(,\d*)?)");
   if (RE2::FullMatch(text, mark == '.' ? grouped_with_point : grouped_with_comma)) {
     std::erase_if(text, [&](char letter) { return letter != mark && letter != '-' && (letter < '0' || letter > '9'); });
   }
@@ -93,7 +93,7 @@ std::optional<Number> parse_cell(std::string_view cell, char mark) {
 bool is_number(std::string_view cell) { return parse_cell(cell, '.') || parse_cell(cell, ','); }
 
 bool is_word(std::string_view cell) {
-  static const RE2 letter(R"(\pL)");
+  static const RE2& letter = *new RE2(R"(\pL)");
   return cell.empty() || (!is_number(cell) && RE2::PartialMatch(std::string(cell), letter));
 }
 

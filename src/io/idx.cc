@@ -8,9 +8,9 @@
 namespace ferrule {
 
 Tensor parse_idx(std::string_view bytes) {
-  static const std::map<char, DataType> kTypes{{0x08, DataType::kUInt8},   {0x09, DataType::kInt8},
-                                               {0x0B, DataType::kInt16},   {0x0C, DataType::kInt32},
-                                               {0x0D, DataType::kFloat32}, {0x0E, DataType::kFloat64}};
+  static const auto& kTypes =
+      *new std::map<char, DataType>{{0x08, DataType::kUInt8}, {0x09, DataType::kInt8},    {0x0B, DataType::kInt16},
+                                    {0x0C, DataType::kInt32}, {0x0D, DataType::kFloat32}, {0x0E, DataType::kFloat64}};
   check(bytes.size() >= 4 && bytes[0] == 0 && bytes[1] == 0 && kTypes.contains(bytes[2]), "it is not an IDX file");
   const DataType type = kTypes.at(bytes[2]);
   const auto width = static_cast<int64_t>(element_size(type));

@@ -29,7 +29,7 @@ namespace {
 // stb makes up the pixels that are missing from the formats without compression.
 void require_all_pixels(std::string_view file) {
   if (file.starts_with("P5") || file.starts_with("P6")) {
-    static const RE2 header(R"(P.(?:\s|#.*)+(\d+)(?:\s|#.*)+(\d+)(?:\s|#.*)+255\s)", RE2::Latin1);
+    static const RE2& header = *new RE2(R"(P.(?:\s|#.*)+(\d+)(?:\s|#.*)+(\d+)(?:\s|#.*)+255\s)", RE2::Latin1);
     re2::StringPiece pixels(file.data(), file.size());
     int width = 0;
     int height = 0;

@@ -18,7 +18,7 @@ constexpr int kDeepestNesting = 64;
 
 // Python writes these words bare, although JSON has no such numbers.
 std::string with_non_finite_numbers_quoted(const std::string& text) {
-  static const RE2 string_or_word(R"("(?:[^"\\]|\\.)*"|(NaN|-?Infinity))");
+  static const RE2& string_or_word = *new RE2(R"("(?:[^"\\]|\\.)*"|(NaN|-?Infinity))");
   re2::StringPiece rest(text);
   std::string result;
   const char* copied = text.data();

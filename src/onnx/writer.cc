@@ -267,7 +267,9 @@ void write_message(const MessageWriter& message, const std::filesystem::path& pa
 // Two files cannot be replaced at once, and an earlier model must never meet the new data. So that first takes a name
 // which nothing refers to, and the usual one only once the earlier model is gone.
 void write_with_external_data(const Model& model, const Opsets& opsets, const std::filesystem::path& path) {
-  const auto name = [&](int number) { return format_text(number == 0 ? "{}.data" : "{}.{}.data", path.string(), number); };
+  const auto name = [&](int number) {
+    return format_text(number == 0 ? "{}.data" : "{}.{}.data", path.string(), number);
+  };
   const auto message_for = [&](ExternalData& data) { return ModelEncoder(model, &data).encode(opsets); };
   std::error_code error;
   int number = 0;

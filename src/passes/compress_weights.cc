@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "core/narrow_float.h"
 #include "ops/inference.h"
 #include "passes/blocked_weights.h"
 #include "passes/patterns.h"
@@ -13,7 +14,6 @@ namespace ferrule {
 namespace {
 
 constexpr DataType kFloat = DataType::kFloat32;
-constexpr float kLargestHalf = 65504;
 
 // The range of each block is stretched to hold 0, which so stays exact.
 BlockedTensors quantized(const Tensor& values, bool has_a_row_for_each_column, int bits, int64_t block_size) {

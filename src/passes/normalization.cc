@@ -7,6 +7,9 @@
 namespace ferrule {
 namespace {
 
+// The fused operator needs a row of ones, and a declared size costs a file nothing.
+constexpr int64_t kLongestRow = 1 << 20;
+
 // What an edge is the mean of along the last axis, with that axis kept, or null.
 Edge* averaged(const Edge* edge) {
   const Node* const mean = made_by(edge, "ReduceMean");
@@ -29,7 +32,7 @@ Edge* recognize(const GraphBuilder& build, Edge* value, const Edge* divisor) {
   const auto variance = split_scalar(root ? made_by(root->input(0), "Add") : nullptr);
   Edge* const squares = variance ? averaged(variance->first) : nullptr;
   const Dim size = value->info.dim(-1);
-  if (!variance || !squares || !size.is_constant() || size.value() == 0 || size.value() > INT32_MAX) return nullptr;
+  if (!variance || !squares || !size.is_constant() || size.value() == 0 || size.value() > kLongestRow) return nullptr;
   const Monomial square = monomial_of(squares);
   if (square.coefficient != 1 || !square.is(1, value, 2)) return nullptr;
 

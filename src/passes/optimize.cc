@@ -5,6 +5,7 @@
 
 #include "core/function_ref.h"
 #include "ops/inference.h"
+#include "passes/patterns.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
@@ -35,9 +36,6 @@ bool apply_first(std::span<const Rewrite> rewrites, Graph& graph, Node& node) {
 void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare) {
   bool dequantizes = false;
   bool has_halves = false;
-  const auto is_half = [](const Edge* edge) {
-    return edge && (edge->info.type == DataType::kFloat16 || edge->info.type == DataType::kBFloat16);
-  };
   for_each_graph(main, [&](const Graph& graph) {
     for (const Node& node : graph.nodes()) {
       dequantizes |= node.op_type == "DequantizeLinear";

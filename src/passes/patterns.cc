@@ -52,6 +52,11 @@ const Node* made_only_for_one(const Edge* edge, std::string_view op_type) {
   return edge && edge->sole_consumer() ? made_by(edge, op_type) : nullptr;
 }
 
+bool is_half(const Edge* edge) {
+  return edge && edge->info.is_plain_tensor() &&
+         (edge->info.type == DataType::kFloat16 || edge->info.type == DataType::kBFloat16);
+}
+
 bool is_float32(const Edge* edge) {
   return edge && edge->info.is_plain_tensor() && edge->info.type == DataType::kFloat32;
 }

@@ -14,6 +14,8 @@ const Node* made_by(const Edge* edge, std::string_view op_type);
 const Node* made_only_for_one(const Edge* edge, std::string_view op_type);
 
 bool is_float32(const Edge* edge);
+/// A tensor of float16 or bfloat16.
+bool is_half(const Edge* edge);
 /// The integers of a small constant.
 std::optional<Shape> constant_ints(const Edge* edge);
 

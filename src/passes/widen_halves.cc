@@ -5,15 +5,11 @@
 
 #include "ops/inference.h"
 #include "ops/op_def.h"
+#include "passes/patterns.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
 namespace {
-
-bool is_half(const Edge* edge) {
-  return edge && edge->info.is_plain_tensor() &&
-         (edge->info.type == DataType::kFloat16 || edge->info.type == DataType::kBFloat16);
-}
 
 // Those that models spend their time in, or that lie between those.
 bool computes(const Node& node) {

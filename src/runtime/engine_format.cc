@@ -57,7 +57,7 @@ void read_opset(std::string_view message, ModelMetadata& metadata) {
 }  // namespace
 
 Header Header::parse(std::string_view bytes) {
-  require(bytes.size() >= kBytes, "it is cut short, at {} bytes", bytes.size());
+  require(bytes.size() >= kBytes, "it is cut short, at {} bytes; download or copy it again", bytes.size());
   LittleEndianReader reader(bytes, kMagic.size());
   if (const uint64_t version = reader.number(8); version != kVersion) {
     fail(ErrorCode::kUnsupported,

@@ -53,7 +53,8 @@ cpu::PackedTable open_cache(const onnx::Extent& extent, uint64_t size, std::span
 ModelFile read_engine_file(onnx::ByteSource& source, const Options& options, const onnx::WeightFilter& filter) {
   const std::string_view file = source.bytes();
   const Header header = Header::parse(file);
-  require(file.size() == header.file_size(), "it {}: it has {} bytes, but its header says {}",
+  require(file.size() == header.file_size(),
+          "it {}: it has {} bytes, but its header says {}; download or copy it again",
           file.size() < header.file_size() ? "is cut short" : "is damaged", file.size(), header.file_size());
   verify(source, header, options);
   if (source.is_file() && options.map_engine_files) source.lend();

@@ -9,12 +9,14 @@
 
 namespace ferrule {
 
+constexpr size_t kMostEvents = size_t{1} << 19;
+
 void Profiler::record(const Step& step, int64_t run, Clock::time_point start) {
   const Clock::time_point end = Clock::now();
   const std::scoped_lock lock(mutex_);
   records_.push_back(
       {step.origin, step.kernel, step.device, run, std::this_thread::get_id(), start, end, step.flops, step.bytes});
-  if (records_.size() <= Profile::kMostEvents) return;
+  if (records_.size() <= kMostEvents) return;
   records_.pop_front();
   ++dropped_;
 }

@@ -86,7 +86,11 @@ void export_onnx(const TensorFunction& function, const Tensors& examples, const 
 
 void export_onnx(nn::Module& module, const Tensor& example, const std::filesystem::path& path,
                  const ExportOptions& options) {
-  const ScopeExit restore([&, was_training = module.is_training()] { module.train(was_training); });
+  std::vector<std::pair<nn::Module*, bool>> modes;
+  for (nn::Module* part : module.modules()) modes.emplace_back(part, part->is_training());
+  const ScopeExit restore([&] {
+    for (const auto& [part, was_training] : modes) part->train(was_training);
+  });
   module.eval();
   export_onnx([&](const Tensors& inputs) { return Tensors{module(inputs[0])}; }, {example}, module.state_dict(), path,
               options);

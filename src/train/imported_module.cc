@@ -1,9 +1,10 @@
 // An ONNX model as a module: its nodes run one by one, as eager operations.
+#include "train/imported_module.h"
+
 #include <algorithm>
 #include <deque>
 
 #include "core/data_type.h"
-#include "ferrule/nn.h"
 #include "onnx/writer.h"
 #include "ops/inference.h"
 #include "ops/interpreter.h"
@@ -206,11 +207,13 @@ Tensors ImportedModule::run(const Tensors& inputs) const {
   return outputs;
 }
 
-void ImportedModule::set_parameters(const Tensors& tensors) {
-  check(std::ssize(tensors) == std::ranges::count(impl_->constants, true, &Impl::Held::is_parameter),
+void ImportedModuleInternals::set_parameters(ImportedModule& module, const Tensors& tensors) {
+  using Held = ImportedModule::Impl::Held;
+  auto& constants = module.impl_->constants;
+  check(std::ssize(tensors) == std::ranges::count(constants, true, &Held::is_parameter),
         "{} tensors are not one for each parameter", tensors.size());
   auto next = tensors.begin();
-  for (Impl::Held& held : impl_->constants) {
+  for (Held& held : constants) {
     if (!held.is_parameter) continue;
     check(next->shape() == held.tensor.shape(), "'{}' is {}, and cannot become {}", held.edge->name,
           held.tensor.shape(), next->shape());

@@ -95,6 +95,14 @@ void Module::zero_grad() const {
   for (const Member& member : tensors()) member.tensor->set_grad({});
 }
 
+std::vector<Module*> Module::modules() {
+  std::vector<Module*> all{this};
+  for (const Member& member : members_) {
+    if (member.module) std::ranges::copy(member.module->modules(), std::back_inserter(all));
+  }
+  return all;
+}
+
 void Module::train(bool on) {
   is_training_ = on;
   for (const Member& member : members_) {

@@ -50,8 +50,8 @@ Record::~Record() {
 }
 
 void Slot::record_copy(const Tensor& source, Tensor& copy) const {
-  static const auto kCopy =
-      std::make_shared<const Signature>(Signature{{.op_type = "Copy"}, &copy_gradient(), {false}});
+  static const auto& kCopy =
+      *new auto(std::make_shared<const Signature>(Signature{{.op_type = "Copy"}, &copy_gradient(), {false}}));
   if (Trace* const active = Trace::active()) active->add_copy(source, copy);
   if (requires_grad && is_grad_enabled()) record(kCopy, {&source, 1}, {&copy, 1});
 }

@@ -49,7 +49,7 @@ TEST_F(CgroupQuota, NoLimitIsNoQuota) {
   mount.write("cpu/cpu.cfs_quota_us", "-1");
   mount.write("cpu/cpu.cfs_period_us", "100000");
   EXPECT_EQ(quota_for("0::/\n1:cpu:/\n"), std::nullopt);
-  EXPECT_EQ(cgroup_cpu_quota(mount.path() / "absent", mount.path()), std::nullopt);
+  EXPECT_EQ((Cgroups{mount.path() / "absent", mount.path()}.cpus()), std::nullopt);
 }
 
 }  // namespace

@@ -94,6 +94,7 @@ def test_the_engine_options_of_the_command_line(cli, tmp_path, convolution):
     cli.run("run", "model.onnx", "x.npy", *options, "-o", "y.npy")
     assert 1e-4 < np.abs(np.load(tmp_path / "y.npy") - convolution).max() < 0.05
     assert "the memory limit is 2000" in cli.error("run", "model.onnx", "x.npy", "--memory-limit", "2kB")
+    assert "the limit 'rank' is 3" in cli.error("run", "model.onnx", "x.npy", "--limit", "rank=3")
     assert "deadline" in cli.error("run", "model.onnx", "x.npy", "--timeout", 0)
     assert "no device 'abacus'" in cli.error("run", "model.onnx", "x.npy", "--providers", "abacus")
     assert "a node 'z'" in cli.error("inspect", "model.onnx", "--placement", "--place-node", "z=cpu")
@@ -116,6 +117,8 @@ def test_an_engine_file_that_is_built_again_keeps_its_settings(cli, tmp_path, co
     [
         (["build", "-o", "model.engine", "--workspace", "-1"], "must be 0 or more"),
         (["run", "--memory-limit", "-5MB"], "must be 0 or more"),
+        (["run", "--limit", "rank=-1"], "it takes NAME=NUMBER"),
+        (["run", "--limit", "depth=1"], "there is no limit 'depth'; there are nesting"),
         (["inspect", "--dot", "--mixed-precision"], "need --optimized or --placement"),
         (["inspect", "--providers", "cpu"], "requires --placement"),
     ],

@@ -22,7 +22,9 @@ def nested_calls(depth, calls_in_each=1):
     def function(level):
         callee = f"local.F{level + 1}" if level < depth - 1 else "Neg"
         body = " ".join(f"v{i + 1} = {callee}(v{i})" for i in range(calls_in_each))
-        return f'<domain: "local", opset_import: ["": 21, "local": 1]>\nF{level} (v0) => (v{calls_in_each}) {{ {body} }}\n'
+        return (
+            f'<domain: "local", opset_import: ["": 21, "local": 1]>\nF{level} (v0) => (v{calls_in_each}) {{ {body} }}\n'
+        )
 
     functions = "".join(map(function, range(depth)))
     return parse("g (float[2] x) => (y) { y = local.F0(x) }" + functions, domains=[("local", 1)])

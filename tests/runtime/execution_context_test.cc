@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 
-
 #include "support/test_model.h"
 
 namespace ferrule {

@@ -153,6 +153,22 @@ TEST(Training, AnExportedModuleIsImportedAndFrozenByName) {
     EXPECT_EQ(parameter.grad().type() != DataType::kUndefined, name.starts_with("2.")) << name;
 }
 
+TEST(Training, ExportLeavesEachModuleInItsMode) {
+  const TemporaryFolder folder;
+  nn::Sequential outer;
+  outer.add<nn::Linear>(3, 2).add<nn::Dropout>(0.5);
+  outer.modules().back()->eval();
+  export_onnx(outer, ones({1, 3}), folder.path() / "model.onnx");
+  std::vector<bool> modes;
+  for (const nn::Module* part : outer.modules()) modes.push_back(part->is_training());
+  EXPECT_THAT(modes, ElementsAre(true, true, false));
+}
+
+TEST(Training, AnIntegerOperandKeepsAllItsDigits) {
+  constexpr int64_t kOdd = (int64_t{1} << 60) + 1;
+  EXPECT_THAT(elements_of<int64_t>(Tensor::of<int64_t>({1}, {2}) + kOdd), ElementsAre(kOdd + 2));
+}
+
 TEST(Training, ShowPrintsTheLabelTheShapeAndTheValues) {
   testing::internal::CaptureStdout();
   ones({2}).show("x");

@@ -65,7 +65,7 @@ void BlockedProduct::run(const Cores& cores, Rows a, std::byte* shared, MutableR
       const int64_t cols = std::min(panel_width_, task.cols.end - col);
       const MutableRows target{results + col, c.stride};
       if (method_ == Method::kWidenPanels) {
-        simd.dequantize_panel(weights_.panel_at(col), 0, round_up(weights_.depth, 16), spare);
+        simd.dequantize_panel(weights_.panel_at(col), round_up(weights_.depth, 16), spare);
         const Operands from_here = operands.from(task.rows.begin, col);
         multiply(simd, {.rows = rows,
                         .cols = cols,

@@ -21,6 +21,13 @@ struct ImageWindow {
   int64_t output_rows() const { return batch * axes[0].output * axes[1].output; }
   int64_t output_pixels() const { return output_rows() * across().output; }
 
+  /// The same window over rows whose pixels lie this far apart.
+  ImageWindow with_pixel_stride(int64_t stride) const {
+    ImageWindow window = *this;
+    window.strides[2] = stride;
+    return window;
+  }
+
   /// Sets `rows[t]` to the input row under row `t` of the window, or to null if that lies in the padding.
   template <class T>
   void find_input_rows(const T* input, int64_t output_row, const T** rows) const {

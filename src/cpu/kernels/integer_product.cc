@@ -60,11 +60,6 @@ std::optional<int64_t> plain_row_stride(const ImageWindow& window) {
   return window.batch == 1 || window.batch_stride == span ? std::optional(stride) : std::nullopt;
 }
 
-ImageWindow with_dense_pixels(ImageWindow window, int64_t channels) {
-  window.strides[2] = channels;
-  return window;
-}
-
 }  // namespace
 
 struct IntegerConvolution::Scratch {
@@ -256,7 +251,7 @@ void IntegerDepthwise::pack(int64_t channels, int64_t taps, const IntegerFilters
 IntegerDepthwise::IntegerDepthwise(const SimdKernels& simd, const ImageWindow& window, int64_t channels)
     : window_(window),
       channels_(channels),
-      depthwise_(with_dense_pixels(window, channels), channels),
+      depthwise_(window.with_pixel_stride(channels), channels),
       scratch_bytes_(lay_out(simd, nullptr).bytes) {}
 
 IntegerDepthwise::Scratch IntegerDepthwise::lay_out(const SimdKernels& simd, std::byte* memory) const {

@@ -23,11 +23,6 @@ struct Progress {
   int64_t next_to_expand = 0;
 };
 
-ImageWindow with_pixel_stride(ImageWindow window, int64_t stride) {
-  window.strides[2] = stride;
-  return window;
-}
-
 void multiply_pixels(const SimdKernels& simd, const SeparableConvolution::Stage& stage, Rows input, int64_t depth,
                      Range pixels, int64_t cols, MutableRows output) {
   multiply(simd,
@@ -46,7 +41,7 @@ void multiply_pixels(const SimdKernels& simd, const SeparableConvolution::Stage&
 SeparableConvolution::SeparableConvolution(const ImageWindow& window, const Channels& channels, int threads)
     : window_(window),
       channels_(channels),
-      depthwise_(channels.inputs > 0 ? with_pixel_stride(window, channels.wide) : window, channels.wide),
+      depthwise_(channels.inputs > 0 ? window.with_pixel_stride(channels.wide) : window, channels.wide),
       ring_rows_((window.axes[1].taps - 1) * window.axes[1].dilation + 1),
       step_rows_(ceil_div(kPixelsPerStep, window.across().output)) {
   // A thread that goes on to the next band keeps the rows that it has expanded. One that helps out must redo them.

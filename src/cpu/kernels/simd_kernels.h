@@ -214,8 +214,8 @@ struct SimdKernels {
   /// Widens `range` to hold every element. Both ends become NaN if one is.
   void (*extend_range)(const float* x, int64_t count, Clamp& range);
 
-  /// Rows [first, first + count) of a panel, as `gemm` reads them. Both are multiples of 16.
-  void (*dequantize_panel)(const BlockedPanel& panel, int64_t first, int64_t count, float* floats);
+  /// The first `count` rows of a panel, a multiple of 16, as `gemm` reads them.
+  void (*dequantize_panel)(const BlockedPanel& panel, int64_t count, float* floats);
   /// `c = a × panel`, for a few rows and a depth of whole blocks. It writes whole rows of the panel's width.
   void (*multiply_blocked)(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
 

@@ -17,7 +17,7 @@ namespace {
 using Cell = RecurrentSettings::Cell;
 using Kind = GateActivation::Kind;
 
-enum Input : uint8_t { kX, kW, kR, kBias, kLengths, kInitialHidden, kInitialCell, kPeepholes };
+using enum RecurrentInput;
 
 struct ActivationName {
   std::string_view name;
@@ -58,21 +58,21 @@ GateActivation parse_activation(std::string_view name, std::span<const float>& a
 
 void recurrent_rule(ShapeContext& context) {
   const auto& settings = context.prepared<RecurrentSettings>();
-  require_common_type(context, kFloats, {kW, kR, kBias, kInitialHidden, kInitialCell, kPeepholes});
+  require_common_type(context, kFloats, {kInputWeights, kStateWeights, kBias, kInitialState, kInitialCell, kPeepholes});
   require_type(context, kLengths, {DataType::kInt32});
-  const Dims x = context.input(kX).shape ? context.shape(kX, 3) : Dims(3);
+  const Dims x = context.input(kSequence).shape ? context.shape(kSequence, 3) : Dims(3);
   const Dim steps = x[settings.batch_first ? 1 : 0];
   const Dim batch = x[settings.batch_first ? 0 : 1];
   const Dim directions = settings.directions();
   const Dim hidden = context.attributes().has("hidden_size") ? count_attribute(context.attributes(), "hidden_size")
-                                                             : context.input(kR).dim(2);
+                                                             : context.input(kStateWeights).dim(2);
   const Dim gates = hidden * settings.gates();
   const Dims state = settings.batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
-  require_shape(context, kW, {directions, gates, x[2]}, "W");
-  require_shape(context, kR, {directions, gates, hidden}, "R");
+  require_shape(context, kInputWeights, {directions, gates, x[2]}, "W");
+  require_shape(context, kStateWeights, {directions, gates, hidden}, "R");
   require_shape(context, kBias, {directions, gates * 2}, "B");
   require_shape(context, kLengths, {batch}, "the sequence lengths");
-  require_shape(context, kInitialHidden, state, "the initial hidden state");
+  require_shape(context, kInitialState, state, "the initial hidden state");
   require_shape(context, kInitialCell, state, "the initial cell state");
   require_shape(context, kPeepholes, {directions, hidden * 3}, "P");
   context.set_shape(
@@ -149,8 +149,8 @@ struct Layer {
 
 // The running state: the output if it is wanted, starting as the input if that is given.
 Tensor initial_state(KernelContext& context, size_t input, size_t output, int64_t size) {
-  Tensor state =
-      context.has_output(output) ? context.output(output) : context.scratch_tensor(context.input(kX).type(), {size});
+  Tensor state = context.has_output(output) ? context.output(output)
+                                            : context.scratch_tensor(context.input(kSequence).type(), {size});
   context.has_input(input) ? store(context.input(input), state) : fill(state);
   return state;
 }
@@ -171,17 +171,17 @@ const T* row_of(const Tensor* tensor, int64_t index) {
 template <class T>
 void run_recurrent(KernelContext& context) {
   const auto& settings = context.prepared<RecurrentSettings>();
-  const Tensor& x = context.input(kX);
+  const Tensor& x = context.input(kSequence);
   const int64_t steps = x.dim(settings.batch_first ? 1 : 0);
   const int64_t batch = x.dim(settings.batch_first ? 0 : 1);
   const int64_t directions = settings.directions();
   const int64_t inputs = x.dim(2);
-  const int64_t hidden = context.input(kR).dim(2);
+  const int64_t hidden = context.input(kStateWeights).dim(2);
   const int64_t width = hidden * settings.gates();
-  const Tensor w = transposed_weights(context, kW);
-  const Tensor r = transposed_weights(context, kR);
+  const Tensor w = transposed_weights(context, kInputWeights);
+  const Tensor r = transposed_weights(context, kStateWeights);
   const int64_t state_size = element_count(Shape{directions, batch, hidden});
-  T* const all_h = initial_state(context, kInitialHidden, 1, state_size).mutable_values<T>().data();
+  T* const all_h = initial_state(context, kInitialState, 1, state_size).mutable_values<T>().data();
   T* const all_c = initial_state(context, kInitialCell, 2, state_size).mutable_values<T>().data();
   if (context.has_output(0)) fill(context.output());
   T* const y = context.has_output(0) ? context.output().mutable_values<T>().data() : nullptr;
@@ -216,7 +216,7 @@ void run_recurrent(KernelContext& context) {
 }
 
 void recurrent_kernel(KernelContext& context) {
-  dispatch(FloatTypes{}, context.input(kX).type(), [&]<class T> { run_recurrent<T>(context); });
+  dispatch(FloatTypes{}, context.input(kSequence).type(), [&]<class T> { run_recurrent<T>(context); });
 }
 
 }  // namespace

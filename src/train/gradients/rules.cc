@@ -6,7 +6,7 @@
 namespace ferrule::train {
 
 const Tensor& Call::x(size_t index) const {
-  static const Tensor kOmitted;
+  static const Tensor& kOmitted = *new Tensor;
   return index < inputs.size() ? inputs[index] : kOmitted;
 }
 
@@ -21,8 +21,8 @@ Tensor Backward::g(size_t index) const {
 }
 
 const Gradient* find_gradient(const Operation& operation, size_t num_outputs) {
-  static const Gradients kTable = [] {
-    Gradients table;
+  static const Gradients& kTable = []() -> Gradients& {
+    Gradients& table = *new Gradients;
     for (const auto add :
          {add_elementwise_gradients, add_layout_gradients, add_normalization_gradients, add_product_gradients,
           add_recurrent_gradients, add_reduction_gradients, add_window_gradients}) {
@@ -38,8 +38,8 @@ const Gradient* find_gradient(const Operation& operation, size_t num_outputs) {
 }
 
 const Gradient& copy_gradient() {
-  static const Gradient kCopy{
-      [](const Backward& b) -> Tensors { return {with_shape(b.g(), b.x().shape()).to(b.x().device())}; }};
+  static const Gradient& kCopy =
+      *new Gradient{[](const Backward& b) -> Tensors { return {with_shape(b.g(), b.x().shape()).to(b.x().device())}; }};
   return kCopy;
 }
 

@@ -13,10 +13,10 @@ HWY_INLINE Vec centered_level(Ints words, int index, Vec zero) {
 }
 
 template <int kBits>
-void dequantize_rows(const BlockedPanel panel, int64_t first, int64_t count, float* floats) {
+void dequantize_rows(const BlockedPanel panel, int64_t count, float* floats) {
   constexpr int kLevels = 32 / kBits;
   const int shift = __builtin_ctzll(static_cast<uint64_t>(panel.block_size));
-  for (int64_t k = first; k < first + count; k += kLevels, floats += kLevels * kPanelWidth) {
+  for (int64_t k = 0; k < count; k += kLevels, floats += kLevels * kPanelWidth) {
     const uint32_t* const words = panel.words + k / kLevels * kPanelWidth;
     prefetch_words(words);
     FERRULE_UNROLL for (int64_t col = 0; col < kPanelWidth; col += kLanes) {
@@ -69,8 +69,8 @@ void multiply_some_rows(Rows a, int64_t rows, int64_t depth, const BlockedPanel&
 
 }  // namespace
 
-void dequantize_panel(const BlockedPanel& panel, int64_t first, int64_t count, float* floats) {
-  (panel.bits == 4 ? dequantize_rows<4> : dequantize_rows<8>)(panel, first, count, floats);
+void dequantize_panel(const BlockedPanel& panel, int64_t count, float* floats) {
+  (panel.bits == 4 ? dequantize_rows<4> : dequantize_rows<8>)(panel, count, floats);
 }
 
 void multiply_blocked(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c) {

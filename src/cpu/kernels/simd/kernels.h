@@ -35,7 +35,7 @@ void dequantize(const uint8_t* x, int64_t count, Quantization quantization, floa
 void look_up(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
 void extend_range(const float* x, int64_t count, Clamp& range);
 
-void dequantize_panel(const BlockedPanel& panel, int64_t first, int64_t count, float* floats);
+void dequantize_panel(const BlockedPanel& panel, int64_t count, float* floats);
 void multiply_blocked(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
 
 void dot_rows(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
