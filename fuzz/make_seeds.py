@@ -23,7 +23,8 @@ import ferrule
 
 ROOT = Path(__file__).resolve().parents[1]
 LARGEST = 16 << 10
-TESTS = "conformance contrib_ops language_model_ops ml_ops operator_corners reading reported_faults session upgrades windows"
+TESTS = """conformance contrib_ops language_model_ops ml_ops operator_corners reading reported_faults session upgrades
+windows"""
 
 
 def save(folder: Path, data: bytes) -> None:

@@ -1,6 +1,7 @@
 """What a model may ask for is bounded, and each bound can be moved."""
 
 import threading
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -66,7 +67,7 @@ def test_the_deepest_nesting_fits_a_small_stack():
 
 def test_a_long_chain_needs_no_stack():
     names = ["x", *(f"v{i}" for i in range(20_000))]
-    nodes = [helper.make_node("Neg", [before], [after]) for before, after in zip(names, names[1:], strict=False)]
+    nodes = [helper.make_node("Neg", [before], [after]) for before, after in pairwise(names)]
     model = of_nodes(nodes[::-1], X, names[-1:])
     assert on_a_small_stack(lambda: load(model).run(None, X))[0].tolist() == [1, -2]
 
