@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Writes the first inputs of each fuzz target: make_seeds.py FOLDER
 
-The models are those that the Python tests run, with the inputs that they are given.
+Most of the models are those that the Python tests run, with the inputs that they are given.
 """
 
 import gzip
@@ -20,6 +20,7 @@ import pytest
 from onnx import numpy_helper
 
 import ferrule
+from fused_models import fused_models
 
 ROOT = Path(__file__).resolve().parents[1]
 LARGEST = 16 << 10
@@ -44,16 +45,21 @@ def with_defaults(data: bytes, feed: dict[str, Any]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def save_models(folder: Path) -> None:
+def save_model(folder: Path, model: bytes) -> None:
+    save(folder / "onnx", model)
+    with suppress(ferrule.Error):
+        save(folder / "engine", ferrule.Builder().build(ferrule.Network.from_bytes(model)))
+
+
+def save_models_of_tests(folder: Path) -> None:
     run = ferrule.InferenceSession.run
 
-    def run_and_save(session: ferrule.InferenceSession, outputs: Any, feed: Any, *more: Any, **options: Any) -> Any:
-        results = run(session, outputs, feed, *more, **options)
+    def run_and_save(session: Any, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
+        results = run(session, output_names, input_feed, run_options)
         data = session._origin.data
         if data and len(data) <= LARGEST and not data.startswith(b"\x89"):
-            with suppress(ferrule.Error, TypeError, ValueError):  # ONNX has no tensor for some arrays.
-                save(folder / "onnx", model := with_defaults(data, feed))
-                save(folder / "engine", ferrule.Builder().build(ferrule.Network.from_bytes(model)))
+            with suppress(TypeError, ValueError):  # ONNX has no tensor for some arrays.
+                save_model(folder, with_defaults(data, input_feed))
         return results
 
     with pytest.MonkeyPatch.context() as patch:
@@ -88,7 +94,9 @@ def main() -> None:
     (folder / "safetensors").mkdir(exist_ok=True)
     tensors = {name: ferrule.tensor(np.ones((2, 1), name)) for name in ("float32", "int64", "bool")}
     ferrule.save_safetensors(tensors, folder / "safetensors/three_types")
-    save_models(folder)
+    for model in fused_models():
+        save_model(folder, model)
+    save_models_of_tests(folder)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 #include <limits>
 #include <protozero/exception.hpp>
@@ -6,6 +7,7 @@
 #include <vector>
 
 #include "models.h"
+#include "ops/registry.h"
 
 namespace ferrule::fuzz {
 namespace {
@@ -54,6 +56,9 @@ void change_element(std::string& bytes, std::minstd_rand& random, Change change)
 
 // A name, or the elements of a tensor.
 std::string mutated_bytes(std::string bytes, std::minstd_rand& random) {
+  static const std::vector<const OpDef*> operators = Registry::instance().all();
+  if (std::ranges::find(operators, bytes, &OpDef::name) != operators.end())
+    return std::string(operators[random() % operators.size()]->name);
   const bool keeps_size = !bytes.empty() && random() % 4 != 0;
   if (keeps_size && bytes.size() % sizeof(int64_t) == 0 && random() % 3 != 0) {
     change_element<int64_t>(bytes, random, [&](int64_t old) { return awkward_integer(old, random); });

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "core/integer_math.h"
+#include "core/limits.h"
 #include "io/little_endian.h"
 
 // The implementation is private to this file, so that it cannot clash with a copy in the host program.
@@ -48,16 +49,19 @@ void require_all_pixels(std::string_view file) {
   }
 }
 
-Tensor decode(std::string_view file, int channels) {
+Tensor decode(std::string_view file, int channels, const Limits& limits) {
   check(file.size() <= INT_MAX, "a file of {} bytes is too large", file.size());
   require_all_pixels(file);
   int width = 0;
   int height = 0;
   int stored_channels = 0;
+  const auto* const bytes = reinterpret_cast<const uint8_t*>(file.data());
+  const auto size = static_cast<int>(file.size());
+  if (stbi_info_from_memory(bytes, size, &width, &height, &stored_channels) != 0)
+    require_within(limits, DataType::kUInt8,
+                   Shape{std::abs(int64_t{height}), width, std::max(channels, stored_channels)});
   const std::unique_ptr<uint8_t, decltype(&stbi_image_free)> pixels(
-      stbi_load_from_memory(reinterpret_cast<const uint8_t*>(file.data()), static_cast<int>(file.size()), &width,
-                            &height, &stored_channels, channels),
-      stbi_image_free);
+      stbi_load_from_memory(bytes, size, &width, &height, &stored_channels, channels), stbi_image_free);
   check(pixels != nullptr, "{}", stbi_failure_reason() ? stbi_failure_reason() : "the file is damaged");
   check(width > 0 && height > 0, "it has no pixels");
   return Tensor::borrow({height, width, channels == 0 ? stored_channels : channels}, pixels.get()).clone();
@@ -65,10 +69,10 @@ Tensor decode(std::string_view file, int channels) {
 
 }  // namespace
 
-Tensor decode_image(std::span<const std::byte> bytes, int channels) {
+Tensor decode_image(std::span<const std::byte> bytes, int channels, const Limits& limits) {
   check(channels >= 0 && channels <= 4, "an image cannot have {} channels", channels);
   try {
-    return decode({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, channels);
+    return decode({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, channels, limits);
   } catch (...) {
     rethrow_with_context("cannot decode the image as PNG, JPEG, BMP or PNM");
   }

@@ -3,12 +3,13 @@
 #include <cstddef>
 #include <span>
 
+#include "ferrule/limits.h"
 #include "ferrule/tensor.h"
 
 namespace ferrule {
 
 /// Decodes a PNG, JPEG, BMP or binary PNM file into uint8 [height, width, channels].
 /// `channels` is 1 for grey, 3 for RGB, or one more for opacity, whatever the file holds. 0 is as many as it holds.
-Tensor decode_image(std::span<const std::byte> bytes, int channels = 0);
+Tensor decode_image(std::span<const std::byte> bytes, int channels = 0, const Limits& limits = {});
 
 }  // namespace ferrule

@@ -11,7 +11,9 @@
 #include "onnx/tensor_reader.h"
 #include "onnx/upgrade.h"
 #include "onnx/wire.h"
+#include "ops/fused/fused.h"
 #include "ops/missing_weight.h"
+#include "ops/registry.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -216,6 +218,9 @@ class Importer {
       return {scope.graph().add_constant(read_constant_attribute(attributes[0].proto, source_, limits_))};
     }
 
+    // Kernels trust the form of these, which only the passes make.
+    require(node.domain != kFusedDomain || !Registry::instance().find(node.domain, node.op_type),
+            "the operator is internal to Ferrule");
     while (!inputs.empty() && inputs.back() == nullptr && !takes_captures(attributes)) inputs.pop_back();
     Operation operation{
         .op_type = std::string(node.op_type), .domain = std::string(node.domain), .name = name_of(node, call)};

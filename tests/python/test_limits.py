@@ -1,5 +1,6 @@
 """What a model may ask for is bounded, and each bound can be moved."""
 
+import io
 import threading
 from itertools import pairwise
 
@@ -7,9 +8,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from PIL import Image
 
 import ferrule
-from one_node import OneNode, ints, words
+from one_node import OneNode, ints, normal, words
 from small_models import load, of_nodes, parse
 
 X = {"x": np.float32([1, -2])}
@@ -119,6 +121,14 @@ def sparse_zeros(count):
     return model
 
 
+def black_png(size):
+    Image.new("RGB", (size, size)).save(file := io.BytesIO(), "png")
+    return np.frombuffer(file.getvalue(), np.uint8)
+
+
+MANY_TAPS = OneNode("GridSample", normal(*[1] * 22), normal(*[1] * 21, 20), mode="cubic", padding_mode="border")
+
+
 @pytest.mark.parametrize(
     ("model", "feed"),
     [
@@ -126,8 +136,10 @@ def sparse_zeros(count):
         (doubling("string", "StringConcat"), {"x": words("ab")}),
         (parse("g (bool[?, ?, ?] x) => (y) { y = NonZero(x) }"), {"x": np.ones((20, 20, 20), bool)}),
         (sparse_zeros(1 << 20), {}),
+        (parse("g (uint8[?] x) => (y) { y = ImageDecoder(x) }"), {"x": black_png(200)}),
+        (MANY_TAPS.model(), MANY_TAPS.feed),
     ],
-    ids=["a carried value", "text", "a shape that depends on data", "a sparse weight"],
+    ids=["a carried value", "text", "a shape that depends on data", "a sparse weight", "a picture", "taps"],
 )
 def test_tensor_bytes_hold_for(model, feed):
     with pytest.raises(ferrule.OutOfMemoryError, match="limit 'tensor_bytes' is 100000"):

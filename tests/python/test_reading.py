@@ -179,6 +179,12 @@ def function(text, opset=21, overload=""):
     return f'<domain: "local", overload: "{overload}", opset_import: ["": {opset}, "local": 1]>\n{text}\n'
 
 
+def test_a_file_cannot_name_a_fused_operator():
+    node = "y = ferrule.Attention<body = b (float[2] v) => (w) { w = Neg(v) }>(x)"
+    with pytest.raises(ferrule.InvalidModelError, match="internal to Ferrule"):
+        load(parse(f"g (float[2] x) => (y) {{ {node} }}", domains=[("ferrule", 1)]))
+
+
 def test_functions_pass_attributes_on_and_have_defaults():
     model = parse(
         "g (float[2] x) => (a, b, c) { a = local.Outer<slope = 0.5>(x) b = local.Outer(x) c = local.Bare(x) }"

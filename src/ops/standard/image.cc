@@ -1,5 +1,6 @@
 // Operators that decode images and warp them.
 #include "io/image.h"
+#include "core/limits.h"
 
 #include <algorithm>
 #include <cmath>
@@ -29,7 +30,7 @@ void decoder_rule(ShapeContext& context) {
 
 void decoder_kernel(KernelContext& context) {
   const PixelFormat format = pixel_format(context.attributes());
-  Tensor image = decode_image(std::as_bytes(context.input(0).values<uint8_t>()), channels_of(format));
+  Tensor image = decode_image(std::as_bytes(context.input(0).values<uint8_t>()), channels_of(format), context.limits());
   const std::span<uint8_t> samples = image.mutable_values<uint8_t>();
   for (size_t i = 0; format == PixelFormat::kBgr && i < samples.size(); i += 3) std::swap(samples[i], samples[i + 2]);
   context.set_output(0, std::move(image));
@@ -83,6 +84,8 @@ class Sampler {
       : mode(static_cast<Mode>(attributes.choice("mode", {"linear", "nearest", "cubic"}))),
         padding_(static_cast<Padding>(attributes.choice("padding_mode", {"zeros", "border", "reflection"}))),
         align_corners_(attributes.flag("align_corners")) {}
+
+  int64_t taps_on_each_axis() const { return mode == Mode::kCubic ? 4 : (mode == Mode::kLinear ? 2 : 1); }
 
   // The taps inside the image for one point, whose coordinates list the innermost axis first.
   template <class T>
@@ -155,12 +158,14 @@ void for_each_sample(KernelContext& context, const Sampler& sampler,
   const std::span<const int64_t> sizes = std::span(x.shape()).subspan(2);
   const int64_t channels = x.dim(1);
   const int64_t points = context.output().strides()[1];
+  const int64_t taps = element_count(Shape(sizes.size(), sampler.taps_on_each_axis()));
+  require_within(context.limits(), checked_multiply(taps, sizeof(Sampler::Tap)), "the neighbourhood of a point");
   dispatch(FloatTypes{}, is_narrow_float(grid.type()) ? DataType::kFloat32 : grid.type(), [&]<class T> {
     const T* const coordinates = context.scratch_converted(grid, kDataTypeOf<T>).template values<T>().data();
     for_each_item(context, x.dim(0) * points, 16 * channels, [&](int64_t point, int /*seat*/) {
-      const Sampler::Taps taps = sampler.taps(coordinates + point * sizes.size(), sizes);
+      const Sampler::Taps near = sampler.taps(coordinates + point * sizes.size(), sizes);
       for (int64_t plane = point / points * channels; plane < (point / points + 1) * channels; ++plane) {
-        visit(taps, plane * x.strides()[1], plane * points + point % points);
+        visit(near, plane * x.strides()[1], plane * points + point % points);
       }
     });
   });

@@ -65,15 +65,28 @@ HWY_INLINE Vec lane_by_lane(Vec a, Vec b, Function function) {
   return Whole::load(first);
 }
 
-// Highway's functions hold within a range. The C library serves the rare lanes outside it.
-template <class Mask>
-HWY_INLINE Vec patched(Vec fast, Mask holds, Vec x, float (*exact)(float)) {
-  if (HWY_LIKELY(hn::AllTrue(kFloats, holds))) return fast;
-  return hn::IfThenElse(holds, fast, lane_by_lane(x, x, [&](float value, float) { return exact(value); }));
+// Highway's functions hold within a range, and may be undefined outside it. The C library serves those rare lanes.
+template <class Fast, class Mask>
+HWY_INLINE Vec patched(Fast fast, Mask holds, Vec x, float (*exact)(float)) {
+  const Vec result = fast(hn::IfThenElse(holds, x, splat(1)));
+  if (HWY_LIKELY(hn::AllTrue(kFloats, holds))) return result;
+  return hn::IfThenElse(holds, result, lane_by_lane(x, x, [&](float value, float) { return exact(value); }));
 }
 
 HWY_INLINE auto is_moderate_angle(Vec x) { return hn::Abs(x) < splat(39000); }
 HWY_INLINE auto is_normal_and_positive(Vec x) { return hn::And(x >= splat(0x1p-126F), x < splat(kInfinity)); }
+
+HWY_INLINE Vec logarithm(Vec x) {
+  return patched([](Vec safe) { return hn::Log(kFloats, safe); }, is_normal_and_positive(x), x, ::logf);
+}
+
+HWY_INLINE Vec sine(Vec x) {
+  return patched([](Vec safe) { return hn::Sin(kFloats, safe); }, is_moderate_angle(x), x, ::sinf);
+}
+
+HWY_INLINE Vec cosine(Vec x) {
+  return patched([](Vec safe) { return hn::Cos(kFloats, safe); }, is_moderate_angle(x), x, ::cosf);
+}
 
 // Ties go to even. Highway's scalar stand-in takes the float just below one half up to 1.
 HWY_INLINE Vec rounded(Vec x) {
@@ -114,7 +127,9 @@ HWY_INLINE V gelu_tanh(const V& x) {
 }
 
 HWY_INLINE Vec elu(Vec x, float alpha) {
-  return hn::IfThenElse(x < zero(), splat(alpha) * hn::Expm1(kFloats, clamped(x, -80, 0)), x);
+  const auto is_negative = x < zero();
+  const Vec exponent = hn::IfThenElseZero(is_negative, at_least(x, splat(-80)));
+  return hn::IfThenElse(is_negative, splat(alpha) * hn::Expm1(kFloats, exponent), x);
 }
 
 HWY_INLINE Vec hard_sigmoid(Vec x, float alpha, float beta) {
@@ -136,12 +151,9 @@ void pointwise(const PointwiseBlock& block) {
     case Opcode::kCeil: return map(block, [](Vec x) { return hn::Ceil(x); });
     case Opcode::kRound: return map(block, [](Vec x) { return rounded(x); });
     case Opcode::kExp: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return exp(x); });
-    case Opcode::kLog:
-      return map(block, [](Vec x) { return patched(hn::Log(kFloats, x), is_normal_and_positive(x), x, ::logf); });
-    case Opcode::kSin:
-      return map(block, [](Vec x) { return patched(hn::Sin(kFloats, x), is_moderate_angle(x), x, ::sinf); });
-    case Opcode::kCos:
-      return map(block, [](Vec x) { return patched(hn::Cos(kFloats, x), is_moderate_angle(x), x, ::cosf); });
+    case Opcode::kLog: return map(block, [](Vec x) { return logarithm(x); });
+    case Opcode::kSin: return map(block, [](Vec x) { return sine(x); });
+    case Opcode::kCos: return map(block, [](Vec x) { return cosine(x); });
     case Opcode::kErf: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return erf(x); });
     case Opcode::kTanh: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return tanh(x); });
     case Opcode::kSigmoid: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return sigmoid(x); });
