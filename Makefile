@@ -19,7 +19,7 @@ WERROR ?= OFF
 # Where `make bench` keeps its models, and further arguments for bench/race.py.
 MODELS ?= .cache/bench
 RACE ?=
-FUZZERS ?= onnx engine npy csv idx safetensors
+FUZZERS ?= onnx engine npy csv idx safetensors image
 FUZZ_SECONDS ?= 600
 # Name another Python on the command line to use its packages as they are.
 VENV := .venv

@@ -11,6 +11,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from PIL import ExifTags, Image
 
 import ferrule
 from fused_models import fused_models
@@ -86,9 +88,20 @@ def csv_files() -> Iterator[bytes]:
         yield from (text.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16"))
 
 
+def pictures() -> Iterator[bytes]:
+    picture = Image.radial_gradient("L").resize((19, 9))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    modes = {"png": "1 L LA P RGB RGBA I;16", "jpeg": "L RGB CMYK", "bmp": "1 P RGB RGBA", "ppm": "L RGB"}
+    for form, names in modes.items():
+        for mode, progressive in product(names.split(), (False, True)):
+            picture.convert(mode).save(file := io.BytesIO(), form, exif=exif, progressive=progressive)
+            yield file.getvalue()
+
+
 def main() -> None:
     folder = Path(sys.argv[1])
-    for name, files in {"npy": numpy_files(), "idx": idx_files(), "csv": csv_files()}.items():
+    for name, files in {"npy": numpy_files(), "idx": idx_files(), "csv": csv_files(), "image": pictures()}.items():
         for data in files:
             save(folder / name, data)
     (folder / "safetensors").mkdir(exist_ok=True)

@@ -49,9 +49,32 @@ void require_all_pixels(std::string_view file) {
   }
 }
 
+// Before version 2.28, which Debian 12 lacks, stb writes past a JPEG's Huffman table if that lists too many codes.
+void require_sound_huffman_tables(std::string_view file) {
+  constexpr uint8_t kHuffmanTables = 0xC4;
+  constexpr uint8_t kEndOfImage = 0xD9;
+  constexpr size_t kLengths = 16;
+  const auto byte = [&](size_t i) -> size_t { return i < file.size() ? static_cast<uint8_t>(file[i]) : 0; };
+  if (!file.starts_with('\xFF')) return;
+  for (size_t at = 0; at < file.size() && byte(at + 1) != kEndOfImage; at = file.find('\xFF', at + 1)) {
+    const size_t marker = byte(at + 1);
+    // Escapes, padding, restarts and the start of the image have no segment.
+    if (marker == 0 || marker == 0xFF || (marker >= 0xD0 && marker < kEndOfImage)) continue;
+    const size_t end = at + 2 + (byte(at + 2) << 8U | byte(at + 3));
+    for (size_t table = at + 4; marker == kHuffmanTables && table < end;) {
+      size_t codes = 0;
+      for (size_t length = 1; length <= kLengths; ++length) codes += byte(table + length);
+      check(codes <= 256, "a Huffman table has {} codes", codes);
+      table += 1 + kLengths + codes;
+    }
+    at = end - 1;
+  }
+}
+
 Tensor decode(std::string_view file, int channels, const Limits& limits) {
   check(file.size() <= INT_MAX, "a file of {} bytes is too large", file.size());
   require_all_pixels(file);
+  require_sound_huffman_tables(file);
   int width = 0;
   int height = 0;
   int stored_channels = 0;

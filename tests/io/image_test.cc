@@ -35,6 +35,11 @@ TEST(Image, RefusesWhatIsNotAWholePicture) {
   }
 }
 
+TEST(Image, RefusesAHuffmanTableWithTooManyCodes) {
+  const std::string file = std::string("\xFF\xD8\xFF\xC4\0\x13\0"sv) + std::string(16, '\xFF');
+  EXPECT_TRUE(is_refused("4080 codes", [&] { decode_image(bytes_of(file)); }));
+}
+
 TEST(Image, ADamagedOrientationIsPassedOver) {
   constexpr std::string_view kTurnedAround =
       "\xFF\xD8\xFF\xE1\0\x1C"
