@@ -53,7 +53,8 @@ GRAPHS = [
          real = weights(K, C)   table = Cast<to = 10>(real)   other = weights(M, C)   w = Cast<to = 10>(other)
          a = Gather(table, x)   b = Flatten<axis = 2>(a)   c = Gemm<transB = 1>(b, w)   y = Softmax(c) }""",
     """(float[?, C, H] x) => (y) {
-         start = Constant<value_ints = [1]>()   rest = Constant<value_ints = [-1]>()   axis = Constant<value_ints = [2]>()
+         start = Constant<value_ints = [1]>()   rest = Constant<value_ints = [-1]>()
+         axis = Constant<value_ints = [2]>()
          shape = Shape(x)   sizes = Slice(shape, start, rest)   target = Concat<axis = 0>(rest, sizes)
          a = Slice(x, rest, start, axis, rest)   b = Transpose<perm = [0, 2, 1]>(a)   c = Reshape(b, target)
          d, e = Split<axis = 1, num_outputs = 2>(c)   f = Concat<axis = 1>(e, d)   y = ArgMax<axis = 1>(f) }""",
