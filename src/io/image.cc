@@ -4,6 +4,7 @@
 
 #include <climits>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 
 #include "core/integer_math.h"
@@ -21,8 +22,11 @@
 #define STBI_ONLY_PNG
 #define STBI_ONLY_PNM
 #define STBI_ASSERT(condition) static_cast<void>(0)
+// For an empty chunk of a PNG file, stb copies no bytes to a null pointer. With memcpy that is undefined.
+#define memcpy(to, from, size) ((size) == 0 ? nullptr : std::memcpy(to, from, size))
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include <stb_image.h>
+#undef memcpy
 
 namespace ferrule {
 namespace {

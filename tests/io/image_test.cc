@@ -40,6 +40,16 @@ TEST(Image, RefusesAHuffmanTableWithTooManyCodes) {
   EXPECT_TRUE(is_refused("4080 codes", [&] { decode_image(bytes_of(file)); }));
 }
 
+TEST(Image, APngMayBeginWithAnEmptyChunkOfPixels) {
+  constexpr std::string_view kFile =
+      "\x89PNG\r\n\x1A\n"
+      "\0\0\0\x0DIHDR\0\0\0\x01\0\0\0\x01\x08\0\0\0\0\x3A\x7E\x9B\x55"
+      "\0\0\0\0IDAT\x35\xAF\x06\x1E"
+      "\0\0\0\x0AIDAT\x78\x9C\x63\x60\x07\0\0\x09\0\x08\x20\x23\xC3\x8C"
+      "\0\0\0\0IEND\xAE\x42\x60\x82"sv;
+  EXPECT_THAT(elements_of<uint8_t>(decode_image(bytes_of(kFile))), ElementsAre(7));
+}
+
 TEST(Image, ADamagedOrientationIsPassedOver) {
   constexpr std::string_view kTurnedAround =
       "\xFF\xD8\xFF\xE1\0\x1C"
