@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "io/little_endian.h"
+
 namespace ferrule {
 namespace {
 
@@ -12,13 +14,6 @@ std::string_view part_of(std::string_view bytes, size_t offset, size_t size = st
   return bytes.substr(std::min(offset, bytes.size()), size);
 }
 
-size_t number_in(std::string_view bytes, bool is_big_endian = true) {
-  size_t value = 0;
-  for (size_t i = 0; i < bytes.size(); ++i)
-    value = value << 8U | static_cast<uint8_t>(bytes[is_big_endian ? i : bytes.size() - 1 - i]);
-  return value;
-}
-
 // A segment is a marker, a length that counts itself, and its content. The pixels follow the start of the scan.
 std::string_view exif_of_jpeg(std::string_view segments) {
   constexpr std::string_view kStartOfScan = "\xFF\xDA";
@@ -26,7 +21,7 @@ std::string_view exif_of_jpeg(std::string_view segments) {
   constexpr std::string_view kExifMark = "Exif\0\0"sv;
   while (segments.starts_with('\xFF') && !segments.starts_with(kStartOfScan)) {
     const bool is_padding = segments.starts_with("\xFF\xFF");
-    const size_t size = is_padding ? 1 : 2 + number_in(part_of(segments, 2, 2));
+    const size_t size = is_padding ? 1 : 2 + number_in(part_of(segments, 2, 2), std::endian::big);
     const std::string_view content = part_of(segments.substr(0, size), 4);
     if (segments.starts_with(kApplicationData) && content.starts_with(kExifMark))
       return content.substr(kExifMark.size());
@@ -38,7 +33,7 @@ std::string_view exif_of_jpeg(std::string_view segments) {
 // A chunk is a length, a type, its content and a checksum.
 std::string_view exif_of_png(std::string_view chunks) {
   while (!chunks.empty()) {
-    const size_t size = number_in(chunks.substr(0, 4));
+    const size_t size = number_in(chunks.substr(0, 4), std::endian::big);
     if (part_of(chunks, 4, 4) == "eXIf") return part_of(chunks, 8, size);
     chunks = part_of(chunks, size + 12);
   }
@@ -57,7 +52,7 @@ size_t orientation_in(std::string_view exif) {
   constexpr size_t kOrientationTag = 0x0112;
   constexpr size_t kEntryBytes = 12;
   const auto number = [&](size_t offset, size_t width) {
-    return number_in(part_of(exif, offset, width), exif.starts_with("MM"));
+    return number_in(part_of(exif, offset, width), exif.starts_with("MM") ? std::endian::big : std::endian::little);
   };
   const size_t directory = number(4, 4);
   for (size_t i = 0; i < number(directory, 2); ++i) {

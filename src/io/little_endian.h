@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -7,6 +8,13 @@
 #include "core/check.h"
 
 namespace ferrule {
+
+inline uint64_t number_in(std::string_view bytes, std::endian order) {
+  uint64_t value = 0;
+  for (size_t i = 0; i < bytes.size(); ++i)
+    value = value << 8U | static_cast<uint8_t>(bytes[order == std::endian::big ? i : bytes.size() - 1 - i]);
+  return value;
+}
 
 /// Reads a binary file from front to back, and throws instead of passing its end.
 class LittleEndianReader {
@@ -22,12 +30,7 @@ class LittleEndianReader {
     return taken;
   }
 
-  uint64_t number(size_t width) {
-    const std::string_view bytes = take(width);
-    uint64_t value = 0;
-    for (size_t i = width; i-- > 0;) value = value << 8U | static_cast<uint8_t>(bytes[i]);
-    return value;
-  }
+  uint64_t number(size_t width) { return number_in(take(width), std::endian::little); }
 
  private:
   std::string_view rest_;

@@ -15,6 +15,11 @@ constexpr std::string_view kTwoPixels = "P6 2 1 255\n\x0A\x14\x1E\x28\x32\x3C";
 
 std::span<const std::byte> bytes_of(std::string_view file) { return std::as_bytes(std::span(file)); }
 
+std::string png_of_one_pixel(std::string_view chunks) {
+  return std::string("\x89PNG\r\n\x1A\n\0\0\0\x0DIHDR\0\0\0\x01\0\0\0\x01\x08\0\0\0\0\x3A\x7E\x9B\x55"sv)
+      .append(chunks);
+}
+
 ValueSpec input_of(DataType type, std::initializer_list<int64_t> sizes) {
   ValueSpec input{.name = "image", .type = type, .shape = std::vector<Dimension>()};
   for (const int64_t size : sizes) input.shape->push_back({size});
@@ -40,14 +45,23 @@ TEST(Image, RefusesAHuffmanTableWithTooManyCodes) {
   EXPECT_TRUE(is_refused("4080 codes", [&] { decode_image(bytes_of(file)); }));
 }
 
+TEST(Image, RefusesAJpegWithoutItsTablesOrItsPixels) {
+  const std::string frame("\xFF\xD8\xFF\xC0\0\x0B\x08\0\x01\0\x01\x01\x01\x11\0"sv);
+  const std::string scan("\xFF\xDA\0\x08\x01\x01\0\0\x3F\0\x7F"sv);
+  EXPECT_TRUE(is_refused("does not define", [&] { decode_image(bytes_of(frame + scan + "\xFF\xD9")); }));
+  EXPECT_TRUE(is_refused("no pixels", [&] { decode_image(bytes_of(frame + "\xFF\xD9")); }));
+}
+
 TEST(Image, APngMayBeginWithAnEmptyChunkOfPixels) {
-  constexpr std::string_view kFile =
-      "\x89PNG\r\n\x1A\n"
-      "\0\0\0\x0DIHDR\0\0\0\x01\0\0\0\x01\x08\0\0\0\0\x3A\x7E\x9B\x55"
+  constexpr std::string_view kChunks =
       "\0\0\0\0IDAT\x35\xAF\x06\x1E"
       "\0\0\0\x0AIDAT\x78\x9C\x63\x60\x07\0\0\x09\0\x08\x20\x23\xC3\x8C"
       "\0\0\0\0IEND\xAE\x42\x60\x82"sv;
-  EXPECT_THAT(elements_of<uint8_t>(decode_image(bytes_of(kFile))), ElementsAre(7));
+  EXPECT_THAT(elements_of<uint8_t>(decode_image(bytes_of(png_of_one_pixel(kChunks)))), ElementsAre(7));
+}
+
+TEST(Image, RefusesAChunkThatIsLongerThanItsFile) {
+  EXPECT_TRUE(is_refused("cut short", [] { decode_image(bytes_of(png_of_one_pixel("\x7F\xFF\xFF\xFFIDAT"))); }));
 }
 
 TEST(Image, ADamagedOrientationIsPassedOver) {
