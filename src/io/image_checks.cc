@@ -1,5 +1,6 @@
 #include "io/image_checks.h"
 
+#include <fmt/format.h>
 #include <re2/re2.h>
 
 #include <bitset>
@@ -13,7 +14,8 @@ namespace {
 
 // stb makes up the pixels that are missing from the formats without compression.
 void check_pnm(std::string_view file) {
-  static const RE2& header = *new RE2(R"(P.(?:\s|#.*)+(\d+)(?:\s|#.*)+(\d+)(?:\s|#.*)+255\s)", RE2::Latin1);
+  constexpr std::string_view kGap = R"((?:\s|#[^\r\n]*[\r\n])+)";
+  static const RE2& header = *new RE2(fmt::format(R"(P.{0}(\d+){0}(\d+){0}255\s)", kGap), RE2::Latin1);
   re2::StringPiece pixels(file.data(), file.size());
   int width = 0;
   int height = 0;

@@ -40,6 +40,11 @@ TEST(Image, RefusesWhatIsNotAWholePicture) {
   }
 }
 
+TEST(Image, NumbersInACommentAreNotTheHeader) {
+  EXPECT_THAT(elements_of<uint8_t>(decode_image(bytes_of("P5 # 9 9 255 \n1 1 255\n\x07"))), ElementsAre(7));
+  EXPECT_TRUE(is_refused("8-bit", [] { decode_image(bytes_of("P5 # 1 1 255\n1 1 65535\n\x07\x07"), 3); }));
+}
+
 TEST(Image, RefusesAHuffmanTableWithTooManyCodes) {
   const std::string file = std::string("\xFF\xD8\xFF\xC4\0\x13\0"sv) + std::string(16, '\xFF');
   EXPECT_TRUE(is_refused("4080 codes", [&] { decode_image(bytes_of(file)); }));
