@@ -25,6 +25,7 @@
 #define STBI_REALLOC std::realloc
 #define STBI_FREE std::free
 // For an empty chunk of a PNG file, stb copies no bytes to a null pointer. With memcpy that is undefined.
+// NOLINTNEXTLINE(readability-identifier-naming): it must have the function's name.
 #define memcpy(to, from, size) ((size) == 0 ? nullptr : std::memcpy(to, from, size))
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include <stb_image.h>
