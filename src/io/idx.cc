@@ -16,7 +16,7 @@ Tensor parse_idx(std::string_view bytes) {
   const auto width = static_cast<int64_t>(element_size(type));
   LittleEndianReader reader(bytes, 4);
   Shape shape(static_cast<uint8_t>(bytes[3]));
-  for (int64_t& size : shape) size = __builtin_bswap32(static_cast<uint32_t>(reader.number(4)));
+  for (int64_t& size : shape) size = static_cast<int64_t>(number_in(reader.take(4), std::endian::big));
   const int64_t needed = checked_multiply(element_count(shape), width);
   check(needed == std::ssize(reader.rest()), "its shape {} needs {} bytes, but it has {}; it may be cut short", shape,
         needed, reader.rest().size());

@@ -6,17 +6,14 @@
 #include <array>
 
 #include "core/check.h"
+#include "io/little_endian.h"
 
 namespace ferrule {
 namespace {
 
-std::string from_utf16(std::string_view bytes, bool is_big_endian) {
+std::string from_utf16(std::string_view bytes, std::endian order) {
   check(bytes.size() % 2 == 0, "the UTF-16 text is cut short");
-  const auto unit = [&](size_t at) {
-    const auto first = static_cast<uint8_t>(bytes[at]);
-    const auto second = static_cast<uint8_t>(bytes[at + 1]);
-    return static_cast<char32_t>(is_big_endian ? first << 8 | second : second << 8 | first);
-  };
+  const auto unit = [&](size_t at) { return static_cast<char32_t>(number_in(bytes.substr(at, 2), order)); };
   std::string text;
   for (size_t at = 0; at < bytes.size(); at += 2) {
     char32_t code_point = unit(at);
@@ -40,8 +37,9 @@ std::string from_windows_1252(std::string_view bytes) {
 
 std::string to_utf8(std::string_view bytes) {
   const bool has_two_bytes = bytes.size() >= 2;
-  if (bytes.starts_with("\xFF\xFE") || (has_two_bytes && bytes[1] == '\0')) return from_utf16(bytes, false);
-  if (bytes.starts_with("\xFE\xFF") || (has_two_bytes && bytes[0] == '\0')) return from_utf16(bytes, true);
+  if (bytes.starts_with("\xFF\xFE") || (has_two_bytes && bytes[1] == '\0'))
+    return from_utf16(bytes, std::endian::little);
+  if (bytes.starts_with("\xFE\xFF") || (has_two_bytes && bytes[0] == '\0')) return from_utf16(bytes, std::endian::big);
   return is_utf8(bytes) ? std::string(bytes) : from_windows_1252(bytes);
 }
 
