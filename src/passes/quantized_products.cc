@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "core/convert.h"
+#include "core/data_type.h"
 #include "core/strided.h"
 #include "ops/fused/fused.h"
+#include "ops/integer_sums.h"
 #include "passes/fusion.h"
 #include "passes/patterns.h"
 #include "passes/rewrites.h"
@@ -28,9 +30,9 @@ struct Levels {
 
 class IntegerProduct {
  public:
-  /// A matrix of weights has its outputs on axis 1.
-  IntegerProduct(const GraphBuilder& build, const Node& node, bool is_conv, Levels x, Levels weights)
-      : build_(build), node_(node), is_conv_(is_conv), x_(x), weights_(weights) {}
+  /// A matrix of weights has its outputs on axis 1. Each sum has `depth` terms.
+  IntegerProduct(const GraphBuilder& build, const Node& node, bool is_conv, Levels x, Levels weights, int64_t depth)
+      : build_(build), node_(node), is_conv_(is_conv), x_(x), weights_(weights), depth_(depth) {}
 
   static bool suits(bool is_conv, Levels x, Levels weights, int output_axis) {
     const ConstantPtr& constant = weights.data->constant();
@@ -53,8 +55,10 @@ class IntegerProduct {
   Edge* scaled_sums(Edge* bias, Edge* factors) const {
     Edge* sums = build_.op(is_conv_ ? "ConvInteger" : "MatMulInteger", {x_.data, weights_.data, x_.zero, weights_.zero},
                            is_conv_ ? node_.attributes : Attributes());
-    if (bias) sums = build_.op("Add", {sums, per_channel(bias)});
-    return build_.op("Mul", {build_.cast(sums, kFloat), factors});
+    const auto scaled = [&](Edge* integers) { return build_.op("Mul", {build_.cast(integers, kFloat), factors}); };
+    if (!bias) return scaled(sums);
+    if (can_add_to_integer_sums(*bias, depth_)) return scaled(build_.op("Add", {sums, per_channel(bias)}));
+    return build_.op("Add", {scaled(sums), scaled(per_channel(bias))});
   }
 
  private:
@@ -63,10 +67,34 @@ class IntegerProduct {
   bool is_conv_;
   Levels x_;
   Levels weights_;
+  int64_t depth_;
 };
 
 Levels levels_of(const Node& node, size_t first = 0) {
   return {node.input(first), node.input(first + 1), node.input(first + 2)};
+}
+
+int64_t depth_of(const Levels& weights, int output_axis) {
+  const Shape& shape = weights.data->constant()->shape();
+  return element_count(shape) / std::max<int64_t>(shape[output_axis], 1);
+}
+
+// A product of dequantized operands is one of floats, which never wraps. Only a very deep one needs its weights read.
+bool may_wrap(const Levels& weights, int output_axis) {
+  const int64_t depth = depth_of(weights, output_axis);
+  if (largest_integer_sum(depth) <= INT32_MAX) return false;
+  const Tensor levels = weights.data->constant()->load();
+  const Shape zeros = weights.zero ? to_ints(weights.zero->constant()->load()) : Shape{0};
+  std::vector<int64_t> magnitudes(levels.dim(output_axis));
+  dispatch(Types<int8_t, uint8_t>{}, levels.type(), [&]<class T> {
+    int64_t index = 0;
+    for (const T level : levels.values<T>()) {
+      const size_t channel = output_axis == 0 ? index / depth : index % magnitudes.size();
+      magnitudes[channel] += std::abs(level - zeros[channel % zeros.size()]);
+      ++index;
+    }
+  });
+  return std::ranges::max(magnitudes) * UINT8_MAX > INT32_MAX;
 }
 
 // The integers of a bias, if they are on the scale of the sums. Quantizers work that out in double precision.
@@ -117,9 +145,11 @@ Edge* recognize_quantized_product(const GraphBuilder& build, const Node& node) {
   if (!has_size(weights.scale, 1) &&
       normalize_axis(weights_source->attributes.integer("axis", 1), shape.size()) != output_axis)
     return nullptr;
+  if (may_wrap(weights, output_axis)) return nullptr;
+  const int64_t depth = depth_of(weights, output_axis);
   if (attributes.flag("transB")) weights.data = build.op("Transpose", {weights.data});
 
-  const IntegerProduct product(build, node, is_conv, x, weights);
+  const IntegerProduct product(build, node, is_conv, x, weights, depth);
   Edge* const bias = integer_bias(node.input(2), x, weights, shape[output_axis]);
   Edge* const result = product.scaled_sums(bias, product.both_scales());
   if (bias || !node.input(2)) return result;
@@ -134,7 +164,7 @@ Edge* spell_out_linear_product(const GraphBuilder& build, const Node& node) {
   if (!IntegerProduct::suits(is_conv, x, weights, is_conv ? 0 : 1) || !is_bytes(node.output()) ||
       !is_float32(node.input(6)))
     return nullptr;
-  const IntegerProduct product(build, node, is_conv, x, weights);
+  const IntegerProduct product(build, node, is_conv, x, weights, depth_of(weights, is_conv ? 0 : 1));
   Edge* const factors = build.op("Div", {product.both_scales(), build.op("Reshape", {node.input(6), build.ints({})})});
   return build.op("QuantizeLinear",
                   {product.scaled_sums(node.input(8), factors), build.scalar(kFloat, 1), node.input(7)});

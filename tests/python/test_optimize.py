@@ -4,6 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
+import ferrule
+import one_node
+from contrib_cases import CASES, Draw
+from onnx_suite import SUITE, Case, case_folders
 from small_models import assert_same, floats, parse, run, run_peer
 
 X = floats(2, 3)
@@ -95,3 +99,45 @@ def test_operators_from_outside_the_standard_are_written_out(optimize):
     result = optimize(model)
     assert [entry.domain for entry in result.opset_import] == [""]
     assert_same(run_peer(result, x=X), run_peer(model, x=X))
+
+
+def answers_on_onnxruntime(model, feed):
+    """None if it cannot run the model."""
+    try:
+        return one_node.run_on_onnxruntime(model, feed)
+    except Exception:
+        return None
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("suite", ["node", "simple", "pytorch-converted", "pytorch-operator"])
+def test_onnxruntime_passes_a_conformance_case_after_optimizing_if_it_did_before(optimize, suite, is_dynamic):
+    compared = 0
+    for case in map(Case, case_folders(SUITE / suite)):
+        for size in (size for info in case.model.graph.input for size in info.type.tensor_type.shape.dim if is_dynamic):
+            size.Clear()
+        (feed, expected), tolerances = case.data[0], (case.rtol, max(case.atol, 1e-6))
+        try:
+            one_node.assert_same(answers_on_onnxruntime(case.model, feed) or [], expected, *tolerances)
+        except AssertionError:
+            continue
+        print(case.name)
+        one_node.assert_same(one_node.run_on_onnxruntime(optimize(case.model), feed), expected, *tolerances)
+        compared += 1
+    assert compared > len(case_folders(SUITE / suite)) / 4
+
+
+@pytest.mark.parametrize("op", sorted(CASES.keys() - {"GatherBlockQuantized", "Tokenizer"}))
+def test_onnxruntime_runs_what_its_own_operators_are_written_as(optimize, op):
+    compared = 0
+    for seed in range(20):
+        node = CASES[op](Draw(op, seed))
+        model, feed = node.model(list(node.feed)[1:], static=seed % 2 == 0), {"x0": node.feed["x0"]}
+        try:
+            run(model, **feed)
+        except ferrule.Error:
+            continue
+        if expected := answers_on_onnxruntime(model, feed):
+            one_node.assert_same(one_node.run_on_onnxruntime(optimize(model), feed), expected, 1e-4, 1e-4)
+            compared += 1
+    assert compared >= 5

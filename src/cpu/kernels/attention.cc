@@ -45,6 +45,14 @@ int64_t unmasked_keys(const SimdKernels& simd, Rows mask, int64_t rows, int64_t 
 
 }  // namespace
 
+void mix_with_zero_weights(const MatrixOperand& values, const Attention::Sizes& sizes, float* mixed) {
+  std::fill_n(mixed, sizes.value_depth, 0.0F);
+  for (int64_t key = 0; key < sizes.keys; ++key) {
+    const float* const value = values.from(key, 0).rows().data;
+    for (int64_t i = 0; i < sizes.value_depth; ++i) mixed[i] += 0 * value[i * values.col_step];
+  }
+}
+
 Attention::Attention(const SimdKernels& simd, const Sizes& sizes, bool zero_undefined_rows, int threads)
     : sizes_(sizes),
       zero_undefined_rows_(zero_undefined_rows),
@@ -127,10 +135,18 @@ bool Attention::attend(const SimdKernels& simd, const Epilogue& epilogue, const 
   }
   if (has_skipped && !(simd.reduce_row(Reduction::kMin, state.maxima, queries.size()) > kSeen)) return false;
 
+  const float* zeroed_row = nullptr;
   for (int64_t row = 0; row < queries.size(); ++row) {
     const bool is_zeroed = zero_undefined_rows_ && (state.sums[row] == 0 || std::isnan(state.sums[row]));
-    if (is_zeroed) std::fill_n(mixed.data + row * mixed.stride, sizes_.value_depth, 0.0F);
-    state.factors[row] = is_zeroed ? 0 : 1 / state.sums[row];
+    state.factors[row] = is_zeroed ? 1 : 1 / state.sums[row];
+    if (!is_zeroed) continue;
+    float* const target = mixed.data + row * mixed.stride;
+    if (zeroed_row) {
+      std::copy_n(zeroed_row, sizes_.value_depth, target);
+    } else {
+      mix_with_zero_weights(head.values, sizes_, target);
+      zeroed_row = target;
+    }
   }
   simd.scale_rows(mixed, queries.size(), sizes_.value_depth, state.factors);
   copy_rows(simd, {mixed.data, mixed.stride}, queries.size(), sizes_.value_depth,

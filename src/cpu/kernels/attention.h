@@ -27,7 +27,8 @@ class Attention {
     Operands scores;  ///< For the epilogue of the first product.
   };
 
-  /// With `zero_undefined_rows`, a query whose softmax is NaN, as when every key is masked, attends to nothing.
+  /// With `zero_undefined_rows`, a query whose softmax is NaN, as when every key is masked, gives each value a weight
+  /// of 0.
   Attention(const SimdKernels& simd, const Sizes& sizes, bool zero_undefined_rows, int threads);
 
   static constexpr Epilogue::Registers kRegisters = Epilogue::Registers::kScaleAndAddends;
@@ -48,5 +49,8 @@ class Attention {
   int64_t packed_keys_size_;
   int64_t packed_values_size_;
 };
+
+/// The values of a head, mixed with weights of 0. That is NaN for each feature that is not finite for some key.
+void mix_with_zero_weights(const MatrixOperand& values, const Attention::Sizes& sizes, float* mixed);
 
 }  // namespace ferrule::cpu

@@ -60,12 +60,11 @@ void TokenAttention::run(const Cores& cores, const Epilogue& scores, float* shar
   cores.threads.for_ranges(sizes_.heads / sharers_ * parts_, grain, [&](int64_t begin, int64_t end, int seat) {
     for (int64_t task = begin; task < end; ++task) attend(task, cores.scratch(seat));
   });
-  for (int64_t head = 0; head < sizes_.heads; ++head)
-    join_parts(simd, results, head, cores.scratch(0), head_at(head).output.data);
+  for (int64_t head = 0; head < sizes_.heads; ++head) join_parts(simd, results, head, cores.scratch(0), head_at(head));
 }
 
 void TokenAttention::join_parts(const SimdKernels& simd, const Results& results, int64_t head, float* weights,
-                                float* output) const {
+                                const Attention::Head& operands) const {
   float maximum = results.maximum(0, head);
   for (int64_t part = 1; part < parts_; ++part) maximum = std::max(maximum, results.maximum(part, head));
   float sum = 0;
@@ -73,10 +72,9 @@ void TokenAttention::join_parts(const SimdKernels& simd, const Results& results,
     weights[part] = std::exp(results.maximum(part, head) - maximum);
     sum += weights[part] * results.sum(part, head);
   }
-  if (zero_undefined_rows_ && (sum == 0 || std::isnan(sum))) {
-    std::fill_n(output, sizes_.value_depth, 0.0F);
-    return;
-  }
+  float* const output = operands.output.data;
+  if (zero_undefined_rows_ && (sum == 0 || std::isnan(sum)))
+    return mix_with_zero_weights(operands.values, sizes_, output);
   for (float& weight : std::span(weights, parts_)) weight /= sum;
   simd.mix_rows({results.mixed(0, head), results.heads * (results.depth + 2)}, parts_, sizes_.value_depth, {weights, 0},
                 1, {output, 0});

@@ -24,7 +24,8 @@ class TokenAttention {
  private:
   struct Results;
 
-  void join_parts(const SimdKernels& simd, const Results& results, int64_t head, float* weights, float* output) const;
+  void join_parts(const SimdKernels& simd, const Results& results, int64_t head, float* weights,
+                  const Attention::Head& operands) const;
 
   Attention::Sizes sizes_;
   int64_t sharers_;

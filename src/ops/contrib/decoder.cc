@@ -26,18 +26,30 @@ std::vector<Edge*> expand_rotary_embedding(const GraphBuilder& graph, const Node
   Edge* const x = node.input(kInput);
   Edge* positions = node.input(kPositions);
   if (required_rank(positions, "the positions") < 2) {
-    positions = build.op("Add", {build.op("Unsqueeze", {build.positions(x, -2), build.ints({0})}), positions});
+    Edge* const shape = build.op("Concat", {build.size_of(x, 0), build.size_of(x, -2)}, {{"axis", 0}});
+    positions = build.op("Expand", {build.op("Add", {build.positions(x, -2), positions}), shape});
   }
-  const int64_t features = rotated_features(node.input(kCosines));
+  const int64_t width = rotated_features(node.input(kCosines));
+  const int64_t stated = attributes.integer("rotary_embedding_dim", 0);
+  check(stated >= 0 && stated <= width && stated % 2 == 0, "cannot rotate {} features with tables for {}", stated,
+        width);
+  const int64_t features = stated > 0 ? stated : width;
+  // ONNX Runtime reads a wider table as if its rows were no longer than they need be.
+  const auto table = [&](Input input) {
+    if (features == width) return node.input(input);
+    Edge* const count = build.op("Mul", {build.size_of(node.input(input), 0), build.ints({features / 2})});
+    Edge* const flat = build.op("Reshape", {node.input(input), build.ints({-1})});
+    return build.op("Reshape", {build.op("Slice", {flat, build.ints({0}), count}), build.ints({-1, features / 2})});
+  };
   const int64_t heads = attributes.integer("num_heads", 0);
   const auto rotated = [&](Edge* input, int64_t count) {
-    return build.op("RotaryEmbedding", {input, node.input(kCosines), node.input(kSines), positions},
+    return build.op("RotaryEmbedding", {input, table(kCosines), table(kSines), positions},
                     {{"interleaved", attributes.integer("interleaved", 0)},
                      {"num_heads", count},
                      {"rotary_embedding_dim", features}});
   };
   if (heads > 0 || required_rank(x, "the input") == 4) return {rotated(x, heads)};
-  Edge* const split = build.op("Reshape", {x, build.ints({0, 0, -1, features})});
+  Edge* const split = build.op("Reshape", {x, build.ints({0, 0, -1, width})});
   return {build.merge_heads(rotated(build.op("Transpose", {split}, {{"perm", Shape{0, 2, 1, 3}}}), 0))};
 }
 
@@ -53,6 +65,7 @@ class GroupQueryAttention {
     check(!node.input(kKeys) == !node.input(kValues) && !node.input(kPastKeys) == !node.input(kPastValues),
           "keys and values go together");
     refuse_if(node.input(kKeyScale) || node.input(kValueScale), "a quantized cache");
+    refuse_if(window() >= 0 && !node.attributes.flag("causal", true), "a window in attention that is not causal");
     refuse_if(node.attributes.flag("qk_output"), "returning the scores");
     total_ = build_.op("Reshape", {build_.cast(node.input(kTotalLength), kIndex), build_.ints({1})});
     // A prompt that is padded on the right has fewer keys than queries, and starts at 0.
@@ -70,11 +83,14 @@ class GroupQueryAttention {
     Edge* const values = cached(node_.input(kPastValues), parts[kValues]);
     Edge* scores = build_.capped(build_.scores(queries, for_each_head(keys), node_.attributes.real("scale", 0)),
                                  node_.attributes.real("softcap", 0));
-    if (node_.input(kScoreBias))
-      scores = build_.op("Add", {scores, build_.widened(filled_part(node_.input(kScoreBias), 3))});
-    scores = build_.mask(scores, visible_keys(), -std::numeric_limits<float>::infinity());
-    Edge* const mixed =
-        build_.op("Transpose", {build_.mix(softmax(scores), for_each_head(values))}, {{"perm", Shape{0, 2, 1, 3}}});
+    Edge* const given = node_.input(kScoreBias) ? build_.widened(filled_part(node_.input(kScoreBias), 3)) : nullptr;
+    Edge* const bias = build_.op("Where", {visible_keys(), given ? given : build_.real(0),
+                                           build_.real(-std::numeric_limits<double>::infinity())});
+    Edge* const blind = given || window() == 0 ? build_.blind_queries(bias) : nullptr;
+    scores = build_.op("Add", {scores, build_.zero_where(blind, bias, build_.score_type())});
+    Edge* const by_head =
+        build_.zero_where(blind, build_.mix(softmax(scores), for_each_head(values)), node_.input(kQueries)->info.type);
+    Edge* const mixed = build_.op("Transpose", {by_head}, {{"perm", Shape{0, 2, 1, 3}}});
     Edge* const x = node_.input(kQueries);
     Edge* const width = build_.op("Mul", {build_.size_of(queries, 3), build_.ints({heads_})});
     Edge* const shape = build_.op("Concat", {build_.size_of(x, 0), build_.size_of(x, 1), width}, {{"axis", 0}});
@@ -117,10 +133,18 @@ class GroupQueryAttention {
                      {{"epsilon", node_.attributes.real("qk_norm_epsilon", 1e-6F)}});
   }
 
+  // Of the positions of a prompt, the operator reads only the very first.
+  Edge* given_positions() const {
+    Edge* const given = node_.input(kPositions);
+    Edge* const first = build_.op("Slice", {given, build_.ints({0, 0}), build_.ints({1, 1})});
+    Edge* const is_prompt = build_.op("Equal", {total_, build_.size_of(node_.input(kQueries), 1)});
+    return build_.op("Where", {is_prompt, build_.op("Add", {first, positions_}), given});
+  }
+
   Edge* rotated(Edge* x) const {
     if (!node_.attributes.flag("do_rotary")) return x;
     check(node_.input(kCosines) && node_.input(kSines), "the tables of the rotary embedding are missing");
-    Edge* const positions = node_.input(kPositions) ? node_.input(kPositions) : positions_;
+    Edge* const positions = node_.input(kPositions) ? given_positions() : positions_;
     return build_.op("RotaryEmbedding", {x, node_.input(kCosines), node_.input(kSines), positions},
                      {{"interleaved", node_.attributes.integer("rotary_interleaved", 0)},
                       {"rotary_embedding_dim", rotated_features(node_.input(kCosines))}});
@@ -144,19 +168,18 @@ class GroupQueryAttention {
     return heads_ == shared_heads_ ? filled : repeat_heads(build_, filled, shared_heads_, heads_ / shared_heads_);
   }
 
+  int64_t window() const { return node_.attributes.integer("local_window_size", -1); }
+
   Edge* visible_keys() const {
     Edge* const keys =
         build_.op("Range", {build_.scalar(kIndex, 0), build_.op("Squeeze", {total_}), build_.scalar(kIndex, 1)});
-    Edge* const queries = build_.op("Unsqueeze", {positions_, build_.ints({1, 3})});
-    Edge* const last =
-        node_.attributes.flag("causal", true)
-            ? queries
-            : build_.op("Reshape", {build_.cast(node_.input(kLastKeys), kIndex), build_.ints({-1, 1, 1, 1})});
+    // A query in the padding of a prompt sees what the last real one does.
+    Edge* last = build_.op("Reshape", {build_.cast(node_.input(kLastKeys), kIndex), build_.ints({-1, 1, 1, 1})});
+    if (node_.attributes.flag("causal", true))
+      last = build_.op("Min", {last, build_.op("Unsqueeze", {positions_, build_.ints({1, 3})})});
     Edge* const visible = build_.op("LessOrEqual", {keys, last});
-    const int64_t window = node_.attributes.integer("local_window_size", -1);
-    if (window < 0) return visible;
-    return build_.op("And",
-                     {visible, build_.op("Greater", {keys, build_.op("Sub", {queries, build_.ints({window})})})});
+    if (window() < 0) return visible;
+    return build_.op("And", {visible, build_.op("Greater", {keys, build_.op("Sub", {last, build_.ints({window()})})})});
   }
 
   // A sink is one more score, of a key that has no value.

@@ -3,6 +3,7 @@
 
 #include "ops/contrib/families.h"
 #include "ops/input_checks.h"
+#include "ops/integer_sums.h"
 
 namespace ferrule {
 namespace {
@@ -37,6 +38,42 @@ std::vector<Edge*> expand_binary(const GraphBuilder& build, const Node& node) {
                     build.op(real_operator(node), {dequantized(build, node, 0), dequantized(build, node, 3)}), 6)};
 }
 
+// Where strides leave pixels over, ONNX Runtime's SAME padding is negative, and so skips some at the start.
+Edge* without_skipped_pixels(const GraphBuilder& build, Edge* x, const Attributes& attributes) {
+  const std::string_view mode = attributes.text("auto_pad", "");
+  const std::span<const int64_t> kernel = attributes.integers("kernel_shape");
+  const std::span<const int64_t> strides = attributes.integers("strides");
+  for (size_t i = 0; mode.starts_with("SAME") && i < std::min(kernel.size(), strides.size()); ++i) {
+    if (kernel[i] < 1 || strides[i] <= kernel[i]) continue;
+    Edge* const axis = build.ints({static_cast<int64_t>(i) + 2});
+    Edge* const last = build.op("Sub", {build.op("Gather", {build.op("Shape", {x}), axis}), build.ints({1})});
+    Edge* const over = build.op("Sub", {build.op("Mod", {last, build.ints({strides[i]})}),
+                                        build.ints({kernel[i] - (mode == "SAME_UPPER" ? 1 : 0)})});
+    Edge* const start = build.op("Div", {build.op("Max", {over, build.ints({0})}), build.ints({2})});
+    x = build.op("Slice", {x, start, build.ints({INT64_MAX}), axis});
+  }
+  return x;
+}
+
+// Unlike AveragePool, this counts the part of a window that `ceil_mode` lets hang over the padding. So that becomes
+// padding too, though never a whole window of it.
+Attributes with_overhang_as_padding(Attributes attributes) {
+  const std::string_view mode = attributes.text("auto_pad", "");
+  if (!attributes.flag("ceil_mode") || !attributes.flag("count_include_pad") || mode.starts_with("SAME"))
+    return attributes;
+  const Shape kernel(attributes.integers("kernel_shape"));
+  const Shape strides(attributes.integers("strides"));
+  Shape pads =
+      mode == "VALID" || !attributes.has("pads") ? Shape(2 * kernel.size()) : Shape(attributes.integers("pads"));
+  if (strides.size() != kernel.size() || pads.size() != 2 * kernel.size()) return attributes;
+  for (size_t i = 0; i < kernel.size(); ++i) {
+    int64_t& end = pads[kernel.size() + i];
+    if (end >= 0 && end < kernel[i] && strides[i] > 0) end += std::min(strides[i], kernel[i] - end) - 1;
+  }
+  attributes.set({"pads", pads});
+  return without(std::move(attributes), {"auto_pad", "ceil_mode"});
+}
+
 std::vector<Edge*> expand_pool(const GraphBuilder& build, const Node& node) {
   const bool channels_last = node.attributes.flag("channels_last");
   Axes to_first = natural_order(channels_last ? std::max(required_rank(node.input(0), "the input"), 2) : 2);
@@ -46,8 +83,8 @@ std::vector<Edge*> expand_pool(const GraphBuilder& build, const Node& node) {
   const auto permuted = [&](Edge* x, const Axes& order) {
     return channels_last ? build.op("Transpose", {x}, {{"perm", order}}) : x;
   };
-  Edge* y = build.op(real_operator(node), {permuted(dequantized(build, node, 0), to_first)},
-                     without(node.attributes, {"channels_last"}));
+  Edge* x = without_skipped_pixels(build, permuted(dequantized(build, node, 0), to_first), node.attributes);
+  Edge* y = build.op(real_operator(node), {x}, with_overhang_as_padding(without(node.attributes, {"channels_last"})));
   return {quantized(build, node, permuted(y, to_last), 3)};
 }
 
@@ -86,7 +123,12 @@ std::vector<Edge*> expand_gemm(const GraphBuilder& build, const Node& node) {
       build.op("MatMulInteger", {operand(kA, "transA"), operand(kB, "transB"), node.input(kAZero), node.input(kBZero)});
   Edge* a_scale =
       build.op("Mul", {build.scalar(DataType::kFloat32, node.attributes.real("alpha", 1)), node.input(kAScale)});
-  Edge* y = scaled_sums(build, add_optional(build, sums, node.input(kC)), a_scale, node.input(kBScale));
+  const auto scaled = [&](Edge* integers) { return scaled_sums(build, integers, a_scale, node.input(kBScale)); };
+  const Dim depth = node.input(kB)->info.dim(node.attributes.flag("transB") ? 1 : 0);
+  Edge* const bias = node.input(kC);
+  Edge* y = !bias || (depth.is_constant() && can_add_to_integer_sums(*bias, depth.value()))
+                ? scaled(add_optional(build, sums, bias))
+                : build.op("Add", {scaled(sums), scaled(bias)});
   return {node.input(kYScale) ? quantized(build, node, y, kYScale) : y};
 }
 

@@ -20,10 +20,16 @@ Edge* visible_keys(const AttentionBuilder& build, Edge* keys, Edge* mask) {
     return build.op("Greater", {build.op("Unsqueeze", {mask, axes}), build.scalar(mask->info.type, 0)});
   }
   Edge* batch = build.size_of(keys, 0);
-  Edge* absent = build.op("Sub", {build.op("Add", {batch, batch}), build.size_of(mask, 0)});
-  Edge* zeros = build.op("ConstantOfShape", {absent}, {{"value", Tensor::zeros(mask->info.type, {1})}});
-  const std::vector<Edge*> bounds =
-      build.node({.op_type = "Split"}, {build.op("Concat", {mask, zeros}, {{"axis", 0}})}, 2);
+  const DataType type = mask->info.type;
+  // A third form follows the ends with 2 * batch + 2 offsets, which only kernels for packed tokens read.
+  Edge* twice = build.op("Add", {batch, batch});
+  Edge* has_offsets =
+      build.op("Equal", {build.size_of(mask, 0), build.op("Add", {twice, build.op("Add", {batch, build.ints({2})})})});
+  mask = build.op("Slice", {mask, build.ints({0}), build.op("Where", {has_offsets, batch, build.size_of(mask, 0)})});
+  Edge* absent = build.op("Sub", {twice, build.size_of(mask, 0)});
+  Edge* zeros = build.op("ConstantOfShape", {absent}, {{"value", Tensor::zeros(type, {1})}});
+  const std::vector<Edge*> bounds = build.node({.op_type = "Split", .attributes = {{"num_outputs", 2}}},
+                                               {build.op("Concat", {mask, zeros}, {{"axis", 0}})}, 2);
   return build.op("And", {build.keys_before(keys, bounds[0]), build.op("Not", {build.keys_before(keys, bounds[1])})});
 }
 
@@ -34,14 +40,22 @@ struct Heads {
   Edge* past_keys;  // They are part of `keys` too. May be null.
 };
 
+// As in ONNX Runtime, the last query sees every key, even if there are more new keys than queries.
+Edge* causal_keys(const AttentionBuilder& build, const Heads& heads) {
+  Edge* const offset = heads.past_keys ? build.size_of(heads.past_keys, 2) : nullptr;
+  Edge* const last = build.op("Sub", {build.size_of(heads.queries, 2), build.ints({1})});
+  Edge* const is_last =
+      build.op("Unsqueeze", {build.op("Equal", {build.positions(heads.queries, 2), last}), build.ints({1})});
+  return build.op("Or", {build.keys_so_far(heads.queries, heads.keys, offset), is_last});
+}
+
 Edge* attend(const AttentionBuilder& build, const Attributes& attributes, const Heads& heads, Edge* mask, Edge* bias) {
   Edge* scores = build.scores(heads.queries, heads.keys, attributes.real("scale", 0));
   if (bias) scores = build.op("Add", {scores, build.widened(bias)});
   if (mask)
     scores = build.mask(scores, visible_keys(build, heads.keys, mask), attributes.real("mask_filter_value", -10000));
   if (attributes.flag("unidirectional"))
-    scores = build.mask(scores, build.keys_so_far(heads.queries, heads.keys, heads.past_keys),
-                        -std::numeric_limits<float>::infinity());
+    scores = build.mask(scores, causal_keys(build, heads), -std::numeric_limits<float>::infinity());
   return build.merge_heads(build.mix(build.op("Softmax", {scores}), heads.values));
 }
 
@@ -53,8 +67,14 @@ std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node)
   const AttentionBuilder build(graph, node.input(kInput)->info.type);
   Edge* projected =
       add_optional(build, build.op("MatMul", {node.input(kInput), node.input(kWeights)}), node.input(kBias));
-  Edge* sizes = attributes.has("qkv_hidden_sizes") ? build.ints(attributes.integers("qkv_hidden_sizes")) : nullptr;
-  std::vector<Edge*> parts = build.node({.op_type = "Split", .attributes = {{"axis", 2}}}, {projected, sizes}, 3);
+  Operation split{.op_type = "Split", .attributes = {{"axis", 2}}};
+  std::vector<Edge*> operands{projected};
+  if (attributes.has("qkv_hidden_sizes")) {
+    operands.push_back(build.ints(attributes.integers("qkv_hidden_sizes")));
+  } else {
+    split.attributes.set({"num_outputs", 3});
+  }
+  std::vector<Edge*> parts = build.node(split, operands, 3);
   for (Edge*& part : parts) part = build.split_heads(part, count_attribute(attributes, "num_heads"));
   const auto past = [&](int64_t which) {
     return node.input(kPast) ? build.op("Gather", {node.input(kPast), index(build, which)}) : nullptr;

@@ -13,18 +13,39 @@ namespace {
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 // A mask that is shorter than the keys hides the rest of them.
-Edge* add_mask(const AttentionBuilder& build, Edge* scores, Edge* keys, Edge* mask) {
+Edge* mask_as_bias(const AttentionBuilder& build, Edge* keys, Edge* mask) {
   const bool is_boolean = mask->info.type == DataType::kBool;
   Edge* missing = build.op("Sub", {build.size_of(keys, 2), build.size_of(mask, -1)});
   // A mask that is too long is not cropped, so that adding it fails.
-  Edge* pads = build.op("Concat", {build.ints({0}), build.op("Relu", {missing})}, {{"axis", 0}});
+  Edge* pads = build.op("Concat", {build.ints({0}), build.op("Max", {missing, build.ints({0})})}, {{"axis", 0}});
   Edge* padded = build.op("Pad", {is_boolean ? mask : build.widened(mask), pads,
                                   is_boolean ? nullptr : build.real(kHidden), build.ints({-1})});
-  return is_boolean ? build.mask(scores, padded, kHidden) : build.op("Add", {scores, padded});
+  return is_boolean ? build.op("Where", {padded, build.real(0), build.real(kHidden)}) : padded;
+}
+
+enum Input : uint8_t { kQueries, kKeys, kValues, kMask, kPastKeys, kPastValues, kKeyCounts };
+
+// All that is added to the scores, or null. The queries are the last positions of a cache, whether that is a past or
+// the filled part of the keys.
+Edge* bias_of(const AttentionBuilder& build, const Node& node, Edge* queries, Edge* keys) {
+  Edge* const counts = node.input(kKeyCounts);
+  Edge* bias = node.input(kMask) ? mask_as_bias(build, keys, node.input(kMask)) : nullptr;
+  const auto allow_only = [&](Edge* allowed) {
+    bias = build.op("Where", {allowed, bias ? bias : build.real(0), build.real(kHidden)});
+  };
+  if (counts) allow_only(build.keys_before(keys, counts));
+  if (!node.attributes.flag("is_causal")) return bias;
+  Edge* offset = nullptr;
+  if (node.input(kPastKeys)) {
+    offset = build.size_of(node.input(kPastKeys), 2);
+  } else if (counts) {
+    offset = build.op("Sub", {build.for_each_entry(counts), build.size_of(queries, 2)});
+  }
+  allow_only(build.keys_so_far(queries, keys, offset));
+  return bias;
 }
 
 std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node) {
-  enum Input : uint8_t { kQueries, kKeys, kValues, kMask, kPastKeys, kPastValues, kKeyCounts };
   const Attributes& attributes = node.attributes;
   const DataType type = node.input(kQueries)->info.type;
   const AttentionBuilder build(graph, type);
@@ -45,15 +66,17 @@ std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node)
   std::vector<Edge*> stages{scores};
   scores = build.capped(scores, attributes.real("softcap", 0));
   stages.push_back(scores);
-  if (node.input(kMask)) scores = add_mask(build, scores, keys, node.input(kMask));
-  if (attributes.flag("is_causal"))
-    scores = build.mask(scores, build.keys_so_far(queries, keys, node.input(kPastKeys)), kHidden);
-  if (node.input(kKeyCounts)) scores = build.mask(scores, build.keys_before(keys, node.input(kKeyCounts)), kHidden);
-  stages.push_back(scores);
-  const DataType precision = attributes.data_type("softmax_precision", DataType::kUndefined);
-  stages.push_back(build.op("Softmax", {precision == DataType::kUndefined ? scores : build.cast(scores, precision)}));
+  Edge* const bias = bias_of(build, node, queries, keys);
+  stages.push_back(bias ? build.op("Add", {scores, bias}) : scores);
 
-  Edge* y = build.mix(stages.back(), shared(values));
+  Edge* const blind = node.input(kMask) || node.input(kKeyCounts) ? build.blind_queries(bias) : nullptr;
+  if (bias) scores = build.op("Add", {scores, build.zero_where(blind, bias, build.score_type())});
+  const DataType precision = attributes.data_type("softmax_precision", DataType::kUndefined);
+  Edge* const weights =
+      build.op("Softmax", {precision == DataType::kUndefined ? scores : build.cast(scores, precision)});
+  stages.push_back(build.zero_where(blind, build.cast(weights, type), type));
+
+  Edge* y = build.zero_where(blind, build.mix(weights, shared(values)), type);
   const int64_t stage = attributes.integer("qk_matmul_output_mode", 0);
   check(stage >= 0 && stage < std::ssize(stages), "attribute 'qk_matmul_output_mode' is out of range: {}", stage);
   return {rank == 3 ? build.merge_heads(y) : y, keys, values, build.cast(stages[stage], type)};
@@ -132,14 +155,26 @@ Edge* AttentionBuilder::mask(Edge* scores, Edge* allowed, float penalty) const {
   return op("Add", {scores, op("Where", {allowed, real(0), real(penalty)})});
 }
 
-Edge* AttentionBuilder::keys_so_far(Edge* queries, Edge* keys, Edge* past) const {
+Edge* AttentionBuilder::blind_queries(Edge* bias) const {
+  return op("Equal", {op("ReduceMax", {bias, ints({-1})}), real(kHidden)});
+}
+
+Edge* AttentionBuilder::zero_where(Edge* condition, Edge* x, DataType type) const {
+  return condition ? op("Where", {condition, scalar(type, 0), x}) : x;
+}
+
+Edge* AttentionBuilder::keys_so_far(Edge* queries, Edge* keys, Edge* offset) const {
   Edge* rows = op("Unsqueeze", {positions(queries, 2), ints({1})});
-  if (past) rows = op("Add", {rows, size_of(past, 2)});
+  if (offset) rows = op("Add", {rows, offset});
   return op("LessOrEqual", {positions(keys, 2), rows});
 }
 
 Edge* AttentionBuilder::keys_before(Edge* keys, Edge* limits) const {
-  return op("Less", {positions(keys, 2), op("Unsqueeze", {cast(limits, DataType::kInt64), ints({1, 2, 3})})});
+  return op("Less", {positions(keys, 2), for_each_entry(limits)});
+}
+
+Edge* AttentionBuilder::for_each_entry(Edge* numbers) const {
+  return op("Unsqueeze", {cast(numbers, DataType::kInt64), ints({1, 2, 3})});
 }
 
 Edge* AttentionBuilder::mix(Edge* weights, Edge* values) const {

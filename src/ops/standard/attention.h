@@ -33,12 +33,20 @@ class AttentionBuilder : public GraphBuilder {
   Edge* capped(Edge* scores, float limit) const;
   /// Adds `penalty` to the scores wherever `allowed` is false.
   Edge* mask(Edge* scores, Edge* allowed, float penalty) const;
-  /// Whether each key comes no later than each query, whose position counts from the end of `past` if that is not null.
-  Edge* keys_so_far(Edge* queries, Edge* keys, Edge* past) const;
+  /// Whether a bias hides every key from each query. Such a query gives zeros, and its bias is made 0 too, so that no
+  /// gradient is NaN. The softmax could not tell, since its NaN may also come from the data.
+  Edge* blind_queries(Edge* bias) const;
+  /// `x`, which is of `type`, as it is if the condition is null.
+  Edge* zero_where(Edge* condition, Edge* x, DataType type) const;
+  /// Whether each key comes no later than each query, whose positions start at `offset`, or at 0 if that is null.
+  Edge* keys_so_far(Edge* queries, Edge* keys, Edge* offset) const;
   /// Whether each key comes before `limits`, of which there is one for each batch entry.
   Edge* keys_before(Edge* keys, Edge* limits) const;
+  /// A vector of integers, one for each batch entry, in a shape that broadcasts to the scores.
+  Edge* for_each_entry(Edge* numbers) const;
   /// Sums the values by their weights, in the type that the builder was given.
   Edge* mix(Edge* weights, Edge* values) const;
+  DataType score_type() const { return wide_; }
   /// In the type of the scores.
   Edge* widened(Edge* x) const { return x->info.type == wide_ ? x : cast(x, wide_); }
   Edge* real(double value) const { return scalar(wide_, value); }

@@ -256,8 +256,7 @@ void quantized_conv_rule(ShapeContext& context) {
 
 void convolve_centered(KernelContext& context, Operand image, Operand weights, Tensor& sums) {
   convolve(context, centered(context, image, DataType::kInt32, 0),
-           centered(context, weights, DataType::kInt32, sums.shape().size() - 1), context.optional_input(kConvBias),
-           sums);
+           centered(context, weights, DataType::kInt32, sums.shape().size() - 1), nullptr, sums);
 }
 
 void conv_integer_kernel(KernelContext& context) {
@@ -267,7 +266,13 @@ void conv_integer_kernel(KernelContext& context) {
 void qlinear_conv_kernel(KernelContext& context) {
   Tensor sums = context.scratch_tensor(DataType::kInt32, context.output().shape());
   convolve_centered(context, kLinearLeft, kLinearRight, sums);
-  requantize(context, sums, parameter(context, kLinearLeft.scale, DataType::kFloat32, 0),
+  // A bias at the end of its range would make a 32-bit sum wrap.
+  Tensor biased = context.scratch_converted(sums, DataType::kInt64);
+  if (context.has_input(kConvBias)) {
+    map_broadcast<int64_t, int64_t, int64_t>(
+        biased, parameter(context, kConvBias, DataType::kInt64, sums.shape().size() - 2), biased, kPlus);
+  }
+  requantize(context, biased, parameter(context, kLinearLeft.scale, DataType::kFloat32, 0),
              parameter(context, kLinearRight.scale, DataType::kFloat32, sums.shape().size() - 2));
 }
 
