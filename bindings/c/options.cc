@@ -4,6 +4,7 @@
 
 #include "core/limits.h"
 #include "handles.h"
+#include "runtime/config_entries.h"
 
 using namespace ferrule;
 using namespace ferrule::c;
@@ -45,6 +46,12 @@ void set_limit(Options& options, std::string_view text) {
   limit_named(options.limits, name) = count_in<size_t>(count);
 }
 
+void add_config_entry(Options& options, std::string_view text) {
+  const size_t sign = text.find('=');
+  check(sign != std::string_view::npos, "expected a key, '=' and a value, but got '{}'", text);
+  apply_config_entry(options, text.substr(0, sign), text.substr(sign + 1));
+}
+
 struct Setting {
   std::string_view key;
   void (*apply)(Options&, std::string_view);
@@ -76,6 +83,8 @@ constexpr Setting kSettings[] = {
     {"optimized_model_path", [](Options& to, std::string_view text) { to.optimized_model_path = text; }},
     {"map_engine_files", [](Options& to, std::string_view text) { to.map_engine_files = flag_in(text); }},
     {"check_weights", [](Options& to, std::string_view text) { to.check_weights = flag_in(text); }},
+    {"denormal_as_zero", [](Options& to, std::string_view text) { to.denormal_as_zero = flag_in(text); }},
+    {"onnxruntime_entry", add_config_entry},
 };
 
 }  // namespace

@@ -1,7 +1,8 @@
 # libonnxruntime.so: ONNX Runtime's C interface over ferrule.h. Its folder is on nobody's search path unless they ask.
 file(GLOB shim_sources CONFIGURE_DEPENDS *.cc)
 add_library(ferrule_onnxruntime SHARED ${shim_sources})
-target_link_libraries(ferrule_onnxruntime PRIVATE ferrule_shared Threads::Threads)
+target_include_directories(ferrule_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/src)  # For the queue of asynchronous runs.
+target_link_libraries(ferrule_onnxruntime PRIVATE ferrule_shared)
 target_compile_definitions(ferrule_onnxruntime PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 set_target_properties(ferrule_onnxruntime PROPERTIES OUTPUT_NAME onnxruntime SOVERSION 1 INSTALL_RPATH $ORIGIN/../..
                                                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/onnxruntime)

@@ -63,14 +63,15 @@ struct LogTarget {
   int severity = -1;
 };
 
-struct ThreadCounts {
+struct ThreadingOptions {
   int intra = 0;
   int inter = 0;
+  bool denormal_as_zero = false;
 };
 
 struct Environment {
   LogTarget log;
-  ThreadCounts threads{};
+  ThreadingOptions threads{};
 };
 
 struct SessionOptions {
@@ -78,7 +79,7 @@ struct SessionOptions {
   std::vector<std::pair<std::string, std::string>> settings;
   Entries entries;
   LogTarget log;
-  ThreadCounts threads;
+  ThreadingOptions threads;
   bool has_own_threads = true;
   bool is_parallel = false;
   bool uses_memory_pattern = true;

@@ -12,7 +12,7 @@ int checked_severity(int severity) {
 }
 
 std::unique_ptr<Environment> make_environment(LogFunction function, void* context, int severity, const char* id,
-                                              ThreadCounts threads = {}) {
+                                              ThreadingOptions threads = {}) {
   return std::make_unique<Environment>(LogTarget{function, context, id ? id : "", checked_severity(severity)}, threads);
 }
 
@@ -32,21 +32,22 @@ void add_environment_slots(Table& table) {
   table.add("CreateEnvWithCustomLogger", [](LogFunction function, void* context, int severity, const char* id) {
     return make_environment(function, context, severity, id);
   });
-  table.add("CreateEnvWithGlobalThreadPools", [](int severity, const char* id, const ThreadCounts& threads) {
+  table.add("CreateEnvWithGlobalThreadPools", [](int severity, const char* id, const ThreadingOptions& threads) {
     return make_environment(nullptr, nullptr, severity, id, threads);
   });
   table.add("CreateEnvWithCustomLoggerAndGlobalThreadPools",
-            [](LogFunction function, void* context, int severity, const char* id, const ThreadCounts& threads) {
+            [](LogFunction function, void* context, int severity, const char* id, const ThreadingOptions& threads) {
               return make_environment(function, context, severity, id, threads);
             });
   table.add_release<Environment>("ReleaseEnv");
   table.add("UpdateEnvWithCustomLogLevel",
             [](Environment& environment, int severity) { environment.log.severity = checked_severity(severity); });
 
-  table.add("CreateThreadingOptions", [] { return std::make_unique<ThreadCounts>(); });
-  table.add_release<ThreadCounts>("ReleaseThreadingOptions");
-  table.add("SetGlobalIntraOpNumThreads", [](ThreadCounts& threads, int count) { threads.intra = count; });
-  table.add("SetGlobalInterOpNumThreads", [](ThreadCounts& threads, int count) { threads.inter = count; });
+  table.add("CreateThreadingOptions", [] { return std::make_unique<ThreadingOptions>(); });
+  table.add_release<ThreadingOptions>("ReleaseThreadingOptions");
+  table.add("SetGlobalIntraOpNumThreads", [](ThreadingOptions& threads, int count) { threads.intra = count; });
+  table.add("SetGlobalInterOpNumThreads", [](ThreadingOptions& threads, int count) { threads.inter = count; });
+  table.add("SetGlobalDenormalAsZero", [](ThreadingOptions& threads) { threads.denormal_as_zero = true; });
 
   table.add("GetAvailableProviders", [](const char* const*& names, int& count) {
     static constexpr std::array kNames{"CPUExecutionProvider"};

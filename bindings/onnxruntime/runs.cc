@@ -1,6 +1,5 @@
 // Runs, with lists of values or with a binding.
-#include <thread>
-
+#include "core/task_queue.h"
 #include "objects.h"
 
 namespace ferrule::ort {
@@ -126,7 +125,7 @@ void add_run_slots(Table& table) {
                            Value** outputs, Callback callback, void* context) {
     const Binding binding{session.handle, ports_of(input_names, inputs, input_count),
                           ports_of(output_names, outputs, output_count)};
-    std::thread([=, callback = not_null(callback), cancellation = cancellation_of(options)] {
+    submit_async_run([=, callback = not_null(callback), cancellation = cancellation_of(options)] {
       Status* status = nullptr;
       try {
         run_into(binding, cancellation.get(), outputs);
@@ -134,7 +133,7 @@ void add_run_slots(Table& table) {
         status = current_status();
       }
       callback(context, outputs, status ? 0 : output_count, status);
-    }).detach();
+    });
   });
 }
 

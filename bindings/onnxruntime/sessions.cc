@@ -58,7 +58,7 @@ std::unique_ptr<Session> load(const Environment& environment, const SessionOptio
     succeed(ferrule_options_set(settings.get(), key.c_str(), value.c_str()));
   };
   for (const auto& [key, value] : options.settings) set(key, value);
-  const ThreadCounts threads = options.has_own_threads ? options.threads : environment.threads;
+  const ThreadingOptions threads = options.has_own_threads ? options.threads : environment.threads;
   set("threads", std::to_string(std::max(threads.intra, 0)));
   if (options.is_parallel) {
     set("parallel", "true");
@@ -68,6 +68,8 @@ std::unique_ptr<Session> load(const Environment& environment, const SessionOptio
   LogTarget log = log_target(environment, options);  // Only loading writes messages.
   if (log.severity >= 0) set("log_level", kLevels[log.severity]);
   if (log.function) succeed(ferrule_options_set_log_sink(settings.get(), pass_message_on, &log));
+  if (threads.denormal_as_zero) set("denormal_as_zero", "true");
+  for (const auto& [key, value] : options.entries) set("onnxruntime_entry", std::string(key).append("=").append(value));
   return std::make_unique<Session>(make_handle(ferrule_session_release, open, source..., settings.get()),
                                    options.profile_prefix ? profile_path(*options.profile_prefix) : "");
 }

@@ -186,7 +186,7 @@ void define_engine(nb::module_& module) {
       .def("memory_usage",
            [](const Engine& self) {
              const MemoryUsage usage = self.memory_usage();
-             return report("MemoryUsage")(usage.in_use, usage.reserved, usage.peak, usage.allocations);
+             return report("MemoryUsage")(usage.in_use, usage.reserved, usage.peak, usage.allocations, usage.plans);
            })
       .def("trim", &Engine::trim)
       .def("take_profile", &Engine::take_profile);

@@ -54,8 +54,8 @@ void define_generator(nb::module_& module) {
           "__init__",
           [](Generator* self, const std::filesystem::path& path, nb::handle options, nb::handle providers,
              std::optional<int64_t> max_length) {
-            without_gil(
-                [&, settings = options_from(options, providers)] { new (self) Generator(path, settings, max_length); });
+            new (self) Generator(load_interruptibly(
+                [&, settings = options_from(options, providers)] { return Generator(path, settings, max_length); }));
           },
           "path"_a, "options"_a, "devices"_a, "max_length"_a.none())
       .def_prop_ro("max_length", &Generator::max_length)

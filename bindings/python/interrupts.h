@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <exception>
+#include <optional>
 
 #include "bindings.h"
+#include "core/cancellation.h"
 
 namespace ferrule::python {
 
@@ -38,6 +40,17 @@ void run_interruptibly(RunOptions options, const Run& run) {
     throw;
   }
   watch.raise_if_interrupted();
+}
+
+/// Returns `load()`, which runs without the GIL and stops for signals as a run does.
+template <class Load>
+auto load_interruptibly(const Load& load) {
+  std::optional<decltype(load())> result;
+  run_interruptibly({}, [&](const RunOptions& options) {
+    const CancellationScope scope(&options);
+    result.emplace(load());
+  });
+  return std::move(result).value();  // NOLINT(bugprone-unchecked-optional-access): otherwise it has thrown.
 }
 
 }  // namespace ferrule::python

@@ -4,9 +4,9 @@
 
 #include <istream>
 
-#include "bindings.h"
 #include "ferrule/builder.h"
 #include "ferrule/session_builder.h"
+#include "interrupts.h"
 
 namespace ferrule::python {
 namespace {
@@ -25,6 +25,7 @@ class PythonReader final : public std::streambuf {
     constexpr size_t kPiece = 256 << 10;
     const GilHeld locked;
     try {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
       const nb::object piece = call_python(file_.attr("read"), nb::make_tuple(kPiece));
       check(nb::isinstance<nb::bytes>(piece), "the stream must give bytes; open a file in binary mode");
       piece_ = from_str(piece);
@@ -45,7 +46,7 @@ Engine load_stream(const SessionBuilder& builder, nb::handle file) {
   PythonReader reader(file);
   std::istream stream(&reader);
   try {
-    Engine engine = without_gil([&] { return builder.load(stream).engine(); });
+    Engine engine = load_interruptibly([&] { return builder.load(stream).engine(); });
     reader.rethrow_error();
     return engine;
   } catch (const Error&) {
@@ -59,7 +60,7 @@ Engine load_filtered(const SessionBuilder& builder, const std::filesystem::path&
     const GilHeld locked;
     return is_true(call_python(filter, nb::make_tuple(to_str(name), to_tuple(shape))));
   };
-  return without_gil([&] { return builder.load(path, keeps).engine(); });
+  return load_interruptibly([&] { return builder.load(path, keeps).engine(); });
 }
 
 BuilderConfig config_from(nb::handle config) {
@@ -85,29 +86,30 @@ void define_loading(nb::module_& module) {
                           nb::handle providers) { new (self) SessionBuilder(options_from(options, providers)); })
       .def("load_bytes",
            [](const SessionBuilder& self, const nb::bytes& model) {
-             return without_gil([&, bytes = bytes_of(model)] { return self.load(bytes).engine(); });
+             return load_interruptibly([&, bytes = bytes_of(model)] { return self.load(bytes).engine(); });
            })
-      .def(
-          "load_file", [](const SessionBuilder& self, Path path) { return self.load(path).engine(); }, WithoutGil())
-      .def(
-          "load_mapped", [](const SessionBuilder& self, Path path) { return self.load_mapped(path).engine(); },
-          WithoutGil())
-      .def(
-          "load_network",
-          [](const SessionBuilder& self, const Network& network) { return self.load(network).engine(); }, WithoutGil())
+      .def("load_file", [](const SessionBuilder& self,
+                           Path path) { return load_interruptibly([&] { return self.load(path).engine(); }); })
+      .def("load_mapped", [](const SessionBuilder& self,
+                             Path path) { return load_interruptibly([&] { return self.load_mapped(path).engine(); }); })
+      .def("load_network",
+           [](const SessionBuilder& self, const Network& network) {
+             return load_interruptibly([&] { return self.load(network).engine(); });
+           })
       .def("load_stream", load_stream)
       .def("load_filtered", load_filtered);
 
   module.def("build", [](const Network& network, nb::handle config, nb::handle logger) {
     const std::vector<std::byte> file =
-        without_gil([&, settings = config_from(config), builder = Builder(logger_from(logger))] {
+        load_interruptibly([&, settings = config_from(config), builder = Builder(logger_from(logger))] {
           return builder.build(network, settings);
         });
     return nb::bytes(file.data(), file.size());
   });
   module.def("build_to_file", [](const Network& network, Path path, nb::handle config, nb::handle logger) {
-    without_gil([&, settings = config_from(config), builder = Builder(logger_from(logger))] {
+    load_interruptibly([&, settings = config_from(config), builder = Builder(logger_from(logger))] {
       builder.build_to_file(network, path, settings);
+      return true;
     });
   });
 }

@@ -1,6 +1,7 @@
 // ferrule._native: what the Python package needs from the engine.
 #include "bindings.h"
 #include "core/data_type.h"
+#include "core/task_queue.h"
 #include "ferrule/version.h"
 
 namespace ferrule::python {
@@ -33,6 +34,7 @@ void define_module(nb::module_& module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_exception);
   module.attr("version") = to_str(version());
+  module.def("most_async_runs", most_async_runs);
   module.def("dtype_of_code", [](int64_t code) { return to_dtype(data_type_from_code(code)); });
   module.def("describe_dtype", [](nb::handle dtype) {
     const DataType type = from_dtype(dtype);

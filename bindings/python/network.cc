@@ -8,7 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings.h"
+#include "interrupts.h"
 
 namespace ferrule::python {
 namespace {
@@ -118,13 +118,16 @@ void define_network(nb::module_& module) {
       .def_static(
           "from_file",
           [](const std::filesystem::path& path, nb::handle operators) {
-            return Network::from_file(path, operators_from(operators));
+            return load_interruptibly(
+                [&, custom = operators_from(operators)] { return Network::from_file(path, custom); });
           },
           "path"_a, "operators"_a = none)
       .def_static(
           "from_bytes",
           [](const nb::bytes& model, nb::handle operators) {
-            return Network::from_bytes(bytes_of(model), operators_from(operators));
+            return load_interruptibly([bytes = bytes_of(model), custom = operators_from(operators)] {
+              return Network::from_bytes(bytes, custom);
+            });
           },
           "model"_a, "operators"_a = none)
       .def(

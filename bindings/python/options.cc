@@ -7,6 +7,7 @@
 #include "bindings.h"
 #include "core/limits.h"
 #include "ops/kernel_tools.h"
+#include "runtime/config_entries.h"
 
 namespace ferrule::python {
 namespace {
@@ -192,6 +193,9 @@ Options options_from(nb::handle options, nb::handle providers) {
   read(placement, "least_bytes", result.placement.least_bytes);
   read_by_name(placement, "by_operator", result.placement.by_operator);
   read_by_name(placement, "by_node", result.placement.by_node);
+  read(options, "denormal_as_zero", result.denormal_as_zero);
+  const auto entries = nb::cast<nb::dict>(options.attr("_entries"));
+  for (const auto [key, value] : entries) apply_config_entry(result, from_str(nb::str(key)), from_str(nb::str(value)));
   return result;
 }
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "ferrule/train.h"
+#include "interrupts.h"
 #include "tensor_casters.h"
 #include "train/imported_module.h"
 #include "train/names.h"
@@ -95,8 +96,9 @@ void define_imported_module(nb::module_& module) {
       .def("set_parameters", &nn::ImportedModuleInternals::set_parameters)
       .def("run", &ImportedModule::run)
       .def("save", &ImportedModule::save, nb::arg(), nb::arg().none());
-  module.def("from_onnx",
-             [](Path path, nb::handle frozen) { return nn::Module::from_onnx(path, names_from(frozen, "frozen")); });
+  module.def("from_onnx", [](Path path, nb::handle frozen) {
+    return load_interruptibly([&, names = names_from(frozen, "frozen")] { return nn::Module::from_onnx(path, names); });
+  });
   module.def("matching", [](const NamedTensors& tensors, nb::handle pattern) {
     return train::matching(tensors, from_str(pattern));
   });

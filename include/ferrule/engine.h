@@ -54,7 +54,7 @@ class FERRULE_API Engine {
   ExecutionContext create_context() const;
 
   MemoryUsage memory_usage() const;
-  /// Frees the memory that the pool keeps, and returns its size.
+  /// Frees the memory that the pool keeps, and returns its size. Contexts that are not running also lose their plans.
   size_t trim() const;
   /// What has been recorded since the last call. Throws unless the engine was made with `profiling`.
   Profile take_profile() const;

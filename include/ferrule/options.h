@@ -54,7 +54,7 @@ struct Options {
   Precision precision = Precision::kFull;
   /// Lets a GPU round the operands of float products and convolutions to 10 bits of mantissa.
   bool allow_tf32 = false;
-  /// Faster algorithms are passed over if they would need more temporary bytes than this.
+  /// Faster algorithms are passed over if they would need more temporary bytes than this, and more than the plain ones.
   std::optional<size_t> workspace_limit{};
   /// Keeps the memory of activations from one run to the next.
   bool memory_pool = true;
@@ -79,6 +79,10 @@ struct Options {
   bool map_engine_files = true;
   /// If this is false, only an engine file's graph is checked for damage, and not its weights.
   bool check_weights = true;
+
+  /// Runs on the CPU take denormal floats, those below about 1.2e-38, as zero. Some processors are a hundred times
+  /// slower on them. The calling thread's own floating-point mode is restored afterwards.
+  bool denormal_as_zero = false;
 };
 
 /// Ways to stop a run early, with kCancelled. It stops at the next piece of work, usually within a millisecond.

@@ -48,6 +48,8 @@ struct MemoryUsage {
   size_t reserved = 0;  ///< That, and what the pool keeps for later runs.
   size_t peak = 0;      ///< The most that was ever reserved.
   int64_t allocations = 0;
+  /// About what the contexts' plans take. It is no part of the figures above, nor of the memory limit.
+  size_t plans = 0;
 };
 
 /// Where a node of the optimized graph runs.

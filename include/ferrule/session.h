@@ -36,7 +36,7 @@ class FERRULE_API Session {
                          const RunOptions& options = {}) const;
   /// Computes the outputs named, into the caller's tensors.
   void run_into(const NamedValues& inputs, const NamedTensors& outputs, const RunOptions& options = {}) const;
-  /// Runs on another thread. Memory that the inputs borrow must last until the future is ready.
+  /// Queues the run for another thread. Memory that the inputs borrow must last until the future is ready.
   std::future<std::vector<Value>> run_async(NamedValues inputs, std::vector<std::string> outputs = {},
                                             RunOptions options = {}) const;
 

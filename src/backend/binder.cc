@@ -129,7 +129,7 @@ View Binder::sent_to(Device device, const View& view) {
   return target;
 }
 
-void Binder::emit(const Work& work, std::function<void(const Frame&)> run) {
+void Binder::add_step(const Work& work, std::function<void(const Frame&)> run, size_t closure_bytes) {
   Step& step = list_.steps.emplace_back();
   step.kernel = work.kernel;
   step.scratch_bytes = work.scratch_bytes;
@@ -138,6 +138,7 @@ void Binder::emit(const Work& work, std::function<void(const Frame&)> run) {
   step.origin = &operation_;
   step.device = backend_.device();
   step.run = std::move(run);
+  step.closure_bytes = closure_bytes;
   const auto note = [&](const std::vector<View>& views, SmallVector<int>& buffers) {
     for (const View& view : views) {
       if (view.address.buffer < 0) continue;

@@ -87,11 +87,16 @@ class Binder {
   /// contiguous.
   View sent_to(Device device, const View& view);
 
-  void emit(const Work& work, std::function<void(const Frame&)> run);
+  template <std::invocable<const Frame&> Run>
+  void emit(const Work& work, Run run) {
+    add_step(work, std::move(run), sizeof(Run));
+  }
   /// Emits a step that runs the operator's reference kernel.
   void emit_reference();
 
  private:
+  void add_step(const Work& work, std::function<void(const Frame&)> run, size_t closure_bytes);
+
   StepList& list_;
   const Backend& backend_;
   int threads_;

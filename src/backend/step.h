@@ -42,6 +42,7 @@ struct Step {
   bool is_transfer = false;  ///< Between that device and the host.
   int wave = 0;              ///< Steps of one wave are neighbours in the plan, and may run at the same time.
   std::function<void(const Frame&)> run;
+  size_t closure_bytes = 0;  ///< What `run` has captured.
 };
 
 /// The steps of a plan in the making, and the buffers that they name.

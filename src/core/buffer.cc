@@ -1,5 +1,6 @@
 #include "core/buffer.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -27,7 +28,8 @@ void refuse_if_impossible(size_t bytes) {
 
 [[noreturn]] void out_of_memory(size_t bytes) { fail(ErrorCode::kOutOfMemory, "cannot allocate {} bytes", bytes); }
 
-size_t whole_pages(size_t bytes) { return align_up(bytes, static_cast<size_t>(sysconf(_SC_PAGESIZE))); }
+size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
+size_t whole_pages(size_t bytes) { return align_up(bytes, page_size()); }
 
 // Maps more than is needed and trims both ends, since only aligned ranges get huge pages.
 std::byte* map_huge_pages(size_t bytes) {
@@ -66,6 +68,18 @@ void Buffer::Release::operator()(std::byte* memory) const {
   } else {
     ::operator delete(memory, std::align_val_t{kBufferAlignment});
   }
+}
+
+void discard_pages(std::byte* memory, size_t bytes) {
+  const auto address = reinterpret_cast<uintptr_t>(memory);
+  const size_t lead = whole_pages(address) - address;
+  if (lead < bytes) madvise(memory + lead, (bytes - lead) / page_size() * page_size(), MADV_DONTNEED);
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 std::byte* ScratchStack::allocate(size_t bytes) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -80,6 +81,23 @@ void convert_through(const char* source, DataType from, char* target, DataType t
   }
 }
 
+// The weights of whole models take this way, so it does not go through double.
+void widen_16_bits(const uint16_t* source, DataType type, float* target, int64_t count) {
+  if (type == DataType::kBFloat16) {
+    std::transform(source, source + count, target, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+    return;
+  }
+  std::transform(source, source + count, target, [](uint32_t bits) {
+    constexpr uint32_t kLeastNormal = 0x0400;
+    constexpr uint32_t kInfinity = 0x7C00;
+    constexpr uint32_t kRebias = (127 - 15) << 23;
+    const uint32_t magnitude = bits & 0x7FFF;
+    const uint32_t normal = (magnitude << 13) + (magnitude < kInfinity ? kRebias : 2 * kRebias);
+    const auto denormal = std::bit_cast<uint32_t>(static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F);
+    return std::bit_cast<float>((magnitude < kLeastNormal ? denormal : normal) | (bits & 0x8000) << 16);
+  });
+}
+
 template <class T>
 T only_element(const Tensor& tensor) {
   check(tensor.size() == 1, "expected a single value, but the tensor has shape {}", tensor.shape());
@@ -96,6 +114,8 @@ void convert(const void* source, DataType from, void* target, DataType to, int64
   auto* out = static_cast<char*>(target);
   if (from == to) {
     std::memcpy(out, in, count * element_size(from));
+  } else if ((from == DataType::kFloat16 || from == DataType::kBFloat16) && to == DataType::kFloat32) {
+    widen_16_bits(static_cast<const uint16_t*>(source), from, static_cast<float*>(target), count);
   } else if (is_float(from)) {
     convert_through<double>(in, from, out, to, count, rounding);
   } else if (from == DataType::kUInt64) {

@@ -43,6 +43,19 @@ std::filesystem::path create_beside(const std::filesystem::path& target, SystemC
   }
 }
 
+// Where a chain of symbolic links ends, whether or not there is a file yet.
+std::filesystem::path link_target(const std::filesystem::path& link) {
+  constexpr int kLongestChain = 40;  // As in Linux.
+  std::filesystem::path path = link;
+  for (int i = 0; i <= kLongestChain; ++i) {
+    std::error_code is_no_link;
+    const std::filesystem::path next = std::filesystem::read_symlink(path, is_no_link);
+    if (is_no_link) return path;
+    path = path.parent_path() / next;
+  }
+  fail_to("write", link, ELOOP);
+}
+
 struct Unmap {
   size_t size;
 
@@ -115,6 +128,7 @@ OutputFile::OutputFile(std::filesystem::path path) : path_(std::move(path)) {
   const bool exists = stat(path_.c_str(), &status) == 0;
   const bool replaces = !exists || S_ISREG(status.st_mode);
   const mode_t mode = exists ? status.st_mode & ACCESSPERMS : DEFFILEMODE;
+  if (replaces) path_ = link_target(path_);
   if (!replaces) {
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
   } else if (access(kDescriptors, F_OK) == 0) {

@@ -64,7 +64,8 @@ class StringSink final : public ByteSink {
 };
 
 /// A file that appears whole or not at all. It is written beside its target, which `commit` then replaces.
-/// A target that cannot be replaced, such as a pipe or a terminal, is written to directly.
+/// A target that cannot be replaced, such as a pipe or a terminal, is written to directly. A symbolic link stays, and
+/// the file that it leads to is replaced.
 class OutputFile final : public ByteSink {
  public:
   explicit OutputFile(std::filesystem::path path);

@@ -10,15 +10,16 @@
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <cmath>
 #include <csignal>
 #include <exception>
 #include <mutex>
 #include <thread>
 
 #include "core/buffer.h"
+#include "core/cancellation.h"
 #include "core/check.h"
 #include "core/cpu_info.h"
+#include "core/float_mode.h"
 #include "ferrule/options.h"
 
 namespace ferrule {
@@ -65,7 +66,8 @@ void leave_cpu(int cpu) {
 // in the same core's cache, and then helps with the stretches of the others, from their far ends.
 class Job {
  public:
-  Job(int64_t count, int seats, FunctionRef<void(int64_t, int)> task) : task_(task), count_(count), seats_(seats) {
+  Job(int64_t count, int seats, FunctionRef<void(int64_t, int)> task, const RunOptions* stop)
+      : task_(task), stop_(stop), count_(count), seats_(seats) {
     for (int seat = 0; seat < seats; ++seat) {
       const int64_t end = count * (seat + 1) / seats;
       stretches_[seat].end = end;
@@ -81,7 +83,22 @@ class Job {
         while (other.claim()) task_(other.take_last(), seat);
       }
     } catch (...) {
-      if (!failed_.exchange(true)) error_ = std::current_exception();
+      keep_error();
+    }
+  }
+
+  void help(int seat) noexcept {
+    const FloatModeScope float_mode(float_mode_);
+    const CancellationScope cancellation(cancellation_);
+    work(seat);
+  }
+
+  // For the caller, while it waits for a long task. Only that thread may be able to tell, as with Python's signals.
+  void poll_for_stop() noexcept {
+    try {
+      if (stop_ && !failed_) throw_if_stopped(*stop_);
+    } catch (...) {
+      keep_error();
     }
   }
 
@@ -99,7 +116,14 @@ class Job {
     int64_t take_last() { return std::atomic_ref(end).fetch_sub(1, std::memory_order_relaxed) - 1; }
   };
 
+  void keep_error() {
+    if (!failed_.exchange(true)) error_ = std::current_exception();
+  }
+
   FunctionRef<void(int64_t, int)> task_;
+  const RunOptions* stop_;
+  const RunOptions* cancellation_ = CancellationScope::current();
+  FloatMode float_mode_ = FloatMode::current();
   int64_t count_;
   int seats_;
   std::atomic<bool> failed_{false};
@@ -123,7 +147,10 @@ class alignas(kBufferAlignment) Worker {
   void dismiss() {
     if (!change_state(kOffered, kIdle)) {
       const auto finished = [&] { return state_.load(std::memory_order_acquire) != kWorking; };
-      while (!spin_until(finished)) std::this_thread::sleep_for(std::chrono::microseconds(20));
+      while (!spin_until(finished)) {
+        job_->poll_for_stop();
+        std::this_thread::sleep_for(std::chrono::microseconds(20));
+      }
     }
     hired_.store(false, std::memory_order_release);
   }
@@ -136,7 +163,7 @@ class alignas(kBufferAlignment) Worker {
       while (state_.load(std::memory_order_relaxed) == kAsleep) futex(FUTEX_WAIT_PRIVATE, kAsleep);
       avoid_caller();
       if (change_state(kOffered, kWorking)) {
-        job_->work(seat_);
+        job_->help(seat_);
         state_.store(kIdle, std::memory_order_release);
       }
     }
@@ -222,13 +249,6 @@ class Pool {
 
 }  // namespace
 
-RunOptions RunOptions::within(double seconds) {
-  constexpr double kAsGoodAsNever = 1e9;
-  check(!std::isnan(seconds), "the time limit is not a number");
-  const std::chrono::duration<double> time(std::clamp(seconds, 0.0, kAsGoodAsNever));
-  return {.deadline = std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(time)};
-}
-
 Threads::Threads(int width) : width_(std::min(width == 0 ? available_cpus() : width, kMaxWidth)) {
   check(width >= 0, "the number of threads is {}; give a positive number, or 0 for all CPUs", width);
 }
@@ -237,8 +257,7 @@ Threads Threads::with_width(int width) const { return Threads(width).stopped_by(
 
 Threads Threads::stopped_by(const RunOptions* options) const {
   Threads result = *this;
-  const bool may_stop = options && (options->deadline || options->stop_token.stop_possible() || options->should_stop);
-  result.stop_ = may_stop ? options : nullptr;
+  result.stop_ = options && may_stop(*options) ? options : nullptr;
   return result;
 }
 
@@ -253,28 +272,24 @@ void Threads::end_request(bool followed_a_pause) const {
   if (followed_a_pause) Pool::instance().rest();
 }
 
-void Threads::throw_if_stopped() const {
-  if (stop_->stop_token.stop_requested() || (stop_->should_stop && stop_->should_stop())) {
-    fail(ErrorCode::kCancelled, "the run was cancelled");
-  }
-  if (stop_->deadline && std::chrono::steady_clock::now() >= *stop_->deadline) {
-    fail(ErrorCode::kCancelled, "the run was cancelled, because its deadline has passed");
-  }
+const RunOptions* Threads::stop_options() const { return stop_ ? stop_ : CancellationScope::current(); }
+
+void Threads::check_stop() const {
+  if (const RunOptions* const stop = stop_options()) throw_if_stopped(*stop);
 }
 
 void Threads::for_each(int64_t count, FunctionRef<void(int64_t, int)> task) const {
-  if (stop_) {
-    return Threads(width_).for_each(count, [&](int64_t index, int seat) {
-      throw_if_stopped();
-      task(index, seat);
-    });
-  }
+  const RunOptions* const stop = stop_options();
+  const auto unless_stopped = [&](int64_t index, int seat) {
+    if (stop) throw_if_stopped(*stop);
+    task(index, seat);
+  };
   const auto seats = static_cast<int>(std::min<int64_t>(count, width_));
   if (seats <= 1) {
-    for (int64_t index = 0; index < count; ++index) task(index, 0);
+    for (int64_t index = 0; index < count; ++index) unless_stopped(index, 0);
     return;
   }
-  Job job(count, seats, task);
+  Job job(count, seats, unless_stopped, stop);
   Pool::instance().run(job, seats);
   job.throw_if_failed();
 }
@@ -282,9 +297,12 @@ void Threads::for_each(int64_t count, FunctionRef<void(int64_t, int)> task) cons
 void Threads::for_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t, int)> task) const {
   // Several ranges a thread let the faster threads make up for a slow one.
   constexpr int64_t kRangesPerThread = 8;
+  // Constants are folded on one thread and on plain kernels, and one node can take minutes.
+  constexpr int64_t kRangesWhileLoading = 4096;
   if (count <= 0) return;
-  int64_t ranges = std::min(count / std::max<int64_t>(grain, 1), width_ * kRangesPerThread);
-  if (width_ == 1 || ranges <= 1) return task(0, count, 0);
+  const int64_t most = CancellationScope::current() ? kRangesWhileLoading : width_ > 1 ? width_ * kRangesPerThread : 1;
+  int64_t ranges = std::min(count / std::max<int64_t>(grain, 1), most);
+  if (ranges <= 1) return task(0, count, 0);
   if (ranges > width_) ranges -= ranges % width_;
   for_each(ranges, [&](int64_t index, int seat) { task(count * index / ranges, count * (index + 1) / ranges, seat); });
 }

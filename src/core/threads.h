@@ -12,6 +12,7 @@ struct RunOptions;
 ///
 /// Workers start when they are first needed, spin briefly after a job and then sleep. A forked child starts its own.
 /// When other callers hold the workers, a job runs on fewer threads, so results must not depend on who runs a task.
+/// For that reason workers also take on the caller's FloatMode, and its CancellationScope.
 class Threads {
  public:
   static constexpr int kMaxWidth = 256;
@@ -24,9 +25,7 @@ class Threads {
   /// The same threads, which check before each task whether they are to stop. `options` may be null.
   Threads stopped_by(const RunOptions* options) const;
   /// Throws kCancelled if the run is to stop.
-  void check_stop() const {
-    if (stop_) throw_if_stopped();
-  }
+  void check_stop() const;
 
   /// Calls `task(index, seat)` for each index in [0, count) and waits for all of them. No two calls run at once with
   /// the same `seat`, which is below `width()`. If tasks throw, one of the exceptions is thrown here.
@@ -41,7 +40,8 @@ class Threads {
   void end_request(bool followed_a_pause) const;
 
  private:
-  void throw_if_stopped() const;
+  /// These threads' own options, or else those of the caller's scope.
+  const RunOptions* stop_options() const;
 
   int width_;
   const RunOptions* stop_ = nullptr;

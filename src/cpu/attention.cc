@@ -125,7 +125,10 @@ class AttentionKernel final : public Kernel {
     }
     const Attention attention(simd_, sizes, zeroes_nan_, binder.threads());
     work.scratch_bytes = attention.scratch_bytes();
-    if (work.scratch_bytes * binder.threads() > workspace_limit_) return false;
+    // The separate nodes would hold all the scores at once.
+    const size_t scores_bytes = std::max(element_count(batch_of(queries)), element_count(batch_of(keys))) *
+                                sizes.queries * sizes.keys * sizeof(float);
+    if (work.scratch_bytes * binder.threads() > std::max(workspace_limit_, scores_bytes)) return false;
     binder.emit(work, [&simd = simd_, attention, all = heads_for(Attention::kRegisters)](const Frame& frame) {
       attention.run(cores_of(simd, frame), all.scores.epilogue(), [&](int64_t head) { return all.at(frame, head); });
     });

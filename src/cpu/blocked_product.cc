@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "core/cancellation.h"
 #include "core/tensor_internals.h"
 #include "cpu/expression.h"
 #include "ops/contrib/blocked.h"
@@ -49,6 +50,7 @@ class Packer {
       std::vector<uint8_t> rows(width * row_bytes);
       T* target = reinterpret_cast<T*>(packed);
       for (int64_t col = 0; col < matrix_.cols; col += width) {
+        check_cancellation();
         const int64_t cols = std::min(width, matrix_.cols - col);
         read(col * row_bytes, std::as_writable_bytes(std::span(rows).first(cols * row_bytes)));
         for (int64_t index = 0; index < count; ++index) {

@@ -9,15 +9,16 @@ using Method = ConvFilters::Method;
 
 // With fewer channels than this, a tap is too short a run to be worth a pointer.
 constexpr int64_t kFewChannels = 12;
-// Winograd's weights would lose too much by being narrowed. Mixed precision allows it those of a small layer.
+// Winograd's weights would lose too much by being narrowed, and take eight times the memory of 16-bit ones. So where
+// weights are narrow, it is only for small layers.
 constexpr int64_t kMostWideWeights = 600 << 10;
 
 std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv, const Shape& filters) {
   const auto all_ones = [&](std::string_view name) {
     return std::ranges::all_of(conv.attributes.integers(name), [](int64_t value) { return value == 1; });
   };
-  if (!lowering.options.allow_winograd || filters.size() != 4 || filters[2] != 3 || filters[3] != 3 ||
-      conv.attributes.integer("group", 1) != 1 || !all_ones("strides") || !all_ones("dilations")) {
+  if (!lowering.options.allow_winograd || conv.needs_exact_sums || filters.size() != 4 || filters[2] != 3 ||
+      filters[3] != 3 || conv.attributes.integer("group", 1) != 1 || !all_ones("strides") || !all_ones("dilations")) {
     return std::nullopt;
   }
   // Where the size is open, wide layers are taken to be late ones, on small images.
@@ -30,7 +31,9 @@ std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv
   if (!best) return best;
   const WinogradConvolution::Filters transformed{*best, filters[1], filters[0]};
   const CpuOptions& options = lowering.options;
-  if (options.mixed_precision && WinogradConvolution::weights_size(lowering.simd, transformed) > kMostWideWeights)
+  const Constant* const weights = lowering.group.constant(conv.input(1));
+  const bool is_narrow = options.mixed_precision || (weights && weights->narrow_source());
+  if (is_narrow && WinogradConvolution::weights_size(lowering.simd, transformed) > kMostWideWeights)
     return std::nullopt;
   const bool fits =
       WinogradConvolution::most_workspace(lowering.simd, transformed, options.threads) <= options.workspace_limit;
@@ -105,17 +108,23 @@ void Conv::pack(const Lowering& lowering) {
   if (!has_fast_kernel(constant->shape()) || groups < 1 || constant->shape()[0] % groups != 0) return;
   const ConvFilters& filters =
       filters_.emplace(constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
-  const bool may_narrow = filters.method() == Method::kProduct;
-  packed_ =
-      pack_constant(lowering, *constant, filters.form(), filters.packed_floats(*simd_), may_narrow, [&](float* packed) {
-        const Buffer spare(static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float));
-        const Constant::Reader reader = constant->open();
-        const auto read = [&](int64_t first, int64_t count, float* room) {
-          read_floats(reader, first, {room, static_cast<size_t>(count)});
-          return room;
-        };
-        filters.pack(*simd_, read, packed, reinterpret_cast<float*>(spare.data()));
-      });
+  if (filters.method() == Method::kProduct && packed_type(lowering, *constant) != DataType::kFloat32) {
+    const int64_t taps = size_between(constant->shape(), 2, constant->shape().size());
+    packed_ =
+        pack_constant(lowering, *constant, {filters.inputs() * taps, filters.outputs(), /*transposed=*/true, taps});
+    return;
+  }
+  const auto pack = [&](std::byte* packed) {
+    const Buffer spare(static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float));
+    const Constant::Reader reader = constant->open();
+    const auto read = [&](int64_t first, int64_t count, float* room) {
+      read_floats(reader, first, {room, static_cast<size_t>(count)});
+      return room;
+    };
+    filters.pack(*simd_, read, reinterpret_cast<float*>(packed), reinterpret_cast<float*>(spare.data()));
+  };
+  const int64_t bytes = checked_multiply(filters.packed_floats(*simd_), sizeof(float));
+  packed_ = {lowering.weights.packed(*constant, filters.form(), bytes, pack), WeightFormat::kFloat32};
 }
 
 void Conv::choose_method_for_changing_weights(const Lowering& lowering) {

@@ -91,21 +91,7 @@ class ConvTransposeKernel final : public Kernel {
         cols_(size_between(shape, 1, shape.size())),
         is_depthwise_(groups_ > 1 && inputs_ == 1 && shape[1] == 1) {
     if (is_depthwise_ || constant == nullptr) return;
-    const Constant& filters = *constant;
-    const int64_t outputs = shape[1];
-    const int64_t size = packed_size(simd_, inputs_, cols_);
-    const auto pack = [&](float* packed) {
-      const Tensor values = filters.load();
-      std::vector<float> row(cols_);
-      for (int64_t input = 0; input < groups_ * inputs_; ++input) {
-        simd_.transpose({&values.values<float>()[input * cols_], cols_ / outputs}, outputs, cols_ / outputs,
-                        {row.data(), outputs});
-        pack_rows(simd_, {row.data(), cols_, 1}, 1, cols_,
-                  packed + input / inputs_ * size + input % inputs_ * simd_.panel_width, inputs_ * simd_.panel_width);
-      }
-    };
-    packed_ = pack_constant(lowering, filters, format_text("transposed filters {}", groups_), groups_ * size,
-                            /*may_narrow=*/true, pack);
+    packed_ = pack_constant(lowering, *constant, {.depth = inputs_, .cols = cols_, .taps = cols_ / shape[1]});
   }
 
   bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, weights_); }

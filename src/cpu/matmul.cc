@@ -45,8 +45,8 @@ class MatMulKernel final : public Kernel {
     // A constant that is also read as it is would have to be kept twice.
     if (b == nullptr || b->shape().size() != 2 || b->byte_size() == 0 || a_ == b_ || expression_.reads_input(b_))
       return;
-    packed_ = pack_constant(lowering, *b, b->shape()[transposes_b_ ? 1 : 0], b->shape()[transposes_b_ ? 0 : 1],
-                            transposes_b_);
+    packed_ = pack_constant(lowering, *b,
+                            {b->shape()[transposes_b_ ? 1 : 0], b->shape()[transposes_b_ ? 0 : 1], transposes_b_});
   }
 
   bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, b_); }

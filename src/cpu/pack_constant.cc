@@ -2,50 +2,37 @@
 
 #include <algorithm>
 
+#include "core/cancellation.h"
 #include "cpu/cast.h"
 #include "cpu/kernels/packing.h"
 
 namespace ferrule::cpu {
 namespace {
 
-DataType stored_type(const Lowering& lowering, const Constant& constant) {
-  const DataType original = constant.original_type();
-  if (original == DataType::kFloat16 || original == DataType::kBFloat16) return original;
-  const bool is_large = constant.byte_size() > Constant::kSmallBytes;
-  return lowering.options.mixed_precision && is_large ? DataType::kFloat16 : DataType::kFloat32;
-}
-
-Weights store(const Lowering& lowering, const Constant& constant, const std::string& form, DataType type, int64_t count,
-              FunctionRef<void(std::byte*)> pack) {
-  const auto bytes = static_cast<size_t>(checked_multiply(count, static_cast<int64_t>(element_size(type))));
-  const WeightFormat format = type == DataType::kFloat32   ? WeightFormat::kFloat32
-                              : type == DataType::kFloat16 ? WeightFormat::kFloat16
-                                                           : WeightFormat::kBFloat16;
-  return {lowering.weights.packed(constant, format_text("{} {}", form, type), bytes, pack), format};
-}
-
 // Some lines of a matrix at a time pass through buffers that stay in the cache.
 class MatrixPacker {
  public:
-  MatrixPacker(const SimdKernels& simd, const Constant& constant, int64_t depth, int64_t cols, bool transposed,
-               DataType type)
+  MatrixPacker(const SimdKernels& simd, const Constant& source, const MatrixLayout& layout, DataType type)
       : simd_(simd),
-        reader_(constant.open()),
-        depth_(depth),
-        cols_(cols),
-        transposed_(transposed),
+        reader_(source.open()),
+        depth_(layout.depth),
+        cols_(layout.cols),
+        transposed_(layout.transposed),
+        taps_(layout.taps),
         type_(type),
-        step_(std::min(round_up(ceil_div(kChunk, length()), transposed ? simd.panel_width : 4), lines())),
+        step_(std::min(round_up(ceil_div(kChunk, length()), transposed_ ? simd.panel_width : 4), lines())),
         chunk_(Tensor::empty(DataType::kFloat32, {step_, length()})),
+        stored_(source.type() == DataType::kFloat32 ? chunk_ : Tensor::empty(source.type(), chunk_.shape())),
+        line_(taps_ > 1 ? length() : 0),
         panels_(Tensor::empty(DataType::kFloat32, {type == DataType::kFloat32 ? 0
-                                                   : transposed               ? packed_size(simd, depth, step_)
-                                                                              : packed_size(simd, step_, cols)})) {}
+                                                   : transposed_              ? packed_size(simd, depth_, step_)
+                                                                              : packed_size(simd, step_, cols_)})) {}
 
   void pack(int64_t matrix, std::byte* packed) {
     for (int64_t line = 0; line < lines(); line += step_) {
+      check_cancellation();
       const int64_t count = std::min(step_, lines() - line);
-      read_floats(reader_, (matrix * lines() + line) * length(),
-                  chunk_.mutable_values<float>().first(count * length()));
+      read_lines(matrix * lines() + line, count);
       std::byte* const target = packed + line * (transposed_ ? depth_ : simd_.panel_width) * element_size(type_);
       transposed_ ? pack_columns(count, target) : pack_some_rows(count, target);
     }
@@ -58,6 +45,18 @@ class MatrixPacker {
   int64_t lines() const { return transposed_ ? cols_ : depth_; }
   bool narrows() const { return type_ != DataType::kFloat32; }
   float* floats_for(std::byte* target) { return static_cast<float*>(narrows() ? panels_.mutable_data() : target); }
+
+  void read_lines(int64_t first, int64_t count) {
+    const size_t line_bytes = length() * element_size(stored_.type());
+    reader_(first * line_bytes, {static_cast<std::byte*>(stored_.mutable_data()), count * line_bytes});
+    float* line = chunk_.mutable_values<float>().data();
+    if (stored_.type() != DataType::kFloat32)
+      convert_fast(simd_, stored_.data(), stored_.type(), line, DataType::kFloat32, count * length());
+    for (const int64_t channels = length() / taps_; taps_ > 1 && count > 0; --count, line += length()) {
+      simd_.transpose({line, taps_}, channels, taps_, {line_.data(), channels});
+      std::ranges::copy(line_, line);
+    }
+  }
 
   void pack_columns(int64_t count, std::byte* target) {
     float* const floats = floats_for(target);
@@ -80,36 +79,43 @@ class MatrixPacker {
   int64_t depth_;
   int64_t cols_;
   bool transposed_;
+  int64_t taps_;
   DataType type_;
   int64_t step_;
   Tensor chunk_;
+  Tensor stored_;  // The same lines in the source's type. For floats it is the chunk itself.
+  std::vector<float> line_;
   Tensor panels_;
 };
 
 }  // namespace
 
-Weights pack_constant(const Lowering& lowering, const Constant& constant, int64_t depth, int64_t cols,
-                      bool transposed) {
-  const int64_t matrices = element_count(constant.shape()) / (depth * cols);
-  const int64_t size = packed_size(lowering.simd, depth, cols);
-  const DataType type = stored_type(lowering, constant);
-  const std::string form = format_text("matrix {} {} {}", depth, cols, int{transposed});
-  return store(lowering, constant, form, type, matrices * size, [&](std::byte* packed) {
-    MatrixPacker packer(lowering.simd, constant, depth, cols, transposed, type);
-    for (int64_t matrix = 0; matrix < matrices; ++matrix)
-      packer.pack(matrix, packed + matrix * size * element_size(type));
-  });
+DataType packed_type(const Lowering& lowering, const Constant& constant) {
+  if (constant.narrow_source()) return constant.narrow_source()->type();
+  const bool is_large = constant.byte_size() > Constant::kSmallBytes;
+  return lowering.options.mixed_precision && is_large ? DataType::kFloat16 : DataType::kFloat32;
 }
 
-Weights pack_constant(const Lowering& lowering, const Constant& constant, const std::string& form, int64_t count,
-                      bool may_narrow, FunctionRef<void(float*)> pack) {
-  const DataType type = may_narrow ? stored_type(lowering, constant) : DataType::kFloat32;
-  return store(lowering, constant, form, type, count, [&](std::byte* packed) {
-    if (type == DataType::kFloat32) return pack(reinterpret_cast<float*>(packed));
-    const Buffer floats = Buffer::long_lived(static_cast<size_t>(count) * sizeof(float));
-    pack(reinterpret_cast<float*>(floats.data()));
-    convert_fast(lowering.simd, floats.data(), DataType::kFloat32, packed, type, count);
-  });
+Weights pack_constant(const Lowering& lowering, const Constant& constant, MatrixLayout layout) {
+  const int64_t matrices = element_count(constant.shape()) / (layout.depth * layout.cols);
+  const DataType type = packed_type(lowering, constant);
+  const int64_t matrix_bytes =
+      checked_multiply(packed_size(lowering.simd, layout.depth, layout.cols), static_cast<int64_t>(element_size(type)));
+  const std::string form =
+      format_text("matrix {} {} {} {} {}", layout.depth, layout.cols, int{layout.transposed}, layout.taps, type);
+  const Constant* source = constant.narrow_source() ? constant.narrow_source().get() : &constant;
+  if (source->transposed_source()) {
+    source = source->transposed_source().get();
+    layout.transposed = !layout.transposed;
+  }
+  const void* const data =
+      lowering.weights.packed(constant, form, checked_multiply(matrices, matrix_bytes), [&](std::byte* packed) {
+        MatrixPacker packer(lowering.simd, *source, layout, type);
+        for (int64_t matrix = 0; matrix < matrices; ++matrix) packer.pack(matrix, packed + matrix * matrix_bytes);
+      });
+  return {data, type == DataType::kFloat32   ? WeightFormat::kFloat32
+                : type == DataType::kFloat16 ? WeightFormat::kFloat16
+                                             : WeightFormat::kBFloat16};
 }
 
 }  // namespace ferrule::cpu

@@ -6,11 +6,19 @@
 
 namespace ferrule::cpu {
 
-/// Packs a constant that is a run of matrices, each [depth][cols] or, if `transposed`, [cols][depth].
-Weights pack_constant(const Lowering& lowering, const Constant& constant, int64_t depth, int64_t cols, bool transposed);
+/// A run of matrices, each [depth][cols] or, if `transposed`, [cols][depth].
+struct MatrixLayout {
+  int64_t depth;
+  int64_t cols;
+  bool transposed = false;
+  /// For the filters of convolutions: each line is [channels][taps], and is packed as [taps][channels].
+  int64_t taps = 1;
+};
 
-/// A constant as the `count` floats that `pack` writes, which are then narrowed if `may_narrow`.
-Weights pack_constant(const Lowering& lowering, const Constant& constant, const std::string& form, int64_t count,
-                      bool may_narrow, FunctionRef<void(float*)> pack);
+/// The type in which `pack_constant` keeps a constant.
+DataType packed_type(const Lowering& lowering, const Constant& constant);
+
+/// Packs a constant a few lines at a time, so that no more of it is ever held as floats.
+Weights pack_constant(const Lowering& lowering, const Constant& constant, MatrixLayout layout);
 
 }  // namespace ferrule::cpu

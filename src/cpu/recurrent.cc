@@ -18,8 +18,9 @@ class RecurrentKernel final : public Kernel {
         settings_(settings),
         inputs_(input_weights.shape()[2]),
         hidden_(state_weights.shape()[2]),
-        input_weights_(pack_constant(lowering, input_weights, inputs_, input_weights.shape()[1], true)),
-        state_weights_(pack_constant(lowering, state_weights, hidden_, hidden_, true)) {}
+        input_weights_(
+            pack_constant(lowering, input_weights, {inputs_, input_weights.shape()[1], /*transposed=*/true})),
+        state_weights_(pack_constant(lowering, state_weights, {hidden_, hidden_, /*transposed=*/true})) {}
 
   bool has_packed(size_t input) const override { return input == kInputWeights || input == kStateWeights; }
 

@@ -50,8 +50,11 @@ class SeparableKernel final : public Kernel {
                                             .wide = shapes[depthwise][1],
                                             .outputs = depthwise + 1 < convs_.size() ? shapes.back()[1] : 0},
                                            binder.threads());
+    // One after another, the convolutions would hold the whole of each image between them.
+    size_t between_bytes = 0;
+    for (size_t i = 1; i < convs_.size(); ++i) between_bytes += element_count(shapes[i]) * sizeof(float);
     if (!convolution.is_worthwhile(binder.threads()) ||
-        convolution.scratch_bytes() * binder.threads() > workspace_limit_)
+        convolution.scratch_bytes() * binder.threads() > std::max(workspace_limit_, between_bytes))
       return false;
 
     const Axes order = channels_last(image.rank());

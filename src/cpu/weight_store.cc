@@ -11,7 +11,7 @@ namespace ferrule::cpu {
 WeightStore::WeightStore(std::span<const Constant* const> constants, PackedTable saved) : saved_(std::move(saved)) {
   for (const Constant* constant : constants) {
     numbers_.emplace(constant, numbers_.size());
-    expected_bytes_ += constant->byte_size();
+    expected_bytes_ += (constant->narrow_source() ? *constant->narrow_source() : *constant).byte_size();
   }
 }
 
@@ -58,12 +58,15 @@ PackedTable WeightStore::table() const {
 std::byte* WeightStore::allocate(size_t bytes) {
   bytes = static_cast<size_t>(round_up(static_cast<int64_t>(bytes), kBufferAlignment));
   const std::scoped_lock lock(mutex_);
-  if (blocks_.empty() || used_ + bytes > blocks_.back().size()) {
-    // Pages of a block that are never written cost no memory.
-    blocks_.push_back(Buffer::long_lived(std::max(bytes, expected_bytes_ + expected_bytes_ / 8)));
-    used_ = 0;
+  // Pages that are never written cost no memory, but they count against a limit on the address space. So blocks are of
+  // moderate size, and a weight that would leave much of one unused gets its own.
+  constexpr size_t kLargestBlock = size_t{128} << 20;
+  if (bytes > kLargestBlock / 8) return blocks_.emplace_back(Buffer::long_lived(bytes)).data();
+  if (bytes >= room_.size()) {
+    const size_t size = std::clamp(expected_bytes_ + expected_bytes_ / 8, bytes, kLargestBlock);
+    room_ = {blocks_.emplace_back(Buffer::long_lived(size)).data(), size};
   }
-  return blocks_.back().data() + std::exchange(used_, used_ + bytes);
+  return std::exchange(room_, room_.subspan(bytes)).data();
 }
 
 }  // namespace ferrule::cpu

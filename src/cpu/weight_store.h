@@ -52,7 +52,7 @@ class WeightStore {
   std::mutex mutex_;
   std::map<PackedTable::Key, Entry> entries_;
   std::vector<Buffer> blocks_;
-  size_t used_ = 0;
+  std::span<std::byte> room_;  // What is left of the block that small weights share.
   std::vector<Tensor> computed_;
 };
 

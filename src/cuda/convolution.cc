@@ -10,7 +10,7 @@ using Pass = Convolution::Pass;
 
 // All three are dense images, and `x` is the padded one.
 void emit_convolution(Binder& binder, Pass pass, Arithmetic arithmetic, const ImageWindow& window, const View& x,
-                      const View& w, const View& y) {
+                      const View& w, const View& y, bool is_direct = false) {
   const View& result = pass == Pass::kForward ? y : pass == Pass::kBackwardData ? x : w;
   if (x.size() == 0 || w.size() == 0 || y.size() == 0) return emit_fill(binder, 0, result);
   Emitter<Convolution> call;
@@ -22,7 +22,8 @@ void emit_convolution(Binder& binder, Pass pass, Arithmetic arithmetic, const Im
                 .padding = window.padding(),
                 .strides = window.of_axes(&WindowAxis::stride),
                 .dilations = window.of_axes(&WindowAxis::dilation),
-                .groups = static_cast<int32_t>(x.shape[1] / w.shape[1])};
+                .groups = static_cast<int32_t>(x.shape[1] / w.shape[1]),
+                .is_direct = is_direct};
   for (const auto& [field, view] : {std::pair{&call->x, &x}, std::pair{&call->w, &w}, std::pair{&call->y, &y}})
     view == &result ? call.writes(*field, *view) : call.reads(*field, *view);
   call.work().flops = 2.0 * static_cast<double>(y.size()) * static_cast<double>(size_between(w.shape, 1, 4));
@@ -74,7 +75,7 @@ class ConvolutionKernel final : public Kernel {
       return emit_as_product(binder, axes, w, ending);
     const View y = allocate_image(binder, w.type, image);
     emit_convolution(binder, Pass::kForward, arithmetic_, window, window.pad(binder, x, 0, w.type),
-                     dense_image(binder, w, w.type), y);
+                     dense_image(binder, w, w.type), y, node_.needs_exact_sums);
     return binder.reshaped(y, shape);
   }
 

@@ -69,6 +69,7 @@ struct Convolution {
     Pair strides{};
     Pair dilations{};
     int32_t groups = 1;
+    bool is_direct = false;  ///< Rules out Winograd's algorithm and the FFT, in a forward pass.
 
     friend auto operator<=>(const Form&, const Form&) = default;
   };

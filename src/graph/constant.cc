@@ -1,5 +1,6 @@
 #include "graph/constant.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -53,7 +54,8 @@ ConstantPtr Constant::stored(DataType type, Shape shape, Reader reader, const Fi
 
 ConstantPtr Constant::converted(ConstantPtr source, DataType type) {
   Constant constant(type, source->shape());
-  constant.original_type_ = source->type();
+  const bool is_narrow = source->type() == DataType::kFloat16 || source->type() == DataType::kBFloat16;
+  if (is_narrow && type == DataType::kFloat32) constant.narrow_source_ = source;
   constant.depth_ = source->depth() + 1;
   constant.opener_ = [source = std::move(source), type] {
     return [read = source->open(), from = source->type(), type](size_t offset, std::span<std::byte> target) {
@@ -82,17 +84,51 @@ ConstantPtr Constant::computed(DataType type, Shape shape, Producer producer, in
   return std::move(constant).shared();
 }
 
+ConstantPtr Constant::scaled(ConstantPtr source, const Tensor& factors) {
+  Constant constant(DataType::kFloat32, source->shape());
+  constant.depth_ = source->depth() + 1;
+  const size_t run = std::max<int64_t>(element_count(source->shape()) / std::max<int64_t>(factors.size(), 1), 1);
+  constant.opener_ = [source = std::move(source), factors = factors.contiguous(), run] {
+    return [read = source->open(), factors, run](size_t offset, std::span<std::byte> target) {
+      read(offset, target);
+      std::span values(reinterpret_cast<float*>(target.data()), target.size() / sizeof(float));
+      for (size_t index = offset / sizeof(float); !values.empty();) {
+        const size_t count = std::min(run - index % run, values.size());
+        const float factor = factors.values<float>()[index / run];
+        for (float& value : values.first(count)) value *= factor;
+        values = values.subspan(count);
+        index += count;
+      }
+    };
+  };
+  return constant.depth_ > kDeepestRecipe ? of(constant.load()) : std::move(constant).shared();
+}
+
+ConstantPtr Constant::transposed(ConstantPtr matrix) {
+  Constant constant(matrix->type(), {matrix->shape()[1], matrix->shape()[0]});
+  constant.depth_ = matrix->depth() + 1;
+  constant.producer_ = [matrix, shape = constant.shape_] {
+    const auto rows = std::make_shared<Tensor>(matrix->load());
+    return Tensor::borrow(rows->type(), shape, const_cast<void*>(rows->data()), {1, shape[0]}, rows);
+  };
+  constant.transposed_source_ = std::move(matrix);
+  return std::move(constant).shared();
+}
+
 ConstantPtr Constant::side_by_side(std::vector<ConstantPtr> parts) {
+  const auto is_widened_like_first = [&](const ConstantPtr& part) {
+    return part->narrow_source() && part->narrow_source()->type() == parts[0]->narrow_source()->type();
+  };
+  if (std::ranges::all_of(parts, is_widened_like_first)) {
+    for (ConstantPtr& part : parts) part = ConstantPtr(part->narrow_source());
+    return converted(side_by_side(std::move(parts)), DataType::kFloat32);
+  }
   Constant constant(parts.at(0)->type(), {parts[0]->shape()[0], 0});
   for (const ConstantPtr& part : parts) {
     constant.shape_[1] += part->shape()[1];
     constant.depth_ = std::max(constant.depth_, part->depth());
   }
   const size_t size = element_size(constant.type());
-  const auto has_first_origin = [&](const ConstantPtr& part) {
-    return part->original_type() == parts[0]->original_type();
-  };
-  if (std::ranges::all_of(parts, has_first_origin)) constant.original_type_ = parts[0]->original_type();
   constant.opener_ = [parts = std::move(parts), size, row_bytes = constant.shape_[1] * size] {
     std::vector<std::pair<Reader, size_t>> readers;
     readers.reserve(parts.size());

@@ -17,6 +17,8 @@ class Constant {
  public:
   /// Constants up to this size should be resident, so that shape rules and rewrites can look at them.
   static constexpr size_t kSmallBytes = 16 << 10;
+  /// Recipes that are chained deeper could repeat shared work many times over.
+  static constexpr int kDeepestRecipe = 4;
 
   /// Fills `target` with the row-major bytes that start at `offset`. Both cover whole elements.
   using Reader = std::function<void(size_t offset, std::span<std::byte> target)>;
@@ -31,6 +33,10 @@ class Constant {
   static std::shared_ptr<const Constant> converted(std::shared_ptr<const Constant> source, DataType type);
   /// Elements that are computed on each `load`. `depth` counts the recipes that are chained to do so.
   static std::shared_ptr<const Constant> computed(DataType type, Shape shape, Producer producer, int depth = 1);
+  /// Floats, with each item of the first axis multiplied by its factor as it is read. One factor serves for all.
+  static std::shared_ptr<const Constant> scaled(std::shared_ptr<const Constant> source, const Tensor& factors);
+  /// A matrix of numbers, with its rows as columns.
+  static std::shared_ptr<const Constant> transposed(std::shared_ptr<const Constant> matrix);
   /// Matrices of one type and height, side by side. Reading some rows of it reads only those rows of them.
   static std::shared_ptr<const Constant> side_by_side(std::vector<std::shared_ptr<const Constant>> parts);
 
@@ -38,8 +44,10 @@ class Constant {
   const Shape& shape() const { return shape_; }
   size_t byte_size() const { return static_cast<size_t>(element_count(shape_)) * element_size(type_); }
   int depth() const { return depth_; }
-  /// The type that the elements had before they were converted to this one, if they were.
-  DataType original_type() const { return original_type_; }
+  /// The float16 or bfloat16 constant that this one widens to float, or null.
+  const std::shared_ptr<const Constant>& narrow_source() const { return narrow_source_; }
+  /// The matrix that this one transposes, or null.
+  const std::shared_ptr<const Constant>& transposed_source() const { return transposed_source_; }
 
   /// The tensor if it is in memory, and otherwise null.
   const Tensor* resident() const { return tensor_.type() == DataType::kUndefined ? nullptr : &tensor_; }
@@ -49,15 +57,16 @@ class Constant {
   Reader open() const;
 
  private:
-  Constant(DataType type, Shape shape) : type_(type), original_type_(type), shape_(std::move(shape)) {}
+  Constant(DataType type, Shape shape) : type_(type), shape_(std::move(shape)) {}
   std::shared_ptr<const Constant> shared() &&;
 
   DataType type_;
-  DataType original_type_;
   Shape shape_;
   Tensor tensor_;
   std::function<Reader()> opener_;
   Producer producer_;
+  std::shared_ptr<const Constant> narrow_source_;
+  std::shared_ptr<const Constant> transposed_source_;
   int depth_ = 0;
 };
 

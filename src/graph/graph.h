@@ -61,6 +61,8 @@ struct Operation {
   /// inputs of each of its subgraphs; this counts those.
   size_t num_captures = 0;
   Device device{};
+  /// A sum of whole numbers must come out whole, which rules out Winograd's algorithm and the FFT.
+  bool needs_exact_sums = false;
   const OpDef* def = nullptr;              ///< Set by `resolve`.
   std::shared_ptr<const void> prepared{};  ///< What the definition's `prepare` made of the attributes.
 

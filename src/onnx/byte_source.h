@@ -42,6 +42,8 @@ class ByteSource {
 
   /// Call once the bytes have been parsed, so that what was touched of a file does not stay in memory.
   void finish_parsing() const;
+  /// Lets go of the bytes, and so of a file's mapping. The extents that have been handed out stay valid.
+  void release_bytes() { contents_ = {}; }
 
   /// `part` of `bytes()`.
   Extent extent_of(std::string_view part) const;

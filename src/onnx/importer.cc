@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/cancellation.h"
 #include "onnx/attribute_reader.h"
 #include "onnx/scope.h"
 #include "onnx/tensor_reader.h"
@@ -138,6 +139,7 @@ class Importer {
   Initializers read_initializers(const GraphProto& proto) {
     Initializers initializers(proto.initializers.size());
     const auto add = [&](NamedConstant tensor) {
+      check_cancellation();
       if (filter_ && !filter_(tensor.name, tensor.constant->shape())) left_out_.insert(tensor.constant);
       initializers[tensor.name] = std::move(tensor.constant);
     };
@@ -163,14 +165,18 @@ class Importer {
     if (needs_sorting_) graph.sort();
   }
 
-  std::shared_ptr<Graph> import_subgraph(const BoundAttribute& attribute, Captures& captures, size_t& own_inputs) {
+  std::shared_ptr<Graph> import_subgraph(const Operation& owner, const BoundAttribute& attribute, Captures& captures,
+                                         size_t& own_inputs) {
     const Nesting nesting(depth_, limits_.nesting);
     const GraphProto proto = read_graph_attribute(attribute.proto);
     Initializers initializers = read_initializers(proto);
     auto graph = std::make_shared<Graph>();
     for (const ValueSpec& input : proto.inputs) {
       if (has_overridable_initializers()) initializers.erase(input.name);
-      if (!initializers.contains(input.name)) graph->add_input(input.name, ValueInfo::of(input).without_shape());
+      if (initializers.contains(input.name)) continue;
+      // Declared shapes are hints, but only they tell whether a Loop's counter and condition are scalars or vectors.
+      const bool is_control = owner.is("Loop") && graph->inputs().size() < 2;
+      graph->add_input(input.name, is_control ? ValueInfo::of(input) : ValueInfo::of(input).without_shape());
     }
     own_inputs = graph->inputs().size();
     Scope scope(*graph, &captures, own_inputs);
@@ -184,6 +190,7 @@ class Importer {
       for (const std::string_view output : node.outputs) scope.declare(output);
     }
     for (const NodeProto& node : nodes) {
+      check_cancellation();
       try {
         const size_t older_edges = scope.graph().edge_count();
         const std::vector<Edge*> results = import_node(node, scope, call);
@@ -245,7 +252,7 @@ class Importer {
     for (const BoundAttribute& attribute : attributes) {
       if (attribute.proto.type == AttributeType::kGraph) {
         auto& [subgraph, own_inputs] = subgraphs.emplace_back();
-        subgraph = import_subgraph(attribute, captures, own_inputs);
+        subgraph = import_subgraph(operation, attribute, captures, own_inputs);
         operation.attributes.set({attribute.proto.name, subgraph});
       } else if (auto content = read_attribute(attribute.proto, source_, limits_)) {
         operation.attributes.set({attribute.proto.name, std::move(*content)});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/cancellation.h"
 #include "core/limits.h"
 #include "ops/fused/fused.h"
 #include "ops/interpreter.h"
@@ -77,6 +78,7 @@ class Inference {
     EdgeSet never_made;
     std::list<Node>& nodes = graph.nodes();
     for (auto next = nodes.begin(); next != nodes.end();) {
+      check_cancellation();
       Node& node = *next;
       const auto previous = next == nodes.begin() ? nodes.end() : std::prev(next);
       try {

@@ -32,16 +32,15 @@ Edge* absorb_into(const GraphBuilder& build, const Node& target, const Node& nod
   if (!is_conv && (shape.size() != 1 || !is_last_axis(target, target.attributes.integer("axis", -1)))) return nullptr;
   if (!varies_only_along(*constant, *rank, is_conv ? 1 : *rank - 1, shape[0])) return nullptr;
   if (node.is("Add") && target.is("RMSNormalization")) return nullptr;
-  // Scaled weights are a new copy, which is not worth making of shared ones.
-  if (node.is("Mul") && is_conv && weights->consumers().size() > 1) return nullptr;
+  // Scaled weights are a new copy in float, which is not worth making of shared ones, or of 16-bit ones.
+  if (node.is("Mul") && is_conv && (weights->consumers().size() > 1 || weights->constant()->narrow_source()))
+    return nullptr;
 
   Edge* const each = build.op("Expand", {build.op("Reshape", {constant, build.ints({-1})}), build.ints({shape[0]})});
   if (node.is("Add")) {
     bias = bias ? build.op("Add", {bias, each}) : each;
   } else {
-    Shape column(shape.size(), 1);
-    column[0] = shape[0];
-    weights = build.op("Mul", {weights, build.op("Reshape", {each, build.ints(column)})});
+    weights = build.graph().add_constant(Constant::scaled(weights->constant(), *constant->value()));
     bias = bias ? build.op("Mul", {bias, each}) : nullptr;
   }
   std::vector<Edge*> inputs{target.input(0), weights};

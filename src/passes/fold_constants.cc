@@ -10,8 +10,6 @@
 namespace ferrule {
 namespace {
 
-// Recipes that are chained deeper could repeat shared work many times over.
-constexpr int kDeepestRecipe = 4;
 // A result may be this much larger than its inputs. A broadcast that is larger still is cheaper to redo than to keep.
 constexpr size_t kMostGrowth = 8;
 constexpr size_t kBytesAlwaysWorthKeeping = size_t{1} << 20;
@@ -68,6 +66,11 @@ bool is_float_conversion(const Node& node) {
   return node.is("Cast") && is_plain_float(node.input(0)) && is_plain_float(node.output());
 }
 
+bool transposes_float_matrix(const Node& node) {
+  return node.is("Transpose") && is_float(node.input(0)->info.type) && node.input(0)->info.rank() == 2 &&
+         (!node.attributes.has("perm") || Shape(node.attributes.integers("perm")) == Shape{1, 0});
+}
+
 double byte_size(const ValueInfo& info) {
   auto bytes = static_cast<double>(element_size(info.type));
   for (const int64_t size : info.static_shape().value_or(Shape())) bytes *= static_cast<double>(size);
@@ -97,7 +100,7 @@ bool fold_constants(Graph& graph, Node& node, size_t& bytes_to_spare) {
     growth += edge ? byte_size(edge->info) : 0;
   }
   // Converted floats are read a piece at a time, and packed as narrow as they were.
-  const bool is_conversion = is_float_conversion(node) && depth <= kDeepestRecipe;
+  const bool is_conversion = is_float_conversion(node) && depth <= Constant::kDeepestRecipe;
   if (growth > 0 && !is_conversion) {
     if (growth > static_cast<double>(bytes_to_spare)) return false;
     bytes_to_spare -= static_cast<size_t>(growth);
@@ -106,8 +109,10 @@ bool fold_constants(Graph& graph, Node& node, size_t& bytes_to_spare) {
   try {
     Edge* const first = node.output();
     if (is_conversion) return replace(graph, first, Constant::converted(inputs[0], first->info.type));
+    if (transposes_float_matrix(node) && depth <= Constant::kDeepestRecipe)
+      return replace(graph, first, Constant::transposed(inputs[0]));
     const std::optional<Shape> shape = first ? first->info.static_shape() : std::nullopt;
-    if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= kDeepestRecipe &&
+    if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= Constant::kDeepestRecipe &&
         !may_refuse_its_elements(node)) {
       const auto recipe = [operation = Operation(static_cast<const Operation&>(node)), inputs, limits = graph.limits] {
         return compute(operation, inputs, 1, limits)[0].tensor();

@@ -2,11 +2,13 @@
 
 #include <unordered_map>
 
+#include "core/cancellation.h"
 #include "ops/fused/fused.h"
 
 namespace ferrule {
 
 void fuse(Graph& graph, std::string_view op_type, std::span<Node* const> members) {
+  check_cancellation();
   auto body = std::make_shared<Graph>();
   std::vector<Edge*> captured;
   std::unordered_map<const Edge*, Edge*> inside{{nullptr, nullptr}};

@@ -13,9 +13,9 @@ namespace {
 
 constexpr auto kBasicRewrites = std::to_array<Rewrite>({remove_no_op, simplify_sizes, simplify_flattened_softmax,
                                                         spell_out_batch_normalization, absorb_affine, absorb_padding});
-constexpr auto kExtendedRewrites =
-    std::to_array<Rewrite>({recognize_activation, recognize_normalization, gather_attention_scales, repeat_heads_last,
-                            spell_out_linear_product, spell_out_blocked_product, pool_bytes_as_floats});
+constexpr auto kExtendedRewrites = std::to_array<Rewrite>(
+    {recognize_activation, recognize_normalization, gather_attention_scales, repeat_heads_last,
+     spell_out_linear_product, spell_out_blocked_product, pool_bytes_as_floats, put_narrow_weights_right});
 constexpr auto kWeightRewrites = std::to_array<Rewrite>({recognize_quantized_product, recognize_blocked_product});
 
 // A sweep leaves work for the next only where dead nodes hid a pattern, or a subgraph has learnt of a constant.
@@ -60,7 +60,8 @@ void simplify(Graph& main, Optimization level) {
   if (level >= Optimization::kExtended) rewrite_narrow_types(main, bytes_to_spare);
   bool changed = true;
   const auto rewrite = [&](Graph& graph, Node& node) {
-    changed |= fold_constants(graph, node, bytes_to_spare) || inline_constant_if(graph, node) ||
+    changed |= (level >= Optimization::kExtended && move_before_widening(graph, node)) ||
+               fold_constants(graph, node, bytes_to_spare) || inline_constant_if(graph, node) ||
                simplify_captures(graph, node) || apply_first(kBasicRewrites, graph, node) ||
                (level >= Optimization::kExtended && apply_first(kExtendedRewrites, graph, node));
   };
@@ -78,6 +79,7 @@ void simplify(Graph& main, Optimization level) {
 void optimize(Graph& graph, Optimization level, Precision precision, bool for_cpu) {
   simplify(graph, level);
   if (precision == Precision::kMixed) narrow_tables(graph);
+  if (level == Optimization::kAll || !for_cpu) mark_exact_convolutions(graph);
   if (level < Optimization::kExtended) return;
   for_each_graph(graph, [&](Graph& each) {
     omit_unused_outputs(each);

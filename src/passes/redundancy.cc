@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/cancellation.h"
 #include "core/tensor_internals.h"
 #include "ops/op_def.h"
 #include "passes/patterns.h"
@@ -111,6 +112,7 @@ bool merge_duplicates(Graph& graph) {
   std::unordered_map<std::string, const Node*> first_with;
   bool changed = false;
   for (const Node& node : graph.nodes()) {
+    check_cancellation();
     std::optional<std::string> signature = signature_of(node);
     if (!signature) continue;
     const auto [entry, is_first] = first_with.try_emplace(*std::move(signature), &node);

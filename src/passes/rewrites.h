@@ -24,6 +24,7 @@ Edge* spell_out_linear_product(const GraphBuilder& build, const Node& node);
 Edge* repeat_heads_last(const GraphBuilder& build, const Node& node);
 Edge* spell_out_blocked_product(const GraphBuilder& build, const Node& node);
 Edge* pool_bytes_as_floats(const GraphBuilder& build, const Node& node);
+Edge* put_narrow_weights_right(const GraphBuilder& build, const Node& node);
 
 /// These must see a DequantizeLinear of weights before it is folded.
 Edge* recognize_quantized_product(const GraphBuilder& build, const Node& node);
@@ -35,11 +36,13 @@ NodeHook halves_widener();
 /// These may replace any of a node's outputs, and say whether they changed anything.
 /// Folding takes what it adds to the constants from `bytes_to_spare`.
 bool fold_constants(Graph& graph, Node& node, size_t& bytes_to_spare);
+bool move_before_widening(Graph& graph, Node& node);
 bool inline_constant_if(Graph& graph, Node& node);
 bool simplify_captures(Graph& graph, Node& node);
 
-/// This works on a graph and its subgraphs.
+/// These work on a graph and its subgraphs.
 void narrow_tables(Graph& main);
+void mark_exact_convolutions(Graph& main);
 
 /// These work on a whole graph, but not on its subgraphs.
 bool merge_duplicates(Graph& graph);

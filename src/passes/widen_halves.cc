@@ -1,6 +1,7 @@
 // Has operators on 16-bit floats run on the float kernels. A value that goes from one to the next stays a float, which
-// is more exact than the model asks for, and lets the two be fused.
+// is more exact than the model asks for, and lets the two be fused. A Cast is always given the rounded value.
 #include <set>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ops/inference.h"
@@ -33,12 +34,9 @@ bool only_moves(const Node& node) {
 class Widener {
  public:
   void visit(Graph& graph, Node& node) {
-    if (node.is("Cast") && node.output()->info.type == DataType::kFloat32 && is_ours(node.input(0))) {
-      return graph.replace_uses(node.output(), node.input(0)->producer()->input(0));
-    }
     if (node.is("Shape") && is_ours(node.input(0)))
       return graph.set_input(node, 0, node.input(0)->producer()->input(0));
-    if (!is_half(node.output())) return;
+    if (prepares_weights(node) || !is_half(node.output())) return;
     const bool follows_floats = std::ranges::any_of(node.inputs(), [&](const Edge* edge) { return is_ours(edge); });
     if (!computes(node) && !(only_moves(node) && follows_floats)) return;
     const GraphBuilder build(graph, node);
@@ -57,9 +55,24 @@ class Widener {
   }
 
  private:
+  // Nodes on large constants are left to be folded in their own type, so that the result is no wider than they are.
+  bool prepares_weights(const Node& node) {
+    bool is_large = false;
+    for (const Edge* edge : node.inputs()) {
+      const auto found = folded_.find(edge);
+      if (edge && !edge->constant() && found == folded_.end()) return false;
+      is_large |= edge && (edge->constant() ? edge->constant()->byte_size() > Constant::kSmallBytes : found->second);
+    }
+    for (const Edge* edge : node.outputs()) {
+      if (edge) folded_[edge] = is_large;
+    }
+    return is_large;
+  }
+
   bool is_ours(const Edge* edge) const { return narrowed_.contains(const_cast<Edge*>(edge)); }
 
-  std::unordered_set<Edge*> narrowed_;  // Results of the casts that were added here.
+  std::unordered_set<Edge*> narrowed_;            // Results of the casts that were added here.
+  std::unordered_map<const Edge*, bool> folded_;  // Results of constants alone, and whether any of those is large.
 };
 
 }  // namespace

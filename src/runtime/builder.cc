@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/cancellation.h"
 #include "core/data_type.h"
 #include "core/hash.h"
 #include "core/integer_math.h"
@@ -102,6 +103,7 @@ class EngineWriter {
   void write(FunctionRef<void(std::string_view)> target) const {
     uint64_t written = 0;
     const auto pass_on = [&](std::string_view bytes) {
+      check_cancellation();
       target(bytes);
       written += bytes.size();
       report(1 - (1 - kShareOfPacking) * static_cast<double>(size() - written) / static_cast<double>(size()));

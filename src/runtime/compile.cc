@@ -106,6 +106,7 @@ Engine EngineInternals::compile(Model model, const Options& options, const Compi
   auto compiled = std::make_shared<CompiledModel>();
   compiled->threads = Threads(options.threads);
   compiled->inter_threads = Threads(options.inter_threads);
+  compiled->denormal_as_zero = options.denormal_as_zero;
   if (!options.parallel) compiled->inter_threads = Threads();
   if (!options.parallel && options.inter_threads > 1) {
     options.logger.log(Severity::kWarning, "the inter-op threads have no work, because parallel execution is off");

@@ -5,12 +5,13 @@
 
 #include "ferrule/engine.h"
 #include "runtime/memory_pool.h"
+#include "runtime/plan_ledger.h"
 #include "runtime/profiler.h"
 #include "runtime/program.h"
 
 namespace ferrule {
 
-/// What the copies of an Engine, and its contexts, share. Only the pool and the profiler ever change.
+/// What the copies of an Engine, and its contexts, share. Only the pool, the ledger and the profiler ever change.
 struct CompiledModel {
   using Positions = std::map<std::string, size_t, std::less<>>;
 
@@ -25,10 +26,12 @@ struct CompiledModel {
 
   Threads threads;
   Threads inter_threads;  ///< Of width 1, unless independent steps run in parallel.
+  bool denormal_as_zero = false;
   std::string cache_tag;  ///< Equal for two engines only if each can use what the other has packed.
   std::unique_ptr<cpu::WeightStore> weights;
   std::unique_ptr<const CompiledGraph> graph;
   std::unique_ptr<MemoryPool> pool;
+  mutable PlanLedger plans;
   std::unique_ptr<Profiler> profiler;  ///< Null unless profiling.
 
   const ValueSpec& input_spec(size_t position) const {

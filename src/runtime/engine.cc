@@ -1,3 +1,4 @@
+#include "core/buffer.h"
 #include "core/cpu_info.h"
 #include "ferrule/version.h"
 #include "ops/fused/fused.h"
@@ -51,9 +52,18 @@ std::vector<NodePlacement> Engine::placement() const {
 
 ExecutionContext Engine::create_context() const { return ExecutionContext(*this); }
 
-MemoryUsage Engine::memory_usage() const { return model_->pool->usage(); }
+MemoryUsage Engine::memory_usage() const {
+  MemoryUsage usage = model_->pool->usage();
+  usage.plans = model_->plans.bytes();
+  return usage;
+}
 
-size_t Engine::trim() const { return model_->pool->trim(); }
+size_t Engine::trim() const {
+  model_->plans.drop_idle_plans();
+  const size_t freed = model_->pool->trim();
+  trim_heap();
+  return freed;
+}
 
 Profile Engine::take_profile() const {
   check(model_->profiler != nullptr, "there is no profile, because profiling was not turned on in the options");

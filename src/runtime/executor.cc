@@ -75,6 +75,14 @@ void Executor::end_run() {
   if (error) std::rethrow_exception(error);
 }
 
+bool Executor::is_in_flight() const { return std::ranges::any_of(devices_, &DeviceState::is_callers_queue); }
+
+void Executor::trim() {
+  subgraphs_.clear();
+  scratch = {};
+  for (Interpreter& helper : helpers_) helper.scratch = {};
+}
+
 void Executor::settle(DeviceState& state) {
   const ScopeExit give_back([&] {
     if (state.arena.memory) model_.pool->give_back(std::exchange(state.arena, {}));
@@ -101,7 +109,7 @@ std::byte* Executor::arena_of(Device device, size_t bytes) {
     if (state.arena.memory) settle(state);
     state.arena = model_.pool->take(device, bytes);
   }
-  return state.arena.memory.get();
+  return state.arena.memory;
 }
 
 Value Executor::on_host(const Value& value) {
@@ -169,16 +177,18 @@ Plan& Executor::plan_for(ProgramState& state, size_t stage) {
   for (const Stage::Input& input : state.stages_[stage].inputs) {
     if (input.is_key) state.values_[input.slot] = on_host(state.values_[input.slot]);
   }
-  std::list<Plan>& plans = state.plans_[stage];
-  const auto found = std::ranges::find_if(plans, [&](const Plan& plan) { return plan.fits(state.values_); });
+  auto& plans = state.plans_[stage];
+  const auto found = std::ranges::find_if(plans, [&](const auto& kept) { return kept.plan.fits(state.values_); });
   if (found != plans.end()) {
     plans.splice(plans.begin(), plans, found);
   } else {
-    plans.push_front(
-        bind_segment(*model_.graph, state.program_, state.stages_[stage], state.values_, *this, !helpers_.empty()));
+    Plan plan =
+        bind_segment(*model_.graph, state.program_, state.stages_[stage], state.values_, *this, !helpers_.empty());
+    PlanLedger::Charge charge = model_.plans.charge(plan.byte_size());
+    plans.push_front({std::move(plan), std::move(charge)});
     if (plans.size() > kPlansPerStage) plans.pop_back();
   }
-  return plans.front();
+  return plans.front().plan;
 }
 
 void Executor::run_plan(Plan& plan, std::span<Value> values) {

@@ -29,9 +29,14 @@ class ProgramState {
  private:
   friend class Executor;
 
+  struct KeptPlan {
+    Plan plan;
+    PlanLedger::Charge charge;
+  };
+
   const Program& program_;
   std::vector<Stage> stages_;
-  std::vector<std::list<Plan>> plans_;  // For each stage, the one used last first.
+  std::vector<std::list<KeptPlan>> plans_;  // For each stage, the one used last first.
   std::vector<Value> values_;
   std::vector<SlotId> passed_;  // The slots that may hold a value.
 };
@@ -50,6 +55,10 @@ class Executor final : public Environment {
   /// Gives the arenas back, once the devices are done with them. What was queued on the stream is not waited for, and
   /// its arena is kept for the next run on it.
   void end_run();
+  /// Whether a stream of the caller's may still be at work on the last run.
+  bool is_in_flight() const;
+  /// Frees what is kept between runs: the plans of subgraphs, and the temporaries of reference kernels.
+  void trim();
 
   Queue& queue_of(Device device);
   /// A tensor that is on another device is copied.

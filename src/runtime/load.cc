@@ -9,7 +9,8 @@
 namespace ferrule {
 namespace {
 
-Engine compile_file(ModelFile file, const onnx::ByteSource& source, const Options& options) {
+Engine compile_file(ModelFile file, onnx::ByteSource& source, const Options& options) {
+  source.release_bytes();  // A mapping would take as much address space again as the packed weights.
   const Options completed = file.completed(options);
   Engine engine = EngineInternals::compile(std::move(file.model), completed, {.cache = std::move(file.cache)});
   if (file.description && EngineInternals::model_of(engine)->weights->has_packed_anew()) {

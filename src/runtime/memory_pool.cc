@@ -1,8 +1,8 @@
 #include "runtime/memory_pool.h"
 
 #include <algorithm>
-#include <utility>
 
+#include "core/buffer.h"
 #include "core/check.h"
 #include "core/device_driver.h"
 
@@ -15,42 +15,57 @@ MemoryPool::Block MemoryPool::take(Device device, size_t bytes) {
     fail(ErrorCode::kOutOfMemory, "the run needs {} bytes for its activations, but the memory limit is {}{}", bytes,
          limit_, usage_.in_use > 0 ? format_text(", of which {} are in use", usage_.in_use) : "");
   }
-  Block block{device, bytes};
-  const auto fitting = std::find_if(idle_.rbegin(), idle_.rend(),
-                                    [&](const Block& idle) { return idle.device == device && idle.bytes >= bytes; });
-  if (fitting != idle_.rend()) {
-    block = std::move(*fitting);
-    idle_.erase(std::next(fitting).base());
-  } else {
-    // The new block replaces one that it has outgrown. Shapes that grow once tend to grow again, and pages that are
-    // never touched cost nothing.
-    if (const auto outgrown = std::ranges::find(idle_, device, &Block::device); outgrown != idle_.end()) {
-      if (limit_ == SIZE_MAX && device.is_cpu()) block.bytes += outgrown->bytes / 2;
-      free_idle(outgrown);
-    }
-    while (block.bytes > limit_ - usage_.reserved) free_idle(idle_.begin());
-    idle_.reserve(idle_.size() + blocks_in_use_ + 1);  // So that giving back cannot fail.
-    block.memory = DeviceDriver::of(device).allocate(block.bytes);
-    usage_.reserved += block.bytes;
-    usage_.peak = std::max(usage_.peak, usage_.reserved);
-    ++usage_.allocations;
+  // Only the CPU can take back a part of an arena.
+  const bool may_be_larger = !has_limit() || device.is_cpu();
+  const auto fitting = std::find_if(arenas_.rbegin(), arenas_.rend(), [&](const Arena& arena) {
+    return arena.is_idle_on(device) && (may_be_larger ? arena.reserved_bytes >= bytes : arena.reserved_bytes == bytes);
+  });
+  Arena& arena = fitting != arenas_.rend() ? *fitting : add_arena(device, bytes);
+  const size_t lent = arena.lent_bytes.emplace(has_limit() ? bytes : arena.reserved_bytes);
+  usage_.in_use += lent;
+  return {device, lent, arena.memory.get()};
+}
+
+MemoryPool::Arena& MemoryPool::add_arena(Device device, size_t bytes) {
+  // The new arena replaces one that it has outgrown. Shapes that grow once tend to grow again, and pages that are never
+  // touched cost nothing.
+  const auto outgrown = std::ranges::find_if(arenas_, [&](const Arena& arena) { return arena.is_idle_on(device); });
+  if (outgrown != arenas_.end()) {
+    if (!has_limit() && device.is_cpu()) bytes += outgrown->reserved_bytes / 2;
+    free_arena(outgrown);
   }
-  usage_.in_use += block.bytes;
-  ++blocks_in_use_;
-  return block;
+  while (bytes > limit_ - usage_.reserved) make_room();
+  Arena& arena = arenas_.emplace_back(Arena{device, DeviceDriver::of(device).allocate(bytes), bytes});
+  usage_.reserved += bytes;
+  usage_.peak = std::max(usage_.peak, usage_.reserved);
+  ++usage_.allocations;
+  return arena;
 }
 
-void MemoryPool::give_back(Block block) noexcept {
+void MemoryPool::make_room() {
+  const auto idle = std::ranges::find(arenas_, std::optional<size_t>(), &Arena::lent_bytes);
+  if (idle != arenas_.end()) return free_arena(idle);
+  for (Arena& arena : arenas_) {
+    const size_t spare = arena.reserved_bytes - arena.lent_bytes.value_or(0);
+    arena.reserved_bytes -= spare;
+    usage_.reserved -= spare;
+    discard_pages(arena.memory.get() + arena.reserved_bytes, spare);
+  }
+}
+
+void MemoryPool::give_back(const Block& block) noexcept {
   const std::scoped_lock lock(mutex_);
+  const auto arena =
+      std::ranges::find_if(arenas_, [&](const Arena& each) { return each.memory.get() == block.memory; });
   usage_.in_use -= block.bytes;
-  --blocks_in_use_;
-  idle_.push_back(std::move(block));
-  if (!keeps_blocks_) free_idle(idle_.begin());
+  arena->lent_bytes.reset();
+  if (!keeps_blocks_) return free_arena(arena);
+  std::rotate(arena, arena + 1, arenas_.end());
 }
 
-void MemoryPool::free_idle(std::vector<Block>::iterator block) {
-  usage_.reserved -= block->bytes;
-  idle_.erase(block);
+void MemoryPool::free_arena(std::vector<Arena>::iterator arena) {
+  usage_.reserved -= arena->reserved_bytes;
+  arenas_.erase(arena);
 }
 
 MemoryUsage MemoryPool::usage() const {
@@ -60,8 +75,9 @@ MemoryUsage MemoryPool::usage() const {
 
 size_t MemoryPool::trim() {
   const std::scoped_lock lock(mutex_);
-  idle_.clear();
-  return std::exchange(usage_.reserved, usage_.in_use) - usage_.in_use;
+  const size_t before = usage_.reserved;
+  while (usage_.reserved > usage_.in_use) make_room();
+  return before - usage_.reserved;
 }
 
 }  // namespace ferrule

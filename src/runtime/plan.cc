@@ -208,6 +208,15 @@ bool Plan::fits(std::span<const Value> values) const {
   });
 }
 
+size_t Plan::byte_size() const {
+  const auto bytes_of = []<class T>(const std::vector<T>& items) { return items.capacity() * sizeof(T); };
+  size_t bytes = sizeof(Plan) + bytes_of(inputs) + bytes_of(outputs) + bytes_of(steps) + bytes_of(buffers) +
+                 bytes_of(constants) + bytes_of(arena.places);
+  for (const Step& step : steps) bytes += step.closure_bytes;
+  for (const Tensor& constant : constants) bytes += constant.byte_size();
+  return bytes;
+}
+
 Plan bind_segment(const CompiledGraph& graph, const Program& program, const Stage& segment,
                   std::span<const Value> values, Environment& environment, bool in_waves, Layouts layouts) {
   return SegmentBinder(graph, program, segment, values, environment, layouts).finish(in_waves);

@@ -40,6 +40,8 @@ struct Plan {
 
   /// Whether it was bound to inputs like those among `values`, which has every slot.
   bool fits(std::span<const Value> values) const;
+  /// About the memory that it holds.
+  size_t byte_size() const;
 };
 
 enum class Layouts : uint8_t {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <unordered_map>
 
+#include "core/cancellation.h"
 #include "ops/fused/fused.h"
 
 namespace ferrule {
@@ -28,6 +29,7 @@ class ProgramWriter {
   }
 
   Instruction instruction_for(const Node& node) {
+    check_cancellation();
     Instruction instruction{.node = &node};
     for (const Edge* edge : node.inputs()) instruction.inputs.push_back(slot_of(edge));
     for (const Edge* edge : node.outputs()) instruction.outputs.push_back(slot_of(edge));

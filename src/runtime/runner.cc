@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/float_mode.h"
 #include "core/scope_exit.h"
 #include "core/tensor_internals.h"
 #include "ops/op_def.h"
@@ -69,10 +70,23 @@ Runner::Runner(std::shared_ptr<const CompiledModel> model)
     : model_(std::move(model)),
       executor_(*model_),
       results_(model_->outputs.size()),
-      written_directly_(results_.size()) {}
+      written_directly_(results_.size()) {
+  model_->plans.add(*this);
+}
+
+Runner::~Runner() { model_->plans.remove(*this); }
+
+void Runner::drop_plans_if_idle() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || executor_.is_in_flight()) return;
+  states_.clear();
+  executor_.trim();
+}
 
 void Runner::run(const Request& request, const RunOptions& options, const Stream* stream) {
   const std::scoped_lock lock(mutex_);
+  const FloatMode callers_mode = FloatMode::current();
+  const FloatModeScope float_mode(model_->denormal_as_zero ? callers_mode.with_denormals_as_zero() : callers_mode);
   const ScopeExit rest(
       [&, after_a_pause = model_->threads.begin_request()] { model_->threads.end_request(after_a_pause); });
   std::ranges::fill(results_, std::nullopt);

@@ -31,9 +31,12 @@ struct Request {
 bool shares_memory(const Value& value, const Tensor& tensor);
 
 /// Serves requests, and keeps the plans and the last results. Calls from several threads take turns.
-class Runner {
+class Runner final : private PlanLedger::Holder {
  public:
   explicit Runner(std::shared_ptr<const CompiledModel> model);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
 
   /// With a `stream`, which is not the CPU's, that device may still be at work when this returns.
   void run(const Request& request, const RunOptions& options, const Stream* stream = nullptr);
@@ -42,6 +45,7 @@ class Runner {
   void forget_results();
 
  private:
+  void drop_plans_if_idle() override;
   SlotId output_slot(size_t position) const { return model_->graph->main().outputs[position]; }
   ProgramState& state_for(const std::vector<bool>& selected);
   void compute(const Request& request);

@@ -2,6 +2,7 @@
 
 #include "core/brief_mutex.h"
 #include "core/check.h"
+#include "core/task_queue.h"
 
 namespace ferrule {
 
@@ -81,13 +82,13 @@ void Session::run_into(const NamedValues& inputs, const NamedTensors& outputs, c
 
 std::future<std::vector<Value>> Session::run_async(NamedValues inputs, std::vector<std::string> outputs,
                                                    RunOptions options) const {
-  try {
-    return std::async(std::launch::async,
-                      [session = *this, inputs = std::move(inputs), outputs = std::move(outputs),
-                       options = std::move(options)] { return session.run(inputs, outputs, options); });
-  } catch (const std::system_error& error) {
-    fail(ErrorCode::kOutOfMemory, "cannot start a thread for the run: {}", error.what());
-  }
+  const auto task = std::make_shared<std::packaged_task<std::vector<Value>()>>(
+      [session = *this, inputs = std::move(inputs), outputs = std::move(outputs), options = std::move(options)] {
+        return session.run(inputs, outputs, options);
+      });
+  std::future<std::vector<Value>> results = task->get_future();
+  submit_async_run([task] { (*task)(); });
+  return results;
 }
 
 }  // namespace ferrule

@@ -50,6 +50,21 @@ TEST(Files, ReplacingKeepsAFilePrivate) {
   EXPECT_EQ(fs::status(path).permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
+TEST(Files, ASymbolicLinkStaysAndItsTargetIsWritten) {
+  const TemporaryFolder folder;
+  const fs::path link = folder.path() / "link";
+  fs::create_directory(folder.path() / "store");
+  fs::create_symlink("store/second link", link);
+  fs::create_symlink("file", folder.path() / "store/second link");
+  for (const char* text : {"where there was no file", "in place of the old one"}) {
+    write_file(link, text);
+    EXPECT_TRUE(fs::is_symlink(link));
+    EXPECT_EQ(read_file(folder.path() / "store/file"), text);
+  }
+  fs::create_symlink("loop", folder.path() / "loop");
+  EXPECT_TRUE(fails_with(ErrorCode::kFile, "symbolic links", [&] { write_file(folder.path() / "loop", ""); }));
+}
+
 TEST(Files, PipesAreWrittenAndReadInPlace) {
   const TemporaryFolder folder;
   const fs::path pipe = folder.path() / "pipe";

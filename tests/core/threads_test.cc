@@ -7,7 +7,10 @@
 #include <atomic>
 #include <thread>
 
+#include "core/cancellation.h"
 #include "core/check.h"
+#include "core/float_mode.h"
+#include "ferrule/options.h"
 #include "support/outcomes.h"
 
 namespace ferrule {
@@ -23,6 +26,19 @@ class ThreadsOfWidth : public testing::TestWithParam<int> {
  protected:
   const Threads threads{GetParam()};
 };
+
+TEST_P(ThreadsOfWidth, TakeOnTheCallersFloatModeAndCancellation) {
+  const RunOptions options{.should_stop = [] { return false; }};
+  for (const FloatMode mode : {FloatMode::current().with_denormals_as_zero(), FloatMode::current()}) {
+    const FloatModeScope float_mode(mode);
+    const CancellationScope cancellation(&options);
+    threads.for_each(50, [&](int64_t, int) {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      EXPECT_EQ(FloatMode::current(), mode);
+      EXPECT_EQ(CancellationScope::current(), &options);
+    });
+  }
+}
 
 TEST_P(ThreadsOfWidth, RunEachTaskOnce) {
   for (const int64_t count : {0, 1, 2, 6, 7, 8, 1000}) EXPECT_TRUE(runs_each_task_once(threads, count)) << count;

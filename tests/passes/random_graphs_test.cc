@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/convert.h"
 #include "support/seeded_test.h"
 
 namespace ferrule {
@@ -114,9 +115,40 @@ class RandomGraph {
     }
   }
 
+  Edge* mix_channels(Edge* x, int64_t inputs, int64_t outputs) {
+    const int64_t taps = misses() ? 3 : 1;
+    return op("Conv", {x, model_.constant(model_.random({outputs, inputs, taps, taps}, -0.3F, 0.3F))},
+              {{"pads", Shape(4, taps / 2)}});
+  }
+
+  Edge* separable(Edge* x) {
+    const int64_t wide = model_.one_in(3) ? 4 : 24;
+    if (wide > 4) x = op(model_.pick({"Relu", "Identity"}), {mix_channels(x, 4, wide)});
+    x = op("Conv", {x, model_.weights({wide, 1, 3, 3})}, {{"group", wide}, {"pads", Shape{1, 1, 1, 1}}});
+    x = mix_channels(op("Tanh", {x}), wide, 4);
+    return model_.one_in(3) ? op("Add", {x, any_value()}) : x;
+  }
+
+  Edge* squeeze_and_excite(Edge* x) {
+    Edge* const means = op("ReduceMean", {same(x), model_.ints(misses() ? Shape{1, 2} : Shape{2, 3})});
+    return mix_channels(op("Mul", {x, op("Sigmoid", {means})}), 4, 4);
+  }
+
+  // The bytes are an input, and the steps round exactly, since a tie that fell the other way would be a whole level.
+  Edge* lookup(Edge* x) {
+    const auto zero = [&] { return model_.scalar(DataType::kUInt8, static_cast<double>(model_.between(100, 150))); };
+    Edge* const bytes = model_.input(converted(model_.random(kShape, 0, 255), DataType::kUInt8));
+    Edge* y = op("DequantizeLinear", {bytes, model_.number(1.0 / 32), zero()});
+    y = op(model_.pick({"Relu", "Abs", "Neg"}), {y});
+    y = op("Mul", {y, misses() ? model_.constant(Tensor::of<float>({4}, {1, 2, 3, 4})) : model_.number(0.75)});
+    Edge* const levels = op("QuantizeLinear", {y, model_.number(1.0 / 16), zero()});
+    return op("Add", {x, op("DequantizeLinear", {levels, model_.number(1.0 / 64), zero()})});
+  }
+
   Edge* pattern(Edge* x) {
     const auto kind = model_.pick({&RandomGraph::activation, &RandomGraph::normalization, &RandomGraph::convolution,
-                                   &RandomGraph::attention, &RandomGraph::rearrangement});
+                                   &RandomGraph::attention, &RandomGraph::rearrangement, &RandomGraph::separable,
+                                   &RandomGraph::squeeze_and_excite, &RandomGraph::lookup});
     return (this->*kind)(x);
   }
 
@@ -130,13 +162,13 @@ TEST(RandomGraphs, OptimizedUnoptimizedAndReferenceResultsAgree) {
 
 TEST(RandomGraphs, ReachEveryFusion) {
   std::map<std::string, int> seen;
-  for (int seed = 0; seed < 300; ++seed) {
+  for (int seed = 0; seed < 500; ++seed) {
     TestModel model(seed);
     RandomGraph(model).build();
     for (const auto& [name, count] : model.operators()) seen[name] += count;
   }
-  for (const char* name :
-       {"Attention", "Gelu", "HardSwish", "LayerNormalization", "Pointwise", "Product", "RMSNormalization", "Swish"}) {
+  for (const char* name : {"Attention", "Gated", "Gelu", "HardSwish", "LayerNormalization", "Lookup", "Pointwise",
+                           "Product", "RMSNormalization", "Separable", "Swish"}) {
     EXPECT_GE(seen[name], 3) << name;
   }
 }

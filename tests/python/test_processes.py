@@ -11,7 +11,7 @@ import pytest
 
 import ferrule
 from conftest import output_of
-from small_models import arithmetic, floats, of_nodes
+from small_models import arithmetic, floats, of_nodes, parse
 
 FEED = {"a": [[1, 2]], "b": [[10]]}
 PROGRAM = """
@@ -129,3 +129,28 @@ except KeyboardInterrupt:
     assert (
         output_of(sys.executable, "-c", code, binding_models / "endless.onnx", timeout=120) == "handled\ninterrupted\n"
     )
+
+
+@pytest.mark.parametrize(
+    "call", ["InferenceSession(path)", "InferenceSession(open(path, 'rb'))", "Builder().build(network)"]
+)
+def test_ctrl_c_stops_the_loading_of_a_model(call, tmp_path):
+    # Each of these constants takes many seconds to fold, on the caller's thread or on a worker.
+    layers = " ".join(
+        f"f{i} = ConstantOfShape <value = float[1] {{{i + 1}}}> (wide) w{i} = Gemm <transB = 1> (f{i}, f{i})"
+        f" x{i + 1} = MatMul (x{i}, w{i})"
+        for i in range(200)
+    )
+    text = f"g (float[1, 4096] x0) => (x200) <int64[2] wide = {{4096, 4096}}> {{ {layers} }}"
+    onnx.save(parse(text), tmp_path / "model.onnx")
+    code = f"""
+import os, signal, sys, threading, ferrule
+path, network = sys.argv[1], ferrule.Network.from_file(sys.argv[1])
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    ferrule.{call}
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert output_of(sys.executable, "-c", code, tmp_path / "model.onnx", timeout=60) == "interrupted\n"

@@ -1,7 +1,10 @@
 // Each option, by an effect that can be seen.
+#include <future>
+#include <latch>
 #include <set>
 #include <thread>
 
+#include "core/task_queue.h"
 #include "ferrule/session_builder.h"
 #include "runtime/engine_internals.h"
 #include "support/outcomes.h"
@@ -81,6 +84,95 @@ TEST(MemoryPool, ARunBeyondTheLimitFailsAndASmallerOneStillWorks) {
                          [&] { session.run(model.inputs()); }));
   for (const int64_t rows : {8, 40, 48}) EXPECT_EQ(session.run(model.random({rows, 256})).dim(0), rows);
   EXPECT_LE(session.engine().memory_usage().peak, 100'000);
+}
+
+TEST(MemoryPool, SmallRunsAtOnceFitAfterALargeOneUntilTheirSumIsTooLarge) {
+  constexpr int kRuns = 8;
+  constexpr int64_t kRows = 32;
+  TestModel model;
+  Edge* const x =
+      model.op("MatMul", {model.input(model.random({1, 256}), /*is_dynamic=*/true), model.weights({256, 256})});
+  model.output(model.op("Neg", {custom(model, "Wait", x)}));
+  std::function<void()> wait = [] {};
+  const std::vector<CustomOperator> operators{copying("Wait", [&] { wait(); })};
+  const Session unlimited(model.compile({.operators = operators}));
+  const Tensor small = model.random({kRows, 256});
+  const Tensor expected = unlimited.run(small);
+  const size_t limit = kRuns * unlimited.engine().memory_usage().peak;
+  const Session session(model.compile({.memory_limit = limit, .operators = operators}));
+  session.run(model.random({kRuns * kRows, 256}));
+  ASSERT_EQ(session.engine().memory_usage().reserved, limit);
+
+  std::latch inside(kRuns);
+  std::latch may_leave(1);
+  wait = [&] {
+    inside.count_down();
+    may_leave.wait();
+  };
+  const auto run = [&] {
+    try {
+      return session.run(small);
+    } catch (const Error&) {
+      inside.count_down();
+      throw;
+    }
+  };
+  std::array<std::future<Tensor>, kRuns> results;
+  for (auto& result : results) result = std::async(std::launch::async, run);
+  inside.wait();
+  EXPECT_TRUE(fails_with(ErrorCode::kOutOfMemory, "are in use", [&] { session.run(small); }));
+  may_leave.count_down();
+  for (auto& result : results) EXPECT_TRUE(is_close(result.get(), expected, 0));
+  EXPECT_EQ(session.engine().memory_usage().peak, limit);
+}
+
+TEST(Plans, AreCountedAndTheLeastRecentlyUsedAreEvicted) {
+  TestModel model;
+  add_chain(model);
+  const Session session(model.compile());
+  const auto plan_bytes_after = [&](int64_t rows) {
+    session.run(model.random({rows, 256}));
+    return session.engine().memory_usage().plans;
+  };
+  EXPECT_EQ(session.engine().memory_usage().plans, 0);
+  const size_t one = plan_bytes_after(100);
+  EXPECT_GT(one, 0);
+  EXPECT_EQ(plan_bytes_after(100), one);
+  for (int64_t count = 2; count < 80; ++count)
+    EXPECT_EQ(plan_bytes_after(99 + count), std::min<int64_t>(count, 32) * one);
+}
+
+TEST(Plans, AreFreedByTrimmingOrWithTheirContext) {
+  TestModel model;
+  add_chain(model);
+  const Engine engine = model.compile();
+  const Session session(engine);
+  const Tensor expected = session.run(model.inputs())[0].tensor();
+  const size_t one = engine.memory_usage().plans;
+  Session(engine).run(model.inputs());
+  EXPECT_EQ(engine.memory_usage().plans, one);
+  engine.trim();
+  EXPECT_EQ(engine.memory_usage().plans, 0);
+  EXPECT_TRUE(is_close(session.run(model.inputs())[0].tensor(), expected, 0));
+}
+
+TEST(AsynchronousRuns, ABurstSharesAFewThreads) {
+  TestModel model;
+  model.output(custom(model, "Note", model.input({4})));
+  std::mutex mutex;
+  std::set<std::thread::id> threads;
+  std::latch all_submitted(1);
+  const auto note = [&] {
+    all_submitted.wait();
+    const std::scoped_lock lock(mutex);
+    threads.insert(std::this_thread::get_id());
+  };
+  const Session session(model.compile({.operators = {copying("Note", note)}}));
+  std::vector<std::future<std::vector<Value>>> results(3 * static_cast<size_t>(most_async_runs()));
+  for (auto& result : results) result = session.run_async(model.inputs());
+  all_submitted.count_down();
+  for (auto& result : results) EXPECT_TRUE(is_close(result.get()[0].tensor(), model.inputs()[0].second.tensor(), 0));
+  EXPECT_LE(threads.size(), most_async_runs());
 }
 
 TEST(ParallelExecution, IndependentNodesRunAtTheSameTime) {
@@ -189,6 +281,24 @@ TEST(WorkspaceLimit, AlgorithmsThatNeedMoreArePassedOver) {
   const std::set<std::string> frugal = kernels_of(model, {.workspace_limit = 1000});
   EXPECT_THAT(frugal, testing::IsSupersetOf({"conv", "softmax"}));
   EXPECT_FALSE(frugal.contains("winograd") || frugal.contains("attention"));
+}
+
+TEST(WorkspaceLimit, NeverMakesARunTakeMoreMemory) {
+  TestModel attention;
+  Edge* const scores = attention.op("MatMul", {attention.input({4, 512, 16}), attention.input({4, 16, 512})});
+  attention.output(attention.op("MatMul", {attention.op("Softmax", {scores}), attention.input({4, 512, 16})}));
+  TestModel separable;
+  Edge* x = separable.op("Conv", {separable.input({1, 16, 112, 112}), separable.weights({96, 16, 1, 1})});
+  x = separable.op("Conv", {x, separable.weights({96, 1, 3, 3})}, {{"group", 96}});
+  separable.output(separable.op("Conv", {x, separable.weights({16, 96, 1, 1})}));
+  for (const TestModel* model : {&attention, &separable}) {
+    const auto peak_under = [&](std::optional<size_t> limit) {
+      const Session session(model->compile({.threads = 2, .workspace_limit = limit}));
+      session.run(model->inputs());
+      return session.engine().memory_usage().peak;
+    };
+    EXPECT_LE(peak_under(1000), peak_under(std::nullopt));
+  }
 }
 
 TEST(Profiling, GivesEachStepOfEachRunOnce) {

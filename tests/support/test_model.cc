@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "core/convert.h"
+#include "core/data_type.h"
+#include "io/numbers.h"
 #include "ops/inference.h"
 #include "ops/interpreter.h"
 #include "passes/optimize.h"
@@ -18,6 +20,15 @@ void count_operators(const Graph& graph, std::map<std::string, int>& counts) {
     ++counts[node.op_type];
     for (const Graph* subgraph : node.subgraphs()) count_operators(*subgraph, counts);
   }
+}
+
+testing::AssertionResult is_equal(const Tensor& actual, const Tensor& expected) {
+  for (int64_t i = 0; i < actual.size(); ++i) {
+    if (load_number(actual, i) == load_number(expected, i)) continue;
+    return testing::AssertionFailure() << "element " << i << " of " << to_string(actual.shape()) << " is "
+                                       << element_text(actual, i) << ", not " << element_text(expected, i);
+  }
+  return testing::AssertionSuccess();
 }
 
 bool same_bits(const Value& a, const Value& b) {
@@ -122,6 +133,7 @@ testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, 
     return testing::AssertionFailure() << to_string(ValueInfo::of(actual)) << " is not "
                                        << to_string(ValueInfo::of(expected));
   }
+  if (!is_float(actual.type())) return is_equal(actual.contiguous(), expected.contiguous());
   const Tensor wide_actual = converted(actual, DataType::kFloat64);
   const Tensor wide_expected = converted(expected, DataType::kFloat64);
   const double* const got = wide_actual.values<double>().data();

@@ -60,6 +60,7 @@ class TestModel : public GraphBuilder {
 };
 
 /// Floats may differ by `tolerance` times the largest finite magnitude, or times 1 if that is less. NaN equals NaN.
+/// Integers and bools must be equal.
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance = 1e-5);
 
 /// The message of the Error that `action` throws, or "no error".

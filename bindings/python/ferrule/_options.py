@@ -107,7 +107,7 @@ class SessionOptions:
     allow_tf32: bool = False
     """Lets a GPU round the operands of float products and convolutions to 10 bits of mantissa."""
     workspace_limit: int | None = None
-    """Faster algorithms are passed over if they would need more temporary bytes than this."""
+    """Faster algorithms are passed over if they would need more temporary bytes than this, and than the plain ones."""
     enable_cpu_mem_arena: bool = True
     """The memory pool, which keeps the memory of activations from one run to the next."""
     memory_limit: int | None = None
@@ -126,6 +126,8 @@ class SessionOptions:
     """If this is false, engine files are copied, and nothing depends on them afterwards."""
     check_weights: bool = True
     """If this is false, only an engine file's graph is checked for damage, and not its weights."""
+    denormal_as_zero: bool = False
+    """Runs on the CPU take denormal floats as zero. Some processors are a hundred times slower on them."""
 
     # Tuning keys of onnxruntime, which change nothing here.
     enable_mem_pattern: bool = True
@@ -140,7 +142,7 @@ class SessionOptions:
     _fixed_sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Keeps a tuning key of onnxruntime, which changes nothing here."""
+        """Sets one of onnxruntime's keys. If it matters and is not obeyed, loading the model logs a warning."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:

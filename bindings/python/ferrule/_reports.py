@@ -1,6 +1,6 @@
 """What an engine tells of its model and of itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -60,6 +60,8 @@ class MemoryUsage:
     """That, and what the pool keeps for later runs."""
     peak: int
     allocations: int
+    plans: int = field(default=0, compare=False)
+    """About what the contexts' plans take. It is no part of the figures above, nor of the memory limit."""
 
 
 @dataclass(frozen=True)

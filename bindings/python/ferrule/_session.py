@@ -1,6 +1,5 @@
 """Running a model."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -9,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ferrule import _native
+from ferrule._async_runs import submit_async_run
 from ferrule._errors import InvalidArgumentError
 from ferrule._io_binding import IOBinding
 from ferrule._loading import Model, load, make_loader
@@ -117,7 +117,7 @@ class InferenceSession:
         user_data: Any = None,
         run_options: _native.RunOptions | None = None,
     ) -> Future[list[Any]]:
-        """Runs on another thread. The input arrays must stay unchanged until the future is done.
+        """Queues the run for another thread. The input arrays must stay unchanged until the future is done.
 
         `callback` is then given the outputs, `user_data`, and the text of the error, which is empty if there is none.
         """
@@ -135,7 +135,7 @@ class InferenceSession:
             if callback is not None:
                 callback(outputs, user_data, message)
 
-        threading.Thread(target=run, name="ferrule-run").start()
+        submit_async_run(run)
         return future
 
     def get_inputs(self) -> list[NodeArg]:

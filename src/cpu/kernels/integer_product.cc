@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/cancellation.h"
 #include "cpu/kernels/integer_schedule.h"
 
 namespace ferrule::cpu {
@@ -92,6 +93,7 @@ void IntegerConvolution::pack(const SimdKernels& simd, const Sizes& sizes, const
   for (int64_t group = 0; group < sizes.groups; ++group, packed += layout.bytes) {
     auto* const sums = reinterpret_cast<int32_t*>(packed + layout.panel_bytes);
     for (int64_t first = 0; first < sizes.outputs; first += width) {
+      check_cancellation();
       const int64_t count = std::min(width, sizes.outputs - first);
       const uint8_t* const source = filters.data + (group * sizes.outputs + first) * filters.output_stride;
       auto* target = reinterpret_cast<int8_t*>(packed) + first * sizes.padded_depth();

@@ -29,7 +29,10 @@ size_t elements_of(const ImageSizes& sizes) { return size_t{1} * sizes[0] * size
 class ConvolutionPlan {
  public:
   ConvolutionPlan(cudnnHandle_t handle, const Convolution::Form& form)
-      : handle_(handle), pass_(form.pass), is_exact_(form.arithmetic == Arithmetic::kFloat32) {
+      : handle_(handle),
+        pass_(form.pass),
+        is_direct_(form.is_direct),
+        is_exact_(form.arithmetic == Arithmetic::kFloat32) {
     const cudnnDataType_t type = form.arithmetic == Arithmetic::kFloat16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
     x_ = make_image(form.x, type);
     y_ = make_image(form.y, type);
@@ -94,6 +97,8 @@ class ConvolutionPlan {
       for (const Candidate& candidate : candidates) {
         if (candidate.status != CUDNN_STATUS_SUCCESS || (must_repeat && candidate.determinism != CUDNN_DETERMINISTIC))
           continue;
+        // The forward algorithms after this one are the FFT's and Winograd's.
+        if (is_direct_ && static_cast<int>(candidate.algo) > CUDNN_CONVOLUTION_FWD_ALGO_DIRECT) continue;
         FERRULE_REQUIRE(cudnnSetConvolutionMathType(slide_.get(), is_exact_ ? math_ : candidate.mathType));
         const cudnnStatus_t status =
             measure(handle_, first, second, slide_.get(), result, candidate.algo, &workspace_bytes_);
@@ -107,6 +112,7 @@ class ConvolutionPlan {
 
   cudnnHandle_t handle_;
   Pass pass_;
+  bool is_direct_;
   bool is_exact_;
   cudnnMathType_t math_;
   Image x_;
