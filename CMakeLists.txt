@@ -38,8 +38,8 @@ include(cmake/Dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc bindings/c/*.cc)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|cpu/kernels/simd|cuda/plugin)/")
-set(dependencies Threads::Threads ferrule_fmt ferrule_json ferrule_protozero ferrule_re2 ferrule_stb ferrule_utf8proc
-                 ferrule_xxhash ferrule_zlib ${CMAKE_DL_LIBS})
+set(dependencies Threads::Threads ferrule_fmt ferrule_json ferrule_protozero ferrule_re2 ferrule_stb ferrule_uchardet
+                 ferrule_utf8proc ferrule_xxhash ferrule_zlib ${CMAKE_DL_LIBS})
 add_library(ferrule_objects OBJECT ${sources})
 target_include_directories(ferrule_objects PRIVATE include src)
 target_link_libraries(ferrule_objects PRIVATE ${dependencies})

@@ -76,9 +76,9 @@ function(ferrule_add_to_wheel library)
   install(FILES ${file} DESTINATION ferrule RENAME ${CMAKE_MATCH_1})
 endfunction()
 
-# A compiled library, known to pkg-config as MODULE. SOURCES are patterns within a release.
+# A compiled library, known to pkg-config as MODULE. HEADERS is a folder and SOURCES are patterns, within a release.
 function(ferrule_compiled_dependency name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODULE;LIBRARY" "SOURCES;DEFINITIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODULE;LIBRARY;HEADERS" "SOURCES;DEFINITIONS")
   if(FERRULE_DEPENDENCY_FOLDER)
     set(ferrule_system_${name}_INCLUDE_DIRS ${FERRULE_DEPENDENCY_FOLDER}/include)
     set(ferrule_system_${name}_LINK_LIBRARIES ${FERRULE_DEPENDENCY_FOLDER}/lib/lib${arg_LIBRARY}.so)
@@ -98,7 +98,7 @@ function(ferrule_compiled_dependency name)
     list(TRANSFORM arg_SOURCES PREPEND ${release}/)
     file(GLOB sources ${arg_SOURCES})
     add_library(ferrule_${name} STATIC ${sources})
-    target_include_directories(ferrule_${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${release}>)
+    target_include_directories(ferrule_${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${release}/${arg_HEADERS}>)
     target_compile_definitions(ferrule_${name} PUBLIC ${arg_DEFINITIONS})
     target_compile_options(ferrule_${name} PRIVATE -w)
     set_property(GLOBAL APPEND PROPERTY FERRULE_LINK_FLAGS -lferrule_${name})
@@ -132,6 +132,7 @@ ferrule_header_dependency(stb stb_image.h .)
 ferrule_header_dependency(xxhash xxhash.h .)
 
 ferrule_compiled_dependency(re2 MODULE re2 LIBRARY re2 SOURCES re2/*.cc util/rune.cc util/strutil.cc)
+ferrule_compiled_dependency(uchardet MODULE uchardet LIBRARY uchardet HEADERS src SOURCES src/*.cpp src/LangModels/*.cpp)
 ferrule_compiled_dependency(utf8proc MODULE libutf8proc LIBRARY utf8proc SOURCES utf8proc.c DEFINITIONS UTF8PROC_STATIC)
 ferrule_compiled_dependency(zlib MODULE zlib LIBRARY z SOURCES adler32.c crc32.c inf*.c zutil.c)
 

@@ -16,6 +16,8 @@ set(ferrule_release_re2 https://github.com/google/re2/archive/refs/tags/2023-03-
     7a9a4824958586980926a300b4717202485c4b4115ac031822e29aa4ef207e48)
 set(ferrule_release_stb https://raw.githubusercontent.com/nothings/stb/31c1ad37456438565541f4919958214b6e762fb4/stb_image.h
     594c2fe35d49488b4382dbfaec8f98366defca819d916ac95becf3e75f4200b3)
+set(ferrule_release_uchardet https://www.freedesktop.org/software/uchardet/releases/uchardet-0.0.8.tar.xz
+    e97a60cfc00a1c147a674b097bb1422abd9fa78a2d9ce3f3fdcc2e78a34ac5f0)
 set(ferrule_release_utf8proc https://github.com/JuliaStrings/utf8proc/archive/v2.11.3.tar.gz
     abfed50b6d4da51345713661370290f4f4747263ee73dc90356299dfc7990c78)
 set(ferrule_release_xxhash https://github.com/Cyan4973/xxHash/archive/refs/tags/v0.8.3.tar.gz

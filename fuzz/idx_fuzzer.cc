@@ -1,7 +1,7 @@
 // IDX files, plain or in gzip.
 #include "fuzzing.h"
+#include "io/gzip.h"
 #include "io/idx.h"
-#include "io/zip.h"
 
 using namespace ferrule;
 

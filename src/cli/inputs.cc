@@ -56,6 +56,14 @@ Tensor fit_table(const Tensor& table, const ValueSpec& input) {
        table.dim(1), input);
 }
 
+// Whether each sample of an input is one string, and the text may have a line for each.
+bool takes_a_string_a_line(const ValueSpec& input, std::string_view text) {
+  if (!input.shape || input.shape->empty()) return true;
+  const std::span<const Dimension> sample = std::span(*input.shape).subspan(1);
+  const bool is_one_row_of_several = input.shape->front().size > 1 && nonblank_lines(text).size() == 1;
+  return std::ranges::count(sample, 1, &Dimension::size) == std::ssize(sample) && !is_one_row_of_several;
+}
+
 class InputReader {
  public:
   InputReader(const Engine& engine, const InputOptions& options) : engine_(engine), options_(options) {}
@@ -129,8 +137,8 @@ class InputReader {
     const std::string format = format_of(path);
     if (format == ".npy") return add(chosen_or_next(chosen), parse_npy(bytes));
     if (format == ".npz") return read_npz(chosen, bytes);
-    if (format == ".json") return read_json(chosen, bytes);
-    if (format == ".csv" || format == ".tsv" || format == ".txt") return read_csv(chosen, bytes);
+    if (format == ".json") return read_json(chosen, parse_json(bytes, text_options(path, options_.encoding)));
+    if (format == ".csv" || format == ".tsv" || format == ".txt") return read_csv(chosen, path, bytes);
     if (format == ".pb") {
       const ValueSpec& input = chosen_or_next(chosen ? chosen : find(onnx::read_tensor_name(path)));
       return add(input, onnx::read_value(path, input));
@@ -151,8 +159,7 @@ class InputReader {
     if (chosen != nullptr) check(has_value(*chosen), "it holds no array named '{}'", chosen->name);
   }
 
-  void read_json(const ValueSpec* chosen, std::string_view bytes) {
-    const Json json = parse_json(bytes);
+  void read_json(const ValueSpec* chosen, const Json& json) {
     const bool names_inputs =
         chosen == nullptr && json.is_object() &&
         ((!json.empty() && find(json.begin().key())) || chosen_or_next(nullptr).kind != ValueKind::kMap);
@@ -167,8 +174,30 @@ class InputReader {
     }
   }
 
-  void read_csv(const ValueSpec* chosen, std::string_view bytes) {
-    const CsvTable table(bytes, options_.csv);
+  CsvContent content_for(const ValueSpec* chosen, const fs::path& path, std::string_view text) const {
+    const auto awaits_strings = [&](const ValueSpec& input) {
+      return input.type == DataType::kString && !has_value(input);
+    };
+    if (!chosen && options_.columns.empty() && engine_.inputs().size() > 1) {
+      // The header may name the inputs.
+      const auto is_named = [&](const ValueSpec& input) {
+        return awaits_strings(input) && CsvTable::names_column(text, input.name);
+      };
+      if (std::ranges::any_of(engine_.inputs(), is_named)) return CsvContent::kText;
+    }
+    const ValueSpec& input = chosen_or_next(chosen);
+    if (!awaits_strings(input)) return CsvContent::kNumbers;
+    if (!options_.columns.empty() || !takes_a_string_a_line(input, text)) return CsvContent::kText;
+    return format_of(path) == ".txt" ? CsvContent::kPlainLines : CsvContent::kSentences;
+  }
+
+  void read_csv(const ValueSpec* chosen, const fs::path& path, std::string_view bytes) {
+    const TextOptions reading = text_options(path, options_.encoding);
+    const std::string text = decode_text(bytes, reading);
+    CsvOptions csv = options_.csv;
+    csv.content = content_for(chosen, path, text);
+    csv.logger = reading.logger;
+    const CsvTable table(text, csv);
     const auto add_columns = [&](const ValueSpec& input, std::span<const std::string> columns) {
       const DataType type = input.type == DataType::kUndefined ? DataType::kFloat32 : input.type;
       add(input, fit_table(table.to_tensor(type, columns), input));
@@ -192,6 +221,13 @@ class InputReader {
 
 NamedValues read_inputs(const Engine& engine, const InputOptions& options) {
   return InputReader(engine, options).read_all();
+}
+
+TextOptions text_options(const fs::path& path, const std::string& encoding) {
+  const auto name_file = [path](Severity severity, std::string_view message) {
+    Logger().log(severity, format_text("{}: {}", path.string(), message));
+  };
+  return {encoding, {.sink = name_file}, "name its encoding with --encoding"};
 }
 
 std::string format_of(const fs::path& path) { return lowercase(path.extension().string()); }

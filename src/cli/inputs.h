@@ -6,6 +6,7 @@
 
 #include "ferrule/session.h"
 #include "io/csv.h"
+#include "io/encoding.h"
 #include "io/image_input.h"
 
 namespace ferrule::cli {
@@ -18,7 +19,12 @@ struct InputOptions {
                               .for_decimal_mark = "choose with --decimal",
                               .for_words = "--columns chooses the columns to read"}};
   std::vector<std::string> columns;
+  /// Of every text file. If it is empty, each file tells its own.
+  std::string encoding;
 };
+
+/// How to read the text of a file. Warnings name it.
+TextOptions text_options(const std::filesystem::path& path, const std::string& encoding);
 
 /// A file that does not name its input goes to the first one that is still without a value.
 NamedValues read_inputs(const Engine& engine, const InputOptions& options);

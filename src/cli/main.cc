@@ -79,6 +79,9 @@ void add_table_options(CLI::App& group, InputOptions& inputs) {
 void add_input_options(CLI::App& command, InputOptions& inputs) {
   command.add_option("inputs", inputs.files, "Files in .npy, .npz, .pb, .json or .csv, or pictures")
       ->type_name("[NAME=]FILE");
+  command
+      .add_option("--encoding", inputs.encoding, "The encoding of text files, as in cp1251; by default each file's own")
+      ->type_name("NAME");
   add_image_options(*command.add_option_group("Pictures"), inputs.image);
   add_table_options(*command.add_option_group("Tables"), inputs);
 }
@@ -164,6 +167,8 @@ void add_engine_options(CLI::App& command, Options& engine) {
   add_bytes(group, "--memory-limit", engine.memory_limit, "The most memory for activations, as in 500MB");
   add_limits(group, engine.limits);
   add_placement_options(group, engine);
+  group.add_flag("--denormal-as-zero", engine.denormal_as_zero,
+                 "Take denormal floats as zero, which may be much faster");
   group.add_flag("--tf32", engine.allow_tf32, "Let a GPU round the operands of products to TF32");
   group.add_flag("--copy{false}", engine.map_engine_files, "Copy an engine file instead of mapping it");
   group.add_flag("--skip-weight-check{false}", engine.check_weights,

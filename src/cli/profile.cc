@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/denormals.h"
 #include "cli/made_up_inputs.h"
 #include "cli/print.h"
 #include "core/cpu_info.h"
@@ -88,6 +89,7 @@ void print_report(const Json& report) {
                number(row, "calls"), number(row, "ms"), 100 * number(row, "share"), number(row, "gflops"),
                number(row, "gbps"), 100 * number(row, "share_of_limit"), row.value("node", ""));
   }
+  if (report.contains("denormals")) print_denormals(report["denormals"]);
 }
 
 }  // namespace
@@ -126,11 +128,12 @@ int profile(const CommonOptions& common, const ProfileOptions& options) {
              {"share_of_limit", row.flops > 0 && of_memory > 1 ? of_arithmetic : std::max(of_memory, of_arithmetic)}});
     if (options.by_node) entry["node"] = row.node;
   }
-  const Json report{{"threads", threads.width()},
-                    {"peak_gflops", limits.flops / 1e9},
-                    {"peak_gbps", limits.memory_bytes / 1e9},
-                    {"total_ms", 1e3 * total},
-                    {"kernels", kernels}};
+  Json report{{"threads", threads.width()},
+              {"peak_gflops", limits.flops / 1e9},
+              {"peak_gbps", limits.memory_bytes / 1e9},
+              {"total_ms", 1e3 * total},
+              {"kernels", kernels}};
+  if (const Json denormals = find_denormals(common, context); !denormals.is_null()) report["denormals"] = denormals;
   common.json ? print_json(report) : print_report(report);
   return 0;
 }

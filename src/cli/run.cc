@@ -62,7 +62,7 @@ int run(const CommonOptions& common, const RunArguments& options) {
 
   if (to_file) write_outputs(outputs, options.output_file);
   if (options.top || !options.labels.empty()) {
-    print_top_scores(outputs, options.top.value_or(kDefaultTop), options.labels, common.json);
+    print_top_scores(outputs, options.top.value_or(kDefaultTop), options.labels, options.inputs.encoding, common.json);
   } else if (common.json) {
     print_json(to_file ? Json{{"file", options.output_file.string()}} : outputs_to_json(outputs));
   } else if (!to_file) {

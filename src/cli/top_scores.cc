@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "cli/inputs.h"
 #include "cli/print.h"
 #include "core/convert.h"
 #include "core/data_type.h"
@@ -56,10 +57,11 @@ Scores find_scores(const NamedValues& outputs) {
   fail(ErrorCode::kInvalidArgument, "--top needs an output that holds scores, and there is none");
 }
 
-std::vector<std::string> read_labels(const std::filesystem::path& path, const Scores& scores) {
+std::vector<std::string> read_labels(const std::filesystem::path& path, const std::string& encoding,
+                                     const Scores& scores) {
   const std::string bytes = read_file(path);
   try {
-    std::vector<std::string> labels = nonblank_lines(bytes);
+    std::vector<std::string> labels = nonblank_lines(decode_text(bytes, text_options(path, encoding)));
     check(std::ssize(labels) == scores.rows[0].size(), "it has {} lines, but output '{}' has {} classes", labels.size(),
           scores.output, scores.rows[0].size());
     return labels;
@@ -81,9 +83,10 @@ std::vector<int64_t> best_classes(const Tensor& row, int64_t count) {
 
 }  // namespace
 
-void print_top_scores(const NamedValues& outputs, int64_t count, const std::filesystem::path& labels, bool as_json) {
+void print_top_scores(const NamedValues& outputs, int64_t count, const std::filesystem::path& labels,
+                      const std::string& encoding, bool as_json) {
   Scores scores = find_scores(outputs);
-  if (!labels.empty()) scores.labels = read_labels(labels, scores);
+  if (!labels.empty()) scores.labels = read_labels(labels, encoding, scores);
   Json rows = Json::array();
   for (const Tensor& row : scores.rows) {
     const Json exact_scores = value_to_json(row);

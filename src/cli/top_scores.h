@@ -7,6 +7,7 @@
 namespace ferrule::cli {
 
 /// Prints the best classes of each row of the first output that holds scores. `labels`, unless empty, names them.
-void print_top_scores(const NamedValues& outputs, int64_t count, const std::filesystem::path& labels, bool as_json);
+void print_top_scores(const NamedValues& outputs, int64_t count, const std::filesystem::path& labels,
+                      const std::string& encoding, bool as_json);
 
 }  // namespace ferrule::cli

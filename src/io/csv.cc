@@ -14,64 +14,8 @@ namespace {
 
 using Row = CsvTable::Row;
 
-/// Splits text into rows of cells, by RFC 4180. As a delimiter, a space stands for any run of spaces.
-class Splitter {
- public:
-  Splitter(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
-
-  std::vector<Row> rows(size_t most = SIZE_MAX) {
-    std::vector<Row> result;
-    for (; !rest_.empty() && result.size() < most; ++line_) {
-      Row row{line_, {}};
-      if (rest_.starts_with("# ")) take_until("\n");
-      do {
-        row.cells.push_back(cell());
-      } while (take(delimiter_));
-      take('\n');
-      while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-      if (!row.cells.empty()) result.push_back(std::move(row));
-    }
-    return result;
-  }
-
-  /// The line of a quotation mark that was never closed.
-  std::optional<size_t> open_quote() const { return open_quote_; }
-
- private:
-  bool take(char expected) {
-    const bool found = rest_.starts_with(expected);
-    if (found) rest_.remove_prefix(1);
-    return found;
-  }
-
-  std::string_view take_until(std::string_view stops) {
-    const std::string_view taken = rest_.substr(0, rest_.find_first_of(stops));
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-
-  std::string cell() {
-    while (take(' ')) {
-    }
-    std::string text;
-    if (take('"')) {
-      const size_t first_line = line_;
-      for (bool is_open = true; is_open;) {
-        text += take_until("\"");
-        if (!take('"')) open_quote_ = first_line;
-        is_open = take('"');
-        if (is_open) text += '"';
-      }
-      line_ += std::ranges::count(text, '\n');
-    }
-    return text.append(trimmed(take_until(std::string{delimiter_, '\n'})));
-  }
-
-  std::string_view rest_;
-  char delimiter_;
-  size_t line_ = 1;
-  std::optional<size_t> open_quote_;
-};
+// The delimiter and the header show within so many.
+constexpr size_t kSampleRows = 64;
 
 /// A number in the spelling of a country whose decimal mark is `mark`. Groups of digits must be whole thousands.
 std::optional<Number> parse_cell(std::string_view cell, char mark) {
@@ -97,11 +41,23 @@ bool is_word(std::string_view cell) {
   return cell.empty() || (!is_number(cell) && RE2::PartialMatch(std::string(cell), letter));
 }
 
+// What R, pandas, databases and spreadsheets write for a value that is missing.
+bool marks_missing_value(const std::string& cell) {
+  static const RE2& marker = *new RE2(R"((?i)|n[./]?a\.?|<na>|nat|null|none|nil|missing|\\n|#[a-z/0]+[!?]|#n/a)");
+  return RE2::FullMatch(cell, marker);
+}
+
+bool is_header_or_title(const Row& row) {
+  return std::ranges::all_of(row.cells, is_word) && !std::ranges::all_of(row.cells, marks_missing_value);
+}
+
+bool is_empty(const Row& row) { return row.cells.empty(); }
+
 // The comma comes late, since it is also a decimal mark. Spaces divide only numbers.
-char find_delimiter(std::string_view text) {
-  constexpr size_t kSampleRows = 64;
+char find_delimiter(std::string_view text, bool has_comments) {
   for (const char candidate : {'\t', ';', '|', ',', ' '}) {
-    const std::vector<Row> rows = Splitter(text, candidate).rows(kSampleRows);
+    std::vector<Row> rows = CsvSplitter(text, {candidate, has_comments}).rows(kSampleRows);
+    std::erase_if(rows, is_empty);
     const auto is_split = [&](const Row& row) {
       return row.cells.size() > 1 && (candidate != ' ' || std::ranges::all_of(row.cells, is_number));
     };
@@ -109,6 +65,14 @@ char find_delimiter(std::string_view text) {
     if (split > 0 && (2 * split >= rows.size() || is_split(rows.back()))) return candidate;
   }
   return ',';
+}
+
+// Whether text in which each sample is one string has columns all the same. A single row must be one of single words.
+bool has_columns(std::string_view text, char delimiter) {
+  CsvSplitter splitter(text, {delimiter, /*has_comments=*/false});
+  const std::vector<Row> rows = splitter.rows();
+  const auto has_space = [](const std::string& cell) { return cell.find(' ') != std::string::npos; };
+  return splitter.is_tightly_delimited() && (rows.size() != 1 || std::ranges::none_of(rows[0].cells, has_space));
 }
 
 // What pandas writes above columns that have no names.
@@ -134,7 +98,10 @@ Number read_number(std::string_view cell, const CsvOptions& options) {
          cell[at] == '.' ? "point" : "comma", cell, options.remedies.for_decimal_mark);
   }
   if (!number && mark) check(!is_number(cell), "'{}' does not have the decimal mark '{}'", cell, std::string{*mark});
-  if (!number) fail(ErrorCode::kInvalidArgument, "'{}' is not a number; {}", cell, options.remedies.for_words);
+  if (!number) {
+    fail(ErrorCode::kInvalidArgument, "'{}' is not a number; {}", cell,
+         marks_missing_value(std::string(cell)) ? "write nan for a value that is missing" : options.remedies.for_words);
+  }
   return *number;
 }
 
@@ -146,18 +113,54 @@ std::string quoted(std::string_view text) {
 
 }  // namespace
 
-CsvTable::CsvTable(std::string_view bytes, CsvOptions options) : options_(options) {
-  std::string text = decode_text(bytes);
+CsvTable::CsvTable(std::string_view text, CsvOptions options) : options_(std::move(options)) {
+  const bool has_comments = options_.content == CsvContent::kNumbers;
   // Excel names the delimiter in a first line such as "sep=;".
   constexpr std::string_view kHint = "sep=";
   const bool has_hint = text.starts_with(kHint) && text.find('\n') == kHint.size() + 1;
-  const char delimiter = has_hint ? text[kHint.size()] : find_delimiter(text);
-  if (has_hint) text.erase(0, kHint.size() + 1);
-  Splitter splitter(text, delimiter);
+  const char delimiter = has_hint ? text[kHint.size()] : find_delimiter(text, has_comments);
+  if (has_hint) text.remove_prefix(kHint.size() + 1);
+  const bool is_by_line = options_.content >= CsvContent::kSentences && !has_columns(text, delimiter);
+  CsvSplitter splitter(text, {is_by_line ? '\n' : delimiter, has_comments,
+                              /*has_quotes=*/!is_by_line || options_.content != CsvContent::kPlainLines});
   rows_ = splitter.rows();
-  check(!splitter.open_quote(), "line {}: a quotation mark is never closed", splitter.open_quote().value_or(0));
+  const auto in_file = [&](size_t line) { return line > options_.line_before_cut ? line + options_.lines_cut : line; };
+  for (Row& row : rows_) row.line = in_file(row.line);
+  check(is_by_line || !splitter.open_quote(), "line {}: a quotation mark is never closed",
+        in_file(splitter.open_quote().value_or(0)));
+
+  // Spreadsheets write rows of empty cells around a table. Within it, such a row is a sample.
+  while (!rows_.empty() && is_empty(rows_.back())) rows_.pop_back();
   check(!rows_.empty(), "it has no rows");
+  if (is_empty(rows_[0])) top_margin_line_ = rows_[0].line;
+  rows_.erase(rows_.begin(), std::ranges::find_if_not(rows_, is_empty));
+  const bool has_one_column = std::ranges::all_of(rows_, [](const Row& row) { return row.cells.size() <= 1; });
+  if (const std::optional<size_t> blank = splitter.inner_blank_line(); blank && has_one_column) {
+    options_.logger.log(Severity::kWarning,
+                        format_text("line {} is blank, and is not taken as a sample", in_file(*blank)));
+  }
+  warn_of_totals();
   if (!options_.decimal_mark) options_.decimal_mark = find_decimal_mark(delimiter);
+}
+
+bool CsvTable::names_column(std::string_view text, std::string_view name) {
+  const CsvSplitter::Dialect dialect{find_delimiter(text, /*has_comments=*/false), /*has_comments=*/false};
+  return std::ranges::any_of(CsvSplitter(text, dialect).rows(kSampleRows),
+                             [&](const Row& row) { return column_named(row, name).has_value(); });
+}
+
+void CsvTable::warn_of_totals() const {
+  static const RE2& label = *new RE2(
+      R"((?i)((grand|sub)[- ]?)?(total(s|e|es)?|totaal|sum|summe|somme|suma|gesamt(summe)?|average|mean|итого|всего|合計|合计|总计) ?:?)");
+  for (const Row& row : std::span(rows_).subspan(1)) {
+    const auto first = std::ranges::find_if_not(row.cells, &std::string::empty);
+    if (first == row.cells.end() || !RE2::FullMatch(*first, label)) continue;
+    if (&row != &rows_.back() && std::ranges::none_of(row.cells, is_number)) continue;
+    return options_.logger.log(
+        Severity::kWarning,
+        format_text("line {} is labelled '{}', but is taken as a sample; remove it if it sums up the others", row.line,
+                    *first));
+  }
 }
 
 // The first number that can be read in only one way decides. Failing that, 1.234 has a decimal point, except among
@@ -175,6 +178,17 @@ std::optional<char> CsvTable::find_decimal_mark(char delimiter) const {
   return is_in_doubt ? std::nullopt : std::optional('.');
 }
 
+// Empty rows between the header and the data may be layout, or may be samples.
+std::span<const Row> CsvTable::rows_below(size_t header_rows) const {
+  const std::span<const Row> below = std::span(rows_).subspan(header_rows);
+  const auto first = std::ranges::find_if_not(below, is_empty);
+  std::optional<size_t> line = header_rows == 0 ? top_margin_line_ : std::nullopt;
+  if (first != below.begin()) line = below[0].line;
+  if (line)
+    options_.logger.log(Severity::kWarning, format_text("line {} is empty, and is not taken as a sample", *line));
+  return {first, below.end()};
+}
+
 const Row* CsvTable::find_header(std::span<const std::string> names) const {
   const auto found = std::ranges::find_if(rows_, [&](const Row& row) {
     return std::ranges::all_of(names, [&](const std::string& name) { return column_named(row, name).has_value(); });
@@ -188,7 +202,7 @@ CsvTable::Selection CsvTable::select_named(std::span<const std::string> names) c
     fail(ErrorCode::kInvalidArgument, "no row names the columns {}; the first row is: {}", join(names, ", "),
          join(rows_[0].cells, ", "));
   }
-  Selection selection{std::span(rows_).subspan(header - rows_.data() + 1), {}};
+  Selection selection{rows_below(header - rows_.data() + 1), {}};
   for (const std::string& name : names) selection.columns.push_back(*column_named(*header, name));
   for (const Row& row : selection.rows) {
     check(row.cells.size() <= header->cells.size(), "line {} has {} cells, but the header has {}", row.line,
@@ -204,25 +218,28 @@ size_t CsvTable::count_rows_above_numbers() const {
     check(has_index, "line {} may be data, or may number the columns; {}", rows_[0].line, options_.remedies.for_header);
     return 1;
   }
-  const auto data =
-      std::ranges::find_if(rows_, [](const Row& row) { return !std::ranges::all_of(row.cells, is_word); });
-  return data - rows_.begin();
+  size_t above = 0;
+  for (size_t i = 0; i < rows_.size() && (is_empty(rows_[i]) || is_header_or_title(rows_[i])); ++i) {
+    if (!is_empty(rows_[i])) above = i + 1;
+  }
+  return above;
 }
 
 CsvTable::Selection CsvTable::select_all(DataType type) const {
   size_t above = options_.has_header.value_or(false) ? 1 : 0;
   if (!options_.has_header && type != DataType::kString) above = count_rows_above_numbers();
-  const std::span<const Row> rows = std::span(rows_).subspan(above);
+  const std::span<const Row> rows = rows_below(above);
   size_t width = 0;
   size_t first = SIZE_MAX;
   for (const Row& row : rows) {
     width = std::max(width, row.cells.size());
-    first = std::min<size_t>(first, std::ranges::find_if_not(row.cells, &std::string::empty) - row.cells.begin());
+    if (!is_empty(row))
+      first = std::min<size_t>(first, std::ranges::find_if_not(row.cells, &std::string::empty) - row.cells.begin());
   }
   if (above > 0 && !rows.empty()) {
     const std::vector<std::string>& header = rows_[above - 1].cells;
     // pandas writes its index as a first column without a name.
-    if (first == 0 && header[0].empty() && header.size() == width) first = 1;
+    if (first == 0 && !header.empty() && header[0].empty() && header.size() == width) first = 1;
     width = std::max(width, header.size());
   }
   // One row that is too long is at fault, and not all the others for being shorter.

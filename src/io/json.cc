@@ -109,7 +109,7 @@ Json nested(const Tensor& tensor, int axis, int64_t& next) {
 
 }  // namespace
 
-Json parse_json(std::string_view bytes) {
+Json parse_json(std::string_view bytes, const TextOptions& options) {
   std::vector<std::set<std::string>> open_objects;
   const auto inspect = [&](int depth, Json::parse_event_t event, const Json& parsed) {
     check(depth < kDeepestNesting, "the JSON is nested more than {} deep", kDeepestNesting);
@@ -123,7 +123,7 @@ Json parse_json(std::string_view bytes) {
   };
   check(!bytes.empty(), "it is empty");
   try {
-    return Json::parse(with_non_finite_numbers_quoted(decode_text(bytes)), inspect, /*allow_exceptions=*/true,
+    return Json::parse(with_non_finite_numbers_quoted(decode_text(bytes, options)), inspect, /*allow_exceptions=*/true,
                        /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();  // It starts with the library's own code, in brackets.

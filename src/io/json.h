@@ -7,13 +7,14 @@
 
 #include "ferrule/model_info.h"
 #include "ferrule/value.h"
+#include "io/encoding.h"
 
 namespace ferrule {
 
 using Json = nlohmann::ordered_json;
 
 /// Also takes comments, a bare NaN or Infinity, which becomes a string, and the encodings that `decode_text` does.
-Json parse_json(std::string_view bytes);
+Json parse_json(std::string_view bytes, const TextOptions& options = {});
 /// One line of text. Bytes that are not UTF-8 are replaced.
 std::string format_json(const Json& json);
 

@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "core/integer_math.h"
+#include "io/encoding.h"
 #include "io/json.h"
 #include "io/little_endian.h"
 #include "io/mistaken_files.h"
-#include "io/text.h"
 
 namespace ferrule {
 namespace {

@@ -1,13 +1,10 @@
 #include "io/zip.h"
 
-#define ZLIB_CONST
 #include <zlib.h>
 
-#include <algorithm>
-#include <memory>
-
+#include "io/encoding.h"
+#include "io/inflate.h"
 #include "io/little_endian.h"
-#include "io/text.h"
 
 namespace ferrule {
 namespace {
@@ -29,23 +26,12 @@ uint64_t checksum_of(std::string_view bytes) {
 }
 
 // The output grows as data arrives, so a size that the archive merely claims allocates nothing.
-std::string inflated(std::string_view input, uint64_t size, int window_bits = -MAX_WBITS) {
-  constexpr size_t kChunk = 1 << 20;
-  z_stream stream{};
-  if (inflateInit2(&stream, window_bits) != Z_OK) throw std::bad_alloc();
-  const std::unique_ptr<z_stream, decltype(&inflateEnd)> cleanup(&stream, inflateEnd);
+std::string inflated(std::string_view input, uint64_t size) {
   std::string output;
-  for (int status = Z_OK; status != Z_STREAM_END;) {
-    output.resize(stream.total_out + kChunk);
-    stream.next_in = reinterpret_cast<const Bytef*>(input.data()) + stream.total_in;
-    stream.avail_in = std::min(kChunk, input.size() - stream.total_in);
-    stream.next_out = reinterpret_cast<Bytef*>(output.data()) + stream.total_out;
-    stream.avail_out = kChunk;
-    status = inflate(&stream, Z_NO_FLUSH);
-    check((status == Z_OK || status == Z_STREAM_END) && stream.total_out <= size,
-          "the compressed data is damaged or cut short");
-  }
-  output.resize(stream.total_out);
+  inflate_stream(input, DeflateWrapper::kNone, [&](std::string_view piece) {
+    check(piece.size() <= size - output.size(), "the compressed data is damaged or cut short");
+    output += piece;
+  });
   return output;
 }
 
@@ -101,11 +87,6 @@ std::vector<ZipMember> parse_zip(std::string_view archive) {
   while (directory.rest().starts_with(kEntryMark)) members.push_back(read_member(directory, archive));
   check(directory.rest().starts_with("PK\x05") || directory.rest().starts_with("PK\x06"), "its directory is damaged");
   return members;
-}
-
-std::string gunzipped(std::string bytes) {
-  constexpr int kWithGzipHeader = 16;
-  return bytes.starts_with("\x1F\x8B") ? inflated(bytes, UINT64_MAX, MAX_WBITS + kWithGzipHeader) : std::move(bytes);
 }
 
 std::string format_zip(const std::vector<ZipMember>& members) {

@@ -1,4 +1,4 @@
-// As much of the zip format as NumPy's archives use, and gzip.
+// As much of the zip format as NumPy's archives use.
 #pragma once
 
 #include <string>
@@ -17,8 +17,5 @@ std::vector<ZipMember> parse_zip(std::string_view archive);
 
 /// Stores the members without compression. Throws if the archive would reach 4 GiB.
 std::string format_zip(const std::vector<ZipMember>& members);
-
-/// What a gzip file holds. Any other bytes are returned as they are.
-std::string gunzipped(std::string bytes);
 
 }  // namespace ferrule

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/check.h"
 #include "core/convert.h"
@@ -7,9 +8,9 @@
 #include "core/files.h"
 #include "ferrule/data.h"
 #include "io/csv.h"
+#include "io/encoding.h"
+#include "io/gzip.h"
 #include "io/idx.h"
-#include "io/text.h"
-#include "io/zip.h"
 
 namespace ferrule::data {
 namespace {
@@ -85,24 +86,33 @@ class CsvImages {
 };
 
 // A table takes many times the memory of its text, so a large file is read in pieces. Each is put after the first
-// lines, which settle the header and the delimiter, and after enough empty ones to keep its line numbers.
-Images parse_csv(const std::string& bytes, std::optional<bool> has_header) {
+// lines, which settle the header and the delimiter.
+Images parse_csv(std::string bytes, std::optional<bool> has_header) {
   constexpr size_t kFirstLines = 128;
   constexpr size_t kLinesPerPiece = 4096;
-  const std::string text = decode_text(bytes);
-  size_t position = 0;
+  // Only numbers are read, so it does no harm if the encoding of the header is guessed.
+  const Logger silent{.threshold = Severity::kError};
+  const std::string text = decode_text(std::exchange(bytes, {}), {.logger = silent});
+  std::string_view rest = text;
+  size_t lines_taken = 0;
+  // A piece ends in a row of numbers, since empty rows at the end of a table are dropped.
   const auto take_lines = [&](size_t count) {
-    const size_t start = position;
-    for (; count > 0 && position < text.size(); --count)
-      position = std::min(text.find('\n', position), text.size() - 1) + 1;
-    return text.substr(start, position - start);
+    const char* const start = rest.data();
+    for (size_t rows = 0; rows < count && !rest.empty(); ++lines_taken) {
+      const std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1);
+      rest.remove_prefix(line.size());
+      if (!line.starts_with("# ") && line.find_first_of("0123456789") != std::string_view::npos) ++rows;
+    }
+    return std::string(start, rest.data());
   };
   const std::string head = take_lines(kFirstLines);
+  CsvOptions options{.has_header = has_header, .logger = silent, .line_before_cut = lines_taken};
   CsvImages images;
-  images.add(CsvTable(head, {has_header}), 0);
-  const int64_t rows_of_head = images.size();
-  for (size_t skipped = 0; position < text.size(); skipped += kLinesPerPiece)
-    images.add(CsvTable(head + std::string(skipped, '\n') + take_lines(kLinesPerPiece), {has_header}), rows_of_head);
+  images.add(CsvTable(head, options), 0);
+  for (const int64_t rows_of_head = images.size(); !rest.empty();) {
+    options.lines_cut = lines_taken - options.line_before_cut;
+    images.add(CsvTable(head + take_lines(kLinesPerPiece), options), rows_of_head);
+  }
   return images.finish();
 }
 
@@ -121,7 +131,7 @@ Images read_idx(const std::filesystem::path& images, const std::filesystem::path
 }
 
 Images read_csv(const std::filesystem::path& path, std::optional<bool> has_header) {
-  return parse_file(path, [&](const std::string& bytes) { return parse_csv(bytes, has_header); });
+  return parse_file(path, [&](std::string bytes) { return parse_csv(std::move(bytes), has_header); });
 }
 
 }  // namespace ferrule::data

@@ -1,5 +1,6 @@
 #include "io/csv.h"
 
+#include "io/encoding.h"
 #include "support/damage.h"
 #include "support/outcomes.h"
 
@@ -9,8 +10,11 @@ namespace {
 using namespace std::string_view_literals;
 using testing::ElementsAre;
 
+const Logger kSilent{.threshold = Severity::kError};
+
 Tensor numbers_in(std::string_view text, CsvOptions options = {}) {
-  return CsvTable(text, options).to_tensor(DataType::kFloat64);
+  options.logger = kSilent;
+  return CsvTable(decode_text(text, {.logger = kSilent}), options).to_tensor(DataType::kFloat64);
 }
 
 TEST(Csv, EverySpellingGivesTheSameTable) {
@@ -19,6 +23,7 @@ TEST(Csv, EverySpellingGivesTheSameTable) {
            "a,b\r\n1.5,-2\r\n1234.5,4"sv,
            "\xEF\xBB\xBF\"a\",\"b\"\r\"1.5\",\"-2\"\r\"1,234.5\",\"4\"\r"sv,
            "Report of May\n\nlength;width\n1,5;-2\n1.234,5;4\n;\n"sv,
+           "Report,\n,\nNA,EU\n1.5,-2\n# a \"note\n1234.5,4\n,\n"sv,
            "sep=|\n1.5|\u22122\n1 234.5|+4\n"sv,
            "# made by savetxt\n1.5e+00 -2.0e+00\n  1.2345e+03   4.0e+00 \n"sv,
            "L\xE4nge\tBreite\n1.5\t-2\t\n\n1234.5\t4\t\n"sv,
@@ -50,6 +55,11 @@ TEST(Csv, WhatIsAmbiguousOrBrokenIsRefusedWithItsPlace) {
            {"1.234;5\n", "line 1, column 1: the point in '1.234' may mark decimals or thousands"},
            {"1,5;2\n2.5;3\n", "line 2, column 1: '2.5' does not have the decimal mark ','"},
            {"1,2\n3\n", "line 2, column 2: the cell is empty"},
+           {"1,2\n,\n3,4\n", "line 2, column 1: the cell is empty"},
+           {"a\tb\n1\t2\n\t\n3\t4\n", "line 3, column 1: the cell is empty"},
+           {"1\n\"\"\n3\n", "line 2, column 1: the cell is empty"},
+           {"NA,NA\n3,4\n", "line 1, column 1: 'NA' is not a number; write nan"},
+           {"a,b\n#N/A,null\n3,4\n", "line 2, column 1: '#N/A' is not a number; write nan"},
            {"1,x\n3,4\n", "line 1, column 2: 'x' is not a number"},
            {"a,b\n1,2\nTotal,3\n", "line 3, column 1: 'Total' is not a number"},
            {"1,2\n\"3,4\n", "line 2: a quotation mark is never closed"},

@@ -186,3 +186,30 @@ def test_each_epoch_has_every_row_once_in_a_new_order():
     assert all(sorted(a) == list(range(50)) and (a == -b).all() for a, b in epochs)
     assert epochs[0][0].tolist() != epochs[1][0].tolist()
     assert (len(loader), [len(x) for (x,) in fr.data.DataLoader(np.arange(50), 16, drop_last=True)]) == (4, [16] * 3)
+
+
+def test_every_member_of_a_gzip_file_is_read(tmp_path):
+    text = "\n".join(ROWS * 200).encode()
+    members = [gzip.compress(part) for part in (text[:333], b"", text[333:])]
+    (tmp_path / "set.csv.gz").write_bytes(b"".join(members) + bytes(100))
+    assert_is_the_set(fr.data.read_csv(tmp_path / "set.csv.gz"), 200)
+    for damaged, message in [(members[2][:-9], "damaged or cut short"), (b"junk", "last 4 bytes are not gzip data")]:
+        (tmp_path / "set.csv.gz").write_bytes(members[0] + damaged)
+        with pytest.raises(fr.InvalidArgumentError, match=message):
+            fr.data.read_csv(tmp_path / "set.csv.gz")
+
+
+def test_a_gzip_file_that_expands_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"0,0,0,0,0\n" * 1_000_000) * 8)
+    for read in (fr.data.read_csv, lambda path: fr.data.read_idx(path, path)):
+        with pytest.raises(fr.InvalidArgumentError, match="expands to more than 67108864 bytes"):
+            read(tmp_path / "bomb.gz")
+
+
+@pytest.mark.parametrize("line", [2, 128, 129, 128 + 4096, 5000])
+def test_an_empty_row_of_a_data_set_is_named_wherever_it_lies(line, tmp_path):
+    rows = ["1,0,0,0,0"] * 6000
+    rows[line - 1] = ",,,,"
+    (tmp_path / "set.csv").write_text("\n".join(rows))
+    with pytest.raises(fr.InvalidArgumentError, match=f"line {line}, column 1: the cell is empty"):
+        fr.data.read_csv(tmp_path / "set.csv")
