@@ -4,6 +4,7 @@
 #include <map>
 
 #include "generation/cache_rewrite.h"
+#include "generation/length_thresholds.h"
 #include "graph/builder.h"
 #include "ops/contrib/blocked.h"
 #include "ops/custom.h"
@@ -112,6 +113,8 @@ class DecoderBuilder {
     resolve_custom_operators(graph, options_.operators);
     require_supported_operators(graph);
     simplify(graph, options_.optimization);
+    decoders.length_thresholds.merge(find_length_thresholds(graph));
+    decoders.is_dynamically_quantized |= std::ranges::count(graph.nodes(), "DynamicQuantizeLinear", &Node::op_type) > 0;
     for (Branch& branch : branches) finish(branch);
     simplify(graph, options_.optimization);
     CacheRewrite::run_prologue_first(graph);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "ferrule/engine.h"
 
@@ -44,6 +45,10 @@ struct Decoders {
 
   std::optional<Decoder> without_past;
   std::optional<Decoder> with_past;
+  /// A text that reaches one of these lengths must be read from its start, and at least that far in one step.
+  std::set<int64_t> length_thresholds;
+  /// Whether one scale is taken over all the tokens of a step, so that a prompt must not be cut into pieces.
+  bool is_dynamically_quantized = false;
 };
 
 }  // namespace ferrule

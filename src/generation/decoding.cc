@@ -53,14 +53,20 @@ void Decoding::reset() {
 }
 
 Tensor Decoding::advance(std::span<const int64_t> tokens, const Encoded& encoded, const RunOptions& options) {
+  const auto beyond = decoders_.length_thresholds.upper_bound(std::ssize(tokens));
+  const int64_t threshold = beyond == decoders_.length_thresholds.begin() ? 0 : *std::prev(beyond);
+  if (length_ > 0 && length_ < threshold) reset();
   if (decoders_.without_past && (length_ == 0 || !decoders_.with_past))
     return start(*decoders_.without_past, tokens, encoded, options);
   const Decoder& decoder = decoders_.with_past.value();  // NOLINT(bugprone-unchecked-optional-access)
   const ValueSpec& ids = std::ranges::find(decoder.inputs, Decoder::Role::kTokens, &Decoder::Input::role)->spec;
-  const int64_t most = ids.shape && ids.shape->back().size == 1 ? 1 : kMostTokensAtOnce;
+  const bool takes_one_token = ids.shape && ids.shape->back().size == 1;
+  const int64_t piece = decoders_.is_dynamically_quantized ? std::ssize(tokens) : kMostTokensAtOnce;
   Tensor logits;
-  while (length_ < std::ssize(tokens))
-    logits = step(decoder, tokens.first(std::min(length_ + most, std::ssize(tokens))), encoded, options);
+  while (length_ < std::ssize(tokens)) {
+    const int64_t end = takes_one_token ? length_ + 1 : std::max(length_ + piece, threshold);
+    logits = step(decoder, tokens.first(std::min(end, std::ssize(tokens))), encoded, options);
+  }
   return logits;
 }
 

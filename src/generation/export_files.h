@@ -12,6 +12,7 @@ struct ExportFiles {
   /// Finds the models of a folder, or those that go with a decoder's file, and reads their configuration.
   explicit ExportFiles(const std::filesystem::path& path);
 
+  std::filesystem::path folder;
   std::filesystem::path decoder;
   /// These two may be empty.
   std::filesystem::path decoder_with_past;
@@ -20,6 +21,8 @@ struct ExportFiles {
   std::optional<int64_t> max_length;
   std::optional<int64_t> start_token;
   std::vector<int64_t> stop_tokens;
+  /// The most tokens for which LongRoPE uses its short table.
+  std::optional<int64_t> short_rope_length;
 };
 
 }  // namespace ferrule

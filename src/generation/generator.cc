@@ -7,6 +7,7 @@
 #include "core/convert.h"
 #include "generation/decoding.h"
 #include "generation/export_files.h"
+#include "generation/logits_processor.h"
 #include "generation/sampler.h"
 #include "runtime/compiled_model.h"
 
@@ -57,6 +58,7 @@ struct Generator::Impl {
   }
 
   ExportFiles files;
+  GenerationConfig config;
   Decoders decoders;
   std::optional<Session> encoder;
   // It is owned, and has the plans of earlier texts. There is no lock, which a forked child could find taken.
@@ -65,6 +67,7 @@ struct Generator::Impl {
 
 struct TokenStream::Impl {
   std::shared_ptr<Generator::Impl> model;
+  LogitsProcessor processor;
   Sampler sampler;
   std::vector<int64_t> stop_tokens;
   NamedValues encoder_inputs;  // Until they have been encoded.
@@ -92,7 +95,9 @@ std::optional<int64_t> TokenStream::next(const RunOptions& options) {
   if (!text.decoding) text.decoding = text.model->take_decoding();
   if (text.logits.size() == 0) text.logits = text.decoding->advance(text.tokens, text.encoded, options);
   check(text.logits.size() > 0, "the model gives no logits");
-  const int64_t token = text.sampler.choose(text.logits.mutable_values<float>().last(text.logits.dim(-1)));
+  const std::span<float> scores = text.logits.mutable_values<float>().last(text.logits.dim(-1));
+  text.processor.apply(text.tokens, scores);
+  const int64_t token = text.sampler.choose(scores);
   text.logits = {};
   text.tokens.push_back(token);
   if (std::ranges::count(text.stop_tokens, token) > 0) text.stop_token = token;
@@ -109,10 +114,13 @@ Generator::Generator(const std::filesystem::path& path, const Options& options, 
   check(options.extra_outputs.empty(), "a Generator gives no extra outputs");
   check(options.optimized_model_path.empty(), "a Generator writes no optimized model");
   ExportFiles& files = impl_->files;
+  impl_->config = GenerationConfig::read(files.folder, files.max_length, options.logger);
   if (max_length) files.max_length = max_length;
   Decoders& decoders = impl_->decoders;
   decoders.load(files.decoder, options);
   if (!decoders.with_past && !files.decoder_with_past.empty()) decoders.load(files.decoder_with_past, options);
+  if (files.short_rope_length)
+    decoders.length_thresholds.insert(std::min<int64_t>(*files.short_rope_length, INT32_MAX) + 1);
   if (!reads_encoder(decoders.without_past) && !reads_encoder(decoders.with_past)) return;
   if (files.encoder.empty()) {
     fail(ErrorCode::kFile,
@@ -171,9 +179,14 @@ TokenStream Generator::stream(std::span<const int64_t> prompt, const GenerationO
   check(wanted >= 0, "max_new_tokens must be 0 or more, not {}", wanted);
   // The last token is not read.
   const int64_t room = std::min(wanted, limit - std::ssize(tokens) + 1);
-  return TokenStream(std::make_unique<TokenStream::Impl>(
-      TokenStream::Impl{impl_, Sampler(options), options.stop_tokens.value_or(files.stop_tokens), encoder_inputs,
-                        std::move(tokens), room}));
+  const std::vector<int64_t> stop_tokens = options.stop_tokens.value_or(files.stop_tokens);
+  LogitsProcessor processor(impl_->config, {.prompt_length = std::ssize(tokens),
+                                            .max_new_tokens = options.max_new_tokens,
+                                            .stop_tokens = stop_tokens,
+                                            .banned_tokens = options.suppress_tokens,
+                                            .longest = limit < INT64_MAX ? limit + 1 : limit});
+  return TokenStream(std::make_unique<TokenStream::Impl>(TokenStream::Impl{
+      impl_, std::move(processor), Sampler(options), stop_tokens, encoder_inputs, std::move(tokens), room}));
 }
 
 std::vector<int64_t> Generator::generate(std::span<const int64_t> prompt, const GenerationOptions& options,

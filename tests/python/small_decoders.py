@@ -89,13 +89,15 @@ def attend(write, form, queries, keys, values, past, positions):
     return write.merged(write.Unsqueeze(mixed, [0]) if form == "batchless" else mixed), present
 
 
-def decode(write, form, has_past, has_encoder):
-    """The outputs by their names."""
+def decode(write, form, has_past, has_encoder, embed=None):
+    """The outputs by their names. `embed` gives what is added to the words, from them and their positions."""
     own = ".decoder" if has_encoder else ""
     start = write.size(f"past_key_values.0{own}.key", 2) if has_past else 0
     positions = write.Range(start, write.Add(start, write.size("input_ids", 1)), 1)
     x = write.Gather(write.weight("words", VOCABULARY, WIDTH), "input_ids")
-    x = write.Add(x, write.Gather(write.weight("places", LIMIT, WIDTH), positions))
+    x = write.Add(
+        x, embed(write, x, positions) if embed else write.Gather(write.weight("places", LIMIT, WIDTH), positions)
+    )
     outputs = {}
     for layer in range(LAYERS):
         x = write.LayerNormalization(x, np.ones(WIDTH))
@@ -132,7 +134,7 @@ def save(path, write, inputs, outputs):
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
 
 
-def save_decoder(path, form="added", dtype=np.float32, past=True, has_encoder=False):
+def save_decoder(path, form="added", dtype=np.float32, past=True, has_encoder=False, embed=None):
     """`past` may also be "merged"."""
     declare, kind = helper.make_tensor_value_info, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     inputs = [declare(name, TensorProto.INT64, ["batch", None]) for name in ("input_ids", "attention_mask")]
@@ -143,11 +145,11 @@ def save_decoder(path, form="added", dtype=np.float32, past=True, has_encoder=Fa
         inputs.append(declare(f"past_key_values.{layer}{owner}.{part}", kind, ["batch", heads, None, HEAD_SIZE]))
     write = Writer(dtype)
     if past != "merged":
-        return save(path, write, inputs, decode(write, form, past, has_encoder))
+        return save(path, write, inputs, decode(write, form, past, has_encoder, embed))
     branches = {}
     for name, has_past in (("then_branch", True), ("else_branch", False)):
         inner = Writer(dtype, write.weights, prefix=name)
-        outputs = decode(inner, form, has_past, has_encoder)
+        outputs = decode(inner, form, has_past, has_encoder, embed)
         branches[name] = graph_of(inner, [], {f"{name}_{key}": value for key, value in outputs.items()})
     results = write.If("use_cache_branch", outputs=len(outputs), **branches)
     inputs.append(declare("use_cache_branch", TensorProto.BOOL, [1]))

@@ -8,7 +8,7 @@ import pytest
 
 import ferrule
 from one_node import normal, uniform_integers
-from small_decoders import LAYERS, LIMIT, VOCABULARY, logits_of, save_decoder, save_encoder
+from small_decoders import LAYERS, LIMIT, VOCABULARY, WIDTH, logits_of, save_decoder, save_encoder
 
 
 def prompt_of(length):
@@ -85,6 +85,49 @@ def test_layouts_of_an_export(files, has_encoder, tmp_path):
         assert generator.generate(**options) == generator.generate([7], **options)
         with pytest.raises(ferrule.InvalidArgumentError, match="whose inputs are missing: 'features'"):
             generator.generate([7])
+
+
+SHORT = 600
+IS_LONG = {
+    "length of the mask": lambda write, positions: write.Greater(write.size("attention_mask", 1), SHORT),
+    "last position": lambda write, positions: write.GreaterOrEqual(write.ReduceMax(positions, keepdims=0), SHORT),
+    "last position plus one": lambda write, positions: write.Less(SHORT, write.Add(write.ReduceMax(positions), 1)),
+    "only in the configuration": lambda write, positions: write.Cast(
+        write.Div(write.size("attention_mask", 1), SHORT + 1), to=onnx.TensorProto.BOOL
+    ),
+}
+
+
+def assert_each_token_is_that_of_the_whole_text(folder, prompt, count):
+    tokens = ferrule.Generator(folder).generate(prompt, max_new_tokens=count)
+    for i, token in enumerate(tokens):
+        logits = logits_of(folder / "reference.onnx", prompt + tokens[:i])[-1]
+        assert logits.max() - logits[token] <= 1e-3, f"token {i} after a prompt of {len(prompt)}"
+
+
+@pytest.mark.parametrize("past", [True, "merged"])
+@pytest.mark.parametrize("form", IS_LONG)
+def test_a_text_that_passes_the_short_table_of_long_rope_has_the_long_one_throughout(form, past, tmp_path):
+    def embed(write, words, positions):
+        short, long = (write.Gather(write.weight(name, LIMIT, WIDTH), positions) for name in ("short", "long"))
+        return write.Mul(write.Where(IS_LONG[form](write, positions), long, short), 4.0)
+
+    save_decoder(tmp_path / "model.onnx", past=past, embed=embed)
+    save_decoder(tmp_path / "reference.onnx", past=False, embed=embed)
+    if form == "only in the configuration":
+        (tmp_path / "config.json").write_text(json.dumps({"original_max_position_embeddings": SHORT}))
+    assert_each_token_is_that_of_the_whole_text(tmp_path, prompt_of(680), 6)
+    assert_each_token_is_that_of_the_whole_text(tmp_path, prompt_of(SHORT - 3), 10)
+
+
+def test_a_dynamically_quantized_model_reads_its_prompt_whole(tmp_path):
+    def embed(write, words, positions):
+        return write.DequantizeLinear(*write.DynamicQuantizeLinear(words, outputs=3))
+
+    save_decoder(tmp_path / "model.onnx", embed=embed)
+    generator = ferrule.Generator(tmp_path, ferrule.SessionOptions(enable_profiling=True))
+    generator.generate(prompt_of(680), max_new_tokens=1)
+    assert len({event.run for event in generator.take_profile().events}) == 1
 
 
 @pytest.mark.parametrize("level", list(ferrule.GraphOptimizationLevel))
