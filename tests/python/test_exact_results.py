@@ -119,7 +119,7 @@ def test_a_loop_gives_its_counter_and_its_condition_the_declared_rank(counter, c
     "casts",
     [
         "y = Cast <to = 1> (p)",
-        "y = CastLike (p, x)",
+        "f = Cast <to = 1> (h) y = CastLike (p, f)",
         "same = Cast <to = {half}> (p) y = Cast <to = 1> (same)",
         "t = Transpose (p) f = Cast <to = 1> (t) y = Relu (f)",
         "f = Cast <to = 1> (h) s = Mul (f, f) n = Cast <to = {half}> (s) y = Cast <to = 1> (n)",
@@ -127,11 +127,11 @@ def test_a_loop_gives_its_counter_and_its_condition_the_declared_rank(counter, c
 )
 def test_a_cast_always_gives_a_rounded_value(casts, dtype):
     half = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    nodes = f"h = Cast <to = {half}> (x) p = Mul (h, h) {casts.format(half=half)}"
-    x = normal(99) * 200
+    text = f"g ({np.dtype(dtype).name}[N] h) => (y) {{ p = Mul (h, h) {casts.format(half=half)} }}"
+    h = (normal(99) * 200).astype(dtype)
     with np.errstate(over="ignore"):
-        expected = np.float32((np.float32(x.astype(dtype)) ** 2).astype(dtype))
-    assert_same(run(parse(f"g (float[N] x) => (y) {{ {nodes} }}", opset=22), x=x), [expected], 0, 0)
+        expected = np.float32((np.float32(h) ** 2).astype(dtype))
+    assert_same(run(parse(text, opset=22), h=h), [expected], 0, 0)
 
 
 def test_values_between_16_bit_operators_stay_float():
