@@ -28,7 +28,8 @@ Independent independence_of(const NodeGroup& group, const Kernel& kernel) {
           std::ranges::any_of(group.nodes(), [](const Node* part) { return part->is("Softmax"); });
       if (is_attention)
         return group.nodes().back()->output()->info.rank() > 2 ? Independent::kItems : Independent::kNothing;
-      if (!has_packed_weights || node->attributes.flag("transA")) return Independent::kNothing;
+      if (!has_packed_weights || node->input(1)->info.rank() != 2 || node->attributes.flag("transA"))
+        return Independent::kNothing;
     } else if (node->is("MaxPool") || node->is("AveragePool") || node->is("InstanceNormalization")) {
       result = Independent::kItems;
     } else if (node->is("LayerNormalization") || node->is("RMSNormalization") || node->is("Softmax")) {

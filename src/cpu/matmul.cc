@@ -7,21 +7,22 @@
 namespace ferrule::cpu {
 namespace {
 
-void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const View& b, Address packed, Sums& sums) {
+void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const View& b, PackedWeights packed,
+                Sums& sums) {
   const Shape batch = batch_of(sums.work.writes[0]);
   const GemmShape shape{element_count(batch), rows_of(a), b.shape.back(), a.shape.back()};
   const Strides a_strides = broadcast_strides(batch_of(a), {a.strides.begin(), a.strides.end() - 2}, batch);
   const Strides b_numbers = broadcast_strides(batch_of(b), batch);
   sums.work.kernel = "batched gemm";
   sums.work.reads.push_back(a);
-  sums.work.reads.push_back({packed, b.type, b.shape, b.strides});
+  sums.work.reads.push_back({packed.address, b.type, b.shape, b.strides});
   sums.work.flops = shape.flops();
   binder.emit(sums.work, [=, &simd, tasks = GemmTasks(simd, shape, binder.threads()),
                           a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.address,
                           c_stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
     const Operands operands = ending.operands(frame);
     const auto packed_b = [&](int64_t item) -> Weights {
-      return frame.at(packed) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
+      return packed.in(frame) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
     };
     tasks.for_each(cores_of(simd, frame), packed_b, [&](GemmTasks::Task& task, int) {
       const int64_t row = task.item * shape.rows + task.rows.begin;
@@ -43,10 +44,13 @@ class MatMulKernel final : public Kernel {
         transposes_b_(lowering.group.first().attributes.flag("transB")) {
     const Constant* const b = lowering.group.constant(lowering.group.first().input(1));
     // A constant that is also read as it is would have to be kept twice.
-    if (b == nullptr || b->shape().size() != 2 || b->byte_size() == 0 || a_ == b_ || expression_.reads_input(b_))
-      return;
-    packed_ = pack_constant(lowering, *b,
-                            {b->shape()[transposes_b_ ? 1 : 0], b->shape()[transposes_b_ ? 0 : 1], transposes_b_});
+    if (b == nullptr || b->shape().size() < 2 || b->byte_size() == 0 || a_ == b_ || expression_.reads_input(b_)) return;
+    const std::span<const int64_t> matrix = std::span(b->shape()).last(2);
+    // A batch of thin matrices would be mostly padding. A vector times a batch is left to the reference kernel.
+    const bool is_thin = 2 * matrix[1] < simd_.panel_width;
+    if (b->shape().size() > 2 && (is_thin || lowering.group.first().input(0)->info.rank().value_or(0) < 2)) return;
+    packed_ =
+        pack_constant(lowering, *b, {matrix[transposes_b_ ? 1 : 0], matrix[transposes_b_ ? 0 : 1], transposes_b_});
   }
 
   bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, b_); }
@@ -60,7 +64,7 @@ class MatMulKernel final : public Kernel {
     const auto emit = [&](Sums& sums) {
       const PackedWeights weights{packed_, packed_ ? Address() : emit_packing(binder, simd_, b).address};
       if (element_count(batch_of(b)) == 1) return emit_product(binder, simd_, a, weights, shape.back(), sums);
-      emit_batch(binder, simd_, binder.dense_along(a, a.rank() - 1), b, weights.address, sums);
+      emit_batch(binder, simd_, binder.dense_along(a, a.rank() - 1), b, weights, sums);
     };
     const SumsLayout layout{shape, natural_order(shape.size()), Epilogue::Registers::kScaleAndAddends};
     binder.set_output(0, expression_.bind_after(binder, layout, emit));
@@ -100,7 +104,7 @@ std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
     const View a = binder.dense_along(as_matrices(binder, first, product.a), 2);
     const View b = as_matrices(binder, second, product.b);
     Sums sums = Sums::plain(binder, {a.shape[0], a.shape[1], b.shape[2]});
-    emit_batch(binder, simd, a, b, emit_packing(binder, simd, b).address, sums);
+    emit_batch(binder, simd, a, b, {.address = emit_packing(binder, simd, b).address}, sums);
     binder.set_output(0, {sums.address, first.type, binder.output().shape, product.output_strides});
     return true;
   });

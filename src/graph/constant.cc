@@ -104,6 +104,17 @@ ConstantPtr Constant::scaled(ConstantPtr source, const Tensor& factors) {
   return constant.depth_ > kDeepestRecipe ? of(constant.load()) : std::move(constant).shared();
 }
 
+ConstantPtr Constant::reshaped(const ConstantPtr& source, Shape shape) {
+  if (source->resident()) return of(source->resident()->reshaped(shape));
+  if (source->narrow_source()) return converted(reshaped(source->narrow_source(), std::move(shape)), source->type());
+  Constant constant(source->type(), std::move(shape));
+  constant.depth_ = source->depth() + (source->producer_ ? 1 : 0);
+  constant.opener_ = source->opener_;
+  if (source->producer_)
+    constant.producer_ = [source, shape = constant.shape_] { return source->load().reshaped(shape); };
+  return std::move(constant).shared();
+}
+
 ConstantPtr Constant::transposed(ConstantPtr matrix) {
   Constant constant(matrix->type(), {matrix->shape()[1], matrix->shape()[0]});
   constant.depth_ = matrix->depth() + 1;

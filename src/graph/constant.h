@@ -35,6 +35,8 @@ class Constant {
   static std::shared_ptr<const Constant> computed(DataType type, Shape shape, Producer producer, int depth = 1);
   /// Floats, with each item of the first axis multiplied by its factor as it is read. One factor serves for all.
   static std::shared_ptr<const Constant> scaled(std::shared_ptr<const Constant> source, const Tensor& factors);
+  /// The same elements in another shape.
+  static std::shared_ptr<const Constant> reshaped(const std::shared_ptr<const Constant>& source, Shape shape);
   /// A matrix of numbers, with its rows as columns.
   static std::shared_ptr<const Constant> transposed(std::shared_ptr<const Constant> matrix);
   /// Matrices of one type and height, side by side. Reading some rows of it reads only those rows of them.

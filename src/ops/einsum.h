@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+
+#include "core/strided.h"
 #include "graph/graph.h"
 
 namespace ferrule {
@@ -22,5 +25,18 @@ struct EinsumProduct {
 };
 
 EinsumProduct einsum_as_product(const Operation& einsum, const ArrayLayout& a, const ArrayLayout& b);
+
+/// An Einsum of two operands that share the axes that are summed over, and no others. That is a product with one
+/// matrix.
+struct EinsumProjection {
+  Axes x_order;        ///< Puts the summed axes of `x` last.
+  Axes weights_order;  ///< Puts those of the weights first.
+  size_t summed_axes = 0;
+  Axes output_order;  ///< Gives the output from the other axes of `x`, followed by those of the weights.
+};
+
+/// `weights_input` says which operand the weights are. Empty if a summed axis of `x` may differ in size from theirs.
+std::optional<EinsumProjection> einsum_as_projection(const Operation& einsum, const Dims& x, const Shape& weights,
+                                                     size_t weights_input);
 
 }  // namespace ferrule

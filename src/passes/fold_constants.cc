@@ -71,6 +71,10 @@ bool transposes_float_matrix(const Node& node) {
          (!node.attributes.has("perm") || Shape(node.attributes.integers("perm")) == Shape{1, 0});
 }
 
+bool only_reshapes(const Node& node) {
+  return node.is("Reshape") || node.is("Flatten") || node.is("Squeeze") || node.is("Unsqueeze");
+}
+
 double byte_size(const ValueInfo& info) {
   auto bytes = static_cast<double>(element_size(info.type));
   for (const int64_t size : info.static_shape().value_or(Shape())) bytes *= static_cast<double>(size);
@@ -112,6 +116,8 @@ bool fold_constants(Graph& graph, Node& node, size_t& bytes_to_spare) {
     if (transposes_float_matrix(node) && depth <= Constant::kDeepestRecipe)
       return replace(graph, first, Constant::transposed(inputs[0]));
     const std::optional<Shape> shape = first ? first->info.static_shape() : std::nullopt;
+    if (shape && only_reshapes(node) && depth <= Constant::kDeepestRecipe)
+      return replace(graph, first, Constant::reshaped(inputs[0], *shape));
     if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= Constant::kDeepestRecipe &&
         !may_refuse_its_elements(node)) {
       const auto recipe = [operation = Operation(static_cast<const Operation&>(node)), inputs, limits = graph.limits] {

@@ -13,9 +13,10 @@ namespace {
 
 constexpr auto kBasicRewrites = std::to_array<Rewrite>({remove_no_op, simplify_sizes, simplify_flattened_softmax,
                                                         spell_out_batch_normalization, absorb_affine, absorb_padding});
-constexpr auto kExtendedRewrites = std::to_array<Rewrite>(
-    {recognize_activation, recognize_normalization, gather_attention_scales, repeat_heads_last,
-     spell_out_linear_product, spell_out_blocked_product, pool_bytes_as_floats, put_narrow_weights_right});
+constexpr auto kExtendedRewrites =
+    std::to_array<Rewrite>({recognize_activation, recognize_normalization, recognize_einsum_projection,
+                            gather_attention_scales, repeat_heads_last, spell_out_linear_product,
+                            spell_out_blocked_product, pool_bytes_as_floats, put_narrow_weights_right});
 constexpr auto kWeightRewrites = std::to_array<Rewrite>({recognize_quantized_product, recognize_blocked_product});
 
 // A sweep leaves work for the next only where dead nodes hid a pattern, or a subgraph has learnt of a constant.

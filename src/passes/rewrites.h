@@ -19,6 +19,7 @@ Edge* simplify_sizes(const GraphBuilder& build, const Node& node);
 
 Edge* recognize_activation(const GraphBuilder& build, const Node& node);
 Edge* recognize_normalization(const GraphBuilder& build, const Node& node);
+Edge* recognize_einsum_projection(const GraphBuilder& build, const Node& node);
 Edge* gather_attention_scales(const GraphBuilder& build, const Node& node);
 Edge* spell_out_linear_product(const GraphBuilder& build, const Node& node);
 Edge* repeat_heads_last(const GraphBuilder& build, const Node& node);

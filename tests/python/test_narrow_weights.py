@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+import ferrule
 from conftest import output_of
 from one_node import normal
 from small_models import load, parse, run_peer
@@ -16,6 +17,9 @@ from small_models import load, parse, run_peer
 USES = {
     "MatMul": ("y = MatMul (x, w)", lambda n: ([2, n], [n, n + 8])),
     "on the left": ("y = MatMul (w, x)", lambda n: ([2, n, 3], [n + 8, n])),
+    "a batch of them": ("y = MatMul (x, w)", lambda n: ([3, 2, 5, n], [2, n, n // 2])),
+    "Einsum": ('y = Einsum <equation = "nk,bk->bn"> (w, x)', lambda n: ([2, n], [n + 8, n])),
+    "Einsum with heads": ('y = Einsum <equation = "bk,khd->hbd"> (x, w)', lambda n: ([3, n], [n, 2, n // 2])),
     "Gemm": ("y = Gemm <transB = 1> (x, w)", lambda n: ([2, n], [n + 8, n])),
     "transposed": ("t = Transpose (w) y = MatMul (x, t)", lambda n: ([2, n], [n + 8, n])),
     "cast and transposed": (
@@ -67,3 +71,13 @@ def test_a_model_loads_with_no_room_for_its_weights_as_floats(use, tmp_path):
     weights.flat[0] = 0.3
     onnx.save(model_of(use, x, weights), tmp_path / "model.onnx")
     assert output_of(sys.executable, "-c", LOAD_WITHIN, tmp_path / "model.onnx", weights.nbytes * 3 // 2) == "loaded\n"
+
+
+def test_a_batch_of_weights_stays_aligned_with_its_input_under_mixed_precision():
+    x, weights = normal(4, 2048, 96), normal(4, 96, 96)
+    model = parse("g (float[4, 2048, 96] x) => (y) { p = MatMul (x, w) q = MatMul (p, w) y = MatMul (q, w) }")
+    model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
+    options = ferrule.SessionOptions(mixed_precision=True)
+    (y,) = ferrule.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
+    expected = x @ weights @ weights @ weights
+    np.testing.assert_allclose(y, expected, atol=np.abs(expected).max() * 2e-3)

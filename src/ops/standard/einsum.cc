@@ -235,6 +235,36 @@ EinsumProduct einsum_as_product(const Operation& einsum, const ArrayLayout& a, c
           strides_along(output, labels, shape, row_major_strides(shape))};
 }
 
+std::optional<EinsumProjection> einsum_as_projection(const Operation& einsum, const Dims& x, const Shape& weights,
+                                                     size_t weights_input) {
+  const auto& equation = *static_cast<const Equation*>(einsum.prepared.get());
+  LabelSizes sizes;
+  sizes.add(equation.inputs[weights_input], to_dims(weights));  // First, so that their axes keep their order.
+  sizes.add(equation.inputs[1 - weights_input], x);
+  const Labels x_labels = labels_for_rank(equation.inputs[1 - weights_input], std::ssize(x));
+  const Labels weights_labels = labels_for_rank(equation.inputs[weights_input], std::ssize(weights));
+  const Labels output = sizes.output_labels(equation);
+  const Roles roles(sizes, x_labels, weights_labels, output);
+  const auto is_shared = [&](int64_t label) { return contains(x_labels, label) && contains(weights_labels, label); };
+  // An axis beyond these belongs to a batch, or to a diagonal.
+  if (!std::ranges::all_of(roles.summed, is_shared) || roles.rows.size() + roles.summed.size() != x.size() ||
+      roles.summed.size() + roles.columns.size() != weights.size())
+    return std::nullopt;
+  const auto axes_of = [](const Labels& wanted, const Labels& labels) {
+    Axes axes;
+    for (const int64_t label : wanted) axes.push_back(std::ranges::find(labels, label) - labels.begin());
+    return axes;
+  };
+  EinsumProjection projection{.x_order = axes_of(joined(roles.rows, roles.summed, {}), x_labels),
+                              .weights_order = axes_of(joined(roles.summed, roles.columns, {}), weights_labels),
+                              .summed_axes = roles.summed.size(),
+                              .output_order = axes_of(output, joined(roles.rows, roles.columns, {}))};
+  for (size_t i = 0; i < roles.summed.size(); ++i) {
+    if (x[projection.x_order[roles.rows.size() + i]] != weights[projection.weights_order[i]]) return std::nullopt;
+  }
+  return projection;
+}
+
 void add_einsum_ops(Registry& registry) {
   registry.add({.name = "Einsum",
                 .inputs = {1, Arity::kAny},

@@ -1,0 +1,48 @@
+// An Einsum with constant weights becomes a MatMul, which packs them once, keeps them narrow and takes an epilogue.
+#include <algorithm>
+
+#include "ops/einsum.h"
+#include "passes/rewrites.h"
+
+namespace ferrule {
+
+Edge* recognize_einsum_projection(const GraphBuilder& build, const Node& node) {
+  if (!node.is("Einsum") || node.inputs().size() != 2 || node.output()->info.type != DataType::kFloat32) return nullptr;
+  const size_t weights_input = node.input(1)->constant() ? 1 : 0;
+  Edge* const x = node.input(1 - weights_input);
+  Edge* const weights = node.input(weights_input);
+  if (!weights->constant() || weights->constant()->byte_size() == 0 || !x->info.shape) return nullptr;
+  const Shape& stored = weights->constant()->shape();
+  const std::optional<EinsumProjection> projection = einsum_as_projection(node, *x->info.shape, stored, weights_input);
+  if (!projection || projection->summed_axes == 0 || projection->summed_axes == stored.size()) return nullptr;
+
+  const auto transposed = [&](Edge* edge, const Axes& order) {
+    return std::ranges::is_sorted(order) ? edge : build.op("Transpose", {edge}, {{"perm", order}});
+  };
+  const size_t summed = projection->summed_axes;
+  int64_t depth = 1;
+  Shape columns;
+  for (size_t i = 0; i < stored.size(); ++i) {
+    const int64_t size = stored[projection->weights_order[i]];
+    if (i < summed) {
+      depth *= size;
+    } else {
+      columns.push_back(size);
+    }
+  }
+  // The axes of `x` that are not summed over stay as they are, which a Reshape says with zeros.
+  const auto with_last_axes = [&](Edge* edge, const Shape& sizes) {
+    Shape shape(x->info.shape->size() - summed, 0);
+    shape.append(sizes.begin(), sizes.end());
+    return build.op("Reshape", {edge, build.ints(shape)});
+  };
+  Edge* matrix = transposed(weights, projection->weights_order);
+  if (stored.size() > 2) matrix = build.op("Reshape", {matrix, build.ints({depth, -1})});
+  Edge* rows = transposed(x, projection->x_order);
+  if (summed > 1) rows = with_last_axes(rows, {depth});
+  Edge* product = build.op("MatMul", {rows, matrix});
+  if (columns.size() > 1) product = with_last_axes(product, columns);
+  return transposed(product, projection->output_order);
+}
+
+}  // namespace ferrule
