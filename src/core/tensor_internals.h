@@ -26,6 +26,8 @@ struct TensorInternals {
   static void own_strings(Tensor& tensor);
   /// Whether no other handle, and no borrower, can reach the memory.
   static bool is_sole_owner(const Tensor& tensor);
+  /// Whether nothing keeps the memory alive for the tensor.
+  static bool is_borrowed(const Tensor& tensor) { return tensor.storage_ == nullptr && tensor.size() > 0; }
   /// The same memory under other strides, from `offset` bytes on.
   static Tensor view(const Tensor& tensor, Shape shape, Strides strides, int64_t offset = 0);
 

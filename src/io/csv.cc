@@ -120,9 +120,10 @@ CsvTable::CsvTable(std::string_view text, CsvOptions options) : options_(std::mo
   const bool has_hint = text.starts_with(kHint) && text.find('\n') == kHint.size() + 1;
   const char delimiter = has_hint ? text[kHint.size()] : find_delimiter(text, has_comments);
   if (has_hint) text.remove_prefix(kHint.size() + 1);
-  const bool is_by_line = options_.content >= CsvContent::kSentences && !has_columns(text, delimiter);
+  const bool is_plain = options_.content == CsvContent::kPlainLines;
+  const bool is_by_line = is_plain || (options_.content == CsvContent::kSentences && !has_columns(text, delimiter));
   CsvSplitter splitter(text, {is_by_line ? '\n' : delimiter, has_comments,
-                              /*has_quotes=*/!is_by_line || options_.content != CsvContent::kPlainLines});
+                              /*has_quotes=*/!is_plain});
   rows_ = splitter.rows();
   const auto in_file = [&](size_t line) { return line > options_.line_before_cut ? line + options_.lines_cut : line; };
   for (Row& row : rows_) row.line = in_file(row.line);
@@ -130,8 +131,10 @@ CsvTable::CsvTable(std::string_view text, CsvOptions options) : options_(std::mo
         in_file(splitter.open_quote().value_or(0)));
 
   // Spreadsheets write rows of empty cells around a table. Within it, such a row is a sample.
-  while (!rows_.empty() && is_empty(rows_.back())) rows_.pop_back();
-  check(!rows_.empty(), "it has no rows");
+  const auto bottom_margin = std::find_if_not(rows_.rbegin(), rows_.rend(), is_empty).base();
+  check(bottom_margin != rows_.begin(), "it has no rows");
+  if (bottom_margin != rows_.end()) warn_of_empty_row(bottom_margin->line);
+  rows_.erase(bottom_margin, rows_.end());
   if (is_empty(rows_[0])) top_margin_line_ = rows_[0].line;
   rows_.erase(rows_.begin(), std::ranges::find_if_not(rows_, is_empty));
   const bool has_one_column = std::ranges::all_of(rows_, [](const Row& row) { return row.cells.size() <= 1; });
@@ -147,6 +150,10 @@ bool CsvTable::names_column(std::string_view text, std::string_view name) {
   const CsvSplitter::Dialect dialect{find_delimiter(text, /*has_comments=*/false), /*has_comments=*/false};
   return std::ranges::any_of(CsvSplitter(text, dialect).rows(kSampleRows),
                              [&](const Row& row) { return column_named(row, name).has_value(); });
+}
+
+void CsvTable::warn_of_empty_row(size_t line) const {
+  options_.logger.log(Severity::kWarning, format_text("line {} is empty, and is not taken as a sample", line));
 }
 
 void CsvTable::warn_of_totals() const {
@@ -184,8 +191,7 @@ std::span<const Row> CsvTable::rows_below(size_t header_rows) const {
   const auto first = std::ranges::find_if_not(below, is_empty);
   std::optional<size_t> line = header_rows == 0 ? top_margin_line_ : std::nullopt;
   if (first != below.begin()) line = below[0].line;
-  if (line)
-    options_.logger.log(Severity::kWarning, format_text("line {} is empty, and is not taken as a sample", *line));
+  if (line) warn_of_empty_row(*line);
   return {first, below.end()};
 }
 
@@ -221,6 +227,11 @@ size_t CsvTable::count_rows_above_numbers() const {
   size_t above = 0;
   for (size_t i = 0; i < rows_.size() && (is_empty(rows_[i]) || is_header_or_title(rows_[i])); ++i) {
     if (!is_empty(rows_[i])) above = i + 1;
+  }
+  // A row of words under a header may give the units, or may be a sample.
+  if (above >= 2 && rows_[above - 1].cells.size() == rows_[above - 2].cells.size()) {
+    options_.logger.log(Severity::kWarning,
+                        format_text("line {} has no numbers, and is not taken as a sample", rows_[above - 1].line));
   }
   return above;
 }

@@ -26,7 +26,7 @@ enum class CsvContent : uint8_t {
   kText,     ///< Some of them are strings.
   /// One string for each sample. Unless the text is plainly a table, each line is one, whatever it has in it.
   kSentences,
-  /// The same in a plain text file, where not even quotation marks around a whole line are removed.
+  /// The same in a plain text file, which is never a table. Not even quotation marks around a whole line are removed.
   kPlainLines,
 };
 
@@ -67,6 +67,7 @@ class CsvTable {
     std::vector<size_t> columns;
   };
 
+  void warn_of_empty_row(size_t line) const;
   void warn_of_totals() const;
   std::span<const Row> rows_below(size_t header_rows) const;
   const Row* find_header(std::span<const std::string> names) const;

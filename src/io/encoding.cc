@@ -39,7 +39,7 @@ size_t line_after(std::string_view text) {
 }
 
 // uchardet knows UTF-16 only by its mark, and takes short texts in UTF-8 or Windows-1252 for other Latin alphabets. So
-// it is asked last, and believed only about other scripts.
+// it is asked last, and believed only about other scripts, of which it must have seen a few letters.
 std::string encoding_of(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xFE") || bytes.find('\0') == 1) return "UTF-16LE";
   if (bytes.starts_with("\xFE\xFF") || bytes.starts_with('\0')) return "UTF-16BE";
@@ -54,7 +54,9 @@ std::string encoding_of(std::string_view bytes) {
   if (guess == "SHIFT_JIS") return "CP932";  // What Windows writes under that name.
   static const RE2& other_script =
       *new RE2("BIG5|EUC-.*|GB18030|UHC|KOI8-R|IBM8(55|66)|MAC-CYRILLIC|TIS-620|ISO-8859-([5-8]|11)|WINDOWS-125[1356]");
-  return RE2::FullMatch(guess, other_script) ? guess : "WINDOWS-1252";
+  constexpr int64_t kLeastEvidence = 8;
+  const int64_t evidence = std::ranges::count_if(sample, [](char byte) { return (byte & 0x80) != 0; });
+  return evidence >= kLeastEvidence && RE2::FullMatch(guess, other_script) ? guess : "WINDOWS-1252";
 }
 
 std::string to_utf8(std::string_view bytes, const std::string& encoding, std::string_view remedy) {
@@ -71,6 +73,12 @@ std::string to_utf8(std::string_view bytes, const std::string& encoding, std::st
     const bool is_valid =
         iconv(converter, flushes ? nullptr : &input, &unread, &output, &room) != SIZE_MAX || errno == E2BIG;
     text.append(piece.data(), output);
+    if (!is_valid && encoding == "WINDOWS-1252") {
+      // iconv leaves five bytes undefined, which Windows and browsers read as control characters.
+      text += {'\xC2', *input++};
+      --unread;
+      continue;
+    }
     if (!is_valid) fail(ErrorCode::kInvalidArgument, "line {} is not {} text; {}", line_after(text), encoding, remedy);
     if (flushes) return text;
   }

@@ -35,7 +35,7 @@ struct EinsumProjection {
   Axes output_order;  ///< Gives the output from the other axes of `x`, followed by those of the weights.
 };
 
-/// `weights_input` says which operand the weights are. Empty if a summed axis of `x` may differ in size from theirs.
+/// `weights_input` says which operand the weights are. Empty if they may be broadcast along a summed axis.
 std::optional<EinsumProjection> einsum_as_projection(const Operation& einsum, const Dims& x, const Shape& weights,
                                                      size_t weights_input);
 

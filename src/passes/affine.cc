@@ -35,6 +35,8 @@ Edge* absorb_into(const GraphBuilder& build, const Node& target, const Node& nod
   // Scaled weights are a new copy in float, which is not worth making of shared ones, or of 16-bit ones.
   if (node.is("Mul") && is_conv && (weights->consumers().size() > 1 || weights->constant()->narrow_source()))
     return nullptr;
+  // A count that is scaled as a whole is rounded once, and not in every term.
+  if (node.is("Mul") && is_conv && sums_whole_numbers(target)) return nullptr;
 
   Edge* const each = build.op("Expand", {build.op("Reshape", {constant, build.ints({-1})}), build.ints({shape[0]})});
   if (node.is("Add")) {

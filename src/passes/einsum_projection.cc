@@ -20,25 +20,20 @@ Edge* recognize_einsum_projection(const GraphBuilder& build, const Node& node) {
     return std::ranges::is_sorted(order) ? edge : build.op("Transpose", {edge}, {{"perm", order}});
   };
   const size_t summed = projection->summed_axes;
-  int64_t depth = 1;
-  Shape columns;
-  for (size_t i = 0; i < stored.size(); ++i) {
-    const int64_t size = stored[projection->weights_order[i]];
-    if (i < summed) {
-      depth *= size;
-    } else {
-      columns.push_back(size);
-    }
-  }
+  Shape sizes;
+  for (const int64_t axis : projection->weights_order) sizes.push_back(stored[axis]);
+  const Shape summed_sizes(sizes.begin(), sizes.begin() + summed);
+  const Shape columns(sizes.begin() + summed, sizes.end());
+  const int64_t depth = element_count(summed_sizes);
   // The axes of `x` that are not summed over stay as they are, which a Reshape says with zeros.
-  const auto with_last_axes = [&](Edge* edge, const Shape& sizes) {
+  const auto with_last_axes = [&](Edge* edge, const Shape& last) {
     Shape shape(x->info.shape->size() - summed, 0);
-    shape.append(sizes.begin(), sizes.end());
+    shape.append(last.begin(), last.end());
     return build.op("Reshape", {edge, build.ints(shape)});
   };
   Edge* matrix = transposed(weights, projection->weights_order);
   if (stored.size() > 2) matrix = build.op("Reshape", {matrix, build.ints({depth, -1})});
-  Edge* rows = transposed(x, projection->x_order);
+  Edge* rows = build.op("Expand", {transposed(x, projection->x_order), build.ints(summed_sizes)});
   if (summed > 1) rows = with_last_axes(rows, {depth});
   Edge* product = build.op("MatMul", {rows, matrix});
   if (columns.size() > 1) product = with_last_axes(product, columns);

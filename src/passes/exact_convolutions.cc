@@ -74,14 +74,6 @@ bool has_designed_filters(const Constant& weights) {
   return true;
 }
 
-bool counts(const Node& conv) {
-  const Edge* const weights = conv.input(1);
-  if (is_made_of_whole_numbers(conv.input(0)) || is_made_of_whole_numbers(weights)) return true;
-  // A window of one tap is a matrix product on every device.
-  return weights->constant() && is_float32(weights) && weights->info.rank() >= 3 && weights->info.dim(-1) != 1 &&
-         has_designed_filters(*weights->constant());
-}
-
 // Goes backwards from the step functions. Values are not told apart at the edge of a subgraph.
 void mark(Graph& graph, bool are_outputs_sensitive) {
   std::vector<bool> is_sensitive(graph.edge_count());
@@ -92,7 +84,7 @@ void mark(Graph& graph, bool are_outputs_sensitive) {
                       });
     for (const Graph* subgraph : node->subgraphs()) feeds_step = feeds_step || has_step_function(*subgraph);
     for (Graph* subgraph : node->subgraphs()) mark(*subgraph, feeds_step);
-    if (node->is("Conv")) node->needs_exact_sums = feeds_step || counts(*node);
+    if (node->is("Conv")) node->needs_exact_sums = feeds_step || sums_whole_numbers(*node);
     if (!feeds_step || is_layer(*node)) continue;
     for (const Edge* input : node->inputs()) {
       if (input) is_sensitive[input->id()] = true;
@@ -101,6 +93,14 @@ void mark(Graph& graph, bool are_outputs_sensitive) {
 }
 
 }  // namespace
+
+bool sums_whole_numbers(const Node& conv) {
+  const Edge* const weights = conv.input(1);
+  if (is_made_of_whole_numbers(conv.input(0)) || is_made_of_whole_numbers(weights)) return true;
+  // A window of one tap is a matrix product on every device.
+  return weights->constant() && is_float32(weights) && weights->info.rank() >= 3 && weights->info.dim(-1) != 1 &&
+         has_designed_filters(*weights->constant());
+}
 
 void mark_exact_convolutions(Graph& main) { mark(main, /*are_outputs_sensitive=*/false); }
 

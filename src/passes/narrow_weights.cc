@@ -19,6 +19,17 @@ Edge* swap_last_axes(const GraphBuilder& build, Edge* x, int rank) {
   return build.op("Transpose", {x}, {{"perm", order}});
 }
 
+Edge* gemm_with_operands_swapped(const GraphBuilder& build, const Node& gemm) {
+  const Attributes& attributes = gemm.attributes;
+  const Attributes swapped{{"alpha", attributes.real("alpha", 1)},
+                           {"transA", !attributes.flag("transB")},
+                           {"transB", !attributes.flag("transA")}};
+  Edge* const product = swap_last_axes(build, build.op("Gemm", {gemm.input(1), gemm.input(0)}, swapped), 2);
+  const float beta = attributes.real("beta", 1);
+  if (!gemm.input(2) || beta == 0) return product;
+  return build.op("Add", {product, build.op("Mul", {gemm.input(2), build.scalar(DataType::kFloat32, beta)})});
+}
+
 }  // namespace
 
 bool move_before_widening(Graph& graph, Node& node) {
@@ -44,9 +55,11 @@ bool move_before_widening(Graph& graph, Node& node) {
 
 // Only the right operand of a product is packed. W × x is the transpose of xᵀ × Wᵀ, and transposes are views.
 Edge* put_narrow_weights_right(const GraphBuilder& build, const Node& node) {
-  if (!node.is("MatMul") || !narrow_source_of(node.input(0)) || node.input(0)->info.rank() != 2) return nullptr;
+  if (!(node.is("MatMul") || node.is("Gemm")) || !narrow_source_of(node.input(0)) || node.input(0)->info.rank() != 2)
+    return nullptr;
   const int rank = node.input(1)->info.rank().value_or(0);
   if (rank == 0 || node.input(1)->constant()) return nullptr;
+  if (node.is("Gemm")) return gemm_with_operands_swapped(build, node);
   Edge* const weights = swap_last_axes(build, node.input(0), 2);
   if (rank == 1) return build.op("MatMul", {node.input(1), weights});
   return swap_last_axes(build, build.op("MatMul", {swap_last_axes(build, node.input(1), rank), weights}), rank);

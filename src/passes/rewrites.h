@@ -45,6 +45,9 @@ bool simplify_captures(Graph& graph, Node& node);
 void narrow_tables(Graph& main);
 void mark_exact_convolutions(Graph& main);
 
+/// Whether a Conv plainly counts: its input is a mask or integers, or its filters were designed and not learned.
+bool sums_whole_numbers(const Node& conv);
+
 /// These work on a whole graph, but not on its subgraphs.
 bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);

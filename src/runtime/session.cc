@@ -3,8 +3,24 @@
 #include "core/brief_mutex.h"
 #include "core/check.h"
 #include "core/task_queue.h"
+#include "core/tensor_internals.h"
 
 namespace ferrule {
+namespace {
+
+Value without_borrowed_memory(const Value& value) {
+  const auto owned = [](const Tensor& tensor) {
+    return TensorInternals::is_borrowed(tensor) ? tensor.clone() : tensor;
+  };
+  if (value.is_tensor()) return owned(value.tensor());
+  if (value.is_map()) return Value::map(owned(value.map_keys()), owned(value.map_values()));
+  if (value.is_none()) return value;
+  std::vector<Value> items = value.items();
+  for (Value& item : items) item = without_borrowed_memory(item);
+  return Value::sequence(std::move(items));
+}
+
+}  // namespace
 
 // There are as many contexts as there have been runs at one time.
 class Session::ContextPool {
@@ -82,13 +98,18 @@ void Session::run_into(const NamedValues& inputs, const NamedTensors& outputs, c
 
 std::future<std::vector<Value>> Session::run_async(NamedValues inputs, std::vector<std::string> outputs,
                                                    RunOptions options) const {
+  // Only a future of std::async waits when it is dropped, and that takes a thread. So the run must not depend on the
+  // caller's scope. Inputs can be copied, but what a function refers to cannot.
+  for (auto& [name, value] : inputs) value = without_borrowed_memory(value);
+  const bool must_be_awaited = options.should_stop != nullptr;
   const auto task = std::make_shared<std::packaged_task<std::vector<Value>()>>(
       [session = *this, inputs = std::move(inputs), outputs = std::move(outputs), options = std::move(options)] {
         return session.run(inputs, outputs, options);
       });
   std::future<std::vector<Value>> results = task->get_future();
   submit_async_run([task] { (*task)(); });
-  return results;
+  if (!must_be_awaited) return results;
+  return std::async(std::launch::async, [results = std::move(results)]() mutable { return results.get(); });
 }
 
 }  // namespace ferrule

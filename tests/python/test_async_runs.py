@@ -1,5 +1,6 @@
 """`run_async` under a burst, and when the program ends."""
 
+import queue
 import signal
 import subprocess
 import sys
@@ -37,6 +38,29 @@ def test_a_callback_that_raises_is_reported_and_the_queue_goes_on(monkeypatch):
     futures = [session.run_async(None, FEED, lambda *_: 1 / 0) for _ in range(40)]
     assert all(reported.acquire(timeout=60) for _ in futures)
     assert session.run_async(["sum"], FEED).result(60)[0].tolist() == [[2, 2]]
+
+
+def test_callbacks_may_wait_for_other_runs():
+    session, sums = load(arithmetic()), queue.SimpleQueue()
+    for _ in range(40):
+        session.run_async(None, FEED, lambda *_: sums.put(session.run_async(["sum"], FEED).result(60)[0].sum()))
+    assert [sums.get(timeout=60) for _ in range(40)] == [4] * 40
+
+
+def test_runs_end_before_exit_handlers_and_before_a_child_of_multiprocessing_does(binding_models):
+    code = """
+import atexit, multiprocessing, os, sys, time, ferrule
+session, feed = ferrule.InferenceSession(sys.argv[1]), {"a": [[1, 2]], "b": [[1, 2]]}
+def submit():
+    for _ in range(6):
+        session.run_async(None, feed, lambda *_: (time.sleep(0.05), os.write(1, b".")))
+child = multiprocessing.get_context("fork").Process(target=submit)
+child.start()
+child.join()
+atexit.register(os.write, 1, b"!")
+submit()
+"""
+    assert output_of(sys.executable, "-c", code, binding_models / "sum.onnx", timeout=120) == "." * 12 + "!"
 
 
 def test_a_program_that_ends_still_gets_its_callbacks_and_a_forked_child_its_runs(binding_models):

@@ -45,6 +45,11 @@ def test_quotes_around_a_whole_line_are_those_of_csv_but_are_text_in_a_text_file
     assert read('"Hello there."\nBye', name="x.txt") == (['"Hello there."', "Bye"], "")
 
 
+@pytest.mark.parametrize("lines", [["Hello,world"], ["Dear John,", "Best regards,"], ["1,000 came", "2,500 left"]])
+def test_a_text_file_of_sentences_is_never_a_table(read, lines):
+    assert read("\n".join(lines), name="x.txt") == (lines, "")
+
+
 def test_a_table_of_strings_is_still_a_table(read, cli):
     table = 'id,text\n# 1,"Well, yes"\n,\n3,"No" he said\n'
     assert read(table, "--columns", "text") == (["Well, yes", "", '"No" he said'], "")
@@ -68,6 +73,8 @@ def test_a_row_of_totals_or_a_blank_sample_is_warned_of(read):
     assert "x.csv: line 4 is labelled 'Total'" in warning
     assert "line 3 is labelled 'Grand total:'" in read(",a\n0,1\nGrand total:,1\n,\n", **numbers)[1]
     assert "line 2 is empty" in read('a\n""\n2\n', **numbers)[1]
+    assert "line 3 is empty" in read('a\n1\n""\n', **numbers)[1]
+    assert "line 2 has no numbers" in read("a\nunknown\n2\n", **numbers)[1]
     assert "line 2 is blank" in read("1\n\n2\n", **numbers)[1]
     assert read("# note\nname,total\nx,1\n\ny,2\n", "--columns", "total", **numbers) == ([[1], [2]], "")
 
@@ -76,7 +83,10 @@ def test_a_row_of_totals_or_a_blank_sample_is_warned_of(read):
     ("encoding", "lines"),
     [
         *((name, ["café", "猫", "привет"]) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
-        *(("cp1252", [line]) for line in ("café", "Länge", "año y niño", "œuvre de Škoda", "“5 €” \u2013 über")),
+        *(
+            ("cp1252", [line])
+            for line in ("café", "äöüß", "ÆØÅ æøå", "Länge", "año y niño", "œuvre de Škoda", "“5 €” \u2013 über")
+        ),
         ("cp1251", ["Это хороший фильм", "Это плохой фильм"]),
         ("cp932", ["これは良い映画です", "① C:\\ の中~"]),
     ],
@@ -96,3 +106,7 @@ def test_the_option_names_the_encoding_of_every_text_file(read, cli, tmp_path):
     assert cli.json(*run, "sjis")["top"][0][0]["label"] == "猫"
     assert "labels.txt: line 1 is not utf-8 text; name its encoding with --encoding" in cli.error(*run, "utf-8")
     assert "there is no encoding 'runes'" in cli.error(*run, "runes")
+
+
+def test_a_header_in_the_code_page_of_dos_does_not_stop_the_numbers(read):
+    assert read("Größe,Tür\n1,2".encode("cp850"), dtype=np.float32, shape=["N", 2])[0] == [[1, 2]]

@@ -1,4 +1,4 @@
-"""Every attribute of every operator of com.microsoft, at seeded random values, is obeyed as in ONNX Runtime or refused."""
+"""Each attribute of each operator of com.microsoft, at seeded values, is obeyed as in ONNX Runtime or refused."""
 
 import re
 

@@ -13,7 +13,8 @@ def run_with_constant(equation, operands, constant):
     names = ["x", "x"]
     names[constant] = "w"
     x = operands[1 - constant]
-    model = parse(f'g (float{list(x.shape)} x) => (y) {{ y = Einsum <equation = "{equation}"> ({", ".join(names)}) }}')
+    sizes = ", ".join("?" * x.ndim)
+    model = parse(f'g (float[{sizes}] x) => (y) {{ y = Einsum <equation = "{equation}"> ({", ".join(names)}) }}')
     model.graph.initializer.append(numpy_helper.from_array(operands[constant], "w"))
     session = ferrule.InferenceSession(model.SerializeToString(), ferrule.SessionOptions(enable_profiling=True))
     (y,) = session.run(None, {"x": x})
@@ -41,7 +42,8 @@ def test_any_equation_gives_what_numpy_gives(seed):
         ("abcd,cde->abe", [2, 3, 4, 5], [4, 5, 6], False),
         ("...d,ndh->...nh", [2, 3, 4], [5, 4, 6], False),
         ("ab,bc", [0, 3], [3, 4], False),
-        ("ab,bc", [2, 1], [3, 4], True),  # The summed axis is broadcast.
+        ("ab,bc", [2, 1], [3, 4], False),
+        ("ab,bc", [2, 3], [1, 4], True),
     ],
 )
 def test_the_weights_of_a_projection_are_packed_in_advance(equation, x, w, packs_each_run):

@@ -37,6 +37,14 @@ def test_a_convolution_of_whole_numbers_is_exact(weights):
     np.testing.assert_array_equal(y, expected)
 
 
+@pytest.mark.parametrize("factor", [1 / 288, 0.1, 2**-9])
+@pytest.mark.parametrize("weights", [ONES, np.round(LEARNED * 2)], ids=["ones", "whole"])
+def test_a_count_is_scaled_after_it_is_summed(weights, factor):
+    nodes = f"c = Conv (x, w) k = Constant <value_float = {factor}> () y = Mul (c, k)"
+    y, expected, _ = run_convolution(nodes, weights, x=1 - MASK)
+    np.testing.assert_array_equal(y, expected)
+
+
 @pytest.mark.parametrize(
     ("nodes", "weights"),
     [

@@ -21,6 +21,12 @@ USES = {
     "Einsum": ('y = Einsum <equation = "nk,bk->bn"> (w, x)', lambda n: ([2, n], [n + 8, n])),
     "Einsum with heads": ('y = Einsum <equation = "bk,khd->hbd"> (x, w)', lambda n: ([3, n], [n, 2, n // 2])),
     "Gemm": ("y = Gemm <transB = 1> (x, w)", lambda n: ([2, n], [n + 8, n])),
+    "Gemm on the left": ("y = Gemm <alpha = 0.5> (w, x)", lambda n: ([n, 2], [n + 8, n])),
+    "Gemm with all its attributes": (
+        "k = Constant <value_floats = [1.0, 2.0]> () c = CastLike (k, x)"
+        " y = Gemm <transA = 1, transB = 1, beta = 3.0> (w, x, c)",
+        lambda n: ([2, n], [n, n + 8]),
+    ),
     "transposed": ("t = Transpose (w) y = MatMul (x, t)", lambda n: ([2, n], [n + 8, n])),
     "cast and transposed": (
         "f = Cast <to = 1> (w) t = Transpose (f) a = Cast <to = 1> (x) p = MatMul (a, t) y = CastLike (p, x)",

@@ -175,6 +175,25 @@ TEST(AsynchronousRuns, ABurstSharesAFewThreads) {
   EXPECT_LE(threads.size(), most_async_runs());
 }
 
+TEST(AsynchronousRuns, DependOnNothingOfAScopeThatHasDroppedTheirFuture) {
+  TestModel model;
+  model.output(model.op("Identity", {custom(model, "Wait", model.input({1}))}));
+  std::latch is_overwritten(1);
+  const Session session(model.compile({.operators = {copying("Wait", [&] { is_overwritten.wait(); })}}));
+  const std::string name = model.inputs()[0].first;
+  float memory = 3;
+  const NamedValues inputs{{name, Tensor::borrow(DataType::kFloat32, {1}, &memory)}};
+  std::vector<std::future<std::vector<Value>>> results(2 * static_cast<size_t>(most_async_runs()));
+  for (auto& result : results) result = session.run_async(inputs);
+  memory = 4;
+  is_overwritten.count_down();
+  for (auto& result : results) EXPECT_EQ(result.get()[0].tensor().values<float>()[0], 3);
+
+  std::atomic<bool> was_asked = false;
+  std::ignore = session.run_async(inputs, {}, {.should_stop = [&] { return was_asked = true; }});
+  EXPECT_TRUE(was_asked);
+}
+
 TEST(ParallelExecution, IndependentNodesRunAtTheSameTime) {
   TestModel model;
   Edge* const x = model.input({4});

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ferrule import _native
-from ferrule._async_runs import submit_async_run
+from ferrule._async_runs import QueuedRun, submit_async_run
 from ferrule._errors import InvalidArgumentError
 from ferrule._io_binding import IOBinding
 from ferrule._loading import Model, load, make_loader
@@ -121,7 +121,7 @@ class InferenceSession:
 
         `callback` is then given the outputs, `user_data`, and the text of the error, which is empty if there is none.
         """
-        future: Future[list[Any]] = Future()
+        future = QueuedRun()
         future.set_running_or_notify_cancel()
         feed = dict(input_feed)
 
@@ -135,7 +135,7 @@ class InferenceSession:
             if callback is not None:
                 callback(outputs, user_data, message)
 
-        submit_async_run(run)
+        submit_async_run(future, run)
         return future
 
     def get_inputs(self) -> list[NodeArg]:

@@ -260,7 +260,8 @@ std::optional<EinsumProjection> einsum_as_projection(const Operation& einsum, co
                               .summed_axes = roles.summed.size(),
                               .output_order = axes_of(output, joined(roles.rows, roles.columns, {}))};
   for (size_t i = 0; i < roles.summed.size(); ++i) {
-    if (x[projection.x_order[roles.rows.size() + i]] != weights[projection.weights_order[i]]) return std::nullopt;
+    if (weights[projection.weights_order[i]] == 1 && x[projection.x_order[roles.rows.size() + i]] != 1)
+      return std::nullopt;
   }
   return projection;
 }
