@@ -87,7 +87,7 @@ int inspect(const CommonOptions& common, const InspectOptions& options) {
   const Counts unsupported = unsupported_operators(model.graph);
   if (options.draws) {
     if (options.optimizes) {
-      prepare_model(model, file.completed(common.engine));
+      prepare_model(model, file.completed(common.engine), Target::kCpu);
     } else if (unsupported.empty()) {
       infer_without_rewriting(model.graph);
     }

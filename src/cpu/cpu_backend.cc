@@ -8,6 +8,7 @@
 #include "ops/contrib/blocked.h"
 #include "ops/fused/fused.h"
 #include "ops/fused/gradients.h"
+#include "ops/fused/sdpa.h"
 
 namespace ferrule {
 namespace cpu {
@@ -45,6 +46,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"RotaryEmbedding", lower_rotary_embedding},
       {"Softmax", lower_softmax},
   };
+  if (is_sdpa(node)) return lower_sdpa;
   if (node.domain == kFusedDomain && node.op_type == kFusedAttention) return lower_attention;
   if (node.domain == kFusedDomain && node.op_type == kFusedSeparable) return lower_separable;
   if (node.domain == kFusedDomain && node.op_type == kFusedGated) return lower_gated;

@@ -70,6 +70,7 @@ std::unique_ptr<Kernel> lower_recurrent(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_resize(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_rotary_embedding(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_sdpa(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_separable(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_tensor_scatter(const Lowering& lowering);

@@ -7,6 +7,7 @@
 
 #include "core/strided.h"
 #include "ops/fused/fused.h"
+#include "ops/fused/sdpa.h"
 #include "passes/attention.h"
 #include "passes/patterns.h"
 
@@ -82,15 +83,16 @@ CacheRewrite::CacheRewrite(Graph& graph, Edge* token_ids) : graph_(graph) {
   total_ = build.op("Add", {filled_, build.op("Shape", {token_ids}, {{"start", 1}})});
 }
 
-std::optional<CacheRewrite::Path> CacheRewrite::path_to(Node& product, int length_axis, std::span<Pair> pairs) const {
-  // Back from the product to where the past and the new are joined.
+std::optional<CacheRewrite::Path> CacheRewrite::path_to(Node& reader, size_t input, int length_axis,
+                                                        std::span<Pair> pairs) const {
+  // Back from the reader to where the past and the new are joined.
   std::vector<Node*> steps;
-  Node* join = product.input(1)->producer();
+  Node* join = reader.input(input)->producer();
   for (; join && only_rearranges(join); join = join->input(0)->producer()) steps.push_back(join);
   if (!join || join->output()->info.rank() != 4) return std::nullopt;
   Path path{.joined = join->output()};
   std::unordered_set<const Node*> readers(steps.begin(), steps.end());
-  readers.insert({&product, join});
+  readers.insert({&reader, join});
   Edge* past = join->input(0);
   if (const Node* const scatter = join->is("Slice") ? made_by(past, "TensorScatter") : nullptr) {
     // This is what GroupQueryAttention becomes.
@@ -137,6 +139,13 @@ std::optional<CacheRewrite::Path> CacheRewrite::path_to(Node& product, int lengt
                                                                                                : std::nullopt;
 }
 
+bool CacheRewrite::redirect(const std::optional<Path>& keys, const std::optional<Path>& values) {
+  if (!keys || !values || keys->pair == values->pair) return false;
+  redirect(*keys);
+  redirect(*values);
+  return true;
+}
+
 void CacheRewrite::redirect(const Path& path) {
   for (const Path::Stage& stage : path.stages) {
     replace_shape(graph_, stage.edge, [&](const GraphBuilder& build) {
@@ -169,6 +178,15 @@ Edge* CacheRewrite::padded(const GraphBuilder& build, Edge* operand, bool hides)
                   {{"mode", std::string(hides ? "constant" : "edge")}});
 }
 
+void CacheRewrite::limit_keys(Node& sdpa) {
+  const GraphBuilder build(graph_, sdpa);
+  Edge* const counts = sdpa.input(SdpaEdges::kKeyCounts);
+  graph_.set_input(sdpa, SdpaEdges::kKeyCounts, counts ? build.op("Min", {counts, total_}) : total_);
+  for (const size_t addend : {SdpaEdges::kBias, SdpaEdges::kMask}) {
+    if (sdpa.input(addend)) graph_.set_input(sdpa, addend, padded(build, sdpa.input(addend), /*hides=*/true));
+  }
+}
+
 void CacheRewrite::pad_scores(std::span<Node* const> attention) {
   Node& softmax = **std::ranges::find_if(attention, [](const Node* node) { return node->is("Softmax"); });
   bool is_hidden = false;
@@ -190,14 +208,12 @@ void CacheRewrite::pad_scores(std::span<Node* const> attention) {
 
 void CacheRewrite::apply(std::span<Pair> pairs) {
   for (Node& node : graph_.nodes()) {
-    const std::vector<Node*> attention = attention_from(node);
-    if (attention.empty()) continue;
-    const std::optional<Path> keys = path_to(node, -1, pairs);
-    const std::optional<Path> values = path_to(*attention.back(), -2, pairs);
-    if (!keys || !values || keys->pair == values->pair) continue;
-    redirect(*keys);
-    redirect(*values);
-    pad_scores(attention);
+    if (is_sdpa(node)) {
+      if (redirect(path_to(node, SdpaEdges::kKeys, -2, pairs), path_to(node, SdpaEdges::kValues, -2, pairs)))
+        limit_keys(node);
+    } else if (const std::vector<Node*> attention = attention_from(node); !attention.empty()) {
+      if (redirect(path_to(node, 1, -1, pairs), path_to(*attention.back(), 1, -2, pairs))) pad_scores(attention);
+    }
   }
   graph_.remove_unused();
 }

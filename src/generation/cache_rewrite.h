@@ -1,5 +1,5 @@
 // Exports join the past keys and values with the new ones, which makes a copy and new shapes for every token. This has
-// them written into a cache instead. Attention reads a window at its start, in which a mask hides what is not filled.
+// them written into a cache instead. Attention reads a window at its start, and is told how much of that is filled.
 #pragma once
 
 #include <optional>
@@ -37,8 +37,11 @@ class CacheRewrite {
   struct Path;
 
   /// `length_axis` counts from the end.
-  std::optional<Path> path_to(Node& product, int length_axis, std::span<Pair> pairs) const;
+  std::optional<Path> path_to(Node& reader, size_t input, int length_axis, std::span<Pair> pairs) const;
+  /// Returns false, and changes nothing, unless both paths are known.
+  bool redirect(const std::optional<Path>& keys, const std::optional<Path>& values);
   void redirect(const Path& path);
+  void limit_keys(Node& sdpa);
   void pad_scores(std::span<Node* const> attention);
   Edge* padded(const GraphBuilder& build, Edge* operand, bool hides) const;
 

@@ -69,7 +69,8 @@ using EdgeSet = std::unordered_set<const Edge*>;
 
 class Inference {
  public:
-  Inference(const NodeHook& hook, const Limits& limits) : hook_(hook), limits_(limits) {}
+  Inference(const NodeHook& hook, const Limits& limits, Composites composites)
+      : hook_(hook), limits_(limits), composites_(composites) {}
 
   void infer_graph(Graph& graph, bool is_subgraph) {
     for (Edge* input : graph.inputs()) {
@@ -104,7 +105,7 @@ class Inference {
       if (input && !input->producer()) require_within(limits_, input->info);
     }
     if (skip_if_unreachable(graph, node, never_made)) return;
-    if (node.def->expand) return expand(graph, node);
+    if (node.def->expand && !keeps_whole(node)) return expand(graph, node);
     try {
       infer_node(node);
     } catch (const Error& error) {
@@ -119,6 +120,10 @@ class Inference {
       return;
     }
     if (hook_) hook_(graph, node);
+  }
+
+  bool keeps_whole(const Node& node) const {
+    return composites_ == Composites::kKeep && node.def->kernel && node.input(0)->info.type == DataType::kFloat32;
   }
 
   // A node that reads the result of one that is bound to fail never runs, and has no types to be compiled for.
@@ -180,12 +185,15 @@ class Inference {
 
   const NodeHook& hook_;
   const Limits& limits_;
+  Composites composites_;
   Dim::Symbol last_symbol_ = 0;
 };
 
 }  // namespace
 
-void infer_shapes(Graph& graph, const NodeHook& hook) { Inference(hook, graph.limits).infer_graph(graph, false); }
+void infer_shapes(Graph& graph, const NodeHook& hook, Composites composites) {
+  Inference(hook, graph.limits, composites).infer_graph(graph, false);
+}
 
 void infer_without_rewriting(Graph& graph) {
   const auto results_of = [](const Graph& whole) {

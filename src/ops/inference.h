@@ -12,12 +12,15 @@ namespace ferrule {
 /// unused it may also insert nodes before it, which are then inferred in their turn.
 using NodeHook = std::function<void(Graph&, Node&)>;
 
+/// What becomes of an operator that has an expansion, and also a kernel for floats.
+enum class Composites : uint8_t { kExpand, kKeep };
+
 /// Makes a sorted graph, and its subgraphs, ready to run: resolves each node, expands those that are defined in other
 /// operators, and works out the `info` of each edge from those of the inputs. It may be repeated after a rewrite.
 ///
 /// Each unknown size gets a symbol of its own. A shape error in a subgraph is left for the run to report, since a
 /// branch that is never taken need not fit the shapes.
-void infer_shapes(Graph& graph, const NodeHook& hook = nullptr);
+void infer_shapes(Graph& graph, const NodeHook& hook = nullptr, Composites composites = Composites::kExpand);
 
 /// Works out the `info` of the edges of a graph, but not of its subgraphs, and changes nothing else. Sizes that are not
 /// constant are left unknown.

@@ -9,7 +9,7 @@ namespace ferrule {
 
 void narrow_tables(Graph& main) {
   std::unordered_map<ConstantPtr, ConstantPtr> narrowed;
-  infer_shapes(main, [&](Graph& graph, Node& node) {
+  const auto narrow = [&](Graph& graph, Node& node) {
     const Edge* const table = node.input(0);
     if (!node.is("Gather") || !is_float32(table) || !table->constant() ||
         table->constant()->byte_size() <= Constant::kSmallBytes)
@@ -19,7 +19,8 @@ void narrow_tables(Graph& main) {
     const GraphBuilder build(graph, node);
     Edge* const rows = build.op("Gather", {graph.add_constant(halves), node.input(1)}, node.attributes);
     graph.replace_uses(node.output(), build.cast(rows, DataType::kFloat32));
-  });
+  };
+  infer_shapes(main, narrow, Composites::kKeep);
 }
 
 }  // namespace ferrule

@@ -34,7 +34,7 @@ bool apply_first(std::span<const Rewrite> rewrites, Graph& graph, Node& node) {
 }
 
 // What is done for narrow types comes first, in sweeps that other models are spared.
-void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare) {
+void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites composites) {
   bool dequantizes = false;
   bool has_halves = false;
   for_each_graph(main, [&](const Graph& graph) {
@@ -43,22 +43,22 @@ void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare) {
       has_halves |= std::ranges::any_of(node.inputs(), is_half);
     }
   });
-  if (dequantizes) {
-    infer_shapes(main, [&](Graph& graph, Node& node) {
-      if (simplify_captures(graph, node) || node.is("DequantizeLinear") || fold_constants(graph, node, bytes_to_spare))
-        return;
-      apply_first(kWeightRewrites, graph, node);
-    });
-  }
-  if (has_halves) infer_shapes(main, halves_widener());
+  const auto rewrite_weights = [&](Graph& graph, Node& node) {
+    if (simplify_captures(graph, node) || node.is("DequantizeLinear") || fold_constants(graph, node, bytes_to_spare))
+      return;
+    apply_first(kWeightRewrites, graph, node);
+  };
+  if (dequantizes) infer_shapes(main, rewrite_weights, composites);
+  if (has_halves) infer_shapes(main, halves_widener(), composites);
 }
 
 }  // namespace
 
-void simplify(Graph& main, Optimization level) {
-  if (level == Optimization::kNone) return infer_shapes(main);
+void simplify(Graph& main, Optimization level, Target target) {
+  const Composites composites = target == Target::kCpu ? Composites::kKeep : Composites::kExpand;
+  if (level == Optimization::kNone) return infer_shapes(main, nullptr, composites);
   size_t bytes_to_spare = main.limits.folded_bytes;
-  if (level >= Optimization::kExtended) rewrite_narrow_types(main, bytes_to_spare);
+  if (level >= Optimization::kExtended) rewrite_narrow_types(main, bytes_to_spare, composites);
   bool changed = true;
   const auto rewrite = [&](Graph& graph, Node& node) {
     changed |= (level >= Optimization::kExtended && move_before_widening(graph, node)) ||
@@ -68,17 +68,18 @@ void simplify(Graph& main, Optimization level) {
   };
   for (int sweep = 0; changed && sweep < kMostSweeps; ++sweep) {
     changed = false;
-    infer_shapes(main, rewrite);
+    infer_shapes(main, rewrite, composites);
     for_each_graph(main, [&](Graph& graph) {
       changed |= merge_duplicates(graph);
       if (level >= Optimization::kExtended) changed |= merge_products(graph);
     });
   }
-  if (changed) infer_shapes(main);
+  if (changed) infer_shapes(main, nullptr, composites);
 }
 
-void optimize(Graph& graph, Optimization level, Precision precision, bool for_cpu) {
-  simplify(graph, level);
+void optimize(Graph& graph, Optimization level, Precision precision, Target target) {
+  const bool for_cpu = target == Target::kCpu;
+  simplify(graph, level, target);
   if (precision == Precision::kMixed) narrow_tables(graph);
   if (level == Optimization::kAll || !for_cpu) mark_exact_convolutions(graph);
   if (level < Optimization::kExtended) return;

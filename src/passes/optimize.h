@@ -5,12 +5,17 @@
 
 namespace ferrule {
 
-/// Makes a sorted graph ready to run, as `infer_shapes` does, and as much better as the level asks.
-/// Up to kBasic it adds only standard operators, of no newer an opset than 13.
-/// Blocks of several convolutions are fused only `for_cpu`: no other device has kernels for them.
-void optimize(Graph& graph, Optimization level, Precision precision = Precision::kFull, bool for_cpu = true);
+enum class Target : uint8_t {
+  kCpu,
+  /// For another device, or for an ONNX file. Attention is decomposed, and blocks of convolutions are not fused. Up to
+  /// kBasic, only standard operators are added.
+  kPortable,
+};
 
-/// The part of that which leaves ordinary operators.
-void simplify(Graph& main, Optimization level);
+/// Makes a sorted graph ready to run, as `infer_shapes` does, and as much better as the level asks.
+void optimize(Graph& graph, Optimization level, Precision precision = Precision::kFull, Target target = Target::kCpu);
+
+/// The part of that which fuses nothing.
+void simplify(Graph& main, Optimization level, Target target = Target::kCpu);
 
 }  // namespace ferrule

@@ -84,14 +84,14 @@ std::string cache_tag(const Graph& graph, Isa isa) {
 
 }  // namespace
 
-void prepare_model(Model& model, const Options& options, bool for_cpu) {
+void prepare_model(Model& model, const Options& options, Target target) {
   for_each_graph(model.graph, [&](Graph& graph) { graph.limits = options.limits; });
   add_extra_outputs(model, options.extra_outputs);
   fix_sizes(model, options.fixed_sizes);
   resolve_custom_operators(model.graph, options.operators);
   require_supported_operators(model.graph);
   try {
-    optimize(model.graph, options.optimization, options.precision, for_cpu);
+    optimize(model.graph, options.optimization, options.precision, target);
   } catch (const Error& error) {
     // No caller has given any data yet, so an operand that does not fit is the model's fault.
     throw error.code() == ErrorCode::kInvalidArgument ? Error(ErrorCode::kInvalidModel, error.what()) : error;
@@ -114,7 +114,8 @@ Engine EngineInternals::compile(Model model, const Options& options, const Compi
   const std::vector<Device> devices = choose_devices(options);
   const Pins pins(model.graph, options.placement, devices);
   if (!options.optimized_model_path.empty()) write_optimized(model, options);
-  prepare_model(model, options, devices.size() == 1 || options.placement.mode == Placement::Mode::kCpuOnly);
+  const bool is_cpu_only = devices.size() == 1 || options.placement.mode == Placement::Mode::kCpuOnly;
+  prepare_model(model, options, is_cpu_only ? Target::kCpu : Target::kPortable);
 
   cpu::PackedTable saved;
   if (how.cache) compiled->cache_tag = cache_tag(model.graph, how.isa);

@@ -3,6 +3,7 @@
 #include "core/cpu_info.h"
 #include "ferrule/engine.h"
 #include "graph/model.h"
+#include "passes/optimize.h"
 #include "runtime/compiled_model.h"
 
 namespace ferrule {
@@ -21,7 +22,7 @@ struct CompileOptions {
 };
 
 /// Adds the extra outputs, fixes sizes, resolves the custom operators and optimizes.
-void prepare_model(Model& model, const Options& options, bool for_cpu = true);
+void prepare_model(Model& model, const Options& options, Target target = Target::kPortable);
 
 /// What the library, but not its users, may do with an Engine.
 struct EngineInternals {

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "ops/fused/sdpa.h"
 #include "support/seeded_test.h"
 
 namespace ferrule {
@@ -58,6 +59,56 @@ TEST(CpuAttention, SkippingMaskedKeysChangesNothing) {
     Edge* const weights = model.op("Softmax", {model.op("Add", {scores, model.input(mask)})});
     model.output(model.op("MatMul", {weights, model.input(operands[2])}));
   });
+}
+
+// With many blocks of keys and of queries, and with each of the ways to hide keys.
+void add_random_sdpa(TestModel& model, bool may_hold_nan) {
+  const int64_t batch = model.between(1, 2);
+  const int64_t shared_heads = model.between(1, 2);
+  const int64_t heads = shared_heads * model.between(1, 3);
+  const int64_t queries = model.one_in(4) ? 1 : model.one_in(2) ? model.between(2, 30) : model.between(96, 300);
+  const int64_t keys = model.one_in(2) ? model.between(250, 600) : model.between(1, 70);
+  const int64_t depth = model.between(1, 20);
+  const auto per_entry = [&](int64_t lowest) {
+    std::vector<int64_t> numbers(model.one_in(3) ? 1 : batch);
+    for (int64_t& number : numbers) number = model.between(lowest, keys + 1);
+    return model.input(Tensor::of({std::ssize(numbers)}, numbers));
+  };
+  const auto addend = [&] { return scrambled_input(model, narrowed(model, {batch, heads, queries, keys})); };
+  std::array operands{model.random({batch, shared_heads, keys, depth}), model.random({batch, shared_heads, keys, 5})};
+  if (may_hold_nan) operands.at(model.between(0, 1)).mutable_values<float>().back() = NAN;
+  SdpaEdges inputs{scrambled_input(model, {batch, heads, queries, depth}), model.input(operands[0]),
+                   model.input(operands[1])};
+  if (model.one_in(3)) inputs.bias = addend();
+  if (model.one_in(3)) {
+    Edge* const allowed = model.input(model.random_bools(narrowed(model, {batch, 1, queries, keys})));
+    inputs.mask = model.op("Where", {allowed, model.number(0), model.number(kMinusInfinity)});
+  }
+  if (model.one_in(4)) inputs.sinks = model.input({heads});
+  SdpaAttributes attributes{.scale = model.pick({0.0F, 0.4F}), .softcap = model.pick({0.0F, 0.0F, 1.5F})};
+  attributes.is_causal = !model.one_in(4);
+  attributes.last_query_sees_all = model.one_in(4);
+  // The decomposition reads even the keys that these cut off.
+  if (!may_hold_nan && model.one_in(2)) inputs.key_counts = per_entry(0);
+  if (!may_hold_nan && attributes.is_causal && model.one_in(2)) attributes.window = model.pick({0, 1, 7, 100, 300});
+  if (model.one_in(2)) inputs.query_offsets = per_entry(inputs.key_counts ? -queries : 0);
+  model.output(build_sdpa(model, inputs, attributes));
+}
+
+TEST(CpuAttention, TheNodeComputesWhatItsDecompositionDoes) {
+  expect_agreement(150, "attention", [](TestModel& model) { add_random_sdpa(model, /*may_hold_nan=*/false); });
+}
+
+TEST(CpuAttention, ANaNSpreadsEvenFromBehindCausality) {
+  expect_agreement(40, "attention", [](TestModel& model) { add_random_sdpa(model, /*may_hold_nan=*/true); });
+}
+
+TEST(CpuAttention, TheReferenceKernelComputesWhatTheDecompositionDoes) {
+  for (int seed = 0; seed < 40; ++seed) {
+    TestModel model(seed);
+    add_random_sdpa(model, /*may_hold_nan=*/seed % 4 == 0);
+    EXPECT_TRUE(is_close(model.reference(Composites::kKeep)[0].tensor(), model.reference()[0].tensor())) << seed;
+  }
 }
 
 TEST(CpuAttention, AFirstBlockThatIsAllMaskedDoesNotSpoilTheRest) {

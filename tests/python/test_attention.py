@@ -56,6 +56,37 @@ def test_masked_attention_is_still_one_kernel():
     assert "attention" in {event.kernel for event in session.engine.take_profile().events}
 
 
+LONG = 3000
+WHOLE = None, None, np.int32([LONG - 1]), np.int32(LONG)
+HEADS = {"num_heads": 1, "kv_num_heads": 1}
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("Attention", (), {"is_causal": 1, "q_num_heads": 1, "kv_num_heads": 1, "softcap": 9.0, "opset": 23}),
+        ("com.microsoft.MultiHeadAttention", (), {"num_heads": 1, "unidirectional": 1}),
+        ("com.microsoft.GroupQueryAttention", WHOLE, {"outputs": 3, "local_window_size": 99, **HEADS}),
+        ("com.microsoft.GroupQueryAttention", WHOLE, {"outputs": 3, "smooth_softmax": 1, **HEADS}),
+    ],
+)
+@pytest.mark.parametrize("level", ["ORT_DISABLE_ALL", "ORT_ENABLE_ALL"])
+def test_no_tensor_grows_with_the_square_of_the_length(op_type, inputs, attributes, level):
+    node = OneNode(op_type, *normal(3, 1, LONG, 16), *inputs, **attributes)
+    options = ferrule.SessionOptions(limits=ferrule.Limits(tensor_bytes=LONG * LONG // 8))
+    options.graph_optimization_level = getattr(ferrule.GraphOptimizationLevel, level)
+    results = ferrule.InferenceSession(node.model().SerializeToString(), options).run(None, node.feed)
+    assert_same(results, run_on_onnxruntime(node.model(), node.feed), 1e-4, 1e-5)
+
+
+def test_what_lies_in_the_padding_of_a_static_cache_is_never_read():
+    q, (k, v) = normal(1, 2, 5, 8), normal(2, 1, 2, 40, 8)
+    expected = attention(q, k, v, np.arange(40) < 30)
+    k[:, :, 30:] = v[:, :, 30:] = np.nan
+    (y,) = OneNode("Attention", q, k, v, None, None, None, ints(30), opset=24).run()
+    assert_same(y, expected, 1e-4, 1e-5)
+
+
 def test_a_grouped_query_that_sees_no_key_gives_zeros():
     bias = normal(1, 1, 3, 3)
     bias[0, 0, 1] = -np.inf

@@ -66,9 +66,9 @@ Engine TestModel::compile(const Options& options, Isa isa) const {
   return EngineInternals::compile(std::move(model), options, {.isa = isa});
 }
 
-std::vector<Value> TestModel::reference() const {
+std::vector<Value> TestModel::reference(Composites composites) const {
   Graph copy = graph_.clone();
-  infer_shapes(copy);
+  infer_shapes(copy, nullptr, composites);
   std::vector<Value> values;
   for (const auto& [name, value] : inputs_) values.push_back(value);
   return Interpreter().run(copy, values);

@@ -10,6 +10,7 @@
 #include "core/cpu_info.h"
 #include "ferrule/session.h"
 #include "graph/builder.h"
+#include "ops/inference.h"
 
 namespace ferrule {
 
@@ -42,7 +43,7 @@ class TestModel : public GraphBuilder {
   const NamedValues& inputs() const { return inputs_; }
   Engine compile(const Options& options = {}, Isa isa = selected_isa()) const;
   /// The outputs of the unoptimized graph on the reference kernels.
-  std::vector<Value> reference() const;
+  std::vector<Value> reference(Composites composites = Composites::kExpand) const;
   /// How often each operator remains after optimizing. Fused ones are counted along with their parts.
   std::map<std::string, int> operators(Optimization level = Optimization::kAll) const;
   /// How often each kernel runs.

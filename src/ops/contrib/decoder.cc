@@ -1,5 +1,5 @@
 // The layers of language models that generate a token at a time.
-#include <limits>
+#include <algorithm>
 
 #include "ops/contrib/families.h"
 #include "ops/input_checks.h"
@@ -70,8 +70,9 @@ class GroupQueryAttention {
     total_ = build_.op("Reshape", {build_.cast(node.input(kTotalLength), kIndex), build_.ints({1})});
     // A prompt that is padded on the right has fewer keys than queries, and starts at 0.
     Edge* const last_keys = build_.op("Reshape", {build_.cast(node.input(kLastKeys), kIndex), build_.ints({-1})});
-    Edge* const counts = build_.op("Add", {last_keys, build_.ints({1})});
-    starts_ = build_.op("Max", {build_.op("Sub", {counts, build_.size_of(node.input(kQueries), 1)}), build_.ints({0})});
+    counts_ = build_.op("Add", {last_keys, build_.ints({1})});
+    starts_ =
+        build_.op("Max", {build_.op("Sub", {counts_, build_.size_of(node.input(kQueries), 1)}), build_.ints({0})});
     positions_ = build_.op(
         "Add", {build_.op("Unsqueeze", {starts_, build_.ints({1})}), build_.positions(node.input(kQueries), 1)});
   }
@@ -81,15 +82,19 @@ class GroupQueryAttention {
     Edge* const queries = rotated(normalized(parts[kQueries], kQueryNorm));
     Edge* const keys = cached(node_.input(kPastKeys), rotated(normalized(parts[kKeys], kKeyNorm)));
     Edge* const values = cached(node_.input(kPastValues), parts[kValues]);
-    Edge* scores = build_.capped(build_.scores(queries, for_each_head(keys), node_.attributes.real("scale", 0)),
-                                 node_.attributes.real("softcap", 0));
-    Edge* const given = node_.input(kScoreBias) ? build_.widened(filled_part(node_.input(kScoreBias), 3)) : nullptr;
-    Edge* const bias = build_.op("Where", {visible_keys(), given ? given : build_.real(0),
-                                           build_.real(-std::numeric_limits<double>::infinity())});
-    Edge* const blind = given || window() == 0 ? build_.blind_queries(bias) : nullptr;
-    scores = build_.op("Add", {scores, build_.zero_where(blind, bias, build_.score_type())});
+    const Attributes& attributes = node_.attributes;
     Edge* const by_head =
-        build_.zero_where(blind, build_.mix(softmax(scores), for_each_head(values)), node_.input(kQueries)->info.type);
+        build_.attend({.queries = queries,
+                       .keys = filled_part(keys, 2),
+                       .values = filled_part(values, 2),
+                       .bias = node_.input(kScoreBias) ? filled_part(node_.input(kScoreBias), 3) : nullptr,
+                       .key_counts = counts_,
+                       .query_offsets = starts_,
+                       .sinks = sinks()},
+                      {.scale = attributes.real("scale", 0),
+                       .softcap = attributes.real("softcap", 0),
+                       .is_causal = attributes.flag("causal", true),
+                       .window = window()});
     Edge* const mixed = build_.op("Transpose", {by_head}, {{"perm", Shape{0, 2, 1, 3}}});
     Edge* const x = node_.input(kQueries);
     Edge* const width = build_.op("Mul", {build_.size_of(queries, 3), build_.ints({heads_})});
@@ -163,36 +168,12 @@ class GroupQueryAttention {
     return build_.op("Slice", {x, build_.ints({0}), total_, build_.ints({axis})});
   }
 
-  Edge* for_each_head(Edge* cache) const {
-    Edge* const filled = filled_part(cache, 2);
-    return heads_ == shared_heads_ ? filled : repeat_heads(build_, filled, shared_heads_, heads_ / shared_heads_);
-  }
+  int64_t window() const { return std::max(node_.attributes.integer("local_window_size", -1), VisibleKeys::kNone); }
 
-  int64_t window() const { return node_.attributes.integer("local_window_size", -1); }
-
-  Edge* visible_keys() const {
-    Edge* const keys =
-        build_.op("Range", {build_.scalar(kIndex, 0), build_.op("Squeeze", {total_}), build_.scalar(kIndex, 1)});
-    // A query in the padding of a prompt sees what the last real one does.
-    Edge* last = build_.op("Reshape", {build_.cast(node_.input(kLastKeys), kIndex), build_.ints({-1, 1, 1, 1})});
-    if (node_.attributes.flag("causal", true))
-      last = build_.op("Min", {last, build_.op("Unsqueeze", {positions_, build_.ints({1, 3})})});
-    Edge* const visible = build_.op("LessOrEqual", {keys, last});
-    if (window() < 0) return visible;
-    return build_.op("And", {visible, build_.op("Greater", {keys, build_.op("Sub", {last, build_.ints({window()})})})});
-  }
-
-  // A sink is one more score, of a key that has no value.
-  Edge* softmax(Edge* scores) const {
-    if (!node_.input(kSink) && node_.attributes.integer("smooth_softmax", 0) != 1)
-      return build_.op("Softmax", {scores});
-    Edge* const sink = node_.input(kSink)
-                           ? build_.op("Reshape", {build_.widened(node_.input(kSink)), build_.ints({-1, 1, 1})})
-                           : build_.real(0);
-    Edge* const shape =
-        build_.op("Concat", {build_.op("Shape", {scores}, {{"end", 3}}), build_.ints({1})}, {{"axis", 0}});
-    Edge* const all = build_.op("Concat", {scores, build_.op("Expand", {sink, shape})}, {{"axis", 3}});
-    return filled_part(build_.op("Softmax", {all}), 3);
+  Edge* sinks() const {
+    if (node_.input(kSink)) return build_.op("Reshape", {node_.input(kSink), build_.ints({-1})});
+    if (node_.attributes.integer("smooth_softmax", 0) != 1) return nullptr;
+    return build_.constant(Tensor::zeros(build_.score_type(), {1}));
   }
 
   const Node& node_;
@@ -200,6 +181,7 @@ class GroupQueryAttention {
   int64_t heads_;
   int64_t shared_heads_;
   Edge* total_;      // [1]
+  Edge* counts_;     // [batch]
   Edge* starts_;     // [batch]
   Edge* positions_;  // [batch, queries]
 };

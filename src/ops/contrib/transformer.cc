@@ -1,5 +1,5 @@
 // The attention and normalization layers of optimized transformers.
-#include <limits>
+#include <array>
 
 #include "ops/contrib/families.h"
 #include "ops/input_checks.h"
@@ -40,23 +40,21 @@ struct Heads {
   Edge* past_keys;  // They are part of `keys` too. May be null.
 };
 
-// As in ONNX Runtime, the last query sees every key, even if there are more new keys than queries.
-Edge* causal_keys(const AttentionBuilder& build, const Heads& heads) {
-  Edge* const offset = heads.past_keys ? build.size_of(heads.past_keys, 2) : nullptr;
-  Edge* const last = build.op("Sub", {build.size_of(heads.queries, 2), build.ints({1})});
-  Edge* const is_last =
-      build.op("Unsqueeze", {build.op("Equal", {build.positions(heads.queries, 2), last}), build.ints({1})});
-  return build.op("Or", {build.keys_so_far(heads.queries, heads.keys, offset), is_last});
-}
-
 Edge* attend(const AttentionBuilder& build, const Attributes& attributes, const Heads& heads, Edge* mask, Edge* bias) {
-  Edge* scores = build.scores(heads.queries, heads.keys, attributes.real("scale", 0));
-  if (bias) scores = build.op("Add", {scores, build.widened(bias)});
-  if (mask)
-    scores = build.mask(scores, visible_keys(build, heads.keys, mask), attributes.real("mask_filter_value", -10000));
-  if (attributes.flag("unidirectional"))
-    scores = build.mask(scores, causal_keys(build, heads), -std::numeric_limits<float>::infinity());
-  return build.merge_heads(build.mix(build.op("Softmax", {scores}), heads.values));
+  if (mask) {
+    Edge* const penalty = build.real(attributes.real("mask_filter_value", -10000));
+    mask = build.op("Where", {visible_keys(build, heads.keys, mask), build.real(0), penalty});
+  }
+  return build.merge_heads(
+      build.attend({.queries = heads.queries,
+                    .keys = heads.keys,
+                    .values = heads.values,
+                    .bias = bias,
+                    .mask = mask,
+                    .query_offsets = heads.past_keys ? build.size_of(heads.past_keys, 2) : nullptr},
+                   {.scale = attributes.real("scale", 0),
+                    .is_causal = attributes.flag("unidirectional"),
+                    .last_query_sees_all = attributes.flag("unidirectional")}));
 }
 
 std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node) {

@@ -1,5 +1,6 @@
 #include "ops/standard/attention.h"
 
+#include <array>
 #include <limits>
 
 #include "core/data_type.h"
@@ -25,24 +26,10 @@ Edge* mask_as_bias(const AttentionBuilder& build, Edge* keys, Edge* mask) {
 
 enum Input : uint8_t { kQueries, kKeys, kValues, kMask, kPastKeys, kPastValues, kKeyCounts };
 
-// All that is added to the scores, or null. The queries are the last positions of a cache, whether that is a past or
-// the filled part of the keys.
-Edge* bias_of(const AttentionBuilder& build, const Node& node, Edge* queries, Edge* keys) {
-  Edge* const counts = node.input(kKeyCounts);
-  Edge* bias = node.input(kMask) ? mask_as_bias(build, keys, node.input(kMask)) : nullptr;
-  const auto allow_only = [&](Edge* allowed) {
-    bias = build.op("Where", {allowed, bias ? bias : build.real(0), build.real(kHidden)});
-  };
-  if (counts) allow_only(build.keys_before(keys, counts));
-  if (!node.attributes.flag("is_causal")) return bias;
-  Edge* offset = nullptr;
-  if (node.input(kPastKeys)) {
-    offset = build.size_of(node.input(kPastKeys), 2);
-  } else if (counts) {
-    offset = build.op("Sub", {build.for_each_entry(counts), build.size_of(queries, 2)});
-  }
-  allow_only(build.keys_so_far(queries, keys, offset));
-  return bias;
+// The queries are the last positions of a KV cache, whether that is a past or the filled part of the keys.
+Edge* query_offsets(const AttentionBuilder& build, const Node& node, Edge* queries) {
+  if (node.input(kPastKeys)) return build.size_of(node.input(kPastKeys), 2);
+  return node.input(kKeyCounts) ? build.op("Sub", {node.input(kKeyCounts), build.size_of(queries, 2)}) : nullptr;
 }
 
 std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node) {
@@ -58,37 +45,32 @@ std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node)
   Edge* queries = heads_of(kQueries, "q_num_heads");
   Edge* keys = build.append(node.input(kPastKeys), heads_of(kKeys, "kv_num_heads"));
   Edge* values = build.append(node.input(kPastValues), heads_of(kValues, "kv_num_heads"));
-  const bool one_to_one = rank == 3 ? attributes.integer("q_num_heads") == attributes.integer("kv_num_heads")
-                                    : queries->info.dim(1) == node.input(kKeys)->info.dim(1);
-  const auto shared = [&](Edge* x) { return one_to_one ? x : build.share_heads(x, queries); };
-
-  Edge* scores = build.scores(queries, shared(keys), attributes.real("scale", 0));
-  std::vector<Edge*> stages{scores};
-  scores = build.capped(scores, attributes.real("softcap", 0));
-  stages.push_back(scores);
-  Edge* const bias = bias_of(build, node, queries, keys);
-  stages.push_back(bias ? build.op("Add", {scores, bias}) : scores);
-
-  Edge* const blind = node.input(kMask) || node.input(kKeyCounts) ? build.blind_queries(bias) : nullptr;
-  if (bias) scores = build.op("Add", {scores, build.zero_where(blind, bias, build.score_type())});
-  const DataType precision = attributes.data_type("softmax_precision", DataType::kUndefined);
-  Edge* const weights =
-      build.op("Softmax", {precision == DataType::kUndefined ? scores : build.cast(scores, precision)});
-  stages.push_back(build.zero_where(blind, build.cast(weights, type), type));
-
-  Edge* y = build.zero_where(blind, build.mix(weights, shared(values)), type);
+  const SdpaEdges inputs{.queries = queries,
+                         .keys = keys,
+                         .values = values,
+                         .mask = node.input(kMask) ? mask_as_bias(build, keys, node.input(kMask)) : nullptr,
+                         .key_counts = node.input(kKeyCounts),
+                         .query_offsets = query_offsets(build, node, queries)};
+  const SdpaAttributes settings{.scale = attributes.real("scale", 0),
+                                .softcap = attributes.real("softcap", 0),
+                                .is_causal = attributes.flag("is_causal")};
+  const auto merged = [&](Edge* y) { return rank == 3 ? build.merge_heads(y) : y; };
   const int64_t stage = attributes.integer("qk_matmul_output_mode", 0);
-  check(stage >= 0 && stage < std::ssize(stages), "attribute 'qk_matmul_output_mode' is out of range: {}", stage);
-  return {rank == 3 ? build.merge_heads(y) : y, keys, values, build.cast(stages[stage], type)};
+  check(stage >= 0 && stage < 4, "attribute 'qk_matmul_output_mode' is out of range: {}", stage);
+  const DataType precision = attributes.data_type("softmax_precision", build.score_type());
+  const bool returns_scores = node.output(3) && node.output(3)->is_used();
+  if (!returns_scores && precision == build.score_type()) return {merged(build.attend(inputs, settings)), keys, values};
+
+  const SdpaSteps steps = decompose_sdpa(build, build.score_type(), build.widened(inputs), settings, precision);
+  const std::array stages{steps.products, steps.capped, steps.masked, steps.weights};
+  return {merged(build.cast(steps.output, type)), keys, values, build.cast(stages.at(stage), type)};
 }
 
 std::vector<Edge*> expand_flex_attention(const GraphBuilder& graph, const Node& node) {
   Edge* queries = node.input(0);
   const DataType type = queries->info.type;
   const AttentionBuilder build(graph, type);
-  const auto shared = [&](Edge* x) {
-    return queries->info.dim(1) == x->info.dim(1) ? x : build.share_heads(x, queries);
-  };
+  const auto shared = [&](Edge* x) { return build.share_heads(x, queries); };
   const auto modified = [&](std::string_view attribute, Edge* x) {
     if (!node.attributes.has(attribute)) return x;
     std::vector<Edge*> inputs{x};
@@ -100,7 +82,8 @@ std::vector<Edge*> expand_flex_attention(const GraphBuilder& graph, const Node& 
   Edge* scores = build.scores(queries, shared(node.input(1)), node.attributes.real("scale", 0));
   if (node.attributes.has("softmax_precision"))
     scores = build.cast(scores, node.attributes.data_type("softmax_precision", type));
-  return {build.mix(modified("prob_mod", build.op("Softmax", {modified("score_mod", scores)})), shared(node.input(2)))};
+  Edge* const weights = modified("prob_mod", build.op("Softmax", {modified("score_mod", scores)}));
+  return {build.cast(build.op("MatMul", {build.widened(weights), build.widened(shared(node.input(2)))}), type)};
 }
 
 }  // namespace
@@ -137,6 +120,11 @@ Edge* AttentionBuilder::merge_heads(Edge* x) const {
 Edge* AttentionBuilder::append(Edge* past, Edge* x) const { return past ? op("Concat", {past, x}, {{"axis", 2}}) : x; }
 
 Edge* AttentionBuilder::share_heads(Edge* x, Edge* queries) const {
+  const Dim heads = queries->info.dim(1);
+  const Dim own = x->info.dim(1);
+  if (own == heads) return x;
+  if (own.is_constant() && heads.is_constant() && own.value() > 0 && heads.value() % own.value() == 0)
+    return repeat_heads(*this, x, own.value(), heads.value() / own.value());
   Edge* sharing = op("Div", {size_of(queries, 1), size_of(x, 1)});
   return op("Gather", {x, op("Div", {positions(queries, 1), sharing})}, {{"axis", 1}});
 }
@@ -147,28 +135,6 @@ Edge* AttentionBuilder::scores(Edge* queries, Edge* keys, float scale) const {
   return op("Div", {products, op("Sqrt", {widened(op("Squeeze", {size_of(queries, 3)}))})});
 }
 
-Edge* AttentionBuilder::capped(Edge* scores, float limit) const {
-  return limit > 0 ? op("Mul", {op("Tanh", {op("Div", {scores, real(limit)})}), real(limit)}) : scores;
-}
-
-Edge* AttentionBuilder::mask(Edge* scores, Edge* allowed, float penalty) const {
-  return op("Add", {scores, op("Where", {allowed, real(0), real(penalty)})});
-}
-
-Edge* AttentionBuilder::blind_queries(Edge* bias) const {
-  return op("Equal", {op("ReduceMax", {bias, ints({-1})}), real(kHidden)});
-}
-
-Edge* AttentionBuilder::zero_where(Edge* condition, Edge* x, DataType type) const {
-  return condition ? op("Where", {condition, scalar(type, 0), x}) : x;
-}
-
-Edge* AttentionBuilder::keys_so_far(Edge* queries, Edge* keys, Edge* offset) const {
-  Edge* rows = op("Unsqueeze", {positions(queries, 2), ints({1})});
-  if (offset) rows = op("Add", {rows, offset});
-  return op("LessOrEqual", {positions(keys, 2), rows});
-}
-
 Edge* AttentionBuilder::keys_before(Edge* keys, Edge* limits) const {
   return op("Less", {positions(keys, 2), for_each_entry(limits)});
 }
@@ -177,8 +143,14 @@ Edge* AttentionBuilder::for_each_entry(Edge* numbers) const {
   return op("Unsqueeze", {cast(numbers, DataType::kInt64), ints({1, 2, 3})});
 }
 
-Edge* AttentionBuilder::mix(Edge* weights, Edge* values) const {
-  return cast(op("MatMul", {widened(weights), widened(values)}), type_);
+SdpaEdges AttentionBuilder::widened(SdpaEdges inputs) const {
+  for (Edge** input : {&inputs.queries, &inputs.keys, &inputs.values, &inputs.bias, &inputs.mask, &inputs.sinks})
+    *input = widened(*input);
+  return inputs;
+}
+
+Edge* AttentionBuilder::attend(const SdpaEdges& inputs, const SdpaAttributes& attributes) const {
+  return cast(build_sdpa(*this, widened(inputs), attributes), type_);
 }
 
 void add_attention_ops(Registry& registry) {

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace ferrule {
+
+/// The keys that each query of one sequence attends to, by position. Both ends grow with the query, or stay.
+struct VisibleKeys {
+  static constexpr int64_t kNone = -1;
+
+  int64_t count = 0;  ///< The keys from here on are padding.
+  /// Query `i` sees no key after `first_position + i`. Attention is not causal if that is `count` or more.
+  int64_t first_position = count;
+  int64_t window = kNone;          ///< The most keys that a query sees.
+  int64_t unmasked_query = kNone;  ///< The last query, if causality does not apply to it.
+
+  int64_t end(int64_t query) const {
+    return query == unmasked_query ? count : std::clamp<int64_t>(first_position + query + 1, 0, count);
+  }
+  int64_t begin(int64_t query) const { return window == kNone ? 0 : std::max<int64_t>(end(query) - window, 0); }
+};
+
+}  // namespace ferrule
