@@ -37,7 +37,7 @@ endif()
 include(cmake/Dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc bindings/c/*.cc)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|cpu/kernels/simd|cuda/plugin)/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|cpu/[a-z]+/simd|cuda/plugin)/")
 set(dependencies Threads::Threads ferrule_fmt ferrule_json ferrule_protozero ferrule_re2 ferrule_stb ferrule_uchardet
                  ferrule_utf8proc ferrule_xxhash ferrule_zlib ${CMAKE_DL_LIBS})
 add_library(ferrule_objects OBJECT ${sources})
@@ -45,7 +45,7 @@ target_include_directories(ferrule_objects PRIVATE include src)
 target_link_libraries(ferrule_objects PRIVATE ${dependencies})
 set(objects $<TARGET_OBJECTS:ferrule_objects>)
 set_source_files_properties(src/core/version.cc PROPERTIES COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(src/cpu/kernels/integer_schedule.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(src/cpu/quantized/integer_schedule.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 include(cmake/CpuKernels.cmake)
 include(cmake/SourceDigest.cmake)
 

@@ -4,8 +4,8 @@
 
 #include <random>
 
+#include "compiler/engine_internals.h"
 #include "graph/builder.h"
-#include "runtime/engine_internals.h"
 
 namespace ferrule {
 namespace {

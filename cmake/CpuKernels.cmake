@@ -1,6 +1,6 @@
 # Compiles the SIMD kernels once for each instruction set. The library chooses among them at run time.
-file(GLOB simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/kernels/simd/*.cc)
-file(GLOB integer_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/kernels/simd/integer/*.cc)
+file(GLOB simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/*/simd/*.cc)
+file(GLOB integer_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/*/simd/integer/*.cc)
 
 # `kernels` is ALL, or INTEGER for an extension that only adds to the integer instructions.
 function(ferrule_add_simd_kernels isa kernels highway_targets)
@@ -31,5 +31,5 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 ferrule_add_simd_kernels(baseline ALL HWY_SCALAR -DHWY_COMPILE_ONLY_SCALAR)
 # Lets the compiler make vectors of the optimizers' conditions.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cpu/kernels/simd/training.cc PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cpu/elementwise/simd/training.cc PROPERTIES COMPILE_OPTIONS
                             -fno-trapping-math)

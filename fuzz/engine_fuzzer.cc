@@ -1,9 +1,9 @@
 // Engine files whose checksums are right, as anyone can make them, through the build and a run.
 #include "core/hash.h"
+#include "engine_file/engine_format.h"
 #include "fuzzing.h"
 #include "io/little_endian.h"
 #include "models.h"
-#include "runtime/engine_format.h"
 
 using namespace ferrule;
 

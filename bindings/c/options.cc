@@ -4,7 +4,7 @@
 
 #include "core/limits.h"
 #include "handles.h"
-#include "runtime/config_entries.h"
+#include "session/config_entries.h"
 
 using namespace ferrule;
 using namespace ferrule::c;

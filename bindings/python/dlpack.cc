@@ -8,6 +8,7 @@
 #include "core/device_driver.h"
 #include "core/strided.h"
 #include "cuda/gpu_driver.h"
+#include "cuda/load_plugin.h"
 #include "gil.h"
 
 namespace ferrule::python {

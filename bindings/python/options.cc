@@ -7,7 +7,7 @@
 #include "bindings.h"
 #include "core/limits.h"
 #include "ops/kernel_tools.h"
-#include "runtime/config_entries.h"
+#include "session/config_entries.h"
 
 namespace ferrule::python {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "cli/made_up_inputs.h"
 #include "cli/print.h"
-#include "core/process.h"
+#include "core/os/process.h"
 #include "core/threads.h"
 #include "ferrule/version.h"
 #include "io/json.h"

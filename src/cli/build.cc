@@ -6,9 +6,9 @@
 #include "cli/progress_bar.h"
 #include "core/convert.h"
 #include "core/data_type.h"
+#include "engine_file/engine_reader.h"
 #include "ferrule/version.h"
-#include "runtime/engine_reader.h"
-#include "runtime/network_state.h"
+#include "network/network_state.h"
 
 namespace ferrule::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/commands.h"
 #include "cli/compare.h"
 #include "cli/print.h"
-#include "core/files.h"
+#include "core/os/files.h"
 #include "io/json.h"
 #include "onnx/value_files.h"
 

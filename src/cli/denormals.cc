@@ -7,7 +7,7 @@
 
 #include "cli/print.h"
 #include "core/float_mode.h"
-#include "runtime/engine_reader.h"
+#include "engine_file/engine_reader.h"
 
 namespace ferrule::cli {
 namespace {

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "core/device_driver.h"
+#include "cuda/load_plugin.h"
 
 namespace ferrule::cli {
 

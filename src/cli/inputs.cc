@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/check.h"
-#include "core/files.h"
+#include "core/os/files.h"
 #include "io/json.h"
 #include "io/mistaken_files.h"
 #include "io/npy.h"

@@ -3,10 +3,10 @@
 #include "cli/commands.h"
 #include "cli/dot.h"
 #include "cli/print.h"
+#include "engine_file/engine_reader.h"
 #include "io/json.h"
 #include "ops/inference.h"
 #include "ops/registry.h"
-#include "runtime/engine_reader.h"
 
 namespace ferrule::cli {
 namespace {

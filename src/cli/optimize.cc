@@ -2,8 +2,8 @@
 
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "engine_file/engine_reader.h"
 #include "onnx/writer.h"
-#include "runtime/engine_reader.h"
 
 namespace ferrule::cli {
 namespace {

@@ -6,9 +6,9 @@
 #include "cli/denormals.h"
 #include "cli/made_up_inputs.h"
 #include "cli/print.h"
-#include "core/cpu_info.h"
-#include "core/files.h"
-#include "cpu/kernels/machine_limits.h"
+#include "core/os/cpu_info.h"
+#include "core/os/files.h"
+#include "cpu/common/machine_limits.h"
 
 namespace ferrule::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "cli/progress_bar.h"
 
-#include <unistd.h>
-
 #include <cstdio>
+
+#include "core/os/process.h"
 
 namespace ferrule::cli {
 namespace {
@@ -16,7 +16,7 @@ constexpr int kWidth = 40;
 }  // namespace
 
 ProgressBar::ProgressBar(std::string label)
-    : label_(std::move(label)), is_terminal_(isatty(STDERR_FILENO) != 0), next_(Clock::now() + kDelay) {}
+    : label_(std::move(label)), is_terminal_(is_standard_error_a_terminal()), next_(Clock::now() + kDelay) {}
 
 ProgressBar::~ProgressBar() {
   if (is_shown_) std::fputs("\r\033[K", stderr);

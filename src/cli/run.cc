@@ -5,7 +5,7 @@
 #include "cli/print.h"
 #include "cli/top_scores.h"
 #include "core/check.h"
-#include "core/files.h"
+#include "core/os/files.h"
 #include "io/json.h"
 #include "io/npy.h"
 #include "onnx/value_files.h"

@@ -9,7 +9,7 @@
 #include "cli/print.h"
 #include "core/convert.h"
 #include "core/data_type.h"
-#include "core/files.h"
+#include "core/os/files.h"
 #include "io/json.h"
 #include "io/numbers.h"
 #include "io/text.h"

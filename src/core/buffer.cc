@@ -1,19 +1,14 @@
 #include "core/buffer.h"
 
-#include <malloc.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <new>
 
 #include "core/check.h"
-#include "core/cpu_info.h"
+#include "core/os/cpu_info.h"
+#include "core/os/memory.h"
 
 namespace ferrule {
 namespace {
-
-constexpr size_t kHugePage = size_t{2} << 20;
 
 size_t align_up(size_t bytes, size_t alignment) { return (bytes + alignment - 1) / alignment * alignment; }
 
@@ -28,23 +23,6 @@ void refuse_if_impossible(size_t bytes) {
 
 [[noreturn]] void out_of_memory(size_t bytes) { fail(ErrorCode::kOutOfMemory, "cannot allocate {} bytes", bytes); }
 
-size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
-size_t whole_pages(size_t bytes) { return align_up(bytes, page_size()); }
-
-// Maps more than is needed and trims both ends, since only aligned ranges get huge pages.
-std::byte* map_huge_pages(size_t bytes) {
-  const size_t length = whole_pages(bytes);
-  void* mapping = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) out_of_memory(bytes);
-  const auto address = reinterpret_cast<uintptr_t>(mapping);
-  const size_t lead = align_up(address, kHugePage) - address;
-  std::byte* start = static_cast<std::byte*>(mapping) + lead;
-  if (lead > 0) munmap(mapping, lead);
-  munmap(start + length, kHugePage - lead);
-  madvise(start, length, MADV_HUGEPAGE);
-  return start;
-}
-
 }  // namespace
 
 Buffer::Buffer(size_t bytes) {
@@ -55,31 +33,20 @@ Buffer::Buffer(size_t bytes) {
 }
 
 Buffer Buffer::long_lived(size_t bytes) {
-  if (bytes < kHugePage) return Buffer(bytes);
+  if (bytes < os::kHugePageBytes) return Buffer(bytes);
   refuse_if_impossible(bytes);
   Buffer buffer;
-  buffer.memory_ = {map_huge_pages(bytes), Release{bytes, true}};
+  buffer.memory_ = {os::map_huge_pages(bytes), Release{bytes, true}};
+  if (buffer.memory_ == nullptr) out_of_memory(bytes);
   return buffer;
 }
 
 void Buffer::Release::operator()(std::byte* memory) const {
   if (mapped) {
-    munmap(memory, whole_pages(bytes));
+    os::unmap_pages(memory, bytes);
   } else {
     ::operator delete(memory, std::align_val_t{kBufferAlignment});
   }
-}
-
-void discard_pages(std::byte* memory, size_t bytes) {
-  const auto address = reinterpret_cast<uintptr_t>(memory);
-  const size_t lead = whole_pages(address) - address;
-  if (lead < bytes) madvise(memory + lead, (bytes - lead) / page_size() * page_size(), MADV_DONTNEED);
-}
-
-void trim_heap() {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
 }
 
 std::byte* ScratchStack::allocate(size_t bytes) {

@@ -33,11 +33,6 @@ class Buffer {
   std::unique_ptr<std::byte, Release> memory_{nullptr, Release{0, false}};
 };
 
-/// Gives the whole pages within some memory back to the system. They read as zeros afterwards.
-void discard_pages(std::byte* memory, size_t bytes);
-/// Gives the free pages of the heap back to the system, which the allocator seldom does by itself.
-void trim_heap();
-
 /// Temporary memory that is handed out like a stack. It keeps its blocks, so a repeated pattern allocates only once.
 class ScratchStack {
  public:

@@ -2,11 +2,11 @@
 
 #include <cstring>
 
-#include "core/brief_mutex.h"
 #include "core/buffer.h"
 #include "core/check.h"
-#include "core/cpu_info.h"
 #include "core/host_queue.h"
+#include "core/os/brief_mutex.h"
+#include "core/os/cpu_info.h"
 
 namespace ferrule {
 namespace {
@@ -37,12 +37,6 @@ struct Drivers {
   std::vector<Device> devices{Device()};
 };
 
-std::vector<Device> known_devices() {
-  Drivers& drivers = Drivers::instance();
-  const std::scoped_lock lock(drivers.mutex);
-  return drivers.devices;
-}
-
 }  // namespace
 
 DeviceDriver& DeviceDriver::of(Device device) { return device.is_cpu() ? Drivers::instance().cpu : *device.driver_; }
@@ -50,20 +44,19 @@ DeviceDriver& DeviceDriver::of(Device device) { return device.is_cpu() ? Drivers
 Device DeviceDriver::add(std::unique_ptr<DeviceDriver> driver) {
   Drivers& drivers = Drivers::instance();
   const std::scoped_lock lock(drivers.mutex);
-  Device& device = drivers.devices.emplace_back();
-  device.driver_ = driver.release();
-  return device;
+  return drivers.devices.emplace_back(driver.release()->device());
 }
 
-std::optional<Device> DeviceDriver::find(std::string_view name) {
-  if (name == kCudaDevice) load_cuda();
-  const std::vector<Device> devices = known_devices();
-  const auto found = std::ranges::find(devices, name, &Device::name);
-  return found == devices.end() ? std::nullopt : std::optional(*found);
+std::vector<Device> DeviceDriver::added() {
+  Drivers& drivers = Drivers::instance();
+  const std::scoped_lock lock(drivers.mutex);
+  return drivers.devices;
 }
 
-std::string DeviceDriver::explain_absence(std::string_view name) {
-  return format_text("there is no device '{}'{}", name, name == kCudaDevice ? " (" + load_cuda() + ")" : "");
+Device DeviceDriver::device() {
+  Device result;
+  result.driver_ = this;
+  return result;
 }
 
 std::shared_ptr<Queue> DeviceDriver::adopt_queue(void* /*handle*/) {
@@ -75,21 +68,7 @@ const std::shared_ptr<Queue>& DeviceDriver::default_queue() {
   return default_queue_;
 }
 
-Device::Device(std::string_view name) {
-  const std::optional<Device> found = DeviceDriver::find(name);
-  if (!found) {
-    fail(ErrorCode::kUnsupported, "{}; the devices are: {}", DeviceDriver::explain_absence(name),
-         join(available_devices(), ", ", [](Device device) { return device.name(); }));
-  }
-  *this = *found;
-}
-
 std::string_view Device::name() const { return DeviceDriver::of(*this).name(); }
-
-std::vector<Device> available_devices() {
-  load_cuda();
-  return known_devices();
-}
 
 void copy_elements(const Tensor& source, Tensor& target, FunctionRef<Queue&(Device)> queue_of) {
   using Direction = Queue::Direction;

@@ -52,12 +52,12 @@ class DeviceDriver {
   static DeviceDriver& of(Device device);
   /// Makes a device known by its name.
   static Device add(std::unique_ptr<DeviceDriver> driver);
-  /// Loads the plug-in of that name first, if it has not been tried.
-  static std::optional<Device> find(std::string_view name);
-  /// As in "there is no device 'cuda': the NVIDIA driver is not installed".
-  static std::string explain_absence(std::string_view name);
+  /// The CPU, and the devices that have been added so far.
+  static std::vector<Device> added();
 
   const std::string& name() const { return name_; }
+  /// Of a driver that has been added.
+  Device device();
   const std::shared_ptr<Queue>& default_queue();
 
   /// Aligned memory, or kOutOfMemory. Except on the CPU, it stays valid for work that is queued before it is dropped.
@@ -73,10 +73,6 @@ class DeviceDriver {
   std::once_flag has_default_queue_;
   std::shared_ptr<Queue> default_queue_;
 };
-
-inline constexpr std::string_view kCudaDevice = "cuda";
-/// Tries, once, to add that device. Returns why it is absent, or nothing. It is defined in cuda/.
-const std::string& load_cuda();
 
 /// Copies between contiguous tensors of numbers, of one size, on any devices. It uses the queues that `queue_of` gives,
 /// and waits for them only where the host is to read the result.

@@ -1,7 +1,5 @@
 #include "core/task_queue.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
@@ -10,7 +8,8 @@
 #include <vector>
 
 #include "core/check.h"
-#include "core/cpu_info.h"
+#include "core/os/cpu_info.h"
+#include "core/os/process.h"
 
 namespace ferrule {
 
@@ -38,7 +37,7 @@ struct TaskQueue::State {
     std::erase(threads, std::this_thread::get_id());
   }
 
-  const pid_t process = getpid();
+  const int64_t process = process_id();
   std::mutex mutex;
   std::condition_variable has_task;
   std::condition_variable has_finished;
@@ -53,7 +52,7 @@ TaskQueue::TaskQueue(int most_threads) : most_threads_(most_threads), state_(std
 
 std::shared_ptr<TaskQueue::State> TaskQueue::state() const {
   const std::scoped_lock lock(mutex_);
-  if (state_->process != getpid()) state_ = std::make_shared<State>();
+  if (state_->process != process_id()) state_ = std::make_shared<State>();
   return state_;
 }
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/brief_mutex.h"
+#include "core/os/brief_mutex.h"
 #include "ferrule/export.h"
 
 namespace ferrule {

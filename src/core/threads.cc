@@ -1,16 +1,9 @@
 #include "core/threads.h"
 
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <csignal>
 #include <exception>
 #include <mutex>
 #include <thread>
@@ -18,8 +11,9 @@
 #include "core/buffer.h"
 #include "core/cancellation.h"
 #include "core/check.h"
-#include "core/cpu_info.h"
 #include "core/float_mode.h"
+#include "core/os/cpu_info.h"
+#include "core/os/threading.h"
 #include "ferrule/options.h"
 
 namespace ferrule {
@@ -51,15 +45,6 @@ bool spin_until(Predicate done) {
     if (now > deadline) return false;
     std::this_thread::yield();
   }
-}
-
-// Moves this thread to any other CPU that it may use, and leaves it as free as it was.
-void leave_cpu(int cpu) {
-  cpu_set_t allowed;
-  if (cpu < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
-  cpu_set_t others = allowed;
-  CPU_CLR(cpu, &others);
-  if (sched_setaffinity(0, sizeof(others), &others) == 0) sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
 // One call of for_each. Each seat starts on its own stretch of the tasks, so that consecutive steps find their data
@@ -139,8 +124,8 @@ class alignas(kBufferAlignment) Worker {
     if (hired_.exchange(true, std::memory_order_acquire)) return false;
     job_ = &job;
     seat_ = seat;
-    caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
-    if (state_.exchange(kOffered, std::memory_order_release) == kAsleep) futex(FUTEX_WAKE_PRIVATE, 1);
+    caller_cpu_.store(os::current_cpu(), std::memory_order_relaxed);
+    if (state_.exchange(kOffered, std::memory_order_release) == kAsleep) os::wake_one(state_);
     return true;
   }
 
@@ -160,7 +145,7 @@ class alignas(kBufferAlignment) Worker {
   [[noreturn]] void serve() {
     while (true) {
       if (!spin_until([&] { return state_.load(std::memory_order_relaxed) != kIdle; })) rest();
-      while (state_.load(std::memory_order_relaxed) == kAsleep) futex(FUTEX_WAIT_PRIVATE, kAsleep);
+      while (state_.load(std::memory_order_relaxed) == kAsleep) os::wait_while_equal(state_, kAsleep);
       avoid_caller();
       if (change_state(kOffered, kWorking)) {
         job_->help(seat_);
@@ -176,13 +161,12 @@ class alignas(kBufferAlignment) Worker {
   void avoid_caller() {
     constexpr std::chrono::milliseconds kPause{2};  // With more threads than CPUs, moving cannot help.
     const int cpu = caller_cpu_.load(std::memory_order_relaxed);
-    if (cpu != sched_getcpu() || std::chrono::steady_clock::now() < last_move_ + kPause) return;
-    leave_cpu(cpu);
+    if (cpu != os::current_cpu() || std::chrono::steady_clock::now() < last_move_ + kPause) return;
+    os::leave_cpu(cpu);
     last_move_ = std::chrono::steady_clock::now();
   }
 
   bool change_state(uint32_t from, uint32_t to) { return state_.compare_exchange_strong(from, to); }
-  void futex(int operation, uint32_t value) { syscall(SYS_futex, &state_, operation, value, nullptr, nullptr, 0); }
 
   std::atomic<uint32_t> state_{kIdle};
   std::atomic<bool> hired_{false};
@@ -198,7 +182,7 @@ class Pool {
   static Pool& instance() {
     static Pool* const pool = [] {
       // Only the forking thread lives on in a child, so the child starts again with no workers.
-      pthread_atfork(nullptr, nullptr, [] { std::construct_at(&instance()); });
+      os::call_in_forked_children([] { std::construct_at(&instance()); });
       return new Pool;
     }();
     return *pool;
@@ -226,20 +210,9 @@ class Pool {
   // If the system refuses more threads, jobs make do with those that exist.
   void grow(int wanted) {
     const std::scoped_lock lock(growth_);
-    // Workers inherit a full signal mask, which leaves the host's signals to the host's threads.
-    sigset_t all;
-    sigset_t original;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &original);
-    for (int i = size_.load(); i < wanted; ++i) {
-      pthread_t thread{};
-      const auto serve = [](void* worker) -> void* { static_cast<Worker*>(worker)->serve(); };
-      if (pthread_create(&thread, nullptr, serve, &workers_[i]) != 0) break;
-      pthread_setname_np(thread, "ferrule-worker");
-      pthread_detach(thread);
+    const auto serve = [](void* worker) -> void* { static_cast<Worker*>(worker)->serve(); };
+    for (int i = size_.load(); i < wanted && os::start_background_thread("ferrule-worker", serve, &workers_[i]); ++i)
       size_.store(i + 1, std::memory_order_release);
-    }
-    pthread_sigmask(SIG_SETMASK, &original, nullptr);
   }
 
   std::array<Worker, Threads::kMaxWidth - 1> workers_;

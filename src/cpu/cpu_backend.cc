@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include "cpu/cast.h"
-#include "cpu/kernels/copy.h"
+#include "cpu/elementwise/lower_cast.h"
 #include "cpu/lowering.h"
-#include "ops/contrib/blocked.h"
+#include "cpu/movement/copy.h"
+#include "ops/contrib/block_quantized.h"
 #include "ops/fused/fused.h"
 #include "ops/fused/gradients.h"
 #include "ops/fused/sdpa.h"

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "backend/backend.h"
-#include "core/cpu_info.h"
+#include "core/os/cpu_info.h"
 #include "cpu/weight_store.h"
 
 namespace ferrule {

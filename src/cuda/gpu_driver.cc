@@ -35,7 +35,7 @@ class GpuDriver final : public Accelerator {
   }
   std::string description() const override { return gpu_->description(); }
   std::unique_ptr<Backend> make_backend(const Options& options) override {
-    return make_cuda_backend(Device(name()), options);
+    return make_cuda_backend(device(), options);
   }
 
   Gpu& gpu() const { return *gpu_; }

@@ -2,14 +2,10 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "cpu/expression.h"
+#include "backend/expression.h"
 #include "cuda/emitter.h"
 
 namespace ferrule::cuda {
-
-using cpu::Expression;
-using cpu::NodeGroup;
-using cpu::PointwiseProgram;
 
 struct Settings {
   Device device;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/check.h"
-#include "core/files.h"
+#include "core/os/files.h"
 
 namespace ferrule {
 

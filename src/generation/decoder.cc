@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <map>
 
-#include "generation/cache_rewrite.h"
+#include "engine_file/engine_reader.h"
+#include "generation/kv_cache_rewrite.h"
 #include "generation/length_thresholds.h"
 #include "graph/builder.h"
-#include "ops/contrib/blocked.h"
+#include "ops/contrib/block_quantized.h"
 #include "ops/custom.h"
 #include "ops/fused/fused.h"
 #include "passes/optimize.h"
-#include "runtime/engine_reader.h"
 
 namespace ferrule {
 namespace {

@@ -9,7 +9,7 @@
 #include "core/check.h"
 #include "core/convert.h"
 #include "core/integer_math.h"
-#include "generation/cache_rewrite.h"
+#include "generation/kv_cache_rewrite.h"
 
 namespace ferrule {
 namespace {

@@ -9,7 +9,7 @@
 #include "generation/export_files.h"
 #include "generation/logits_processor.h"
 #include "generation/sampler.h"
-#include "runtime/compiled_model.h"
+#include "plan/compiled_model.h"
 
 namespace ferrule {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "core/check.h"
-#include "core/cpu_info.h"
-#include "cpu/kernels/simd_kernels.h"
+#include "core/os/cpu_info.h"
+#include "cpu/common/simd_kernels.h"
 
 namespace ferrule {
 

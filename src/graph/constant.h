@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/files.h"
+#include "core/os/files.h"
 #include "core/threads.h"
 #include "ferrule/tensor.h"
 

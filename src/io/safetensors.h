@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "core/files.h"
+#include "core/os/files.h"
 #include "io/npy.h"
 
 namespace ferrule {

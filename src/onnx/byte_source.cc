@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/mapping.h"
+#include "core/os/mapping.h"
 #include "io/mistaken_files.h"
 #include "onnx/wire.h"
 

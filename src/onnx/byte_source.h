@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/files.h"
+#include "core/os/files.h"
 #include "graph/constant.h"
 
 namespace ferrule::onnx {

@@ -7,7 +7,7 @@
 
 #include "core/narrow_float.h"
 #include "ops/inference.h"
-#include "passes/blocked_weights.h"
+#include "passes/block_quantized_weights.h"
 #include "passes/patterns.h"
 
 namespace ferrule {

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ops/contrib/blocked.h"
+#include "ops/contrib/block_quantized.h"
 #include "ops/fused/fused.h"
 #include "passes/fusion.h"
 #include "passes/patterns.h"

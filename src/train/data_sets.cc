@@ -5,7 +5,7 @@
 #include "core/check.h"
 #include "core/convert.h"
 #include "core/data_type.h"
-#include "core/files.h"
+#include "core/os/files.h"
 #include "ferrule/data.h"
 #include "io/csv.h"
 #include "io/encoding.h"

@@ -1,10 +1,10 @@
 // A function as an ONNX model.
 #include <algorithm>
 
+#include "compiler/engine_internals.h"
 #include "core/scope_exit.h"
 #include "ferrule/saving.h"
 #include "onnx/writer.h"
-#include "runtime/engine_internals.h"
 #include "train/dispatch.h"
 #include "train/dynamic_batch.h"
 #include "train/trace.h"

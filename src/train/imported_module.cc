@@ -5,13 +5,13 @@
 #include <deque>
 
 #include "core/data_type.h"
+#include "engine_file/engine_reader.h"
 #include "onnx/writer.h"
 #include "ops/inference.h"
 #include "ops/interpreter.h"
 #include "ops/registry.h"
-#include "runtime/compiled_model.h"
-#include "runtime/engine_reader.h"
-#include "runtime/input_check.h"
+#include "plan/compiled_model.h"
+#include "session/input_check.h"
 #include "train/gradients/rules.h"
 #include "train/trace.h"
 

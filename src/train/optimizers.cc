@@ -1,11 +1,11 @@
 #include <cmath>
 #include <set>
 
-#include "core/cpu_info.h"
 #include "core/device_driver.h"
 #include "core/optimizer_step.h"
+#include "core/os/cpu_info.h"
 #include "core/threads.h"
-#include "cpu/kernels/simd_kernels.h"
+#include "cpu/common/simd_kernels.h"
 #include "ferrule/optim.h"
 #include "train/dispatch.h"
 

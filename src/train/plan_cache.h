@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "runtime/eager_plan.h"
+#include "eager/eager_plan.h"
 #include "train/tape.h"
 
 namespace ferrule::train {

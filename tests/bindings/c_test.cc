@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "core/files.h"
+#include "core/os/files.h"
 #include "ferrule.h"
 #include "ferrule/network.h"
 #include "support/temporary_folder.h"

@@ -14,7 +14,7 @@ class GpuTest : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
     simulated_gpu();
-    if (!DeviceDriver::find(GetParam())) GTEST_SKIP() << DeviceDriver::explain_absence(GetParam());
+    if (!find_device(GetParam())) GTEST_SKIP() << explain_absence(GetParam());
   }
 
   static Device gpu() { return Device(GetParam()); }

@@ -2,7 +2,9 @@
 
 #include <vector>
 
+#include "compiler/devices.h"
 #include "cuda/gpu_driver.h"
+#include "cuda/load_plugin.h"
 #include "ferrule/options.h"
 #include "simulated_gpu/simulated_gpu.h"
 
@@ -15,7 +17,7 @@ inline Device simulated_gpu() {
 
 /// The simulated one, and the real one if it is there.
 inline std::vector<Device> gpus() {
-  const std::optional<Device> real = DeviceDriver::find(kCudaDevice);
+  const std::optional<Device> real = find_device(kCudaDevice);
   return real ? std::vector{simulated_gpu(), *real} : std::vector{simulated_gpu()};
 }
 

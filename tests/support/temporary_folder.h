@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "core/check.h"
-#include "core/files.h"
+#include "core/os/files.h"
 
 namespace ferrule {
 

@@ -3,13 +3,13 @@
 #include <cmath>
 #include <cstring>
 
+#include "compiler/engine_internals.h"
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "io/numbers.h"
 #include "ops/inference.h"
 #include "ops/interpreter.h"
 #include "passes/optimize.h"
-#include "runtime/engine_internals.h"
 #include "support/gpus.h"
 
 namespace ferrule {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/cpu_info.h"
+#include "core/os/cpu_info.h"
 #include "ferrule/session.h"
 #include "graph/builder.h"
 #include "ops/inference.h"

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "core/os/cpu_info.h"
+#include "ferrule/engine.h"
+#include "graph/model.h"
+#include "passes/optimize.h"
+#include "plan/compiled_model.h"
+
+namespace ferrule {
+
+/// Packed weights from an earlier compilation, and the tag of that.
+struct WeightCache {
+  std::string tag;
+  /// Called only if the tag fits.
+  std::function<cpu::PackedTable()> open;
+};
+
+struct CompileOptions {
+  Isa isa = selected_isa();
+  std::optional<WeightCache> cache{};
+  Progress progress{};
+};
+
+/// Adds the extra outputs, fixes sizes, resolves the custom operators and optimizes.
+void prepare_model(Model& model, const Options& options, Target target = Target::kPortable);
+
+/// What the library, but not its users, may do with an Engine.
+struct EngineInternals {
+  static Engine compile(Model model, const Options& options, const CompileOptions& how = {});
+  static const std::shared_ptr<const CompiledModel>& model_of(const Engine& engine) { return engine.model_; }
+};
+
+}  // namespace ferrule

@@ -1,0 +1,126 @@
+#include "core/os/cpu_info.h"
+
+#include <sched.h>
+#include <sys/auxv.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <thread>
+
+#include "core/check.h"
+#include "core/integer_math.h"
+
+namespace ferrule {
+namespace {
+
+constexpr auto kIsaNames =
+    std::to_array<std::string_view>({"baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "neon", "neon_dot"});
+
+int cpus_in_affinity_mask() {
+  std::array<cpu_set_t, 8> mask{};  // One set stops at 1,024 CPUs.
+  if (sched_getaffinity(0, sizeof(mask), mask.data()) == 0) return CPU_COUNT_S(sizeof(mask), mask.data());
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+// "No limit" is "max" in version 2, which does not read as a number, and -1 or a huge number in version 1.
+std::optional<int64_t> cpus_of(const std::filesystem::path& group) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return ceil_div(quota, period);
+}
+
+std::optional<int64_t> memory_of(const std::filesystem::path& group) {
+  int64_t bytes = 0;
+  if (!(std::ifstream(group / "memory.max") >> bytes)) std::ifstream(group / "memory.limit_in_bytes") >> bytes;
+  return bytes > 0 ? std::optional(bytes) : std::nullopt;
+}
+
+std::optional<int64_t> tightest(const Cgroups& cgroups, std::string_view controller,
+                                std::optional<int64_t> (*limit_of)(const std::filesystem::path&)) {
+  std::optional<int64_t> least;
+  std::ifstream lines(cgroups.membership);
+  std::string id;
+  std::string controllers;
+  std::string group;
+  while (std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, group)) {
+    if (!controllers.empty() && ("," + controllers + ",").find(format_text(",{},", controller)) == std::string::npos)
+      continue;
+    for (auto path = std::filesystem::path(group).relative_path();; path = path.parent_path()) {
+      if (const auto limit = limit_of(cgroups.mount / controllers / path))
+        least = std::min(*limit, least.value_or(*limit));
+      if (path.empty()) break;
+    }
+  }
+  return least;
+}
+
+}  // namespace
+
+std::optional<int64_t> Cgroups::cpus() const { return tightest(*this, "cpu", cpus_of); }
+
+std::optional<int64_t> Cgroups::memory_bytes() const { return tightest(*this, "memory", memory_of); }
+
+size_t available_memory() {
+  static const size_t bytes = [] {
+    struct sysinfo info{};
+    if (sysinfo(&info) != 0) return SIZE_MAX / 2;
+    const size_t memory = std::min<size_t>(info.totalram * info.mem_unit, Cgroups().memory_bytes().value_or(INT64_MAX));
+    return memory + info.totalswap * info.mem_unit;
+  }();
+  return bytes;
+}
+
+int available_cpus() {
+  static const std::optional<int64_t> quota = Cgroups().cpus();
+  const int cpus = std::max(cpus_in_affinity_mask(), 1);
+  return static_cast<int>(std::min<int64_t>(cpus, quota.value_or(cpus)));
+}
+
+int64_t level2_cache_bytes() {
+  constexpr int64_t kTypical = int64_t{512} << 10;
+  static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return reported > 0 ? std::clamp(reported, kTypical / 2, kTypical * 4) : kTypical;
+}
+
+std::string_view to_string(Isa isa) { return kIsaNames.at(static_cast<size_t>(isa)); }
+
+std::vector<Isa> supported_isas() {
+  std::vector<Isa> isas{Isa::kBaseline};
+#if defined(__x86_64__)
+  const auto has = [](auto... features) { return (static_cast<bool>(features) && ...); };
+  if (!has(__builtin_cpu_supports("avx2"), __builtin_cpu_supports("fma"), __builtin_cpu_supports("bmi2"))) return isas;
+  isas.push_back(Isa::kAvx2);
+  if (has(__builtin_cpu_supports("avxvnni"))) isas.push_back(Isa::kAvx2Vnni);
+  if (has(__builtin_cpu_supports("avx512f"), __builtin_cpu_supports("avx512bw"), __builtin_cpu_supports("avx512cd"),
+          __builtin_cpu_supports("avx512dq"), __builtin_cpu_supports("avx512vl"))) {
+    isas.push_back(Isa::kAvx512);
+    if (has(__builtin_cpu_supports("avx512vnni"))) isas.push_back(Isa::kAvx512Vnni);
+  }
+#elif defined(__aarch64__)
+  isas.push_back(Isa::kNeon);
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) isas.push_back(Isa::kNeonDot);
+#endif
+  return isas;
+}
+
+Isa selected_isa() {
+  const std::vector<Isa> isas = supported_isas();
+  const char* forced = std::getenv("FERRULE_ISA");
+  if (forced == nullptr || *forced == '\0') return isas.back();
+  const auto found = std::ranges::find_if(isas, [&](Isa isa) { return to_string(isa) == forced; });
+  if (found == isas.end()) {
+    fail(ErrorCode::kUnsupported, "FERRULE_ISA is '{}', but this processor runs only: {}", forced, join(isas, ", "));
+  }
+  return *found;
+}
+
+}  // namespace ferrule

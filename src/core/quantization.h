@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+namespace ferrule {
+
+/// A float as a byte: `x = (level - zero) * scale`.
+struct Quantization {
+  float scale = 1;
+  int32_t zero = 0;
+  bool is_signed = false;
+};
+
+}  // namespace ferrule

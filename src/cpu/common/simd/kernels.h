@@ -1,0 +1,48 @@
+// The kernels of one instruction set. SimdKernels says what each does.
+#pragma once
+
+#include "cpu/common/simd/vector.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+void gemm(const GemmBlock& block);
+int64_t multiply_and_add(int64_t rounds);
+void pack(Rows x, int64_t rows, int64_t cols, float* panels, int64_t panel_stride);
+void pointwise(const PointwiseBlock& block);
+void depthwise(const DepthwiseRow& row);
+
+void winograd_weights(int size, int64_t count, Rows kernels, MutableRows points);
+void winograd_input(const WinogradTile& tile, const float* image, float* points);
+void winograd_output(const WinogradTile& tile, const float* points, const float* bias, Clamp clamp, float* image);
+
+void softmax(const float* x, int64_t count, float* y);
+void log_softmax(const float* x, int64_t count, float* y);
+void continue_softmax(MutableRows x, int64_t rows, int64_t cols, const RunningSoftmax& state);
+void scale_rows(MutableRows x, int64_t rows, int64_t cols, const float* factors);
+void normalize(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
+               float* y);
+
+float reduce_row(Reduction reduction, const float* x, int64_t count);
+void reduce_columns(Reduction reduction, Rows x, int64_t rows, int64_t cols, float scale, float* y);
+void reduce_scattered(Reduction reduction, const float* const* x, int64_t rows, int64_t cols, float scale, float* y);
+void blend(const float* const* x, const float* weights, int64_t rows, int64_t cols, float* y);
+
+void transpose(Rows x, int64_t rows, int64_t cols, MutableRows y);
+int64_t convert(Conversion conversion, const void* source, int64_t count, void* target);
+
+void quantize(const float* x, int64_t count, Quantization quantization, uint8_t* y);
+void dequantize(const uint8_t* x, int64_t count, Quantization quantization, float* y);
+void look_up(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
+void extend_range(const float* x, int64_t count, Clamp& range);
+
+void dequantize_panel(const BlockedPanel& panel, int64_t count, float* floats);
+void multiply_blocked(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
+
+void dot_rows(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
+void mix_rows(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
+void rotate_halves(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
+
+void optimize(const OptimizerStep& step, int64_t begin, int64_t end);
+void add_at_maxima(const float* const* x, float* const* sums, int64_t rows, int64_t cols, const float* addends);
+
+}  // namespace ferrule::cpu::FERRULE_ISA

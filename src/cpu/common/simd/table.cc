@@ -1,0 +1,41 @@
+#include "cpu/common/simd/kernels.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+
+extern constinit const SimdKernels kKernels{
+    .lanes = kLanes,
+    .tile_rows = kTileRows,
+    .panel_width = kPanelWidth,
+    .gemm = gemm,
+    .pack = pack,
+    .pointwise = pointwise,
+    .depthwise = depthwise,
+    .winograd_weights = winograd_weights,
+    .winograd_input = winograd_input,
+    .winograd_output = winograd_output,
+    .softmax = softmax,
+    .log_softmax = log_softmax,
+    .continue_softmax = continue_softmax,
+    .scale_rows = scale_rows,
+    .normalize = normalize,
+    .reduce_row = reduce_row,
+    .reduce_columns = reduce_columns,
+    .reduce_scattered = reduce_scattered,
+    .blend = blend,
+    .transpose = transpose,
+    .convert = convert,
+    .quantize = quantize,
+    .dequantize = dequantize,
+    .look_up = look_up,
+    .extend_range = extend_range,
+    .dequantize_panel = dequantize_panel,
+    .multiply_blocked = multiply_blocked,
+    .dot_rows = dot_rows,
+    .mix_rows = mix_rows,
+    .rotate_halves = rotate_halves,
+    .optimize = optimize,
+    .add_at_maxima = add_at_maxima,
+    .multiply_and_add = multiply_and_add,
+};
+
+}  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,0 +1,237 @@
+// The boundary between planning code, which is compiled once, and the code in simd/, which is compiled for each
+// instruction set. Every kernel here runs on the calling thread, and touches no memory beyond its operands.
+#pragma once
+
+#include <cstdint>
+
+#include "core/opcode.h"
+#include "core/quantization.h"
+
+namespace ferrule {
+enum class Isa : uint8_t;
+struct OptimizerStep;
+}  // namespace ferrule
+
+namespace ferrule::cpu {
+
+/// The floats in the widest vector of any instruction set.
+inline constexpr int64_t kMaxLanes = 16;
+inline constexpr float kInfinity = __builtin_huge_valf();
+
+/// A matrix whose rows are contiguous. A stride of 0 repeats one row.
+struct Rows {
+  const float* data = nullptr;
+  int64_t stride = 0;
+};
+
+struct MutableRows {
+  float* data = nullptr;
+  int64_t stride = 0;
+};
+
+/// Limits for results. NaN passes through.
+struct Clamp {
+  float low = -kInfinity;
+  float high = kInfinity;
+};
+
+enum class WeightFormat : uint8_t { kFloat32, kFloat16, kBFloat16, kInt8 };
+
+/// Points into packed weights. Narrow ones are widened as they are loaded into registers.
+struct Weights {
+  Weights(const float* floats = nullptr) : data(floats) {}
+  Weights(const void* data, WeightFormat format) : data(data), format(format) {}
+
+  int64_t element_size() const { return format == WeightFormat::kFloat32 ? 4 : format == WeightFormat::kInt8 ? 1 : 2; }
+  Weights operator+(int64_t count) const { return {static_cast<const char*>(data) + count * element_size(), format}; }
+  explicit operator bool() const { return data != nullptr; }
+  /// Null unless they are floats.
+  const float* floats() const { return format == WeightFormat::kFloat32 ? static_cast<const float*>(data) : nullptr; }
+
+  const void* data;
+  WeightFormat format = WeightFormat::kFloat32;
+};
+
+/// `c = clamp(scale * a × b + addends)`, on a block that suits the caches.
+///
+/// `b` is packed in panels of `panel_width` columns, each holding `taps * depth` contiguous rows. A row of `a` is made
+/// of `taps` runs of `depth` floats: in place if there is one, and otherwise found through `a_table`.
+struct GemmBlock {
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t taps = 1;
+  int64_t depth = 0;
+  Rows a{};
+  const float* const* a_table = nullptr;  ///< Run `t` of row `r` starts at `a_table[t * rows + r] + a_offset`.
+  int64_t a_offset = 0;
+  Weights b{};
+  int64_t panel_stride = 0;
+  const void* next_b = nullptr;  ///< The first panel of the block that comes next, to prefetch.
+  MutableRows c{};
+  float scale = 1;
+  Rows addends[2]{};  ///< Either may be `c` itself.
+  Clamp clamp{};
+};
+
+/// One operator over a block. `result` may be one of the arguments.
+struct PointwiseBlock {
+  /// With a `step` of 0, a row is one value, which lies at its start `kMaxLanes` times over.
+  struct Argument {
+    const float* data = nullptr;
+    int64_t stride = 0;
+    int64_t step = 1;
+  };
+
+  Opcode opcode = Opcode::kCopy;
+  float alpha = 0;
+  float beta = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  Argument arguments[3]{};
+  MutableRows result{};
+};
+
+/// One output row of a depthwise convolution. Channels are contiguous.
+struct DepthwiseRow {
+  const float* const* inputs =
+      nullptr;  ///< For each row of the kernel, the input row under it, or null in the padding.
+  int64_t kernel_rows = 0;
+  int64_t input_width = 0;
+  int64_t input_pixel_stride = 0;
+  const float* weights = nullptr;  ///< [kernel_rows][taps][weight_stride]
+  int64_t weight_stride = 0;
+  int64_t taps = 0;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad = 0;
+  int64_t channels = 0;
+  int64_t output_width = 0;
+  MutableRows output{};  ///< A row for each pixel.
+  const float* bias = nullptr;
+  Clamp clamp{};
+};
+
+/// One tile of an image whose channels are contiguous, and a multiple of `lanes`.
+struct WinogradTile {
+  int size = 0;  ///< Of the output tile: 2 or 4. The input tile is 2 larger.
+  int64_t channels = 0;
+  int64_t top = 0;  ///< The tile may reach beyond the image on any side.
+  int64_t left = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t row_stride = 0;
+  int64_t pixel_stride = 0;
+  int64_t point_stride = 0;  ///< Between the tile's points in the transformed domain.
+};
+
+/// To or from float.
+enum class Conversion : uint8_t {
+  kFromBool,
+  kFromUInt8,
+  kFromInt8,
+  kToByte,  ///< Signed or not, since Cast wraps.
+  kFromInt32,
+  kFromFloat16,
+  kToFloat16,
+  kFromBFloat16,
+  kToBFloat16
+};
+
+enum class Reduction : uint8_t { kSum, kSumOfSquares, kMax, kMin };
+
+/// The state of softmaxes whose rows arrive in pieces. Each array has an element for each row.
+struct RunningSoftmax {
+  float* maxima;   ///< They start at the lowest finite float, so that a piece of all -infinity does not give NaN.
+  float* sums;     ///< They start at 0.
+  float* factors;  ///< Set to what the earlier pieces must be multiplied by, now that the maxima have grown.
+};
+
+/// One panel of weights that are quantized in blocks along the depth: `w = (level - zero) * scale`. Each array has rows
+/// of `panel_width` elements.
+struct BlockedPanel {
+  int bits = 4;                     ///< 4 or 8.
+  int64_t block_size = 0;           ///< A multiple of 16.
+  const uint32_t* words = nullptr;  ///< Each holds the next levels of one column, the first in the lowest bits.
+  const float* scales = nullptr;    ///< A row for each block.
+  const uint16_t* zeros = nullptr;  ///< The same, as bfloat16. Null stands for the middle level.
+};
+
+/// The most rows that `multiply_blocked` takes.
+inline constexpr int64_t kMostBlockedRows = 3;
+
+struct IntegerKernels;
+
+struct SimdKernels {
+  int64_t lanes;
+  int64_t tile_rows;
+  int64_t panel_width;
+
+  void (*gemm)(const GemmBlock& block);
+  /// Deals rows out to panels, and pads the last with zeros.
+  void (*pack)(Rows x, int64_t rows, int64_t cols, float* panels, int64_t panel_stride);
+  void (*pointwise)(const PointwiseBlock& block);
+  void (*depthwise)(const DepthwiseRow& row);
+
+  /// Transforms `count` 3×3 kernels, given as 9 rows, into a row for each point.
+  void (*winograd_weights)(int size, int64_t count, Rows kernels, MutableRows points);
+  void (*winograd_input)(const WinogradTile& tile, const float* image, float* points);
+  void (*winograd_output)(const WinogradTile& tile, const float* points, const float* bias, Clamp clamp, float* image);
+
+  void (*softmax)(const float* x, int64_t count, float* y);
+  void (*log_softmax)(const float* x, int64_t count, float* y);
+  /// Replaces a piece of each row by `exp(x - maximum)`.
+  void (*continue_softmax)(MutableRows x, int64_t rows, int64_t cols, const RunningSoftmax& state);
+  void (*scale_rows)(MutableRows x, int64_t rows, int64_t cols, const float* factors);
+  /// Without `centered`, the mean is taken as 0. `bias` may be null.
+  void (*normalize)(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
+                    float* y);
+
+  float (*reduce_row)(Reduction reduction, const float* x, int64_t count);
+  /// `y[c] = scale * reduce(x[r][c] for each r)`.
+  void (*reduce_columns)(Reduction reduction, Rows x, int64_t rows, int64_t cols, float scale, float* y);
+  /// The same, for rows that lie anywhere.
+  void (*reduce_scattered)(Reduction reduction, const float* const* x, int64_t rows, int64_t cols, float scale,
+                           float* y);
+  /// `y[c] = sum(weights[r] * x[r][c] for each r)`.
+  void (*blend)(const float* const* x, const float* weights, int64_t rows, int64_t cols, float* y);
+
+  /// `y[c][r] = x[r][c]`. It moves bits, so it serves every 4-byte type.
+  void (*transpose)(Rows x, int64_t rows, int64_t cols, MutableRows y);
+  /// Returns how many of the elements it has converted, from the first on. It may be none.
+  int64_t (*convert)(Conversion conversion, const void* source, int64_t count, void* target);
+
+  /// Rounds to the nearest level, and saturates. NaN becomes 0.
+  void (*quantize)(const float* x, int64_t count, Quantization quantization, uint8_t* y);
+  void (*dequantize)(const uint8_t* x, int64_t count, Quantization quantization, float* y);
+  /// `y[i] = table[x[i]]`. `y` may be `x`.
+  void (*look_up)(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
+  /// Widens `range` to hold every element. Both ends become NaN if one is.
+  void (*extend_range)(const float* x, int64_t count, Clamp& range);
+
+  /// The first `count` rows of a panel, a multiple of 16, as `gemm` reads them.
+  void (*dequantize_panel)(const BlockedPanel& panel, int64_t count, float* floats);
+  /// `c = a × panel`, for a few rows and a depth of whole blocks. It writes whole rows of the panel's width.
+  void (*multiply_blocked)(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
+
+  /// `y[v][r] = sum(x[r][c] * vectors[v][c] for each c)`, for `count` vectors.
+  void (*dot_rows)(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
+  /// `y[v][c] = sum(weights[v][r] * x[r][c] for each r)`, for `count` rows of weights.
+  void (*mix_rows)(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
+  /// Turns each pair of `x[i]` and `x[pairs + i]` by an angle of its own.
+  void (*rotate_halves)(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
+
+  /// Takes the step for the elements [begin, end).
+  void (*optimize)(const OptimizerStep& step, int64_t begin, int64_t end);
+  /// `sums[r][c] += addends[c]`, for the first `r` at which `x[r][c]` is largest.
+  void (*add_at_maxima)(const float* const* x, float* const* sums, int64_t rows, int64_t cols, const float* addends);
+
+  /// Keeps the multipliers as busy as they can be, to measure them. Returns the operations done.
+  int64_t (*multiply_and_add)(int64_t rounds);
+
+  const IntegerKernels* integer = nullptr;
+};
+
+/// The kernels for an instruction set that this processor supports.
+const SimdKernels& simd_kernels(Isa isa);
+
+}  // namespace ferrule::cpu

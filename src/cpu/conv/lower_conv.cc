@@ -1,0 +1,232 @@
+#include "cpu/conv/lower_conv.h"
+
+#include <algorithm>
+
+namespace ferrule::cpu {
+namespace {
+
+using Method = ConvFilters::Method;
+
+// With fewer channels than this, a tap is too short a run to be worth a pointer.
+constexpr int64_t kFewChannels = 12;
+// Winograd's weights would lose too much by being narrowed, and take eight times the memory of 16-bit ones. So where
+// weights are narrow, it is only for small layers.
+constexpr int64_t kMostWideWeights = 600 << 10;
+
+std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv, const Shape& filters) {
+  const auto all_ones = [&](std::string_view name) {
+    return std::ranges::all_of(conv.attributes.integers(name), [](int64_t value) { return value == 1; });
+  };
+  if (!lowering.options.allow_winograd || conv.needs_exact_sums || filters.size() != 4 || filters[2] != 3 ||
+      filters[3] != 3 || conv.attributes.integer("group", 1) != 1 || !all_ones("strides") || !all_ones("dilations")) {
+    return std::nullopt;
+  }
+  // Where the size is open, wide layers are taken to be late ones, on small images.
+  const auto size = [&](int axis) {
+    const Dim known = conv.output()->info.dim(axis);
+    return known.is_constant() ? known.value() : std::max<int64_t>(8, 4096 / std::max(filters[0], filters[1]));
+  };
+  const std::optional<int> best =
+      WinogradConvolution::best_tile_size(lowering.simd, filters[1], filters[0], size(2), size(3));
+  if (!best) return best;
+  const WinogradConvolution::Filters transformed{*best, filters[1], filters[0]};
+  const CpuOptions& options = lowering.options;
+  const Constant* const weights = lowering.group.constant(conv.input(1));
+  const bool is_narrow = options.mixed_precision || (weights && weights->narrow_source());
+  if (is_narrow && WinogradConvolution::weights_size(lowering.simd, transformed) > kMostWideWeights)
+    return std::nullopt;
+  const bool fits =
+      WinogradConvolution::most_workspace(lowering.simd, transformed, options.threads) <= options.workspace_limit;
+  return fits ? best : std::nullopt;
+}
+
+bool is_one_by_one(const Window& window) {
+  return std::ranges::all_of(window, [](const WindowAxis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0;
+  });
+}
+
+// A channels-last copy in which the last axis has its padding written out.
+View with_padded_rows(Binder& binder, const View& image, const WindowAxis& across) {
+  const size_t last = image.rank() - 1;
+  const Axes order = channels_last(image.rank());
+  if (across.pad_begin + across.pad_end == 0) return binder.in_order(image, order);
+  Shape shape = image.shape;
+  shape[last] += across.pad_begin + across.pad_end;
+  View padded = binder.allocate(image.type, shape, order);
+  binder.copy(image, padded.sliced(last, across.pad_begin, across.input));
+  binder.emit({.kernel = "pad", .writes = {padded}},
+              [across, channels = shape[1], size = padded.size(), target = padded.address](const Frame& frame) {
+                for (float *row = frame.at(target), *const end = row + size; row < end;) {
+                  row = std::fill_n(row, across.pad_begin * channels, 0.0F) + across.input * channels;
+                  row = std::fill_n(row, across.pad_end * channels, 0.0F);
+                }
+              });
+  return padded;
+}
+
+bool has_fast_kernel(const Shape& filters) {
+  return filters.size() > 2 && filters.size() <= 2 + kMostImageAxes && element_count(filters) > 0;
+}
+
+class ConvKernel final : public Kernel {
+ public:
+  ConvKernel(const Lowering& lowering, CpuExpression expression)
+      : conv_(lowering, lowering.group.first(), std::move(expression)),
+        image_(lowering.group.position(lowering.group.first().input(0))) {
+    if (image_ != conv_.weights_position() && !conv_.expression().reads_input(conv_.weights_position()))
+      conv_.pack(lowering);
+  }
+
+  bool has_packed(size_t input) const override {
+    return conv_.packed() && std::cmp_equal(input, conv_.weights_position());
+  }
+
+  bool bind(Binder& binder) const override {
+    if (!has_fast_kernel(binder.input(conv_.weights_position()).shape)) return false;
+    binder.set_output(0, conv_.bind(binder, binder.input(image_), /*is_output=*/true));
+    return true;
+  }
+
+ private:
+  Conv conv_;
+  int image_;
+};
+
+}  // namespace
+
+Conv::Conv(const Lowering& lowering, const Node& node, CpuExpression expression)
+    : simd_(&lowering.simd),
+      node_(&node),
+      expression_(std::move(expression)),
+      weights_(lowering.group.position(node.input(1))) {}
+
+void Conv::pack(const Lowering& lowering) {
+  const Constant* const constant = lowering.group.constant(node_->input(1));
+  const int64_t groups = node_->attributes.integer("group", 1);
+  if (!constant) return choose_method_for_changing_weights(lowering);
+  if (!has_fast_kernel(constant->shape()) || groups < 1 || constant->shape()[0] % groups != 0) return;
+  const ConvFilters& filters =
+      filters_.emplace(constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
+  if (filters.method() == Method::kProduct && packed_type(lowering, *constant) != DataType::kFloat32) {
+    const int64_t taps = size_between(constant->shape(), 2, constant->shape().size());
+    packed_ =
+        pack_constant(lowering, *constant, {filters.inputs() * taps, filters.outputs(), /*transposed=*/true, taps});
+    return;
+  }
+  const auto pack = [&](std::byte* packed) {
+    const Buffer spare(static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float));
+    const Constant::Reader reader = constant->open();
+    const auto read = [&](int64_t first, int64_t count, float* room) {
+      read_floats(reader, first, {room, static_cast<size_t>(count)});
+      return room;
+    };
+    filters.pack(*simd_, read, reinterpret_cast<float*>(packed), reinterpret_cast<float*>(spare.data()));
+  };
+  const int64_t bytes = checked_multiply(filters.packed_floats(*simd_), sizeof(float));
+  packed_ = {lowering.weights.packed(*constant, filters.form(), bytes, pack), WeightFormat::kFloat32};
+}
+
+void Conv::choose_method_for_changing_weights(const Lowering& lowering) {
+  // Each run transforms the weights anew, which takes about as long as convolving some hundred pixels.
+  constexpr int64_t kPixelsThatRepay = 1024;
+  const std::optional<Shape> weights = node_->input(1)->info.static_shape();
+  const std::optional<Shape> output = node_->output()->info.static_shape();
+  if (!weights || !output || element_count(*weights) == 0 || element_count(*output) < kPixelsThatRepay * (*weights)[0])
+    return;
+  if (const std::optional<int> tile_size = winograd_tile_size(lowering, *node_, *weights))
+    filters_.emplace(*weights, 1, tile_size);
+}
+
+ConvFilters Conv::filters(const Binder& binder) const {
+  return filters_ ? *filters_ : ConvFilters(binder.input(weights_).shape, node_->attributes.integer("group", 1));
+}
+
+Window Conv::window(const Binder& binder, const Shape& image) const {
+  return make_window(node_->attributes, image, std::span(binder.input(weights_).shape).subspan(2));
+}
+
+SumsLayout Conv::layout(const Binder& binder, const Shape& image) const {
+  Shape shape{image[0], binder.input(weights_).shape[0]};
+  for (const WindowAxis& axis : window(binder, image)) shape.push_back(axis.output);
+  const bool is_product = filters(binder).method() == Method::kProduct;
+  return {shape, channels_last(shape.size()),
+          is_product ? Epilogue::Registers::kScaleAndAddends : Epilogue::Registers::kBias};
+}
+
+View Conv::bind(Binder& binder, const View& image, bool is_output, std::optional<Address> substitute) const {
+  const ConvFilters kind = filters(binder);
+  if (!packed_) substitute = emit_filter_packing(binder, kind);
+  const PackedWeights weights = substitute ? PackedWeights{.address = *substitute} : PackedWeights{packed_};
+  const Window sliding = window(binder, image.shape);
+  const SumsLayout sums_layout = layout(binder, image.shape);
+  const auto emit = [&](Sums& sums) {
+    sums.work.weight_bytes = kind.packed_floats(*simd_) * weights.fixed.element_size();
+    if (kind.method() != Method::kProduct || kind.groups() > 1 || !is_one_by_one(sliding)) {
+      return emit_windowed(binder, image, kind, weights, sliding, sums);
+    }
+    emit_product(binder, *simd_, binder.dense_along(image, 1).permuted(sums_layout.order), weights, kind.outputs(),
+                 sums);
+  };
+  return expression_.bind_after(binder, sums_layout, emit, is_output);
+}
+
+Address Conv::emit_filter_packing(Binder& binder, const ConvFilters& filters) const {
+  const View source = binder.contiguous(binder.input(weights_));
+  const View packed = binder.allocate_floats(filters.packed_floats(*simd_));
+  binder.emit({.kernel = "pack",
+               .reads = {source},
+               .writes = {packed},
+               .scratch_bytes = static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float)},
+              [&simd = *simd_, filters, from = source.address, to = packed.address](const Frame& frame) {
+                const auto in_place = [&](int64_t first, int64_t, float*) { return frame.at(from) + first; };
+                filters.pack(simd, in_place, frame.at(to), cores_of(simd, frame).scratch(0));
+              });
+  return packed.address;
+}
+
+void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters, PackedWeights weights, Window window,
+                         Sums& sums) const {
+  int64_t run_length = filters.inputs();
+  WindowAxis& across = window.back();
+  if (filters.method() == Method::kProduct && filters.groups() == 1 && across.dilation == 1 && across.taps > 1 &&
+      image.size() > 0 && run_length < kFewChannels) {
+    // Each row of the window is then one run of memory.
+    image = with_padded_rows(binder, image, across);
+    run_length *= across.taps;
+    across = {.input = image.shape.back(), .output = across.output, .stride = across.stride};
+  } else {
+    image = binder.dense_along(image, 1);
+  }
+  const ImageWindow geometry = image_window(window, image);
+  sums.work.reads.push_back(image);
+  sums.work.reads.push_back({.address = weights.address});
+
+  const auto emit = [&](std::string_view name, const auto& convolution, auto... shared) {
+    sums.work.kernel = name;
+    sums.work.flops = convolution.flops();
+    sums.work.scratch_bytes = convolution.scratch_bytes();
+    binder.emit(sums.work, [=, &simd = *simd_, input = image.address, output = sums.address, stride = sums.row_stride,
+                            ending = sums.epilogue](const Frame& frame) {
+      convolution.run(cores_of(simd, frame),
+                      {frame.at(input), weights.in(frame), {frame.at(output), stride}, ending.operands(frame)},
+                      ending.epilogue(), frame.at(shared)...);
+    });
+  };
+  if (filters.method() == Method::kDepthwise)
+    return emit("depthwise", DepthwiseConvolution(geometry, filters.groups()));
+  if (filters.method() == Method::kProduct) {
+    return emit("conv", IndirectConvolution(*simd_, geometry, filters.groups(), run_length, filters.outputs(),
+                                            binder.threads()));
+  }
+  const WinogradConvolution winograd(*simd_, geometry, filters.winograd(), binder.threads());
+  const View shared = sums.work.writes.emplace_back(binder.allocate_floats(winograd.shared_size()));
+  emit("winograd", winograd, shared.address);
+}
+
+std::unique_ptr<Kernel> lower_conv(const Lowering& lowering) {
+  std::optional<CpuExpression> expression = convolution_expression(lowering, lowering.group.nodes());
+  return expression ? std::make_unique<ConvKernel>(lowering, *std::move(expression)) : nullptr;
+}
+
+}  // namespace ferrule::cpu

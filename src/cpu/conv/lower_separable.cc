@@ -1,0 +1,105 @@
+#include "cpu/conv/separable.h"
+
+#include <algorithm>
+
+#include "cpu/conv/lower_conv.h"
+
+namespace ferrule::cpu {
+namespace {
+
+class SeparableKernel final : public Kernel {
+ public:
+  SeparableKernel(const Lowering& lowering, std::vector<Conv> convs)
+      : simd_(lowering.simd),
+        convs_(std::move(convs)),
+        workspace_limit_(lowering.options.workspace_limit),
+        has_expansion_(lowering.group.first().attributes.integer("group", 1) == 1) {
+    for (Conv& conv : convs_) conv.pack(lowering);
+  }
+
+  bool has_packed(size_t input) const override {
+    return std::ranges::any_of(convs_,
+                               [&](const Conv& conv) { return std::cmp_equal(input, conv.weights_position()); });
+  }
+
+  bool bind(Binder& binder) const override {
+    View image = binder.dense_along(binder.input(0), 1);
+    if (image.size() > 0 && bind_together(binder, image)) return true;
+    for (const Conv& conv : convs_) image = conv.bind(binder, image, /*is_output=*/&conv == &convs_.back());
+    binder.set_output(0, image);
+    return true;
+  }
+
+ private:
+  bool bind_together(Binder& binder, const View& image) const {
+    const size_t depthwise = has_expansion_ ? 1 : 0;
+    Work work{.kernel = "separable"};
+    std::vector<BoundEpilogue> endings;
+    std::vector<Shape> shapes{image.shape};
+    for (const Conv& conv : convs_) {
+      const SumsLayout layout = conv.layout(binder, shapes.back());
+      if (&conv == &convs_.back() && layout.shape != binder.output().shape) return false;
+      work.overwritable.clear();  // Only the last stage writes the output.
+      std::optional<BoundEpilogue> ending = conv.expression().as_epilogue(binder, layout, work);
+      if (!ending) return false;
+      endings.push_back(*std::move(ending));
+      shapes.push_back(layout.shape);
+    }
+    const SeparableConvolution convolution(image_window(convs_[depthwise].window(binder, shapes[depthwise]), image),
+                                           {.inputs = has_expansion_ ? image.shape[1] : 0,
+                                            .wide = shapes[depthwise][1],
+                                            .outputs = depthwise + 1 < convs_.size() ? shapes.back()[1] : 0},
+                                           binder.threads());
+    // One after another, the convolutions would hold the whole of each image between them.
+    size_t between_bytes = 0;
+    for (size_t i = 1; i < convs_.size(); ++i) between_bytes += element_count(shapes[i]) * sizeof(float);
+    if (!convolution.is_worthwhile(binder.threads()) ||
+        convolution.scratch_bytes() * binder.threads() > std::max(workspace_limit_, between_bytes))
+      return false;
+
+    const Axes order = channels_last(image.rank());
+    const View output = binder.allocate_output_rows(order);
+    work.reads.push_back(image);
+    work.writes = {output};
+    work.flops = convolution.flops();
+    work.scratch_bytes = convolution.scratch_bytes();
+    binder.emit(work, [=, this, from = image.address, to = output.address,
+                       stride = output.row_stride(order)](const Frame& frame) {
+      std::array<SeparableConvolution::Stage, 3> stages;
+      for (size_t i = 0; i < convs_.size(); ++i) {
+        stages.at(i + 1 - depthwise) = {convs_[i].packed(), &endings[i].epilogue(), endings[i].operands(frame)};
+      }
+      convolution.run(cores_of(simd_, frame), frame.at(from), {stages[0], stages[1], stages[2]},
+                      {frame.at(to), stride});
+    });
+    return true;
+  }
+
+  const SimdKernels& simd_;
+  std::vector<Conv> convs_;
+  size_t workspace_limit_;
+  bool has_expansion_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> lower_separable(const Lowering& lowering) {
+  const std::vector<const Node*>& nodes = lowering.group.nodes();
+  std::vector<Conv> convs;
+  for (auto first = nodes.begin(); first != nodes.end();) {
+    const auto end = std::find_if(first + 1, nodes.end(), [](const Node* node) { return node->is("Conv"); });
+    std::optional<CpuExpression> expression = convolution_expression(lowering, {first, end});
+    if (!expression) return nullptr;
+    convs.emplace_back(lowering, **first, *std::move(expression));
+    first = end;
+  }
+  for (const Conv& conv : convs) {
+    const auto reads_weights = [&](const Conv& other) {
+      return other.expression().reads_input(conv.weights_position());
+    };
+    if (conv.weights_position() == 0 || std::ranges::any_of(convs, reads_weights)) return nullptr;
+  }
+  return std::make_unique<SeparableKernel>(lowering, std::move(convs));
+}
+
+}  // namespace ferrule::cpu

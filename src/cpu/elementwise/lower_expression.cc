@@ -1,0 +1,68 @@
+#include "cpu/elementwise/lower_expression.h"
+
+namespace ferrule::cpu {
+
+std::optional<BoundEpilogue> CpuExpression::as_epilogue(const Binder& binder, const SumsLayout& layout,
+                                                        Work& work) const {
+  const std::vector<View> views = operands(binder);
+  const size_t col_axis = layout.shape.size() - 1;
+  std::vector<View> matrices(views.size());
+  SmallVector<int64_t> row_strides(views.size());
+  for (size_t i = 1; i < views.size(); ++i) {
+    matrices[i] = views[i].broadcast(layout.shape).permuted(layout.order);
+    const std::optional<int64_t> row_stride = matrices[i].joint_stride(0, col_axis);
+    if (!row_stride || (matrices[i].strides.back() != 0 && !matrices[i].is_dense_along(col_axis))) return std::nullopt;
+    row_strides[i] = *row_stride;
+  }
+  BoundEpilogue bound(program(), matrices, row_strides, layout.registers);
+  for (int i = 1; i < std::ssize(views); ++i) {
+    if (bound.epilogue().may_overwrite(i) && layout.registers == Epilogue::Registers::kScaleAndAddends) {
+      work.overwritable.push_back(static_cast<int>(work.reads.size()));
+    }
+    work.reads.push_back(views[i]);
+  }
+  return bound;
+}
+
+View CpuExpression::bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_product,
+                               bool is_output) const {
+  const Shape& shape = is_output ? binder.output().shape : layout.shape;
+  // Inside a fused node, padding can make something of an empty result.
+  if (element_count(layout.shape) == 0) return binder.allocate(DataType::kFloat32, layout.shape, layout.order);
+  Sums sums;
+  const std::optional<BoundEpilogue> epilogue =
+      shape == layout.shape ? as_epilogue(binder, layout, sums.work) : std::nullopt;
+  View view = epilogue && is_output ? binder.allocate_output_rows(layout.order)
+                                    : binder.allocate(DataType::kFloat32, layout.shape, layout.order);
+  sums.address = view.address;
+  sums.row_stride = view.row_stride(layout.order);
+  sums.epilogue = epilogue.value_or(BoundEpilogue());
+  sums.work.writes = {view};
+  emit_product(sums);
+  if (epilogue) return view;
+  std::vector<View> views = operands(binder);
+  views[0] = view;
+  return emit_pointwise(binder, *simd_, program(), std::move(views), shape);
+}
+
+std::optional<CpuExpression> convolution_expression(const Lowering& lowering, std::span<const Node* const> nodes) {
+  const Node& conv = *nodes.front();
+  const int rank = conv.input(1)->info.rank().value_or(0);
+  if (rank < 3) return std::nullopt;
+  CpuExpression expression(lowering, conv.output());
+  expression.add_to_sums(lowering.group, conv.input(2), 1, static_cast<size_t>(rank - 2));
+  if (!expression.append(lowering.group, nodes.subspan(1))) return std::nullopt;
+  return expression;
+}
+
+std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering) {
+  CpuExpression expression(lowering, nullptr);
+  if (!expression.append(lowering.group, lowering.group.nodes())) return nullptr;
+  return make_kernel([&simd = lowering.simd, expression = std::move(expression)](Binder& binder) {
+    binder.set_output(
+        0, emit_pointwise(binder, simd, expression.program(), expression.operands(binder), binder.output().shape));
+    return true;
+  });
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "backend/expression.h"
+#include "cpu/elementwise/lower_pointwise.h"
+#include "cpu/lowering.h"
+
+namespace ferrule::cpu {
+
+/// An expression with the means to run it on the CPU.
+class CpuExpression : public Expression {
+ public:
+  CpuExpression(const Lowering& lowering, const Edge* sums) : Expression(sums), simd_(&lowering.simd) {}
+
+  /// The expression as an epilogue, whose operands are then added to `work`, if those are matrices like the sums.
+  std::optional<BoundEpilogue> as_epilogue(const Binder& binder, const SumsLayout& layout, Work& work) const;
+  /// Emits a product and the expression, as its epilogue or else as a step of its own, and returns the result. That has
+  /// the shape of the binder's output if `is_output`, and otherwise that of the sums.
+  View bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_product,
+                  bool is_output = true) const;
+
+ private:
+  const SimdKernels* simd_;
+};
+
+/// The bias of a Conv or ConvTranspose, which is the first of `nodes`, and the others. Absent if the rank is not known.
+std::optional<CpuExpression> convolution_expression(const Lowering& lowering, std::span<const Node* const> nodes);
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "cpu/elementwise/pointwise.h"
+
+namespace ferrule::cpu {
+
+/// What becomes of the sums of a product or convolution: a program whose operand 0 stands for them. Its first steps are
+/// done in registers, before the sums are stored. The rest runs on each block while that is still in the cache.
+class Epilogue {
+ public:
+  /// What a kernel can do in registers. With a bias or addends it can clamp, too.
+  enum class Registers : uint8_t { kNothing, kBias, kScaleAndAddends };
+
+  /// Leaves the sums as they are.
+  Epilogue() = default;
+  /// Only the strides of the operands matter here.
+  Epilogue(const PointwiseProgram& program, const Operands& operands, Registers registers);
+
+  float scale() const { return scale_; }
+  /// One of the two addends, or nothing.
+  Rows addend(size_t index, const Operands& operands) const {
+    return addends_[index] > 0 ? operands[addends_[index]].rows() : Rows();
+  }
+  Clamp clamp() const { return clamp_; }
+  /// Whether it does nothing but scale the sums and add the first addend.
+  bool only_adds_one() const;
+  /// Whether an operand is read only as an addend, so that the result may take its memory.
+  bool may_overwrite(int operand) const;
+
+  /// Runs what was not done in registers. The operands start at the block's first element.
+  void finish(const SimdKernels& simd, const Operands& operands, int64_t rows, int64_t cols, MutableRows block) const;
+
+ private:
+  float scale_ = 1;
+  std::array<int, 2> addends_{};
+  Clamp clamp_;
+  PointwiseProgram rest_;
+};
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,113 @@
+// MatMul, Gemm and Einsum.
+#include "backend/operands.h"
+#include "cpu/gemm/gemm.h"
+#include "cpu/gemm/lower_gemm.h"
+#include "cpu/gemm/packing.h"
+
+namespace ferrule::cpu {
+namespace {
+
+void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const View& b, PackedWeights packed,
+                Sums& sums) {
+  const Shape batch = batch_of(sums.work.writes[0]);
+  const GemmShape shape{element_count(batch), rows_of(a), b.shape.back(), a.shape.back()};
+  const Strides a_strides = broadcast_strides(batch_of(a), {a.strides.begin(), a.strides.end() - 2}, batch);
+  const Strides b_numbers = broadcast_strides(batch_of(b), batch);
+  sums.work.kernel = "batched gemm";
+  sums.work.reads.push_back(a);
+  sums.work.reads.push_back({packed.address, b.type, b.shape, b.strides});
+  sums.work.flops = shape.flops();
+  binder.emit(sums.work, [=, &simd, tasks = GemmTasks(simd, shape, binder.threads()),
+                          a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.address,
+                          c_stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
+    const Operands operands = ending.operands(frame);
+    const auto packed_b = [&](int64_t item) -> Weights {
+      return packed.in(frame) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
+    };
+    tasks.for_each(cores_of(simd, frame), packed_b, [&](GemmTasks::Task& task, int) {
+      const int64_t row = task.item * shape.rows + task.rows.begin;
+      task.block.a = {frame.at(a) + offset_at(task.item, batch, a_strides) + task.rows.begin * a_stride, a_stride};
+      task.block.c = {frame.at(c) + row * c_stride + task.cols.begin, c_stride};
+      multiply(simd, task.block, ending.epilogue(), operands.from(row, task.cols.begin));
+    });
+  });
+}
+
+class MatMulKernel final : public Kernel {
+ public:
+  MatMulKernel(const Lowering& lowering, CpuExpression expression)
+      : simd_(lowering.simd),
+        expression_(std::move(expression)),
+        a_(lowering.group.position(lowering.group.first().input(0))),
+        b_(lowering.group.position(lowering.group.first().input(1))),
+        transposes_a_(lowering.group.first().attributes.flag("transA")),
+        transposes_b_(lowering.group.first().attributes.flag("transB")) {
+    const Constant* const b = lowering.group.constant(lowering.group.first().input(1));
+    // A constant that is also read as it is would have to be kept twice.
+    if (b == nullptr || b->shape().size() < 2 || b->byte_size() == 0 || a_ == b_ || expression_.reads_input(b_)) return;
+    const std::span<const int64_t> matrix = std::span(b->shape()).last(2);
+    // A batch of thin matrices would be mostly padding. A vector times a batch is left to the reference kernel.
+    const bool is_thin = 2 * matrix[1] < simd_.panel_width;
+    if (b->shape().size() > 2 && (is_thin || lowering.group.first().input(0)->info.rank().value_or(0) < 2)) return;
+    packed_ =
+        pack_constant(lowering, *b, {matrix[transposes_b_ ? 1 : 0], matrix[transposes_b_ ? 0 : 1], transposes_b_});
+  }
+
+  bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, b_); }
+
+  bool bind(Binder& binder) const override {
+    const View a = transposes_a_ ? binder.input(a_).permuted({1, 0}) : binder.input(a_);
+    const View b = transposes_b_ ? binder.input(b_).permuted({1, 0}) : binder.input(b_);
+    if (b.rank() < 2 || (a.rank() < 2 && b.rank() > 2) || a.size() == 0) return false;
+    Shape shape = b.rank() > 2 ? with_matrix(common_batch(a, b), rows_of(a), 0) : a.shape;
+    shape.back() = b.shape.back();
+    const auto emit = [&](Sums& sums) {
+      const PackedWeights weights{packed_, packed_ ? Address() : emit_packing(binder, simd_, b).address};
+      if (element_count(batch_of(b)) == 1) return emit_product(binder, simd_, a, weights, shape.back(), sums);
+      emit_batch(binder, simd_, binder.dense_along(a, a.rank() - 1), b, weights, sums);
+    };
+    const SumsLayout layout{shape, natural_order(shape.size()), Epilogue::Registers::kScaleAndAddends};
+    binder.set_output(0, expression_.bind_after(binder, layout, emit));
+    return true;
+  }
+
+ private:
+  const SimdKernels& simd_;
+  CpuExpression expression_;
+  int a_;
+  int b_;
+  bool transposes_a_;
+  bool transposes_b_;
+  Weights packed_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
+  const NodeGroup& group = lowering.group;
+  const Node& product = group.first();
+  CpuExpression expression(lowering, product.output());
+  expression.scale_sums(product.attributes.real("alpha", 1));
+  expression.add_to_sums(group, product.input(2), product.attributes.real("beta", 1));
+  if (!expression.append(group, std::span(group.nodes()).subspan(1))) return nullptr;
+  return std::make_unique<MatMulKernel>(lowering, std::move(expression));
+}
+
+std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
+  if (lowering.group.first().inputs().size() != 2) return nullptr;
+  return make_kernel([&simd = lowering.simd](Binder& binder) {
+    const View& first = binder.input(0);
+    const View& second = binder.input(1);
+    if (first.size() == 0 || second.size() == 0) return false;
+    const EinsumProduct product =
+        einsum_as_product(binder.operation(), {first.shape, first.strides}, {second.shape, second.strides});
+    const View a = binder.dense_along(as_matrices(binder, first, product.a), 2);
+    const View b = as_matrices(binder, second, product.b);
+    Sums sums = Sums::plain(binder, {a.shape[0], a.shape[1], b.shape[2]});
+    emit_batch(binder, simd, a, b, {.address = emit_packing(binder, simd, b).address}, sums);
+    binder.set_output(0, {sums.address, first.type, binder.output().shape, product.output_strides});
+    return true;
+  });
+}
+
+}  // namespace ferrule::cpu

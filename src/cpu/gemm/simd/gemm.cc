@@ -1,0 +1,239 @@
+// The register tiles of the matrix product. Each element is summed in order of depth, whatever tile it falls in, so
+// results do not depend on how the work is divided.
+#include "cpu/common/simd/bytes.h"
+#include "cpu/common/simd/kernels.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+namespace {
+
+constexpr int64_t kUnroll = 4;
+constexpr int64_t kCacheLine = 64;
+
+struct Float16 {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+HWY_INLINE Vec load_weights(const float* source) { return Whole::load(source); }
+
+HWY_INLINE Vec load_weights(const BFloat16* source) { return load_bfloat16(&source->bits); }
+
+HWY_INLINE Vec load_weights(const Float16* source) {
+#if FERRULE_CONVERTS_HALVES
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  return hn::PromoteTo(kFloats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(source)));
+#else
+  // Highway's stand-in knows no infinity and no NaN. Here the exponent's bias is made up for by a factor.
+  const auto bits = load_widened_bits(&source->bits);
+  const Vec finite = hn::BitCast(kFloats, hn::ShiftRight<4>(hn::ShiftLeft<17>(bits))) * splat(0x1p112F);
+  const Vec magnitude = hn::IfThenElse(finite < splat(65536), finite, hn::Or(finite, splat(kInfinity)));
+  return hn::Or(magnitude, hn::BitCast(kFloats, hn::And(hn::ShiftLeft<16>(bits), hn::Set(kWords, 0x80000000U))));
+#endif
+}
+
+// Decided in advance: a float kept at hand to compare with would take a register from the tile.
+struct Ending {
+  explicit Ending(const GemmBlock& block)
+      : scales(block.scale != 1), raises(block.clamp.low != -kInfinity), lowers(block.clamp.high != kInfinity) {}
+
+  bool scales;
+  bool raises;
+  bool lowers;
+};
+
+// Tiles of one size, each below the last.
+struct Strip {
+  Ending ending;
+  int64_t row = 0;
+  int64_t tiles = 0;
+  int64_t col = 0;
+  const void* b = nullptr;
+  // The next panel is fetched a little at each step, so that it arrives from memory while this one is in use.
+  const char* prefetch = nullptr;
+  int64_t prefetch_step = 0;
+};
+
+template <int kRows, int kVectors>
+struct Tile {
+  Vec sums[kRows][kVectors];
+
+  template <class Body>
+  HWY_INLINE void for_each(Body body) {
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) body(sums[r][v]);
+    }
+  }
+
+  // A tile that is wider than a panel takes its further vectors from the next ones.
+  template <class Stored>
+  HWY_INLINE void add_products(const float* const (&a)[kRows], int64_t k, const Stored* b, int64_t panel_stride) {
+    Vec weights[kVectors];
+    FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      weights[v] = load_weights(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+    }
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vec x = splat(a[r][k]);
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], x, weights[v]);
+    }
+  }
+
+  // Calls `body(sum, address, lanes)` for each sum and its place in a matrix.
+  template <class Float, class Lanes, class Body>
+  HWY_INLINE void for_each_place(Float* row, int64_t stride, Lanes last, Body body) {
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(row, stride)) {
+      FERRULE_UNROLL for (int v = 0; v + 1 < kVectors; ++v) body(sums[r][v], row + v * kLanes, Whole());
+      body(sums[r][kVectors - 1], row + (kVectors - 1) * kLanes, last);
+    }
+  }
+
+  template <class Lanes>
+  HWY_INLINE void finish(const GemmBlock& block, const Strip& strip, Lanes last) {
+    if (strip.ending.scales) {
+      const Vec scale = splat(block.scale);
+      for_each([&](Vec& sum) { sum *= scale; });
+    }
+    FERRULE_UNROLL for (const Rows& addend : block.addends) {
+      if (addend.data == nullptr) continue;
+      for_each_place(addend.data + strip.row * addend.stride + strip.col, addend.stride, last,
+                     [](Vec& sum, const float* source, auto lanes) { sum += lanes.load(source); });
+    }
+    if (strip.ending.raises) {
+      const Vec low = splat(block.clamp.low);
+      for_each([&](Vec& sum) { sum = at_least(sum, low); });
+    }
+    if (strip.ending.lowers) {
+      const Vec high = splat(block.clamp.high);
+      for_each([&](Vec& sum) { sum = at_most(sum, high); });
+    }
+    for_each_place(block.c.data + strip.row * block.c.stride + strip.col, block.c.stride, last,
+                   [](Vec sum, float* target, auto lanes) { lanes.store(sum, target); });
+  }
+};
+
+// Rows that are found through the table are read at `a_offset`, which is where `k` starts.
+template <class Stored, int kRows, int kVectors, bool kIndirect>
+void multiply_strip(const GemmBlock& block, Strip& strip) {
+  const int64_t first = kIndirect ? block.a_offset : 0;
+  const int64_t end = first + block.depth;
+  const int64_t unrolled_end = end - block.depth % kUnroll;
+  const int64_t panel_stride = block.panel_stride;
+  const int64_t prefetch_step = strip.prefetch_step;
+  const char* prefetch = strip.prefetch;
+  for (; strip.tiles > 0; --strip.tiles, strip.row += kRows) {
+    Tile<kRows, kVectors> tile;
+    tile.for_each([](Vec& sum) { sum = zero(); });
+    const auto* b = static_cast<const Stored*>(strip.b);
+    const float* const* table = kIndirect ? block.a_table + strip.row : nullptr;
+    int64_t taps = block.taps;
+    do {
+      const float* a[kRows];
+      if constexpr (kIndirect) {
+        FERRULE_UNROLL for (int r = 0; r < kRows; ++r) a[r] = table[r];
+        table += block.rows;
+      } else {
+        const float* next = block.a.data + strip.row * block.a.stride;
+        FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(next, block.a.stride)) a[r] = next;
+      }
+      int64_t k = first;
+      for (; k < unrolled_end; k += kUnroll, b += kUnroll * kPanelWidth, prefetch += prefetch_step) {
+        FERRULE_UNROLL for (int u = 0; u < kUnroll; ++u) tile.add_products(a, k + u, b + u * kPanelWidth, panel_stride);
+        FERRULE_UNROLL for (int64_t line = 0; line < (kPanelWidth + 15) / 16; ++line) {
+          __builtin_prefetch(prefetch + line * kCacheLine, 0, 2);
+        }
+      }
+      _Pragma("GCC unroll 1") for (; k < end; ++k, b += kPanelWidth) tile.add_products(a, k, b, panel_stride);
+    } while (kIndirect && --taps > 0);
+    const int64_t last_lanes = block.cols - strip.col - (kVectors - 1) * kLanes;
+    HWY_LIKELY(last_lanes >= kLanes) ? tile.finish(block, strip, Whole())
+                                     : tile.finish(block, strip, Partial{last_lanes});
+  }
+  strip.prefetch = prefetch;
+}
+
+template <class Stored, int kRows, int kVectors>
+HWY_INLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
+  block.a_table ? multiply_strip<Stored, kRows, kVectors, true>(block, strip)
+                : multiply_strip<Stored, kRows, kVectors, false>(block, strip);
+}
+
+template <class Stored, int kRows, int kVectors>
+HWY_INLINE void multiply_strip_of(int64_t rows, int64_t vectors, const GemmBlock& block, Strip& strip) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return multiply_strip_of<Stored, kRows - 1, kVectors>(rows, vectors, block, strip);
+  }
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return multiply_strip_of<Stored, kRows, kVectors - 1>(rows, vectors, block, strip);
+  }
+  multiply_strip<Stored, kRows, kVectors>(block, strip);
+}
+
+// One or two rows make too few sums to hide the latency of an addition, unless they span several panels.
+// Returns the columns done.
+template <class Stored, int kRows>
+int64_t multiply_few_rows(const GemmBlock& block) {
+  constexpr int kVectors = 8 / kRows;
+  constexpr int64_t kWidth = kVectors * kLanes;
+  int64_t col = 0;
+  for (; col + kWidth <= block.cols; col += kWidth) {
+    const Stored* const b = static_cast<const Stored*>(block.b.data) + col / kPanelWidth * block.panel_stride;
+    Strip strip{.ending = Ending(block), .tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
+    multiply_strip<Stored, kRows, kVectors>(block, strip);
+  }
+  return col;
+}
+
+template <class Stored>
+void multiply_panels(const GemmBlock& block) {
+  int64_t col = 0;
+  if (block.rows == 1) col = multiply_few_rows<Stored, 1>(block);
+  if (block.rows == 2) col = multiply_few_rows<Stored, 2>(block);
+
+  // Rows are shared out evenly, since a tile of one or two would run at a fraction of the speed.
+  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
+  const int64_t short_height = block.rows / tiles;
+  const int64_t tall_tiles = block.rows % tiles;
+  constexpr int64_t kStepBytes = kUnroll * kPanelWidth * sizeof(Stored);
+  const int64_t prefetch_step = (kStepBytes + tiles - 1) / tiles;
+
+  for (; col < block.cols; col += kPanelWidth) {
+    const int64_t vectors = (smaller(kPanelWidth, block.cols - col) + kLanes - 1) / kLanes;
+    const Stored* const b = static_cast<const Stored*>(block.b.data) + col / kPanelWidth * block.panel_stride;
+    const void* const next = col + kPanelWidth < block.cols ? b + block.panel_stride : block.next_b;
+    Strip strip{.ending = Ending(block),
+                .tiles = tall_tiles,
+                .col = col,
+                .b = b,
+                .prefetch = static_cast<const char*>(next ? next : b),
+                .prefetch_step = next ? prefetch_step : 0};
+    if (tall_tiles > 0) multiply_strip_of<Stored, kTileRows, kPanelVectors>(short_height + 1, vectors, block, strip);
+    strip.tiles = tiles - tall_tiles;
+    multiply_strip_of<Stored, kTileRows, kPanelVectors>(short_height, vectors, block, strip);
+  }
+}
+
+}  // namespace
+
+void gemm(const GemmBlock& block) {
+  switch (block.b.format) {
+    case WeightFormat::kFloat32: return multiply_panels<float>(block);
+    case WeightFormat::kFloat16: return multiply_panels<Float16>(block);
+    case WeightFormat::kBFloat16: return multiply_panels<BFloat16>(block);
+    case WeightFormat::kInt8: break;  // IntegerKernels has the product for these.
+  }
+}
+
+int64_t multiply_and_add(int64_t rounds) {
+  volatile float opaque = 0;
+  Tile<kTileRows, kPanelVectors> tile;
+  tile.for_each([&](Vec& sum) { sum = splat(opaque); });
+  const Vec factor = splat(opaque);
+  for (int64_t round = 0; round < rounds; ++round) {
+    tile.for_each([&](Vec& sum) { sum = hn::MulAdd(sum, factor, factor); });
+  }
+  tile.for_each([&](const Vec& sum) { opaque = sum_of_lanes(sum); });
+  return 2 * rounds * kTileRows * kPanelWidth;
+}
+
+}  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,0 +1,229 @@
+// ConvInteger and MatMulInteger on constant weights, with the scaling and what follows it.
+#include "cpu/quantized/integer_gemm.h"
+
+#include <cmath>
+
+#include "core/convert.h"
+#include "core/hash.h"
+#include "core/tensor_internals.h"
+#include "cpu/conv/lower_window.h"
+#include "cpu/elementwise/lower_expression.h"
+
+namespace ferrule::cpu {
+namespace {
+
+using Kind = SumsEnding::Kind;
+
+bool is_bytes(DataType type) { return type == DataType::kUInt8 || type == DataType::kInt8; }
+
+// A constant with one value or one for each channel, or else 0, as one for each.
+std::optional<std::vector<int32_t>> for_each_channel(const NodeGroup& group, const Edge* edge, int64_t channels) {
+  if (edge == nullptr) return std::vector<int32_t>(channels);
+  const Constant* const constant = group.constant(edge);
+  const int64_t count = constant ? element_count(constant->shape()) : 0;
+  if (count != 1 && count != channels) return std::nullopt;
+  const Tensor integers = converted(constant->load(), DataType::kInt32);
+  const std::span values = integers.values<int32_t>();
+  return count == 1 ? std::vector(channels, values[0]) : std::vector(values.begin(), values.end());
+}
+
+const Edge* other_input(const Node& node, const Node& before) {
+  return node.input(node.input(0) == before.output() ? 1 : 0);
+}
+
+struct ResultForm {
+  Kind kind = Kind::kIntegers;
+  Quantization quantization;
+  Clamp clamp;
+};
+
+/// The nodes after the product, in the form that kFusedProduct promises.
+struct Ending : ResultForm {
+  explicit Ending(const NodeGroup& group) {
+    std::span<const Node* const> nodes = group.nodes();
+    if (nodes.size() == 1) return;
+    if (nodes[1]->is("Add")) {
+      bias = other_input(*nodes[1], *nodes[0]);
+      nodes = nodes.subspan(1);
+    }
+    scaling = nodes[2];
+    scales = other_input(*scaling, *nodes[1]);
+    rest = nodes.subspan(3);
+    kind = nodes.back()->is("QuantizeLinear") ? Kind::kLevels : Kind::kFloats;
+    if (kind == Kind::kLevels) find_levels(group);
+  }
+
+  // Rounding keeps the order of numbers, so a clamp before it can be one on the quotients.
+  void find_levels(const NodeGroup& group) {
+    quantization = quantization_of(group, *rest.back());
+    Clamp given;
+    if (rest[0]->is("Relu")) given.low = 0;
+    if (rest[0]->is("Clip"))
+      given = {scalar_of(group, rest[0]->input(1)).value_or(-kInfinity),
+               scalar_of(group, rest[0]->input(2)).value_or(kInfinity)};
+    const auto low = static_cast<float>((quantization.is_signed ? INT8_MIN : 0) - quantization.zero);
+    const auto within_range = [&](float value) { return std::clamp(value / quantization.scale, low, low + UINT8_MAX); };
+    clamp = {within_range(given.low), within_range(given.high)};
+  }
+
+  const Edge* bias = nullptr;
+  const Node* scaling = nullptr;
+  const Edge* scales = nullptr;
+  std::span<const Node* const> rest;
+};
+
+class IntegerProductKernel final : public Kernel {
+ public:
+  IntegerProductKernel(const Lowering& lowering, const Ending& ending, std::optional<CpuExpression> expression,
+                       const IntegerConvolution::Sizes& sizes, std::span<const int32_t> zeros,
+                       std::vector<int32_t> bias)
+      : simd_(lowering.simd),
+        node_(lowering.group.first()),
+        ending_(static_cast<const ResultForm&>(ending)),
+        expression_(std::move(expression)),
+        sizes_(sizes),
+        bias_(std::move(bias)),
+        input_(lowering.group.position(node_.input(0))),
+        weights_(lowering.group.position(node_.input(1))),
+        input_zero_(lowering.group.position(node_.input(2))),
+        scales_(lowering.group.position(ending.scales)),
+        fixed_scale_(scalar_of(lowering.group, ending.scales).value_or(1)),
+        is_depthwise_(sizes.groups > 1 && sizes.inputs == 1 && sizes.outputs == 1 &&
+                      sizes.taps <= IntegerDepthwise::kMostTaps) {
+    const Constant& weights = *lowering.group.constant(node_.input(1));
+    const bool is_signed = weights.type() == DataType::kInt8;
+    has_zero_points_ = std::ranges::count(zeros, is_signed ? 0 : 128) < std::ssize(zeros);
+    const std::string form = format_text("bytes {} {} {:x}", node_.op_type, sizes.groups,
+                                         hash_of({reinterpret_cast<const char*>(zeros.data()), zeros.size_bytes()}));
+    const size_t bytes = is_depthwise_ ? IntegerDepthwise::packed_bytes(sizes.groups, sizes.taps)
+                                       : IntegerConvolution::packed_bytes(simd_, sizes);
+    packed_ = lowering.weights.packed(weights, form, bytes, [&](std::byte* packed) {
+      const Tensor levels = weights.load();
+      const IntegerFilters filters{raw_elements<uint8_t>(levels), is_signed, is_conv() ? sizes.depth() : 1,
+                                   is_conv() ? sizes.taps : sizes.outputs, zeros};
+      is_depthwise_ ? IntegerDepthwise::pack(sizes.groups, sizes.taps, filters, packed)
+                    : IntegerConvolution::pack(simd_, sizes, filters, packed);
+    });
+  }
+
+  bool has_packed(size_t input) const override { return std::cmp_equal(input, weights_); }
+
+  bool bind(Binder& binder) const override {
+    View x = binder.input(input_);
+    Shape shape = x.shape;
+    ImageWindow geometry;
+    if (is_conv()) {
+      x = binder.dense_along(x, 1);
+      const Window window = make_window(node_.attributes, x.shape, std::span(binder.input(weights_).shape).subspan(2));
+      geometry = image_window(window, x);
+      shape[1] = sizes_.groups * sizes_.outputs;
+      for (size_t axis = 0; axis < window.size(); ++axis) shape[2 + axis] = window[axis].output;
+    } else {
+      const size_t last = x.rank() - 1;
+      if (!x.is_dense_along(last) || !x.joint_stride(0, last)) x = binder.contiguous(x);
+      geometry.axes[2].input = geometry.axes[2].output = size_between(x.shape, 0, last);
+      geometry.strides[2] = x.joint_stride(0, last).value_or(0);
+      shape.back() = sizes_.outputs;
+    }
+    const Axes order = is_conv() ? channels_last(shape.size()) : natural_order(shape.size());
+    const auto emit_sums = [&](Sums& sums) {
+      is_depthwise_
+          ? emit("integer depthwise", IntegerDepthwise(simd_, geometry, sizes_.groups), binder, x, sums)
+          : emit("integer gemm", IntegerConvolution(simd_, geometry, sizes_, has_zero_points_, binder.threads()),
+                 binder, x, sums);
+    };
+    if (expression_) {
+      binder.set_output(0, expression_->bind_after(binder, {shape, order, Epilogue::Registers::kBias}, emit_sums));
+      return true;
+    }
+    const View output = binder.allocate_output_rows(order);
+    Sums sums = Sums::plain(output.permuted(order));
+    emit_sums(sums);
+    return true;
+  }
+
+ private:
+  bool is_conv() const { return node_.is("ConvInteger"); }
+
+  template <class Product>
+  void emit(std::string_view name, const Product& product, Binder& binder, const View& x, Sums& sums) const {
+    const View& zero = binder.input(input_zero_);
+    const View scales = binder.contiguous(binder.input(scales_));
+    sums.work.kernel = name;
+    sums.work.reads.insert(sums.work.reads.end(), {x, zero, scales});
+    sums.work.flops = product.flops();
+    sums.work.weight_bytes = sizes_.groups * sizes_.outputs * sizes_.depth();
+    sums.work.scratch_bytes = product.scratch_bytes();
+    binder.emit(sums.work, [this, product, is_signed = x.type == DataType::kInt8, input = x.address,
+                            zero = zero.address, scales = scales.address, scale_step = scales.size() > 1 ? 1 : 0,
+                            result = sums.address, stride = sums.row_stride, rest = sums.epilogue](const Frame& frame) {
+      const uint8_t zero_byte = input_zero_ < 0 ? 0 : *frame.at<uint8_t>(zero);
+      product.run(cores_of(simd_, frame), {.input = frame.at<uint8_t>(input),
+                                           .is_signed = is_signed,
+                                           .input_zero = is_signed ? static_cast<int8_t>(zero_byte) : zero_byte,
+                                           .weights = packed_,
+                                           .bias = bias_.data(),
+                                           .scales = scales_ < 0 ? &fixed_scale_ : frame.at(scales),
+                                           .scale_step = scale_step,
+                                           .divisor = ending_.quantization.scale,
+                                           .ending = {.kind = ending_.kind,
+                                                      .clamp = ending_.clamp,
+                                                      .zero = ending_.quantization.zero,
+                                                      .result = frame.at<std::byte>(result),
+                                                      .result_stride = stride},
+                                           .epilogue = expression_ ? &rest.epilogue() : nullptr,
+                                           .epilogue_operands = rest.operands(frame)});
+    });
+  }
+
+  const SimdKernels& simd_;
+  const Node& node_;
+  ResultForm ending_;
+  std::optional<CpuExpression> expression_;
+  IntegerConvolution::Sizes sizes_;
+  std::vector<int32_t> bias_;
+  int input_;
+  int weights_;
+  int input_zero_;
+  int scales_;
+  float fixed_scale_;
+  bool is_depthwise_;
+  bool has_zero_points_ = false;
+  const void* packed_ = nullptr;
+};
+
+std::optional<IntegerConvolution::Sizes> sizes_of(const Node& node, const Shape& weights) {
+  if (element_count(weights) == 0) return std::nullopt;
+  if (node.is("MatMulInteger"))
+    return weights.size() == 2 ? std::optional(IntegerConvolution::Sizes{1, weights[0], weights[1]}) : std::nullopt;
+  const int64_t groups = node.attributes.integer("group", 1);
+  if (weights.size() < 3 || weights.size() > 2 + kMostImageAxes || groups < 1 || weights[0] % groups != 0)
+    return std::nullopt;
+  return IntegerConvolution::Sizes{groups, weights[1], weights[0] / groups, size_between(weights, 2, weights.size())};
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> lower_integer_product(const Lowering& lowering) {
+  const NodeGroup& group = lowering.group;
+  const Node& node = group.first();
+  const Constant* const weights = group.constant(node.input(1));
+  if (!weights || !is_bytes(weights->type()) || !is_bytes(node.input(0)->info.type) || node.input(0) == node.input(1))
+    return nullptr;
+  const std::optional<IntegerConvolution::Sizes> sizes = sizes_of(node, weights->shape());
+  const Edge* const input_zero = node.input(2);
+  if (!sizes || (input_zero && element_count(input_zero->info.static_shape().value_or(Shape{0})) != 1)) return nullptr;
+  const Ending ending(group);
+  const auto zeros = for_each_channel(group, node.input(3), sizes->groups * sizes->outputs);
+  auto bias = for_each_channel(group, ending.bias, sizes->groups * sizes->outputs);
+  if (!zeros || !bias || !(ending.quantization.scale > 0) || std::isunordered(ending.clamp.low, ending.clamp.high))
+    return nullptr;
+  std::optional<CpuExpression> expression;
+  if (ending.kind == Kind::kFloats &&
+      !expression.emplace(lowering, ending.scaling->output()).append(group, ending.rest))
+    return nullptr;
+  return std::make_unique<IntegerProductKernel>(lowering, ending, std::move(expression), *sizes, *zeros,
+                                                *std::move(bias));
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+
+#include "cpu/common/cores.h"
+
+namespace ferrule::cpu {
+
+/// The part of an LSTM or GRU, with the usual activations, that must go step by step. The gates are in ONNX's order.
+class Recurrence {
+ public:
+  enum class Cell : uint8_t { kLstm, kGru, kGruLinearBeforeReset };
+
+  struct Sizes {
+    int64_t steps = 0;
+    int64_t batch = 0;
+    int64_t hidden = 0;
+  };
+
+  /// One direction. Each array is row-major.
+  struct Pass {
+    bool is_backward = false;
+    const float* projections = nullptr;  ///< Of the inputs, without bias: [steps][batch][gates * hidden].
+    Weights weights{};                   ///< A packed [hidden][hidden] for each gate.
+    const float* bias = nullptr;         ///< Of the input and then of the state. It may be null.
+    const int32_t* lengths = nullptr;    ///< May be null.
+    float* state = nullptr;              ///< [batch][hidden], from the initial to the last.
+    float* cell = nullptr;               ///< The same, for an LSTM.
+    float* outputs = nullptr;            ///< May be null. Rows are `output_stride` apart, in order of step and batch.
+    int64_t output_stride = 0;
+    float* work = nullptr;  ///< Has `work_size` floats.
+  };
+
+  Recurrence(Cell cell, const Sizes& sizes) : cell_(cell), sizes_(sizes) {}
+
+  int64_t gates() const { return cell_ == Cell::kLstm ? 4 : 3; }
+  int64_t work_size() const { return sizes_.batch * (gates() + 1) * sizes_.hidden; }
+  void run(const Cores& cores, std::span<const Pass> passes) const;
+
+ private:
+  class Stepper;
+
+  Cell cell_;
+  Sizes sizes_;
+};
+
+}  // namespace ferrule::cpu

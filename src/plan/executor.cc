@@ -1,0 +1,270 @@
+#include "plan/executor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/scope_exit.h"
+
+namespace ferrule {
+namespace {
+
+// Binding again is cheap, so this need only cover the shapes that come back often.
+constexpr size_t kPlansPerStage = 32;
+
+using Clock = Profiler::Clock;
+
+}  // namespace
+
+ProgramState::ProgramState(const Program& program, std::span<const SlotId> wanted)
+    : program_(program),
+      stages_(make_schedule(program, wanted)),
+      plans_(stages_.size()),
+      values_(program.slots.size()),
+      passed_(program.inputs) {
+  passed_.insert(passed_.end(), wanted.begin(), wanted.end());
+  for (const Stage& stage : stages_) passed_.insert(passed_.end(), stage.outputs.begin(), stage.outputs.end());
+}
+
+void ProgramState::clear() {
+  for (const SlotId slot : passed_) {
+    if (!values_[slot].is_none()) values_[slot] = {};
+  }
+}
+
+Executor::Executor(const CompiledModel& model)
+    : Environment(model.threads), model_(model), helpers_(model.inter_threads.width() - 1) {
+  limits = model.graph->graph().limits;
+  for (Interpreter& helper : helpers_) helper.limits = limits;
+}
+
+Executor::~Executor() {
+  for (DeviceState& state : devices_) {
+    try {
+      settle(state);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to ask for that run's result.
+    }
+  }
+}
+
+void Executor::begin_run(const RunOptions& options, const Stream* stream) {
+  threads = model_.threads.stopped_by(&options);
+  for (Interpreter& helper : helpers_) helper.threads = threads;
+  if (model_.profiler) run_number_ = model_.profiler->next_run();
+  for (DeviceState& state : devices_) {
+    state.has_waited = false;
+    if (!state.is_callers_queue || (stream && state.queue == Queue::of(*stream))) continue;
+    const ScopeExit forget([&] { state = {state.device}; });
+    settle(state);
+  }
+  if (stream == nullptr) return;
+  DeviceState& state = state_of(stream->device());
+  state.queue = Queue::of(*stream);
+  state.is_callers_queue = true;
+}
+
+void Executor::end_run() {
+  threads = model_.threads;
+  std::exception_ptr error;
+  for (DeviceState& state : devices_) {
+    try {
+      if (!state.is_callers_queue) settle(state);
+    } catch (const Error&) {
+      error = std::current_exception();
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+bool Executor::is_in_flight() const { return std::ranges::any_of(devices_, &DeviceState::is_callers_queue); }
+
+void Executor::trim() {
+  subgraphs_.clear();
+  scratch = {};
+  for (Interpreter& helper : helpers_) helper.scratch = {};
+}
+
+void Executor::settle(DeviceState& state) {
+  const ScopeExit give_back([&] {
+    if (state.arena.memory) model_.pool->give_back(std::exchange(state.arena, {}));
+  });
+  if (state.queue) state.queue->synchronize();
+}
+
+Executor::DeviceState& Executor::state_of(Device device) {
+  const auto found = std::ranges::find(devices_, device, &DeviceState::device);
+  return found == devices_.end() ? devices_.emplace_back(DeviceState{device}) : *found;
+}
+
+Queue& Executor::queue_of(Device device) {
+  DeviceState& state = state_of(device);
+  if (!state.queue) state.queue = DeviceDriver::of(device).make_queue();
+  // Eager operations make their results on the default queue, and one of those may be an input.
+  if (!std::exchange(state.has_waited, true)) state.queue->wait_for(*DeviceDriver::of(device).default_queue());
+  return *state.queue;
+}
+
+std::byte* Executor::arena_of(Device device, size_t bytes) {
+  DeviceState& state = state_of(device);
+  if (!state.arena.memory || state.arena.bytes < bytes) {
+    if (state.arena.memory) settle(state);
+    state.arena = model_.pool->take(device, bytes);
+  }
+  return state.arena.memory;
+}
+
+Value Executor::on_host(const Value& value) {
+  if (!value.is_tensor() || value.tensor().device().is_cpu()) return value;
+  Tensor copy = Tensor::empty(value.tensor().type(), value.tensor().shape());
+  copy_elements(value.tensor(), copy, [this](Device device) -> Queue& { return queue_of(device); });
+  return copy;
+}
+
+void Executor::run(ProgramState& state) {
+  for (size_t index = 0; index < state.stages_.size(); ++index) {
+    const Stage& stage = state.stages_[index];
+    threads.check_stop();
+    stage.is_eager() ? run_eager(state, stage) : run_plan(plan_for(state, index), state.values_);
+    for (const SlotId slot : stage.released) state.values_[slot] = {};
+  }
+}
+
+std::vector<Value> Executor::run_subgraph(const Graph& graph, std::vector<Value> inputs) {
+  const Program& program = model_.graph->program_of(graph);
+  ProgramState& state = subgraphs_.try_emplace(&graph, program, program.outputs).first->second;
+  const ScopeExit clear([&] { state.clear(); });
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    // Kernels were chosen for the types that were inferred, and a loop could carry in another.
+    const ValueInfo& expected = graph.inputs()[i]->info;
+    if (expected.is_plain_tensor() && expected.type != DataType::kUndefined && graph.inputs()[i]->is_used()) {
+      check(inputs[i].tensor().type() == expected.type, "input {} of its subgraph must be {}, but is {}", i,
+            expected.type, inputs[i].tensor().type());
+    }
+    state.set_input(i, inputs[i].is_tensor() ? inputs[i].tensor().contiguous() : std::move(inputs[i]));
+  }
+  run(state);
+  std::vector<Value> outputs;
+  outputs.reserve(program.outputs.size());
+  for (const SlotId slot : program.outputs) outputs.push_back(on_host(state.result(slot)));
+  return outputs;
+}
+
+void Executor::run_eager(ProgramState& state, const Stage& stage) {
+  const Instruction& instruction = *stage.entries.front().instruction;
+  const Node& node = *instruction.node;
+  const Clock::time_point start = model_.profiler ? Clock::now() : Clock::time_point();
+  std::vector<Value> inputs;
+  inputs.reserve(instruction.inputs.size());
+  for (const SlotId slot : instruction.inputs)
+    inputs.push_back(slot == kNoSlot ? Value() : on_host(state.result(slot)));
+  try {
+    std::vector<Value> outputs = evaluate(node, inputs, instruction.outputs.size(), *this);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const SlotId slot = instruction.outputs[i];
+      if (std::ranges::find(stage.outputs, slot) != stage.outputs.end()) state.values_[slot] = std::move(outputs[i]);
+    }
+  } catch (...) {
+    rethrow_with_context(describe(node));
+  }
+  // The steps of a subgraph have reported for themselves.
+  if (!model_.profiler || !node.subgraphs().empty()) return;
+  Step step;
+  step.kernel = "reference";
+  step.origin = &node;
+  model_.profiler->record(step, run_number_, start);
+}
+
+Plan& Executor::plan_for(ProgramState& state, size_t stage) {
+  for (const Stage::Input& input : state.stages_[stage].inputs) {
+    if (input.is_key) state.values_[input.slot] = on_host(state.values_[input.slot]);
+  }
+  auto& plans = state.plans_[stage];
+  const auto found = std::ranges::find_if(plans, [&](const auto& kept) { return kept.plan.fits(state.values_); });
+  if (found != plans.end()) {
+    plans.splice(plans.begin(), plans, found);
+  } else {
+    Plan plan =
+        bind_segment(*model_.graph, state.program_, state.stages_[stage], state.values_, *this, !helpers_.empty());
+    PlanLedger::Charge charge = model_.plans.charge(plan.byte_size());
+    plans.push_front({std::move(plan), std::move(charge)});
+    if (plans.size() > kPlansPerStage) plans.pop_back();
+  }
+  return plans.front().plan;
+}
+
+void Executor::run_plan(Plan& plan, std::span<Value> values) {
+  const Threads together = threads.with_width(std::min(model_.inter_threads.width(), plan.arena.widest_wave));
+  const size_t scratch_bytes = plan.scratch_stride * static_cast<size_t>(threads.width());
+  SmallVector<std::byte*, 2> arenas;
+  for (const auto& [device, bytes] : plan.arena.arenas) {
+    arenas.push_back(arena_of(device, bytes + (device.is_cpu() ? scratch_bytes * together.width() : 0)));
+  }
+  for (const auto& [buffer, arena, offset] : plan.arena.places) plan.buffers[buffer] = arenas[arena] + offset;
+  for (const Plan::Port& port : plan.inputs) {
+    // Steps never write to their inputs.
+    plan.buffers[port.buffer] = static_cast<std::byte*>(const_cast<void*>(values[port.slot].tensor().data()));
+  }
+  for (const Plan::Port& port : plan.outputs) {
+    Value& value = values[port.slot];
+    if (!value.is_tensor() || !port.describes(value.tensor()))
+      value = Tensor::empty(port.type, port.shape, port.device);
+    plan.buffers[port.buffer] = static_cast<std::byte*>(value.tensor().mutable_data());
+  }
+
+  const auto frame_for = [&](int seat) {
+    Environment& environment = seat == 0 ? *this : static_cast<Environment&>(helpers_[seat - 1]);
+    return Frame{plan.buffers.data(), environment, arenas[0] + plan.arena.arenas[0].bytes + seat * scratch_bytes,
+                 plan.scratch_stride};
+  };
+  for (auto first = plan.steps.begin(); first != plan.steps.end();) {
+    if (const size_t count = run_on_device(plan, {first, plan.steps.end()}, frame_for(0))) {
+      first += static_cast<ptrdiff_t>(count);
+      continue;
+    }
+    const auto end =
+        std::find_if(first + 1, plan.steps.end(), [&](const Step& step) { return step.wave != first->wave; });
+    together.for_each(end - first, [&](int64_t index, int seat) { run_step(first[index], frame_for(seat)); });
+    first = end;
+  }
+}
+
+size_t Executor::run_on_device(Plan& plan, std::span<const Step> steps, const Frame& frame) {
+  const Device device = steps.front().device;
+  if (device.is_cpu() || model_.profiler) return 0;
+  // The caller's memory may move from run to run. Steps that touch it stay out, so that the others can be repeated.
+  const auto is_callers = [&](int buffer) {
+    return std::ranges::count(plan.inputs, buffer, &Plan::Port::buffer) +
+               std::ranges::count(plan.outputs, buffer, &Plan::Port::buffer) >
+           0;
+  };
+  const auto ends_stretch = [&](const Step& step) {
+    return step.device != device || step.is_transfer || std::ranges::any_of(step.reads, is_callers) ||
+           std::ranges::any_of(step.writes, is_callers);
+  };
+  steps = steps.first(std::ranges::find_if(steps, ends_stretch) - steps.begin());
+  if (steps.size() < 2) return 0;
+  addresses_.clear();
+  for (const Step& step : steps) {
+    for (const SmallVector<int>* buffers : {&step.reads, &step.writes}) {
+      for (const int buffer : *buffers) addresses_.push_back(plan.buffers[buffer]);
+    }
+  }
+  threads.check_stop();
+  queue_of(device).run_repeatable(plan.recordings[steps.data()], addresses_, [&] {
+    for (const Step& step : steps) run_step(step, frame);
+  });
+  return steps.size();
+}
+
+void Executor::run_step(const Step& step, Frame frame) {
+  if (!step.device.is_cpu()) frame.queue = &queue_of(step.device);
+  const Clock::time_point start = model_.profiler ? Clock::now() : Clock::time_point();
+  try {
+    step.run(frame);
+    if (model_.profiler && frame.queue) frame.queue->synchronize();
+  } catch (...) {
+    rethrow_with_context(describe(*step.origin));
+  }
+  if (model_.profiler) model_.profiler->record(step, run_number_, start);
+}
+
+}  // namespace ferrule

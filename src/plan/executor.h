@@ -1,0 +1,96 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <vector>
+
+#include "ops/interpreter.h"
+#include "plan/compiled_model.h"
+#include "plan/plan.h"
+
+namespace ferrule {
+
+/// The state of one program in one context: its stages for some outputs, their plans, and the values between them.
+class ProgramState {
+ public:
+  ProgramState(const Program& program, std::span<const SlotId> wanted);
+
+  /// The tensors of `value` must be contiguous.
+  void set_input(size_t index, Value value) { values_[program_.inputs[index]] = std::move(value); }
+  /// Has the next run write a slot into `tensor`, if a plan computes it with that type and shape, on that device.
+  void offer_memory(SlotId slot, const Tensor& tensor) { values_[slot] = tensor; }
+  /// It may be on any device, and share memory with inputs, constants and other results.
+  const Value& result(SlotId slot) const {
+    return program_.slots[slot].is_constant ? program_.slots[slot].constant : values_[slot];
+  }
+  /// Lets go of every value.
+  void clear();
+
+ private:
+  friend class Executor;
+
+  struct KeptPlan {
+    Plan plan;
+    PlanLedger::Charge charge;
+  };
+
+  const Program& program_;
+  std::vector<Stage> stages_;
+  std::vector<std::list<KeptPlan>> plans_;  // For each stage, the one used last first.
+  std::vector<Value> values_;
+  std::vector<SlotId> passed_;  // The slots that may hold a value.
+};
+
+/// Runs the programs of a model, one at a time. All plans of a run share an arena on each device, lent by the pool.
+class Executor final : public Environment {
+ public:
+  explicit Executor(const CompiledModel& model);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor() override;
+
+  /// `options` must last until `end_run`. If there is a `stream`, its device's work goes there.
+  void begin_run(const RunOptions& options, const Stream* stream);
+  void run(ProgramState& state);
+  /// Gives the arenas back, once the devices are done with them. What was queued on the stream is not waited for, and
+  /// its arena is kept for the next run on it.
+  void end_run();
+  /// Whether a stream of the caller's may still be at work on the last run.
+  bool is_in_flight() const;
+  /// Frees what is kept between runs: the plans of subgraphs, and the temporaries of reference kernels.
+  void trim();
+
+  Queue& queue_of(Device device);
+  /// A tensor that is on another device is copied.
+  Value on_host(const Value& value);
+
+ private:
+  struct DeviceState {
+    Device device;
+    std::shared_ptr<Queue> queue{};
+    bool is_callers_queue = false;
+    bool has_waited = false;  // For the default queue, in this run.
+    MemoryPool::Block arena{};
+  };
+
+  std::vector<Value> run_subgraph(const Graph& graph, std::vector<Value> inputs) override;
+  void run_eager(ProgramState& state, const Stage& stage);
+  Plan& plan_for(ProgramState& state, size_t stage);
+  void run_plan(Plan& plan, std::span<Value> values);
+  /// Runs the first steps as one stretch, if a device has several in a row, and returns their number.
+  size_t run_on_device(Plan& plan, std::span<const Step> steps, const Frame& frame);
+  void run_step(const Step& step, Frame frame);
+
+  DeviceState& state_of(Device device);
+  std::byte* arena_of(Device device, size_t bytes);
+  void settle(DeviceState& state);
+
+  const CompiledModel& model_;
+  std::deque<DeviceState> devices_;
+  std::deque<Interpreter> helpers_;  // An environment for each further step of a wave.
+  std::map<const Graph*, ProgramState> subgraphs_;
+  std::vector<std::byte*> addresses_;
+  int64_t run_number_ = 0;
+};
+
+}  // namespace ferrule
