@@ -23,7 +23,7 @@ class Kernel {
   virtual bool has_packed(size_t /*input*/) const { return false; }
 
   /// Whether it may be shown a float input that is stored as float16, and may store a float output so.
-  virtual bool takes_halves() const { return false; }
+  virtual bool takes_fp16() const { return false; }
 
   /// If the kernel only lays its inputs side by side, the axis along which it does. It may be negative.
   virtual std::optional<int64_t> joining_axis() const { return std::nullopt; }

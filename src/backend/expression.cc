@@ -21,9 +21,9 @@ std::optional<float> scalar_of(const NodeGroup& group, const Edge* edge) {
 }
 
 Quantization quantization_of(const NodeGroup& group, const Node& node) {
-  const Edge* const levels = node.is("QuantizeLinear") ? node.output() : node.input(0);
+  const Edge* const quants = node.is("QuantizeLinear") ? node.output() : node.input(0);
   return {scalar_of(group, node.input(1)).value_or(1),
-          static_cast<int32_t>(scalar_of(group, node.input(2)).value_or(0)), levels->info.type == DataType::kInt8};
+          static_cast<int32_t>(scalar_of(group, node.input(2)).value_or(0)), quants->info.type == DataType::kInt8};
 }
 
 Expression::Expression(const Edge* sums) : sums_(sums) {

@@ -78,7 +78,7 @@ class ConcatKernel final : public Kernel {
   explicit ConcatKernel(const Node& node) : axis_(node.attributes.integer("axis", 0)) {}
 
   std::optional<int64_t> joining_axis() const override { return axis_; }
-  bool takes_halves() const override { return true; }
+  bool takes_fp16() const override { return true; }
 
   bool bind(Binder& binder) const override {
     const size_t axis = axis_of(binder);
@@ -180,7 +180,7 @@ class LayoutKernel final : public Kernel {
   explicit LayoutKernel(Definition definition) : definition_(definition) {}
 
   bool bind(Binder& binder) const override { return definition_.bind(binder); }
-  bool takes_halves() const override { return definition_.makes_views; }
+  bool takes_fp16() const override { return definition_.makes_views; }
 
  private:
   Definition definition_;

@@ -16,7 +16,7 @@ Shape with_matrix(Shape batch, int64_t rows, int64_t cols) {
   return batch;
 }
 
-View as_matrices(Binder& binder, const View& operand, const EinsumProduct::Factor& factor) {
+View as_matrices(Binder& binder, const View& operand, const EinsumGemm::Factor& factor) {
   const View arranged{operand.address, operand.type, factor.arranged.shape, factor.arranged.strides};
   return binder.reshaped(arranged, factor.matrices);
 }

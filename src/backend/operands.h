@@ -16,7 +16,7 @@ Shape common_batch(const View& a, const View& b);
 Shape with_matrix(Shape batch, int64_t rows, int64_t cols);
 
 /// An operand of an Einsum as the matrices of its product, which may take a copy.
-View as_matrices(Binder& binder, const View& operand, const EinsumProduct::Factor& factor);
+View as_matrices(Binder& binder, const View& operand, const EinsumGemm::Factor& factor);
 
 /// Without the repeats that a broadcast makes.
 int64_t distinct_elements(const View& view);

@@ -36,7 +36,7 @@ class Placer {
  private:
   bool can_run(Device device, const Node& node) const {
     return device.is_cpu() ||
-           (!is_eager(node) && (*std::ranges::find(backends_, device, &Backend::device))->supports(node));
+           (!is_dynamic(node) && (*std::ranges::find(backends_, device, &Backend::device))->supports(node));
   }
 
   Device first_that_can_run(const Node& node) const {

@@ -21,11 +21,11 @@ struct OptimizerStep {
   double rate = 0;
   double decay = 0;      ///< This much of the parameter is added to the gradient,
   double shrinking = 1;  ///< and the parameter is multiplied by this before it moves.
-  double mean_kept = 0;
+  double beta1 = 0;
   double mean_added = 1;
   double look_ahead =
       0;  ///< Nesterov's: the direction is the gradient and this much of the mean. 0 takes the mean alone.
-  double squares_kept = 1;
+  double beta2 = 1;
   double squares_added = 1;
   double root_factor = 1;
   double epsilon = 0;
@@ -40,12 +40,12 @@ FERRULE_ON_ANY_DEVICE void step_element(const OptimizerStep& step, T* parameter,
   const T slope = gradient[i] + T(step.decay) * parameter[i];
   T direction = slope;
   if constexpr (kRule == Rule::kMomentum || kRule == Rule::kAdam) {
-    direction = T(step.mean_kept) * mean[i] + T(step.mean_added) * slope;
+    direction = T(step.beta1) * mean[i] + T(step.mean_added) * slope;
     mean[i] = direction = ((direction < kNegligible) & (direction > -kNegligible)) ? 0 : direction;
     if (kRule == Rule::kMomentum && step.look_ahead != 0) direction = slope + T(step.look_ahead) * direction;
   }
   if constexpr (kRule == Rule::kAdagrad || kRule == Rule::kAdam) {
-    T sum = T(step.squares_kept) * squares[i] + T(step.squares_added) * slope * slope;
+    T sum = T(step.beta2) * squares[i] + T(step.squares_added) * slope * slope;
     squares[i] = sum < kNegligible ? 0 : sum;
     if constexpr (sizeof(T) == 4) {
       sum = __builtin_sqrtf(sum);

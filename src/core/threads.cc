@@ -47,35 +47,35 @@ bool spin_until(Predicate done) {
   }
 }
 
-// One call of for_each. Each seat starts on its own stretch of the tasks, so that consecutive steps find their data
+// One call of for_each. Each worker starts on its own stretch of the tasks, so that consecutive steps find their data
 // in the same core's cache, and then helps with the stretches of the others, from their far ends.
 class Job {
  public:
-  Job(int64_t count, int seats, FunctionRef<void(int64_t, int)> task, const RunOptions* stop)
-      : task_(task), stop_(stop), count_(count), seats_(seats) {
-    for (int seat = 0; seat < seats; ++seat) {
-      const int64_t end = count * (seat + 1) / seats;
-      stretches_[seat].end = end;
-      stretches_[seat].unclaimed = end - count * seat / seats;
+  Job(int64_t count, int width, FunctionRef<void(int64_t, int)> task, const RunOptions* stop)
+      : task_(task), stop_(stop), count_(count), width_(width) {
+    for (int worker = 0; worker < width; ++worker) {
+      const int64_t end = count * (worker + 1) / width;
+      stretches_[worker].end = end;
+      stretches_[worker].unclaimed = end - count * worker / width;
     }
   }
 
-  void work(int seat) noexcept {
+  void work(int worker) noexcept {
     try {
-      for (int64_t index = count_ * seat / seats_; stretches_[seat].claim(); ++index) task_(index, seat);
-      for (int turn = 1; turn < seats_; ++turn) {
-        Stretch& other = stretches_[(seat + turn) % seats_];
-        while (other.claim()) task_(other.take_last(), seat);
+      for (int64_t index = count_ * worker / width_; stretches_[worker].claim(); ++index) task_(index, worker);
+      for (int turn = 1; turn < width_; ++turn) {
+        Stretch& other = stretches_[(worker + turn) % width_];
+        while (other.claim()) task_(other.take_last(), worker);
       }
     } catch (...) {
       keep_error();
     }
   }
 
-  void help(int seat) noexcept {
+  void help(int worker) noexcept {
     const FloatModeScope float_mode(float_mode_);
     const CancellationScope cancellation(cancellation_);
-    work(seat);
+    work(worker);
   }
 
   // For the caller, while it waits for a long task. Only that thread may be able to tell, as with Python's signals.
@@ -110,26 +110,26 @@ class Job {
   const RunOptions* cancellation_ = CancellationScope::current();
   FloatMode float_mode_ = FloatMode::current();
   int64_t count_;
-  int seats_;
+  int width_;
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
   std::array<Stretch, Threads::kMaxWidth> stretches_;
 };
 
-// A caller hires a free worker and offers it a job. An offer that is not taken up in time is withdrawn, so a job
+// A caller acquires a free worker and offers it a job. An offer that is not taken up in time is withdrawn, so a job
 // never waits for a thread to wake.
 class alignas(kBufferAlignment) Worker {
  public:
-  bool try_hire(Job& job, int seat) {
-    if (hired_.exchange(true, std::memory_order_acquire)) return false;
+  bool try_acquire(Job& job, int worker) {
+    if (is_acquired_.exchange(true, std::memory_order_acquire)) return false;
     job_ = &job;
-    seat_ = seat;
+    index_ = worker;
     caller_cpu_.store(os::current_cpu(), std::memory_order_relaxed);
     if (state_.exchange(kOffered, std::memory_order_release) == kAsleep) os::wake_one(state_);
     return true;
   }
 
-  void dismiss() {
+  void release() {
     if (!change_state(kOffered, kIdle)) {
       const auto finished = [&] { return state_.load(std::memory_order_acquire) != kWorking; };
       while (!spin_until(finished)) {
@@ -137,7 +137,7 @@ class alignas(kBufferAlignment) Worker {
         std::this_thread::sleep_for(std::chrono::microseconds(20));
       }
     }
-    hired_.store(false, std::memory_order_release);
+    is_acquired_.store(false, std::memory_order_release);
   }
 
   void rest() { change_state(kIdle, kAsleep); }
@@ -148,7 +148,7 @@ class alignas(kBufferAlignment) Worker {
       while (state_.load(std::memory_order_relaxed) == kAsleep) os::wait_while_equal(state_, kAsleep);
       avoid_caller();
       if (change_state(kOffered, kWorking)) {
-        job_->help(seat_);
+        job_->help(index_);
         state_.store(kIdle, std::memory_order_release);
       }
     }
@@ -169,9 +169,9 @@ class alignas(kBufferAlignment) Worker {
   bool change_state(uint32_t from, uint32_t to) { return state_.compare_exchange_strong(from, to); }
 
   std::atomic<uint32_t> state_{kIdle};
-  std::atomic<bool> hired_{false};
+  std::atomic<bool> is_acquired_{false};
   Job* job_ = nullptr;
-  int seat_ = 0;
+  int index_ = 0;
   std::atomic<int> caller_cpu_{-1};
   std::chrono::steady_clock::time_point last_move_;
 };
@@ -188,16 +188,16 @@ class Pool {
     return *pool;
   }
 
-  void run(Job& job, int seats) {
-    if (size_.load(std::memory_order_acquire) < seats - 1) grow(seats - 1);
-    std::array<Worker*, Threads::kMaxWidth> hired;
+  void run(Job& job, int width) {
+    if (size_.load(std::memory_order_acquire) < width - 1) grow(width - 1);
+    std::array<Worker*, Threads::kMaxWidth> acquired;
     int count = 0;
     const int size = size_.load(std::memory_order_acquire);
-    for (int i = 0; i < size && count + 1 < seats; ++i) {
-      if (workers_[i].try_hire(job, count + 1)) hired[count++] = &workers_[i];
+    for (int i = 0; i < size && count + 1 < width; ++i) {
+      if (workers_[i].try_acquire(job, count + 1)) acquired[count++] = &workers_[i];
     }
     job.work(0);
-    for (int i = 0; i < count; ++i) hired[i]->dismiss();
+    for (int i = 0; i < count; ++i) acquired[i]->release();
   }
 
   void rest() {
@@ -253,17 +253,17 @@ void Threads::check_stop() const {
 
 void Threads::for_each(int64_t count, FunctionRef<void(int64_t, int)> task) const {
   const RunOptions* const stop = stop_options();
-  const auto unless_stopped = [&](int64_t index, int seat) {
+  const auto unless_stopped = [&](int64_t index, int worker) {
     if (stop) throw_if_stopped(*stop);
-    task(index, seat);
+    task(index, worker);
   };
-  const auto seats = static_cast<int>(std::min<int64_t>(count, width_));
-  if (seats <= 1) {
+  const auto width = static_cast<int>(std::min<int64_t>(count, width_));
+  if (width <= 1) {
     for (int64_t index = 0; index < count; ++index) unless_stopped(index, 0);
     return;
   }
-  Job job(count, seats, unless_stopped, stop);
-  Pool::instance().run(job, seats);
+  Job job(count, width, unless_stopped, stop);
+  Pool::instance().run(job, width);
   job.throw_if_failed();
 }
 
@@ -277,7 +277,8 @@ void Threads::for_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t,
   int64_t ranges = std::min(count / std::max<int64_t>(grain, 1), most);
   if (ranges <= 1) return task(0, count, 0);
   if (ranges > width_) ranges -= ranges % width_;
-  for_each(ranges, [&](int64_t index, int seat) { task(count * index / ranges, count * (index + 1) / ranges, seat); });
+  for_each(ranges,
+           [&](int64_t index, int worker) { task(count * index / ranges, count * (index + 1) / ranges, worker); });
 }
 
 }  // namespace ferrule

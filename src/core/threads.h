@@ -27,12 +27,13 @@ class Threads {
   /// Throws kCancelled if the run is to stop.
   void check_stop() const;
 
-  /// Calls `task(index, seat)` for each index in [0, count) and waits for all of them. No two calls run at once with
-  /// the same `seat`, which is below `width()`. If tasks throw, one of the exceptions is thrown here.
-  void for_each(int64_t count, FunctionRef<void(int64_t index, int seat)> task) const;
+  /// Calls `task(index, worker)` for each index in [0, count) and waits for all of them. No two calls run at once with
+  /// the same `worker`, an index below `width()` that is 0 for the caller. If tasks throw, one of the exceptions is
+  /// thrown here.
+  void for_each(int64_t count, FunctionRef<void(int64_t index, int worker)> task) const;
 
   /// Splits [0, count) into ranges of at least `grain` items. Work of less than two grains runs on the caller.
-  void for_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t begin, int64_t end, int seat)> task) const;
+  void for_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t begin, int64_t end, int worker)> task) const;
 
   /// These two mark a whole request, and the first says whether it follows a pause. If so the next may well do too, and
   /// the workers sleep as soon as it has ended.

@@ -57,8 +57,8 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
   }
   if (is_pointwise(first) || is_fixed_quantization(first)) return lower_pointwise;
   if (is_quantization(first)) return lower_quantization;
-  if (first.is("ConvInteger") || first.is("MatMulInteger")) return lower_integer_product;
-  if (is_blocked_product(first)) return lower_blocked_product;
+  if (first.is("ConvInteger") || first.is("MatMulInteger")) return lower_integer_gemm;
+  if (is_block_quantized_gemm(first)) return lower_block_quantized_gemm;
   if (first.is("TensorScatter")) return lower_tensor_scatter;
   if (first.is("Cast")) return lower_cast;
   const auto found = kByFirstOperator.find(first.op_type);
@@ -79,7 +79,7 @@ class CpuBackend final : public Backend {
     const Lowerer lowerer = lowerer_for(node, group.first());
     if (lowerer == nullptr) return lower_layout_operator(node);
     std::unique_ptr<Kernel> kernel = lowerer({group, simd_, weights_, options_});
-    return kernel && options_.mixed_precision ? with_half_activations(node, std::move(kernel)) : std::move(kernel);
+    return kernel && options_.mixed_precision ? with_fp16_activations(node, std::move(kernel)) : std::move(kernel);
   }
 
   void copy(Binder& binder, const View& source, const View& target) const override {

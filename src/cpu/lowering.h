@@ -31,7 +31,7 @@ inline void read_floats(const Constant::Reader& reader, int64_t first, std::span
 // reference kernel.
 std::unique_ptr<Kernel> lower_arg_extreme(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering);
-std::unique_ptr<Kernel> lower_blocked_product(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_block_quantized_gemm(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_cast(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering);
@@ -39,7 +39,7 @@ std::unique_ptr<Kernel> lower_conv_weight_gradient(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_gated(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering);
-std::unique_ptr<Kernel> lower_integer_product(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_integer_gemm(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_lookup(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering);
@@ -57,6 +57,6 @@ std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_tensor_scatter(const Lowering& lowering);
 
 /// The same kernel, reading and writing large activations as float16, if it is of a kind that can.
-std::unique_ptr<Kernel> with_half_activations(const Node& node, std::unique_ptr<Kernel> kernel);
+std::unique_ptr<Kernel> with_fp16_activations(const Node& node, std::unique_ptr<Kernel> kernel);
 
 }  // namespace ferrule::cpu

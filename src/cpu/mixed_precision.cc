@@ -41,9 +41,9 @@ Independent independence_of(const NodeGroup& group, const Kernel& kernel) {
   return result;
 }
 
-class HalfActivations final : public Kernel {
+class Fp16Activations final : public Kernel {
  public:
-  HalfActivations(const Node& node, std::unique_ptr<Kernel> inner, Independent independent)
+  Fp16Activations(const Node& node, std::unique_ptr<Kernel> inner, Independent independent)
       : node_(node),
         inner_(std::move(inner)),
         independent_(independent),
@@ -51,17 +51,17 @@ class HalfActivations final : public Kernel {
             std::ranges::all_of(NodeGroup(node).nodes(), [](const Node* part) { return is_pointwise(*part); })) {}
 
   bool has_packed(size_t input) const override { return inner_->has_packed(input); }
-  bool takes_halves() const override { return true; }
+  bool takes_fp16() const override { return true; }
 
   bool bind(Binder& binder) const override {
     const Shape shape = binder.output().shape;
-    bool reads_halves = false;
+    bool reads_fp16 = false;
     int64_t largest = binder.output().byte_size();
     int64_t piece_bytes = kLeastPieceBytes;
     for (size_t i = 0; i < binder.num_inputs(); ++i) {
       const View& input = binder.input(i);
       if (input.type == DataType::kFloat16) {
-        reads_halves = true;
+        reads_fp16 = true;
         largest = std::max(largest, 2 * input.byte_size());
       }
       // Each piece reads all the weights again.
@@ -69,12 +69,12 @@ class HalfActivations final : public Kernel {
     }
     // Masks are made elementwise, of numbers that float16 does not hold.
     const bool narrows = binder.output().byte_size() >= kLeastPieceBytes && !node_.output()->is_graph_output() &&
-                         (reads_halves || !is_pointwise_);
+                         (reads_fp16 || !is_pointwise_);
     const int64_t wanted = std::min(largest / piece_bytes, kMostPieces);
     const size_t axis =
         independent_ == Independent::kRows && shape.size() == 3 && shape[0] < std::min(wanted, shape[1]) ? 1 : 0;
     const int64_t pieces = shape.size() < 2 ? 1 : std::min(wanted, shape[axis]);
-    if (!reads_halves && (pieces < 2 || !narrows)) return inner_->bind(binder);
+    if (!reads_fp16 && (pieces < 2 || !narrows)) return inner_->bind(binder);
     if (pieces >= 2) return bind_pieces(binder, axis, pieces, narrows ? DataType::kFloat16 : DataType::kFloat32);
     const std::optional<View> whole = bind_piece(binder, 0, std::nullopt);
     if (whole) binder.set_output(0, *whole);
@@ -121,7 +121,7 @@ class HalfActivations final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> with_half_activations(const Node& node, std::unique_ptr<Kernel> kernel) {
+std::unique_ptr<Kernel> with_fp16_activations(const Node& node, std::unique_ptr<Kernel> kernel) {
   const auto is_half = [](const Edge* edge) { return edge && edge->info.type == DataType::kFloat16; };
   if (!node.output() || std::ranges::count(node.outputs(), nullptr) + 1 != std::ssize(node.outputs()) ||
       std::ranges::any_of(node.inputs(), is_half)) {
@@ -129,7 +129,7 @@ std::unique_ptr<Kernel> with_half_activations(const Node& node, std::unique_ptr<
   }
   const Independent independent = independence_of(NodeGroup(node), *kernel);
   return independent == Independent::kNothing ? std::move(kernel)
-                                              : std::make_unique<HalfActivations>(node, std::move(kernel), independent);
+                                              : std::make_unique<Fp16Activations>(node, std::move(kernel), independent);
 }
 
 }  // namespace ferrule::cpu

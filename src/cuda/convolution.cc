@@ -55,16 +55,16 @@ class ConvolutionKernel final : public Kernel {
 
   bool bind(Binder& binder) const override {
     const View w = weights_.view(binder, w_);
-    Ending ending(binder, expression_);
-    const View sums = node_.is("Conv") ? emit_forward(binder, w, ending) : emit_transposed(binder, w);
-    binder.set_output(0, ending.emit(binder, sums));
+    Epilogue epilogue(binder, expression_);
+    const View sums = node_.is("Conv") ? emit_forward(binder, w, epilogue) : emit_transposed(binder, w);
+    binder.set_output(0, epilogue.emit(binder, sums));
     return true;
   }
 
  private:
   int64_t groups() const { return node_.attributes.integer("group", 1); }
 
-  View emit_forward(Binder& binder, const View& w, Ending& ending) const {
+  View emit_forward(Binder& binder, const View& w, Epilogue& epilogue) const {
     const View& x = binder.input(x_);
     const Window axes = make_window(node_.attributes, x.shape, std::span(w.shape).subspan(2));
     const ImageWindow window(axes);
@@ -72,7 +72,7 @@ class ConvolutionKernel final : public Kernel {
     const Shape shape = in_rank(image, x.rank());
     if (element_count(shape) == 0) return binder.allocate(DataType::kFloat32, shape, channels_last(x.rank()));
     if (groups() == 1 && reads_single_pixels(axes) && binder.output().shape == shape)
-      return emit_as_product(binder, axes, w, ending);
+      return emit_as_gemm(binder, axes, w, epilogue);
     const View y = allocate_image(binder, w.type, image);
     emit_convolution(binder, Pass::kForward, arithmetic_, window, window.pad(binder, x, 0, w.type),
                      dense_image(binder, w, w.type), y, node_.needs_exact_sums);
@@ -80,16 +80,16 @@ class ConvolutionKernel final : public Kernel {
   }
 
   // With the channels last, the pixels are the rows of a matrix.
-  View emit_as_product(Binder& binder, const Window& window, const View& w, Ending& ending) const {
+  View emit_as_gemm(Binder& binder, const Window& window, const View& w, Epilogue& epilogue) const {
     View x = binder.input(x_);
     for (size_t i = 0; i < window.size(); ++i) x = x.sliced(2 + i, 0, window[i].output, window[i].stride);
     const Axes order = channels_last(x.rank());
     View y = binder.allocate(DataType::kFloat32, binder.output().shape, order);
-    Ending by_pixel = ending;
+    Epilogue by_pixel = epilogue;
     for (View& operand : std::span(by_pixel.operands).subspan(1)) operand = operand.broadcast(y.shape).permuted(order);
-    emit_product(binder, arithmetic_, x.permuted(order), binder.reshaped(w, {w.shape[0], w.shape[1]}).permuted({1, 0}),
-                 y.permuted(order), &by_pixel);
-    ending.program = by_pixel.program;
+    emit_gemm(binder, arithmetic_, x.permuted(order), binder.reshaped(w, {w.shape[0], w.shape[1]}).permuted({1, 0}),
+              y.permuted(order), &by_pixel);
+    epilogue.program = by_pixel.program;
     return y;
   }
 

@@ -47,7 +47,7 @@ Lowerer lowerer_of_floats(const Node& node, const Node& first) {
     if (node.op_type == kFusedAttention) return lower_attention;
     if (node.op_type == kConvWeightGradient) return lower_conv_weight_gradient;
     if (node.op_type == kMaxPoolGradient) return lower_max_pool_gradient;
-    if (node.op_type != kFusedProduct) return nullptr;
+    if (node.op_type != kFusedGemm) return nullptr;
   }
   const auto found = kStandard.find(first.op_type);
   return first.domain.empty() && found != kStandard.end() ? found->second : nullptr;
@@ -99,7 +99,7 @@ class CudaBackend final : public Backend {
 std::unique_ptr<Backend> make_cuda_backend(Device device, const Options& options) {
   const Arithmetic full = options.allow_tf32 ? Arithmetic::kTf32 : Arithmetic::kFloat32;
   return std::make_unique<CudaBackend>(
-      Settings{.device = device, .arithmetic = full, .halves_weights = options.precision == Precision::kMixed});
+      Settings{.device = device, .arithmetic = full, .has_fp16_weights = options.precision == Precision::kMixed});
 }
 
 }  // namespace ferrule::cuda

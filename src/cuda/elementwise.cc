@@ -103,7 +103,7 @@ View emit_binary(Binder& binder, Opcode opcode, const View& a, const View& b, co
   return emit_pointwise(binder, program, {a, b}, shape);
 }
 
-View Ending::emit(Binder& binder, const View& sums) {
+View Epilogue::emit(Binder& binder, const View& sums) {
   const Shape& shape = binder.output().shape;
   if (program.terms().size() == 1 && sums.type == DataType::kFloat32) return sums.broadcast(shape);
   operands[0] = sums;

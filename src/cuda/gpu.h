@@ -40,7 +40,7 @@ class GpuStream {
   virtual void copy(void* target, const void* source, size_t bytes) = 0;
 
   virtual void launch(const KernelLaunch& kernel) = 0;
-  virtual void launch(const MatrixProduct& product) = 0;
+  virtual void launch(const GemmCall& product) = 0;
   virtual void launch(const Convolution& convolution) = 0;
   virtual void launch(const Pooling& pooling) = 0;
 

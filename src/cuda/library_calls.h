@@ -13,7 +13,7 @@ enum class Arithmetic : uint8_t { kFloat32, kTf32, kFloat16 };
 
 /// cublasLtMatmul: d = op(a) op(b) + c + bias, perhaps with a ReLU. Matrices are column-major, and all but a and b are
 /// float32.
-struct MatrixProduct {
+struct GemmCall {
   /// Its kernels may spread a batch over an axis of their grid.
   static constexpr int64_t kMostBatch = 65535;
 

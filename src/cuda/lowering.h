@@ -10,7 +10,7 @@ namespace ferrule::cuda {
 struct Settings {
   Device device;
   Arithmetic arithmetic = Arithmetic::kFloat32;  ///< Of products of floats.
-  bool halves_weights = false;
+  bool has_fp16_weights = false;
   bool uploads_weights = true;  ///< Not if it is only asked whether there is a kernel.
 };
 
@@ -24,7 +24,7 @@ class PackedWeights {
  public:
   PackedWeights() = default;
   /// For input 1 of the group's first node. It stays empty unless that is constant, and read by nothing else there.
-  PackedWeights(const Lowering& lowering, const Expression& ending, const Axes& order);
+  PackedWeights(const Lowering& lowering, const Expression& epilogue, const Axes& order);
 
   bool is_input(size_t input) const { return std::cmp_equal(input, position_); }
   /// The packed weights, or else that input.
@@ -37,7 +37,7 @@ class PackedWeights {
 };
 
 /// Whether the group's first node has constant weights that are worth keeping as float16.
-bool wants_halves(const Lowering& lowering);
+bool wants_fp16(const Lowering& lowering);
 
 void emit_copy(Binder& binder, const View& source, const View& target);
 void emit_fill(Binder& binder, float value, const View& target);
@@ -51,8 +51,8 @@ View emit_binary(Binder& binder, Opcode opcode, const View& a, const View& b, co
 View emit_reduction(Binder& binder, const View& x, std::span<const bool> is_reduced, Reduction reduction);
 
 /// What is still to be done to the sums of a product: a program whose operand 0 they are.
-struct Ending {
-  Ending(const Binder& binder, const Expression& expression)
+struct Epilogue {
+  Epilogue(const Binder& binder, const Expression& expression)
       : program(expression.program()), operands(expression.operands(binder)) {}
 
   /// Returns the finished output.
@@ -63,8 +63,8 @@ struct Ending {
 };
 
 /// Emits `result = a b` for matrices whose leading axes broadcast to those of the result, which has dense rows. It
-/// takes from the start of `ending` what cuBLASLt can do.
-void emit_product(Binder& binder, Arithmetic arithmetic, View a, View b, const View& result, Ending* ending = nullptr);
+/// takes from the start of `epilogue` what cuBLASLt can do.
+void emit_gemm(Binder& binder, Arithmetic arithmetic, View a, View b, const View& result, Epilogue* epilogue = nullptr);
 
 // Each returns null for the forms that it leaves to the node's parts, or to the CPU.
 std::unique_ptr<Kernel> lower_arg_extreme(const Lowering& lowering);

@@ -9,7 +9,7 @@ namespace {
 using Term = PointwiseProgram::Term;
 
 // The layout whose op() is the transpose of the matrices, if their strides allow one.
-std::optional<MatrixProduct::Layout> layout_of(const View& matrices) {
+std::optional<GemmCall::Layout> layout_of(const View& matrices) {
   const size_t row_axis = matrices.rank() - 2;
   const int64_t rows = matrices.shape[row_axis];
   const int64_t cols = matrices.shape.back();
@@ -49,9 +49,9 @@ bool broadcasts_to(const Shape& shape, const Shape& target) {
 }
 
 // Has the product add a row of biases, add a matrix that lies as its result does, and apply a ReLU.
-void fuse_ending(Emitter<MatrixProduct>& product, Ending& ending, const View& result) {
-  const std::span<const Term> terms = ending.program.terms();
-  MatrixProduct::Form& form = product->form;
+void fuse_epilogue(Emitter<GemmCall>& product, Epilogue& epilogue, const View& result) {
+  const std::span<const Term> terms = epilogue.program.terms();
+  GemmCall::Form& form = product->form;
   bool has_addend = false;
   int done = 0;
   for (const Term* next; !form.has_relu && (next = sole_reader(terms, done));
@@ -62,8 +62,9 @@ void fuse_ending(Emitter<MatrixProduct>& product, Ending& ending, const View& re
     }
     if (next->opcode != Opcode::kAdd) break;
     const Term& other = terms[next->arguments.at(next->arguments[0] == done ? 1 : 0)];
-    if (other.kind != Term::Kind::kOperand || !broadcasts_to(ending.operands[other.operand].shape, result.shape)) break;
-    const View addend = ending.operands[other.operand].broadcast(result.shape);
+    if (other.kind != Term::Kind::kOperand || !broadcasts_to(epilogue.operands[other.operand].shape, result.shape))
+      break;
+    const View addend = epilogue.operands[other.operand].broadcast(result.shape);
     const size_t last = result.rank() - 1;
     if (!form.has_bias && addend.is_dense_along(last) && (form.d.cols == 1 || addend.joint_stride(0, last) == 0)) {
       form.has_bias = true;
@@ -75,7 +76,7 @@ void fuse_ending(Emitter<MatrixProduct>& product, Ending& ending, const View& re
       break;
     }
   }
-  ending.program = ending.program.resumed_at(done);
+  epilogue.program = epilogue.program.resumed_at(done);
 }
 
 class MatMulKernel final : public Kernel {
@@ -87,7 +88,7 @@ class MatMulKernel final : public Kernel {
         b_(lowering.group.position(lowering.group.first().input(1))),
         transposes_a_(lowering.group.first().attributes.flag("transA")),
         transposes_b_(lowering.group.first().attributes.flag("transB")) {
-    if (wants_halves(lowering))
+    if (wants_fp16(lowering))
       weights_ = {lowering, expression_, natural_order(lowering.group.first().input(1)->info.rank().value())};
   }
 
@@ -107,9 +108,9 @@ class MatMulKernel final : public Kernel {
                                       natural_order(shape.size() + 2));
     if (has_rows) shape.push_back(rows_of(a));
     if (has_cols) shape.push_back(b.shape.back());
-    Ending ending(binder, expression_);
-    emit_product(binder, arithmetic_, a, b, sums, has_rows && has_cols ? &ending : nullptr);
-    binder.set_output(0, ending.emit(binder, binder.reshaped(sums, shape)));
+    Epilogue epilogue(binder, expression_);
+    emit_gemm(binder, arithmetic_, a, b, sums, has_rows && has_cols ? &epilogue : nullptr);
+    binder.set_output(0, epilogue.emit(binder, binder.reshaped(sums, shape)));
     return true;
   }
 
@@ -125,7 +126,7 @@ class MatMulKernel final : public Kernel {
 
 }  // namespace
 
-void emit_product(Binder& binder, Arithmetic arithmetic, View a, View b, const View& result, Ending* ending) {
+void emit_gemm(Binder& binder, Arithmetic arithmetic, View a, View b, const View& result, Epilogue* epilogue) {
   const int64_t depth = a.shape.back();
   if (result.size() == 0) return;
   if (depth == 0) return emit_fill(binder, 0, result);
@@ -144,18 +145,18 @@ void emit_product(Binder& binder, Arithmetic arithmetic, View a, View b, const V
   if (std::max({rows_of(d), d.shape.back(), depth}) > std::numeric_limits<int32_t>::max())
     fail(ErrorCode::kUnsupported, "a product of {} and {} is too large for cuBLASLt", a.shape, b.shape);
 
-  if (const int64_t count = element_count(batch); count > MatrixProduct::kMostBatch) {
-    for (int64_t first = 0; first < count; first += MatrixProduct::kMostBatch) {
+  if (const int64_t count = element_count(batch); count > GemmCall::kMostBatch) {
+    for (int64_t first = 0; first < count; first += GemmCall::kMostBatch) {
       const auto part = [&](const View& matrices) {
         const View flat = matrices.reshaped({count, rows_of(matrices), matrices.shape.back()}).value();
-        return flat.sliced(0, first, std::min(MatrixProduct::kMostBatch, count - first));
+        return flat.sliced(0, first, std::min(GemmCall::kMostBatch, count - first));
       };
-      emit_product(binder, arithmetic, part(a), part(b), part(d));
+      emit_gemm(binder, arithmetic, part(a), part(b), part(d));
     }
     return;
   }
 
-  Emitter<MatrixProduct> product;
+  Emitter<GemmCall> product;
   product->form = {.a = layout_of(b).value(),
                    .b = layout_of(a).value(),
                    .d = layout_of(d).value(),
@@ -164,7 +165,7 @@ void emit_product(Binder& binder, Arithmetic arithmetic, View a, View b, const V
   product.reads(product->a, b);
   product.reads(product->b, a);
   product.writes(product->d, d);
-  if (ending && product->form.batch == 1) fuse_ending(product, *ending, result);
+  if (epilogue && product->form.batch == 1) fuse_epilogue(product, *epilogue, result);
   product.work().flops = 2.0 * static_cast<double>(d.size()) * static_cast<double>(depth);
   product.emit(binder, "gemm");
 }
@@ -187,11 +188,11 @@ std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
     View a = binder.input(0);
     View b = binder.input(1);
     if (a.size() == 0 || b.size() == 0) return false;
-    const EinsumProduct product = einsum_as_product(binder.operation(), {a.shape, a.strides}, {b.shape, b.strides});
+    const EinsumGemm product = einsum_as_gemm(binder.operation(), {a.shape, a.strides}, {b.shape, b.strides});
     a = as_matrices(binder, a, product.a);
     b = as_matrices(binder, b, product.b);
     const View sums = binder.allocate(a.type, {a.shape[0], a.shape[1], b.shape[2]}, natural_order(3));
-    emit_product(binder, arithmetic, a, b, sums);
+    emit_gemm(binder, arithmetic, a, b, sums);
     binder.set_output(0, {sums.address, sums.type, binder.output().shape, product.output_strides});
     return true;
   });

@@ -7,22 +7,22 @@ namespace ferrule::cuda {
 namespace {
 
 // Narrowing the other operand takes a pass of its own, which a small product does not repay.
-constexpr size_t kLeastHalvedBytes = size_t{16} << 10;
+constexpr size_t kLeastFp16Bytes = size_t{16} << 10;
 
 }  // namespace
 
-bool wants_halves(const Lowering& lowering) {
+bool wants_fp16(const Lowering& lowering) {
   const Constant* const weights = lowering.group.constant(lowering.group.first().input(1));
-  return lowering.settings.halves_weights && weights && weights->byte_size() >= kLeastHalvedBytes;
+  return lowering.settings.has_fp16_weights && weights && weights->byte_size() >= kLeastFp16Bytes;
 }
 
-PackedWeights::PackedWeights(const Lowering& lowering, const Expression& ending, const Axes& order) : order_(order) {
+PackedWeights::PackedWeights(const Lowering& lowering, const Expression& epilogue, const Axes& order) : order_(order) {
   const NodeGroup& group = lowering.group;
   const Node& product = group.first();
   const Constant* const weights = group.constant(product.input(1));
   const int position = group.position(product.input(1));
   if (!lowering.settings.uploads_weights || weights == nullptr || weights->byte_size() == 0 ||
-      position == group.position(product.input(0)) || ending.reads_input(position)) {
+      position == group.position(product.input(0)) || epilogue.reads_input(position)) {
     return;
   }
   position_ = position;
@@ -30,7 +30,7 @@ PackedWeights::PackedWeights(const Lowering& lowering, const Expression& ending,
   Tensor arranged =
       TensorInternals::view(whole, permuted(whole.shape(), order), permuted(whole.strides(), order), 0).contiguous();
   const auto fits_half = [](float value) { return std::abs(value) <= kLargestHalf; };
-  if (wants_halves(lowering) && std::ranges::all_of(arranged.values<float>(), fits_half))
+  if (wants_fp16(lowering) && std::ranges::all_of(arranged.values<float>(), fits_half))
     arranged = converted(arranged, DataType::kFloat16);
   tensor_ = arranged.to(lowering.settings.device);
 }

@@ -57,10 +57,10 @@ class RecurrentKernel final : public Kernel {
     const View weights = item(binder.input(kStateWeights), direction).permuted({1, 0});
     const View bias = binder.contiguous(item(binder.input(kBias), direction));
     const View lengths = binder.contiguous(binder.input(kLengths));
-    emit_product(binder, arithmetic_, x, item(binder.input(kInputWeights), direction).permuted({1, 0}), from_input);
+    emit_gemm(binder, arithmetic_, x, item(binder.input(kInputWeights), direction).permuted({1, 0}), from_input);
 
     const auto multiply = [&](const View& rows, int64_t first, int64_t count) {
-      emit_product(binder, arithmetic_, rows, weights.sliced(1, first, count), from_state.sliced(1, first, count));
+      emit_gemm(binder, arithmetic_, rows, weights.sliced(1, first, count), from_state.sliced(1, first, count));
     };
     const auto emit_cell = [&](Kind kind, int64_t time, const View& output) {
       Emitter<RecurrentCell> kernel;

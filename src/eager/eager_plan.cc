@@ -59,7 +59,7 @@ bool can_be_planned(const Graph& graph) {
       const Edge* const input = node.input(i);
       if (input && node.def->shape_inputs.contains(i) && !input->constant() && !input->info.elements) return false;
     }
-    return !is_eager(node) && std::ranges::all_of(node.outputs(), has_fixed_shape);
+    return !is_dynamic(node) && std::ranges::all_of(node.outputs(), has_fixed_shape);
   });
 }
 
@@ -92,7 +92,7 @@ void EagerPlan::compile(Graph graph, Inputs inputs) {
 
   const std::vector<Stage> stages = make_schedule(program, program.outputs);
   if (stages.size() > 1 ||
-      (stages.size() == 1 && std::ranges::count(stages[0].inputs, true, &Stage::Input::is_key) > 0))
+      (stages.size() == 1 && std::ranges::count(stages[0].inputs, true, &Stage::Input::is_shape_tensor) > 0))
     return compiled_.reset();
   // Inputs and constants that are only passed on belong to no stage.
   Stage stage = stages.empty() ? Stage() : stages[0];

@@ -22,12 +22,12 @@ void verify(const onnx::ByteSource& source, const Header& header, const Options&
   const Threads threads(options.threads);
   const Buffer buffers(source.is_file() ? kChunkBytes * threads.width() : 0);
   threads.for_each(
-      static_cast<int64_t>((covered.size() + kChunkBytes - 1) / kChunkBytes), [&](int64_t index, int seat) {
+      static_cast<int64_t>((covered.size() + kChunkBytes - 1) / kChunkBytes), [&](int64_t index, int worker) {
         const uint64_t offset = index * kChunkBytes;
         std::string_view chunk = file.substr(offset, std::min(kChunkBytes, header.checksums.offset - offset));
         // Only the cache is sure to be used in place. Touching the rest of the mapping would leave it resident.
         if (source.is_file() && (offset < header.cache.offset || !options.map_engine_files)) {
-          std::byte* const buffer = buffers.data() + seat * kChunkBytes;
+          std::byte* const buffer = buffers.data() + worker * kChunkBytes;
           source.extent_of(chunk).reader(0, {buffer, chunk.size()});
           chunk = {reinterpret_cast<const char*>(buffer), chunk.size()};
         }

@@ -54,11 +54,11 @@ bool works_by_position(const Node& node) {
   };
   if (node.is("LayerNormalization") || node.is("RMSNormalization"))
     return normalize_axis(node.attributes.integer("axis", -1), 3) == 2 && std::ranges::all_of(node.inputs(), is_simple);
-  return is_blocked_product(node) || node.is("Cast") ||
+  return is_block_quantized_gemm(node) || node.is("Cast") ||
          (is_pointwise(node) && std::ranges::all_of(node.inputs(), is_simple));
 }
 
-// Of a prompt, only the last position's logits are wanted. They are a large share of a small model's work.
+// In the prefill, only the last position's logits are wanted. They are a large share of a small model's work.
 Edge* last_position(const GraphBuilder& build, Edge* edge, int depth = 0) {
   constexpr int kDeepest = 16;
   const Node* const node = edge->producer();
@@ -67,7 +67,7 @@ Edge* last_position(const GraphBuilder& build, Edge* edge, int depth = 0) {
     return build.op("Slice", {edge, build.ints({-1}), build.ints({INT64_MAX}), build.ints({1})});
   }
   std::vector<Edge*> inputs = node->inputs();
-  for (Edge*& input : std::span(inputs).first(is_blocked_product(*node) ? 1 : inputs.size())) {
+  for (Edge*& input : std::span(inputs).first(is_block_quantized_gemm(*node) ? 1 : inputs.size())) {
     if (input && input->info.rank() == 3) input = last_position(build, input, depth + 1);
   }
   return build.node(static_cast<const Operation&>(*node), inputs, 1)[0];
@@ -117,7 +117,7 @@ class DecoderBuilder {
     decoders.is_dynamically_quantized |= std::ranges::count(graph.nodes(), "DynamicQuantizeLinear", &Node::op_type) > 0;
     for (Branch& branch : branches) finish(branch);
     simplify(graph, options_.optimization);
-    CacheRewrite::run_prologue_first(graph);
+    KvCacheRewrite::run_prologue_first(graph);
 
     // Each branch reads only some of the inputs.
     for (const Edge* input : graph.inputs())
@@ -195,11 +195,11 @@ class DecoderBuilder {
     graph.set_outputs(outputs);
     if (!branch.reads_past) return;
 
-    std::vector<CacheRewrite::Pair> pairs;
+    std::vector<KvCacheRewrite::Pair> pairs;
     for (const Decoder::State& state : branch.states) {
       if (!state.present.empty()) pairs.push_back({find_edge(graph, state.past), output_position(state.present)});
     }
-    CacheRewrite(graph, token_ids_).apply(pairs);
+    KvCacheRewrite(graph, token_ids_).apply(pairs);
     auto pair = pairs.begin();
     for (Decoder::State& state : branch.states) {
       if (state.present.empty()) continue;

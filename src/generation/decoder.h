@@ -47,7 +47,7 @@ struct Decoders {
   std::optional<Decoder> with_past;
   /// A text that reaches one of these lengths must be read from its start, and at least that far in one step.
   std::set<int64_t> length_thresholds;
-  /// Whether one scale is taken over all the tokens of a step, so that a prompt must not be cut into pieces.
+  /// Whether one scale is taken over all the tokens of a step, so that the prefill must not be cut into chunks.
   bool is_dynamically_quantized = false;
 };
 

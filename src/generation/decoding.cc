@@ -17,8 +17,8 @@ namespace {
 // The layers are bound anew when the window grows, and attend in vain to half a step on average.
 constexpr int64_t kWindowStep = 64;
 constexpr uint64_t kLeastCapacity = 256;
-// A long prompt is read in pieces, which bounds the memory of its activations and masks.
-constexpr int64_t kMostTokensAtOnce = 512;
+// The prefill of a long prompt runs in chunks, which bounds the memory of its activations and masks.
+constexpr int64_t kPrefillChunk = 512;
 
 Tensor ones(int64_t count) { return Tensor::of({1, count}, std::vector<int64_t>(count, 1)); }
 
@@ -61,7 +61,7 @@ Tensor Decoding::advance(std::span<const int64_t> tokens, const Encoded& encoded
   const Decoder& decoder = decoders_.with_past.value();  // NOLINT(bugprone-unchecked-optional-access)
   const ValueSpec& ids = std::ranges::find(decoder.inputs, Decoder::Role::kTokens, &Decoder::Input::role)->spec;
   const bool takes_one_token = ids.shape && ids.shape->back().size == 1;
-  const int64_t piece = decoders_.is_dynamically_quantized ? std::ssize(tokens) : kMostTokensAtOnce;
+  const int64_t piece = decoders_.is_dynamically_quantized ? std::ssize(tokens) : kPrefillChunk;
   Tensor logits;
   while (length_ < std::ssize(tokens)) {
     const int64_t end = takes_one_token ? length_ + 1 : std::max(length_ + piece, threshold);
@@ -103,7 +103,7 @@ Tensor Decoding::start(const Decoder& decoder, std::span<const int64_t> tokens, 
   return without_past_.output(decoder.logits).tensor();
 }
 
-// Capacity doubles, so a text is moved a few times in all. The caches share one buffer, to have huge pages.
+// Capacity doubles, so a text is moved a few times in all. The KV caches share one buffer, to have huge pages.
 void Decoding::make_room(const Decoder& decoder, int64_t window) {
   if (window <= capacity_) return;
   const auto capacity =
@@ -138,9 +138,9 @@ Tensor Decoding::step(const Decoder& decoder, std::span<const int64_t> tokens, c
                       const RunOptions& options) {
   const int64_t window = round_up(std::ssize(tokens), kWindowStep);
   feed(decoder, with_past_, tokens, length_, encoded);
-  with_past_.set_input(CacheRewrite::kStart, Tensor::of<int64_t>({1}, {length_}));
-  with_past_.set_input(CacheRewrite::kFilled, Tensor::empty(DataType::kFloat32, {length_, 0}));
-  with_past_.set_input(CacheRewrite::kWindow, Tensor::empty(DataType::kFloat32, {window, 0}));
+  with_past_.set_input(KvCacheRewrite::kStart, Tensor::of<int64_t>({1}, {length_}));
+  with_past_.set_input(KvCacheRewrite::kFilled, Tensor::empty(DataType::kFloat32, {length_, 0}));
+  with_past_.set_input(KvCacheRewrite::kWindow, Tensor::empty(DataType::kFloat32, {window, 0}));
   for (const Decoder::State& state : decoder.states) {
     const auto [entry, is_new] = states_.try_emplace(state.name);
     check(!is_new || (length_ == 0 && !state.present.empty()),

@@ -56,7 +56,7 @@ bool is_read_only_by(const Edge* edge, const std::unordered_set<const Node*>& re
 }  // namespace
 
 /// How past and new keys or values come to one of attention's products.
-struct CacheRewrite::Path {
+struct KvCacheRewrite::Path {
   /// A tensor with an axis as long as the past, or as past and new together.
   struct Stage {
     Edge* edge;
@@ -70,7 +70,7 @@ struct CacheRewrite::Path {
   std::vector<Stage> stages{};
 };
 
-CacheRewrite::CacheRewrite(Graph& graph, Edge* token_ids) : graph_(graph) {
+KvCacheRewrite::KvCacheRewrite(Graph& graph, Edge* token_ids) : graph_(graph) {
   const GraphBuilder build(graph, graph.nodes().front());
   const auto length_of = [&](std::string_view name) {
     return build.op("Shape", {graph.add_input(std::string(name), {.type = kFloat, .shape = Dims{Dim(), 0}})},
@@ -83,8 +83,8 @@ CacheRewrite::CacheRewrite(Graph& graph, Edge* token_ids) : graph_(graph) {
   total_ = build.op("Add", {filled_, build.op("Shape", {token_ids}, {{"start", 1}})});
 }
 
-std::optional<CacheRewrite::Path> CacheRewrite::path_to(Node& reader, size_t input, int length_axis,
-                                                        std::span<Pair> pairs) const {
+std::optional<KvCacheRewrite::Path> KvCacheRewrite::path_to(Node& reader, size_t input, int length_axis,
+                                                            std::span<Pair> pairs) const {
   // Back from the reader to where the past and the new are joined.
   std::vector<Node*> steps;
   Node* join = reader.input(input)->producer();
@@ -139,14 +139,14 @@ std::optional<CacheRewrite::Path> CacheRewrite::path_to(Node& reader, size_t inp
                                                                                                : std::nullopt;
 }
 
-bool CacheRewrite::redirect(const std::optional<Path>& keys, const std::optional<Path>& values) {
+bool KvCacheRewrite::redirect(const std::optional<Path>& keys, const std::optional<Path>& values) {
   if (!keys || !values || keys->pair == values->pair) return false;
   redirect(*keys);
   redirect(*values);
   return true;
 }
 
-void CacheRewrite::redirect(const Path& path) {
+void KvCacheRewrite::redirect(const Path& path) {
   for (const Path::Stage& stage : path.stages) {
     replace_shape(graph_, stage.edge, [&](const GraphBuilder& build) {
       std::vector<Edge*> sizes;
@@ -171,14 +171,14 @@ void CacheRewrite::redirect(const Path& path) {
 }
 
 // Where nothing is hidden, the last column is repeated, so that the scores that will be hidden stay finite.
-Edge* CacheRewrite::padded(const GraphBuilder& build, Edge* operand, bool hides) const {
+Edge* KvCacheRewrite::padded(const GraphBuilder& build, Edge* operand, bool hides) const {
   Edge* const pads = build.op("Concat", {build.ints({0}), build.op("Sub", {window_, total_})}, {{"axis", 0}});
   Edge* const filler = hides ? build.scalar(kFloat, -std::numeric_limits<double>::infinity()) : nullptr;
   return build.op("Pad", {build.op("Expand", {operand, total_}), pads, filler, build.ints({-1})},
                   {{"mode", std::string(hides ? "constant" : "edge")}});
 }
 
-void CacheRewrite::limit_keys(Node& sdpa) {
+void KvCacheRewrite::limit_keys(Node& sdpa) {
   const GraphBuilder build(graph_, sdpa);
   Edge* const counts = sdpa.input(SdpaEdges::kKeyCounts);
   graph_.set_input(sdpa, SdpaEdges::kKeyCounts, counts ? build.op("Min", {counts, total_}) : total_);
@@ -187,7 +187,7 @@ void CacheRewrite::limit_keys(Node& sdpa) {
   }
 }
 
-void CacheRewrite::pad_scores(std::span<Node* const> attention) {
+void KvCacheRewrite::pad_scores(std::span<Node* const> attention) {
   Node& softmax = **std::ranges::find_if(attention, [](const Node* node) { return node->is("Softmax"); });
   bool is_hidden = false;
   for (size_t step = 1; attention[step] != &softmax; ++step) {
@@ -206,7 +206,7 @@ void CacheRewrite::pad_scores(std::span<Node* const> attention) {
   graph_.set_input(softmax, 0, build.op("Add", {softmax.input(0), padded(build, build.scalar(kFloat, 0), true)}));
 }
 
-void CacheRewrite::apply(std::span<Pair> pairs) {
+void KvCacheRewrite::apply(std::span<Pair> pairs) {
   for (Node& node : graph_.nodes()) {
     if (is_sdpa(node)) {
       if (redirect(path_to(node, SdpaEdges::kKeys, -2, pairs), path_to(node, SdpaEdges::kValues, -2, pairs)))
@@ -218,7 +218,7 @@ void CacheRewrite::apply(std::span<Pair> pairs) {
   graph_.remove_unused();
 }
 
-void CacheRewrite::run_prologue_first(Graph& graph) {
+void KvCacheRewrite::run_prologue_first(Graph& graph) {
   std::list<Node>& nodes = graph.nodes();
   const auto stage_break = std::ranges::find(nodes, kStageBreak, &Node::op_type);
   if (stage_break == nodes.end()) return;

@@ -1,5 +1,5 @@
 // Exports join the past keys and values with the new ones, which makes a copy and new shapes for every token. This has
-// them written into a cache instead. Attention reads a window at its start, and is told how much of that is filled.
+// them written into a KV cache instead. Attention reads a window at its start, and is told how much of that is filled.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace ferrule {
 
-class CacheRewrite {
+class KvCacheRewrite {
  public:
   /// Inputs that the graph is given, in this order.
   static constexpr std::string_view kStart = "cache:start";  ///< int64[1]: how many positions are filled.
@@ -21,16 +21,16 @@ class CacheRewrite {
   struct Pair {
     Edge* past;
     size_t present;
-    /// Both are then the whole cache: floats of [1, heads, capacity, head size].
+    /// Both are then the whole KV cache: floats of [1, heads, capacity, head size].
     bool is_in_place = false;
   };
 
   /// The graph must be simplified, with a batch of 1.
-  CacheRewrite(Graph& graph, Edge* token_ids);
+  KvCacheRewrite(Graph& graph, Edge* token_ids);
 
   /// Rewrites each attention whose form it knows, and marks the pairs.
   void apply(std::span<Pair> pairs);
-  /// Has all that does not need the cache run first, as a stage of its own. Only that is bound anew for each token.
+  /// Has all that does not need the KV cache run first, as a stage of its own. Only that is bound anew for each token.
   static void run_prologue_first(Graph& graph);
 
  private:

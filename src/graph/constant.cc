@@ -101,7 +101,7 @@ ConstantPtr Constant::scaled(ConstantPtr source, const Tensor& factors) {
       }
     };
   };
-  return constant.depth_ > kDeepestRecipe ? of(constant.load()) : std::move(constant).shared();
+  return constant.depth_ > kMostLazyDepth ? of(constant.load()) : std::move(constant).shared();
 }
 
 ConstantPtr Constant::reshaped(const ConstantPtr& source, Shape shape) {

@@ -11,14 +11,15 @@
 
 namespace ferrule {
 
-/// A tensor that is fixed when the model is built. A large one is only a recipe until it is needed, so that compiling
-/// holds one unpacked weight at a time, not all of them. It is immutable and may be used from any thread.
+/// A tensor that is fixed when the model is built. A large one is lazy: it is read or computed when it is needed, so
+/// that compiling holds one unpacked weight at a time, not all of them. It is immutable and may be used from any
+/// thread.
 class Constant {
  public:
   /// Constants up to this size should be resident, so that shape rules and rewrites can look at them.
   static constexpr size_t kSmallBytes = 16 << 10;
-  /// Recipes that are chained deeper could repeat shared work many times over.
-  static constexpr int kDeepestRecipe = 4;
+  /// Lazy constants that are chained deeper could repeat shared work many times over.
+  static constexpr int kMostLazyDepth = 4;
 
   /// Fills `target` with the row-major bytes that start at `offset`. Both cover whole elements.
   using Reader = std::function<void(size_t offset, std::span<std::byte> target)>;
@@ -31,7 +32,7 @@ class Constant {
                                                 const FileContents& in_place = {});
   /// The elements as another numeric type, converted a piece at a time as they are read.
   static std::shared_ptr<const Constant> converted(std::shared_ptr<const Constant> source, DataType type);
-  /// Elements that are computed on each `load`. `depth` counts the recipes that are chained to do so.
+  /// Elements that are computed on each `load`. `depth` counts the lazy constants that are chained to do so.
   static std::shared_ptr<const Constant> computed(DataType type, Shape shape, Producer producer, int depth = 1);
   /// Floats, with each item of the first axis multiplied by its factor as it is read. One factor serves for all.
   static std::shared_ptr<const Constant> scaled(std::shared_ptr<const Constant> source, const Tensor& factors);

@@ -13,7 +13,7 @@ struct ArrayLayout {
 };
 
 /// An Einsum of two operands, as one product of two batches of matrices.
-struct EinsumProduct {
+struct EinsumGemm {
   struct Factor {
     ArrayLayout arranged;  ///< Reads the operand so that, in row-major order, it gives the elements of `matrices`.
     Shape matrices;        ///< [batch, rows, columns]
@@ -24,7 +24,7 @@ struct EinsumProduct {
   Strides output_strides;  ///< Read the output from the product, which is row-major.
 };
 
-EinsumProduct einsum_as_product(const Operation& einsum, const ArrayLayout& a, const ArrayLayout& b);
+EinsumGemm einsum_as_gemm(const Operation& einsum, const ArrayLayout& a, const ArrayLayout& b);
 
 /// An Einsum of two operands that share the axes that are summed over, and no others. That is a product with one
 /// matrix.

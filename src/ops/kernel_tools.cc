@@ -113,7 +113,7 @@ void remap(KernelContext& context, const Tensor& source, Tensor& target, const v
     const T outside = element_or_zero<T>(filler);
     const T* const from = raw_elements<T>(source);
     T* const to = mutable_raw_elements<T>(target);
-    for_each_item(context, target.size() / length, length, [&](int64_t row, int /*seat*/) {
+    for_each_item(context, target.size() / length, length, [&](int64_t row, int /*worker*/) {
       const int64_t offset = row_offset(row);
       std::transform(columns, columns + length, to + row * length, [from, offset, outside](int64_t column) {
         return offset == kNoSource || column == kNoSource ? outside : from[offset + column];
@@ -125,14 +125,14 @@ void remap(KernelContext& context, const Tensor& source, Tensor& target, const v
 void for_each_lane(const KernelContext& context, const Shape& shape, size_t axis,
                    FunctionRef<void(const Lane&)> visit) {
   const int64_t step = size_between(shape, axis + 1, shape.size());
-  for_each_item(context, size_between(shape, 0, axis) * step, shape[axis], [&](int64_t index, int seat) {
-    visit({.outer = index / step, .inner = index % step, .step = step, .length = shape[axis], .seat = seat});
+  for_each_item(context, size_between(shape, 0, axis) * step, shape[axis], [&](int64_t index, int worker) {
+    visit({.outer = index / step, .inner = index % step, .step = step, .length = shape[axis], .worker = worker});
   });
 }
 
 void for_each_item(const KernelContext& context, int64_t count, int64_t cost, FunctionRef<void(int64_t, int)> visit) {
-  context.threads().for_ranges(count, items_per_task(cost), [&](int64_t begin, int64_t end, int seat) {
-    for (int64_t index = begin; index < end; ++index) visit(index, seat);
+  context.threads().for_ranges(count, items_per_task(cost), [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t index = begin; index < end; ++index) visit(index, worker);
   });
 }
 

@@ -49,7 +49,7 @@ struct Lane {
   int64_t inner;  ///< The position among the axes after it.
   int64_t step;
   int64_t length;
-  int seat;  ///< Of the thread that visits it.
+  int worker;  ///< The index of the thread that visits it.
 
   /// The offset of element `i`.
   int64_t operator[](int64_t i) const { return within(length, i); }
@@ -59,17 +59,17 @@ struct Lane {
 
 /// Visits the lanes along `axis`, on several threads.
 void for_each_lane(const KernelContext& context, const Shape& shape, size_t axis, FunctionRef<void(const Lane&)> visit);
-/// Calls `visit(index, seat)` for each index below `count`, on several threads. Each call takes about `cost` steps.
+/// Calls `visit(index, worker)` for each index below `count`, on several threads. Each call takes about `cost` steps.
 void for_each_item(const KernelContext& context, int64_t count, int64_t cost, FunctionRef<void(int64_t, int)> visit);
 
 /// Scratch memory of which each thread has its own part.
 template <class T>
-class SeatScratch {
+class WorkerScratch {
  public:
-  SeatScratch(KernelContext& context, int64_t count)
+  WorkerScratch(KernelContext& context, int64_t count)
       : memory_(context.scratch<T>(checked_multiply(count, context.threads().width()))), count_(count) {}
 
-  std::span<T> operator[](int seat) const { return memory_.subspan(seat * count_, count_); }
+  std::span<T> operator[](int worker) const { return memory_.subspan(worker * count_, count_); }
 
  private:
   std::span<T> memory_;

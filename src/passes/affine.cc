@@ -52,7 +52,7 @@ Edge* absorb_into(const GraphBuilder& build, const Node& target, const Node& nod
 
 }  // namespace
 
-Edge* spell_out_batch_normalization(const GraphBuilder& build, const Node& node) {
+Edge* decompose_batch_normalization(const GraphBuilder& build, const Node& node) {
   if (!node.is("BatchNormalization") || node.attributes.flag("training_mode")) return nullptr;
   const int rank = node.input(0)->info.rank().value_or(0);
   if (rank < 2 || !std::ranges::all_of(node.inputs(), is_float32)) return nullptr;

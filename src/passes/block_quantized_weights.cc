@@ -13,7 +13,7 @@
 namespace ferrule {
 namespace {
 
-using enum BlockedMatrix::Input;
+using enum BlockQuantizedMatrix::Input;
 constexpr DataType kFloat = DataType::kFloat32;
 
 // For weights that have one scale for all of a column. A longer block would be padded more.
@@ -36,34 +36,34 @@ Edge* product_of_dequantized(const GraphBuilder& build, const Node& product, con
     return nullptr;
   if (block_size > 0 && (block_size < 16 || !std::has_single_bit(static_cast<uint64_t>(block_size)))) return nullptr;
 
-  const BlockedMatrix matrix{(*shape)[0], (*shape)[1], static_cast<int>(bit_width(type)),
-                             block_size > 0 ? block_size : kBlockOfColumns};
-  // Signed levels are shifted to start at 0, as their zero points are.
+  const BlockQuantizedMatrix matrix{(*shape)[0], (*shape)[1], static_cast<int>(bit_width(type)),
+                                    block_size > 0 ? block_size : kBlockOfColumns};
+  // Signed quantized values are shifted to start at 0, as their zero points are.
   const int sign_bit = is_signed ? matrix.middle() : 0;
-  const auto level = [&](const Tensor& tensor, int64_t index) {
+  const auto quant = [&](const Tensor& tensor, int64_t index) {
     return (raw_elements<uint8_t>(tensor)[index] ^ sign_bit) & (2 * matrix.middle() - 1);
   };
-  const Tensor levels = source.input(0)->constant()->load();
+  const Tensor quants = source.input(0)->constant()->load();
   const Tensor scales = converted(source.input(1)->constant()->load(), kFloat);
   const Tensor zeros = source.input(2) ? source.input(2)->constant()->load() : Tensor::zeros(type, scales.shape());
-  BlockedTensors weights(matrix);
+  BlockQuantizedTensors weights(matrix);
   for (int64_t block = 0; block < matrix.blocks(); ++block) {
     for (int64_t col = 0; col < matrix.cols; ++col) {
       const int64_t index = (block * matrix.cols + col) % scales.size();
-      weights.set_block(col, block, scales.values<float>()[index], level(zeros, index));
+      weights.set_block(col, block, scales.values<float>()[index], quant(zeros, index));
       for (int64_t row = block * matrix.block_size; row < std::min((block + 1) * matrix.block_size, matrix.depth);
            ++row) {
-        weights.set_weight(col, row, level(levels, row * matrix.cols + col));
+        weights.set_weight(col, row, quant(quants, row * matrix.cols + col));
       }
     }
   }
-  return build.cast(blocked_product(build, build.cast(product.input(0), kFloat), weights.constants()),
+  return build.cast(block_quantized_gemm(build, build.cast(product.input(0), kFloat), weights.constants()),
                     product.output()->info.type);
 }
 
-// What the blocked kernel does not take is multiplied as floats.
+// What the block-quantized kernel does not take is multiplied as floats.
 Edge* dense_product(const GraphBuilder& build, const Node& node) {
-  const BlockedMatrix matrix = BlockedMatrix::of(node.attributes);
+  const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(node.attributes);
   const Edge* const zeros = node.input(kZeros);
   const bool has_float_zeros = zeros && zeros->info.type != DataType::kUInt8;
   if (matrix.bits >= 4 && !node.input(kBlockIndices) && !has_float_zeros) return nullptr;
@@ -71,14 +71,14 @@ Edge* dense_product(const GraphBuilder& build, const Node& node) {
       !std::all_of(node.inputs().begin() + 1, node.inputs().end(), is_constant_or_omitted))
     return nullptr;
   std::array<ConstantPtr, kBias> constants;
-  for (size_t i = kLevels; i < constants.size(); ++i)
+  for (size_t i = kQuants; i < constants.size(); ++i)
     constants[i] = node.input(i) ? node.input(i)->constant() : nullptr;
   const auto dequantize = [=] {
     std::array<Tensor, kBias> tensors;
     const auto load = [&](size_t input) {
       return constants[input] ? &(tensors[input] = constants[input]->load()) : nullptr;
     };
-    const BlockedMatrix::Arrays arrays{load(kLevels), load(kScales), load(kZeros), load(kBlockIndices)};
+    const BlockQuantizedMatrix::Arrays arrays{load(kQuants), load(kScales), load(kZeros), load(kBlockIndices)};
     Tensor columns = Tensor::empty(kFloat, {matrix.cols, matrix.depth});
     for (int64_t col = 0; col < matrix.cols; ++col) {
       matrix.dequantize_column(arrays, col, columns.mutable_values<float>().subspan(col * matrix.depth, matrix.depth));
@@ -92,19 +92,20 @@ Edge* dense_product(const GraphBuilder& build, const Node& node) {
 
 }  // namespace
 
-BlockedTensors::BlockedTensors(const BlockedMatrix& matrix)
+BlockQuantizedTensors::BlockQuantizedTensors(const BlockQuantizedMatrix& matrix)
     : matrix_(matrix),
-      levels_(Tensor::zeros(DataType::kUInt8, {matrix.cols, matrix.blocks(), matrix.block_size * matrix.bits / 8})),
+      quants_(Tensor::zeros(DataType::kUInt8, {matrix.cols, matrix.blocks(), matrix.block_size * matrix.bits / 8})),
       scales_(Tensor::zeros(kFloat, {matrix.cols, matrix.blocks()})),
       zeros_(Tensor::zeros(DataType::kUInt8, {matrix.cols, matrix.zero_bytes()})),
-      level_bytes_(levels_.mutable_values<uint8_t>().data()) {}
+      quant_bytes_(quants_.mutable_values<uint8_t>().data()) {}
 
-void BlockedTensors::set_block(int64_t col, int64_t block, float scale, int zero) {
+void BlockQuantizedTensors::set_block(int64_t col, int64_t block, float scale, int zero) {
   scales_.mutable_values<float>()[col * matrix_.blocks() + block] = scale;
-  set_level(zeros_.mutable_values<uint8_t>().data() + col * matrix_.zero_bytes(), block, matrix_.bits, zero);
+  set_quant(zeros_.mutable_values<uint8_t>().data() + col * matrix_.zero_bytes(), block, matrix_.bits, zero);
 }
 
-Edge* blocked_product(const GraphBuilder& build, Edge* a, const BlockedConstants& weights, int64_t accuracy_level) {
+Edge* block_quantized_gemm(const GraphBuilder& build, Edge* a, const BlockQuantizedConstants& weights,
+                           int64_t accuracy_level) {
   Operation product{
       .op_type = "MatMulNBits", .attributes = weights.matrix.attributes(), .domain = std::string(kMicrosoftDomain)};
   product.attributes.set({"accuracy_level", accuracy_level});
@@ -113,13 +114,13 @@ Edge* blocked_product(const GraphBuilder& build, Edge* a, const BlockedConstants
   return build.node(std::move(product), std::move(inputs), 1)[0];
 }
 
-Edge* recognize_blocked_product(const GraphBuilder& build, const Node& node) {
+Edge* recognize_block_quantized_gemm(const GraphBuilder& build, const Node& node) {
   const Node* const source = node.is("MatMul") ? made_by(node.input(1), "DequantizeLinear") : nullptr;
   return source ? product_of_dequantized(build, node, *source) : nullptr;
 }
 
-Edge* spell_out_blocked_product(const GraphBuilder& build, const Node& node) {
-  return is_blocked_product(node) ? dense_product(build, node) : nullptr;
+Edge* decompose_block_quantized_gemm(const GraphBuilder& build, const Node& node) {
+  return is_block_quantized_gemm(node) ? dense_product(build, node) : nullptr;
 }
 
 }  // namespace ferrule

@@ -16,12 +16,12 @@ namespace {
 constexpr DataType kFloat = DataType::kFloat32;
 
 // The range of each block is stretched to hold 0, which so stays exact.
-BlockedTensors quantized(const Tensor& values, bool has_a_row_for_each_column, int bits, int64_t block_size) {
+BlockQuantizedTensors quantized(const Tensor& values, bool has_a_row_for_each_column, int bits, int64_t block_size) {
   const int64_t depth = values.dim(has_a_row_for_each_column ? 1 : 0);
-  const BlockedMatrix matrix{depth, values.size() / depth, bits, block_size};
+  const BlockQuantizedMatrix matrix{depth, values.size() / depth, bits, block_size};
   const std::span<const float> data = values.values<float>();
   const auto highest = static_cast<float>((1 << bits) - 1);
-  BlockedTensors result(matrix);
+  BlockQuantizedTensors result(matrix);
   for (int64_t block = 0; block < matrix.blocks(); ++block) {
     const int64_t begin = block * block_size;
     const int64_t end = std::min(begin + block_size, depth);
@@ -68,14 +68,14 @@ class Compressor {
   }
 
  private:
-  Edge* halves(const GraphBuilder& build, const ConstantPtr& constant) {
-    ConstantPtr& narrowed = halves_[constant];
+  Edge* fp16(const GraphBuilder& build, const ConstantPtr& constant) {
+    ConstantPtr& narrowed = fp16_[constant];
     if (!narrowed) narrowed = Constant::converted(constant, DataType::kFloat16);
     return build.graph().add_constant(narrowed);
   }
 
-  const BlockedConstants& blocked(const ConstantPtr& constant, const Tensor& values, bool by_rows, int bits,
-                                  int64_t block_size) {
+  const BlockQuantizedConstants& blocked(const ConstantPtr& constant, const Tensor& values, bool by_rows, int bits,
+                                         int64_t block_size) {
     const auto key = std::tuple(constant, by_rows, bits, block_size);
     if (!blocked_.contains(key)) blocked_.emplace(key, quantized(values, by_rows, bits, block_size).constants());
     return blocked_.at(key);
@@ -85,7 +85,7 @@ class Compressor {
   Edge* table(const GraphBuilder& build, const Node& node, const ConstantPtr& constant, const Tensor& values) {
     const int64_t block_size = std::gcd<int64_t>(values.dim(1), 128);
     if (compression_ == WeightCompression::kFloat16 || block_size < 16) {
-      return build.cast(build.op("Gather", {halves(build, constant), node.input(1)}), kFloat);
+      return build.cast(build.op("Gather", {fp16(build, constant), node.input(1)}), kFloat);
     }
     const std::vector<Edge*> arrays = blocked(constant, values, true, 8, block_size).add_to(build.graph());
     return build.node(
@@ -99,11 +99,11 @@ class Compressor {
     const Attributes& attributes = node.attributes;
     if (compression_ == WeightCompression::kFloat16) {
       std::vector<Edge*> inputs = node.inputs();
-      inputs[1] = build.cast(halves(build, constant), kFloat);
+      inputs[1] = build.cast(fp16(build, constant), kFloat);
       return build.op(node.op_type, inputs, attributes);
     }
     const bool has_nibbles = compression_ == WeightCompression::kInt4;
-    const BlockedConstants& weights =
+    const BlockQuantizedConstants& weights =
         blocked(constant, values, attributes.flag("transB"), has_nibbles ? 4 : 8, has_nibbles ? 32 : 128);
     Edge* const a = attributes.flag("transA") ? build.op("Transpose", {node.input(0)}) : node.input(0);
     const auto scaled = [&](Edge* x, std::string_view name) {
@@ -111,13 +111,14 @@ class Compressor {
       return x && factor != 1 ? build.op("Mul", {x, build.scalar(kFloat, factor)}) : x;
     };
     return add_optional(
-        build, scaled(blocked_product(build, a, weights, has_nibbles ? BlockedMatrix::kByteAccuracy : 0), "alpha"),
+        build,
+        scaled(block_quantized_gemm(build, a, weights, has_nibbles ? BlockQuantizedMatrix::kByteAccuracy : 0), "alpha"),
         scaled(node.input(2), "beta"));
   }
 
   WeightCompression compression_;
-  std::map<ConstantPtr, ConstantPtr> halves_;
-  std::map<std::tuple<ConstantPtr, bool, int, int64_t>, BlockedConstants> blocked_;
+  std::map<ConstantPtr, ConstantPtr> fp16_;
+  std::map<std::tuple<ConstantPtr, bool, int, int64_t>, BlockQuantizedConstants> blocked_;
 };
 
 }  // namespace

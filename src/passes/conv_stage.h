@@ -12,7 +12,7 @@ class ConvStage {
  public:
   explicit ConvStage(const Node* node) : node_(node) {
     if (node == nullptr) return;
-    const Graph* const body = node->op_type == kFusedProduct ? fused_body(*node) : nullptr;
+    const Graph* const body = node->op_type == kFusedGemm ? fused_body(*node) : nullptr;
     const Node& first = body ? body->nodes().front() : *node;
     // In a fused node, the first inputs are those of its first part.
     if (!first.is("Conv") || !is_float32(node->output()) || first.input(0) == first.input(1)) return;

@@ -48,7 +48,8 @@ bool is_weights(const Edge& edge) {
   });
 }
 
-// A recipe runs too late to leave a failure to the branch that has it. Indices, integer divisors and text can fail.
+// A lazy constant is computed too late to leave a failure to the branch that has it. Indices, integer divisors and text
+// can fail.
 bool may_refuse_its_elements(const Node& node) {
   if (node.is("Div") || node.is("Mod")) return is_integer(node.output()->info.type);
   for (size_t i = 0; i < node.inputs().size(); ++i) {
@@ -104,7 +105,7 @@ bool fold_constants(Graph& graph, Node& node, size_t& bytes_to_spare) {
     growth += edge ? byte_size(edge->info) : 0;
   }
   // Converted floats are read a piece at a time, and packed as narrow as they were.
-  const bool is_conversion = is_float_conversion(node) && depth <= Constant::kDeepestRecipe;
+  const bool is_conversion = is_float_conversion(node) && depth <= Constant::kMostLazyDepth;
   if (growth > 0 && !is_conversion) {
     if (growth > static_cast<double>(bytes_to_spare)) return false;
     bytes_to_spare -= static_cast<size_t>(growth);
@@ -113,17 +114,16 @@ bool fold_constants(Graph& graph, Node& node, size_t& bytes_to_spare) {
   try {
     Edge* const first = node.output();
     if (is_conversion) return replace(graph, first, Constant::converted(inputs[0], first->info.type));
-    if (transposes_float_matrix(node) && depth <= Constant::kDeepestRecipe)
+    if (transposes_float_matrix(node) && depth <= Constant::kMostLazyDepth)
       return replace(graph, first, Constant::transposed(inputs[0]));
     const std::optional<Shape> shape = first ? first->info.static_shape() : std::nullopt;
-    if (shape && only_reshapes(node) && depth <= Constant::kDeepestRecipe)
+    if (shape && only_reshapes(node) && depth <= Constant::kMostLazyDepth)
       return replace(graph, first, Constant::reshaped(inputs[0], *shape));
-    if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= Constant::kDeepestRecipe &&
+    if (shape && node.outputs().size() == 1 && !node.def->has(kDynamic) && depth <= Constant::kMostLazyDepth &&
         !may_refuse_its_elements(node)) {
-      const auto recipe = [operation = Operation(static_cast<const Operation&>(node)), inputs, limits = graph.limits] {
-        return compute(operation, inputs, 1, limits)[0].tensor();
-      };
-      return replace(graph, first, Constant::computed(first->info.type, *shape, recipe, depth));
+      const auto producer = [operation = Operation(static_cast<const Operation&>(node)), inputs,
+                             limits = graph.limits] { return compute(operation, inputs, 1, limits)[0].tensor(); };
+      return replace(graph, first, Constant::computed(first->info.type, *shape, producer, depth));
     }
     const std::vector<Value> outputs = compute(node, inputs, node.outputs().size(), graph.limits);
     for (size_t i = 0; i < outputs.size(); ++i) {

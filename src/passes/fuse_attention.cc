@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kMostScoreSteps = 7;
 
 // Weights are better packed once, by the kernel of an ordinary product.
-bool is_product_of_activations(const Node* node) {
+bool is_matmul_of_activations(const Node* node) {
   return node && node->is("MatMul") && is_float32(node->output()) && !node->input(1)->constant();
 }
 
@@ -62,14 +62,14 @@ std::optional<std::pair<Edge*, double>> as_scaling(const Node* node) {
 }  // namespace
 
 std::vector<Node*> attention_from(Node& scores) {
-  if (!is_product_of_activations(&scores)) return {};
+  if (!is_matmul_of_activations(&scores)) return {};
   std::vector<Node*> members = path_to_softmax(scores, is_pointwise);
   if (members.empty() || !is_last_axis(*members.back(), members.back()->attributes.integer("axis", -1))) return {};
   const std::vector<Node*> guard = nan_guard(members.back()->output());
   members.insert(members.end(), guard.begin(), guard.end());
   const Edge* const weights = members.back()->output();
   Node* const mix = weights->sole_consumer();
-  if (!is_product_of_activations(mix) || mix->input(0) != weights) return {};
+  if (!is_matmul_of_activations(mix) || mix->input(0) != weights) return {};
   members.insert(members.begin(), &scores);
   members.push_back(mix);
   return members;
@@ -80,11 +80,11 @@ Edge* gather_attention_scales(const GraphBuilder& build, const Node& node) {
   const auto scaled = [&](Edge* scores, double factor) {
     return build.op("Mul", {scores, build.scalar(DataType::kFloat32, factor)});
   };
-  if (node.is("Div") && is_product_of_activations(node.input(0)->producer()) && leads_to_softmax(node)) {
+  if (node.is("Div") && is_matmul_of_activations(node.input(0)->producer()) && leads_to_softmax(node)) {
     const auto scaling = as_scaling(&node);
     return scaling ? scaled(scaling->first, scaling->second) : nullptr;
   }
-  if (!is_product_of_activations(&node) || !leads_to_softmax(node)) return nullptr;
+  if (!is_matmul_of_activations(&node) || !leads_to_softmax(node)) return nullptr;
   std::vector<Edge*> inputs = node.inputs();
   double factor = 1;
   for (Edge*& input : inputs) {

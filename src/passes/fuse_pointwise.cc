@@ -17,9 +17,9 @@ namespace {
 constexpr size_t kMostMembers = 10;
 
 bool is_product(const Node& node) {
-  const bool is_integer_product = fused_body(node) && node.op_type == kFusedProduct;
+  const bool is_integer_gemm = fused_body(node) && node.op_type == kFusedGemm;
   return (node.is("Conv") || node.is("ConvTranspose") || node.is("MatMul") || node.is("Gemm") ||
-          is_blocked_product(node) || is_integer_product) &&
+          is_block_quantized_gemm(node) || is_integer_gemm) &&
          is_float32(node.output());
 }
 
@@ -103,7 +103,7 @@ void fuse_pointwise(Graph& graph) {
     if (members.size() == 1) continue;
     // The product reads no other member, so it may come first.
     std::ranges::sort(members, {}, [&](const Node* node) { return is_product(*node) ? 0 : order.at(node) + 1; });
-    fuse(graph, has_product ? kFusedProduct : kFusedPointwise, members);
+    fuse(graph, has_product ? kFusedGemm : kFusedPointwise, members);
     fused.insert(members.begin(), members.end());
   }
   graph.remove_unused();

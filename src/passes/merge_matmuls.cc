@@ -28,7 +28,7 @@ std::optional<Projection> as_projection(Node& node, const Edge* input) {
     if (bias->constant() && bias->constant()->shape() == Shape{projection.width()})
       projection = {&node, bias, sum->output()};
   }
-  // Any other ending is better left as the epilogue of a product of its own.
+  // Any other epilogue is better left to a GEMM of its own.
   const auto splits_heads = [](const Node* reader) { return reader->is("Reshape") || reader->is("Shape"); };
   if (projection.result->is_graph_output() || !std::ranges::all_of(projection.result->consumers(), splits_heads))
     return {};
@@ -56,7 +56,7 @@ void merge(const GraphBuilder& build, std::span<const Projection> projections) {
 
 }  // namespace
 
-bool merge_products(Graph& graph) {
+bool merge_matmuls(Graph& graph) {
   bool changed = false;
   std::unordered_set<const Edge*> seen;
   for (Node& first : graph.nodes()) {

@@ -14,10 +14,10 @@ void narrow_tables(Graph& main) {
     if (!node.is("Gather") || !is_float32(table) || !table->constant() ||
         table->constant()->byte_size() <= Constant::kSmallBytes)
       return;
-    ConstantPtr& halves = narrowed[table->constant()];
-    if (!halves) halves = Constant::converted(table->constant(), DataType::kFloat16);
+    ConstantPtr& fp16 = narrowed[table->constant()];
+    if (!fp16) fp16 = Constant::converted(table->constant(), DataType::kFloat16);
     const GraphBuilder build(graph, node);
-    Edge* const rows = build.op("Gather", {graph.add_constant(halves), node.input(1)}, node.attributes);
+    Edge* const rows = build.op("Gather", {graph.add_constant(fp16), node.input(1)}, node.attributes);
     graph.replace_uses(node.output(), build.cast(rows, DataType::kFloat32));
   };
   infer_shapes(main, narrow, Composites::kKeep);

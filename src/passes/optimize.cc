@@ -12,12 +12,12 @@ namespace ferrule {
 namespace {
 
 constexpr auto kBasicRewrites = std::to_array<Rewrite>({remove_no_op, simplify_sizes, simplify_flattened_softmax,
-                                                        spell_out_batch_normalization, absorb_affine, absorb_padding});
+                                                        decompose_batch_normalization, absorb_affine, absorb_padding});
 constexpr auto kExtendedRewrites =
     std::to_array<Rewrite>({recognize_activation, recognize_normalization, recognize_einsum_projection,
-                            gather_attention_scales, repeat_heads_last, spell_out_linear_product,
-                            spell_out_blocked_product, pool_bytes_as_floats, put_narrow_weights_right});
-constexpr auto kWeightRewrites = std::to_array<Rewrite>({recognize_quantized_product, recognize_blocked_product});
+                            gather_attention_scales, repeat_heads_last, decompose_qlinear_gemm,
+                            decompose_block_quantized_gemm, pool_bytes_as_floats, put_narrow_weights_right});
+constexpr auto kWeightRewrites = std::to_array<Rewrite>({recognize_quantized_gemm, recognize_block_quantized_gemm});
 
 // A sweep leaves work for the next only where dead nodes hid a pattern, or a subgraph has learnt of a constant.
 constexpr int kMostSweeps = 8;
@@ -36,11 +36,11 @@ bool apply_first(std::span<const Rewrite> rewrites, Graph& graph, Node& node) {
 // What is done for narrow types comes first, in sweeps that other models are spared.
 void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites composites) {
   bool dequantizes = false;
-  bool has_halves = false;
+  bool has_fp16 = false;
   for_each_graph(main, [&](const Graph& graph) {
     for (const Node& node : graph.nodes()) {
       dequantizes |= node.op_type == "DequantizeLinear";
-      has_halves |= std::ranges::any_of(node.inputs(), is_half);
+      has_fp16 |= std::ranges::any_of(node.inputs(), is_half);
     }
   });
   const auto rewrite_weights = [&](Graph& graph, Node& node) {
@@ -49,7 +49,7 @@ void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites compos
     apply_first(kWeightRewrites, graph, node);
   };
   if (dequantizes) infer_shapes(main, rewrite_weights, composites);
-  if (has_halves) infer_shapes(main, halves_widener(), composites);
+  if (has_fp16) infer_shapes(main, fp16_widener(), composites);
 }
 
 }  // namespace
@@ -71,7 +71,7 @@ void simplify(Graph& main, Optimization level, Target target) {
     infer_shapes(main, rewrite, composites);
     for_each_graph(main, [&](Graph& graph) {
       changed |= merge_duplicates(graph);
-      if (level >= Optimization::kExtended) changed |= merge_products(graph);
+      if (level >= Optimization::kExtended) changed |= merge_matmuls(graph);
     });
   }
   if (changed) infer_shapes(main, nullptr, composites);
@@ -85,7 +85,7 @@ void optimize(Graph& graph, Optimization level, Precision precision, Target targ
   if (level < Optimization::kExtended) return;
   for_each_graph(graph, [&](Graph& each) {
     omit_unused_outputs(each);
-    fuse_integer_products(each);
+    fuse_integer_gemms(each);
     fuse_lookups(each);
     fuse_attention(each);
     fuse_pointwise(each);

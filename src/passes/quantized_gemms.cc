@@ -22,19 +22,19 @@ bool has_size(const Edge* edge, int64_t count) {
   return edge == nullptr || (edge->info.shape && edge->info.shape->size() <= 1 && product(*edge->info.shape) == count);
 }
 
-struct Levels {
+struct Quants {
   Edge* data;
   Edge* scale;
   Edge* zero;  // May be null.
 };
 
-class IntegerProduct {
+class IntegerGemm {
  public:
   /// A matrix of weights has its outputs on axis 1. Each sum has `depth` terms.
-  IntegerProduct(const GraphBuilder& build, const Node& node, bool is_conv, Levels x, Levels weights, int64_t depth)
+  IntegerGemm(const GraphBuilder& build, const Node& node, bool is_conv, Quants x, Quants weights, int64_t depth)
       : build_(build), node_(node), is_conv_(is_conv), x_(x), weights_(weights), depth_(depth) {}
 
-  static bool suits(bool is_conv, Levels x, Levels weights, int output_axis) {
+  static bool suits(bool is_conv, Quants x, Quants weights, int output_axis) {
     const ConstantPtr& constant = weights.data->constant();
     if (!constant || (is_conv ? constant->shape().size() < 3 : constant->shape().size() != 2)) return false;
     const auto is_per_channel = [&](const Edge* edge) {
@@ -65,32 +65,32 @@ class IntegerProduct {
   const GraphBuilder& build_;
   const Node& node_;
   bool is_conv_;
-  Levels x_;
-  Levels weights_;
+  Quants x_;
+  Quants weights_;
   int64_t depth_;
 };
 
-Levels levels_of(const Node& node, size_t first = 0) {
+Quants quants_of(const Node& node, size_t first = 0) {
   return {node.input(first), node.input(first + 1), node.input(first + 2)};
 }
 
-int64_t depth_of(const Levels& weights, int output_axis) {
+int64_t depth_of(const Quants& weights, int output_axis) {
   const Shape& shape = weights.data->constant()->shape();
   return element_count(shape) / std::max<int64_t>(shape[output_axis], 1);
 }
 
 // A product of dequantized operands is one of floats, which never wraps. Only a very deep one needs its weights read.
-bool may_wrap(const Levels& weights, int output_axis) {
+bool may_wrap(const Quants& weights, int output_axis) {
   const int64_t depth = depth_of(weights, output_axis);
   if (largest_integer_sum(depth) <= INT32_MAX) return false;
-  const Tensor levels = weights.data->constant()->load();
+  const Tensor quants = weights.data->constant()->load();
   const Shape zeros = weights.zero ? to_ints(weights.zero->constant()->load()) : Shape{0};
-  std::vector<int64_t> magnitudes(levels.dim(output_axis));
-  dispatch(Types<int8_t, uint8_t>{}, levels.type(), [&]<class T> {
+  std::vector<int64_t> magnitudes(quants.dim(output_axis));
+  dispatch(Types<int8_t, uint8_t>{}, quants.type(), [&]<class T> {
     int64_t index = 0;
-    for (const T level : levels.values<T>()) {
+    for (const T quant : quants.values<T>()) {
       const size_t channel = output_axis == 0 ? index / depth : index % magnitudes.size();
-      magnitudes[channel] += std::abs(level - zeros[channel % zeros.size()]);
+      magnitudes[channel] += std::abs(quant - zeros[channel % zeros.size()]);
       ++index;
     }
   });
@@ -98,10 +98,10 @@ bool may_wrap(const Levels& weights, int output_axis) {
 }
 
 // The integers of a bias, if they are on the scale of the sums. Quantizers work that out in double precision.
-Edge* integer_bias(const Edge* bias, const Levels& x, const Levels& weights, int64_t channels) {
+Edge* integer_bias(const Edge* bias, const Quants& x, const Quants& weights, int64_t channels) {
   const Node* const source = made_by(bias, "DequantizeLinear");
   if (!source) return nullptr;
-  const auto [data, scale, zero] = levels_of(*source);
+  const auto [data, scale, zero] = quants_of(*source);
   if (!data->constant() || data->info.type != DataType::kInt32 || !has_size(data, channels)) return nullptr;
   if (!is_float32(scale) || !scale->constant() || !x.scale->value() || (zero && !zero->constant())) return nullptr;
   if (zero && !std::ranges::all_of(to_ints(zero->constant()->load()), [](int64_t value) { return value == 0; }))
@@ -128,7 +128,7 @@ bool varies_only_by_channel(const Edge* operand, const Node& product) {
 
 }  // namespace
 
-Edge* recognize_quantized_product(const GraphBuilder& build, const Node& node) {
+Edge* recognize_quantized_gemm(const GraphBuilder& build, const Node& node) {
   const bool is_conv = node.is("Conv");
   if (!(is_conv || node.is("MatMul") || node.is("Gemm")) || !is_float32(node.output())) return nullptr;
   const Node* const x_source = made_by(node.input(0), "DequantizeLinear");
@@ -137,10 +137,10 @@ Edge* recognize_quantized_product(const GraphBuilder& build, const Node& node) {
   if (!x_source || !weights_source || attributes.flag("transA") || attributes.real("alpha", 1) != 1 ||
       attributes.real("beta", 1) != 1)
     return nullptr;
-  const Levels x = levels_of(*x_source);
-  Levels weights = levels_of(*weights_source);
+  const Quants x = quants_of(*x_source);
+  Quants weights = quants_of(*weights_source);
   const int output_axis = is_conv || attributes.flag("transB") ? 0 : 1;
-  if (!IntegerProduct::suits(is_conv, x, weights, output_axis)) return nullptr;
+  if (!IntegerGemm::suits(is_conv, x, weights, output_axis)) return nullptr;
   const Shape shape = weights.data->constant()->shape();
   if (!has_size(weights.scale, 1) &&
       normalize_axis(weights_source->attributes.integer("axis", 1), shape.size()) != output_axis)
@@ -149,22 +149,22 @@ Edge* recognize_quantized_product(const GraphBuilder& build, const Node& node) {
   const int64_t depth = depth_of(weights, output_axis);
   if (attributes.flag("transB")) weights.data = build.op("Transpose", {weights.data});
 
-  const IntegerProduct product(build, node, is_conv, x, weights, depth);
+  const IntegerGemm product(build, node, is_conv, x, weights, depth);
   Edge* const bias = integer_bias(node.input(2), x, weights, shape[output_axis]);
   Edge* const result = product.scaled_sums(bias, product.both_scales());
   if (bias || !node.input(2)) return result;
   return build.op("Add", {result, is_conv ? product.per_channel(node.input(2)) : node.input(2)});
 }
 
-Edge* spell_out_linear_product(const GraphBuilder& build, const Node& node) {
+Edge* decompose_qlinear_gemm(const GraphBuilder& build, const Node& node) {
   const bool is_conv = node.is("QLinearConv");
   if (!is_conv && !node.is("QLinearMatMul")) return nullptr;
-  const Levels x = levels_of(node, 0);
-  const Levels weights = levels_of(node, 3);
-  if (!IntegerProduct::suits(is_conv, x, weights, is_conv ? 0 : 1) || !is_bytes(node.output()) ||
+  const Quants x = quants_of(node, 0);
+  const Quants weights = quants_of(node, 3);
+  if (!IntegerGemm::suits(is_conv, x, weights, is_conv ? 0 : 1) || !is_bytes(node.output()) ||
       !is_float32(node.input(6)))
     return nullptr;
-  const IntegerProduct product(build, node, is_conv, x, weights, depth_of(weights, is_conv ? 0 : 1));
+  const IntegerGemm product(build, node, is_conv, x, weights, depth_of(weights, is_conv ? 0 : 1));
   Edge* const factors = build.op("Div", {product.both_scales(), build.op("Reshape", {node.input(6), build.ints({})})});
   return build.op("QuantizeLinear",
                   {product.scaled_sums(node.input(8), factors), build.scalar(kFloat, 1), node.input(7)});
@@ -178,7 +178,7 @@ Edge* pool_bytes_as_floats(const GraphBuilder& build, const Node& node) {
   return build.op("QuantizeLinear", {pooled, one, build.scalar(node.input(0)->info.type, 0)});
 }
 
-void fuse_integer_products(Graph& graph) {
+void fuse_integer_gemms(Graph& graph) {
   for (Node& product : graph.nodes()) {
     if (!(product.is("ConvInteger") || product.is("MatMulInteger")) || !product.input(1)->constant()) continue;
     std::vector<Node*> members{&product};
@@ -200,7 +200,7 @@ void fuse_integer_products(Graph& graph) {
     if (!take("Relu", clamps)) take("Clip", clamps);
     if (!take("QuantizeLinear", [](const Node& node, const Edge*) { return is_fixed_quantization(node); }))
       members.resize(scaled);
-    fuse(graph, kFusedProduct, members);
+    fuse(graph, kFusedGemm, members);
   }
   graph.remove_unused();
 }

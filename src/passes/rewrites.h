@@ -12,7 +12,7 @@ using Rewrite = Edge* (*)(const GraphBuilder& build, const Node& node);
 
 Edge* remove_no_op(const GraphBuilder& build, const Node& node);
 Edge* simplify_flattened_softmax(const GraphBuilder& build, const Node& node);
-Edge* spell_out_batch_normalization(const GraphBuilder& build, const Node& node);
+Edge* decompose_batch_normalization(const GraphBuilder& build, const Node& node);
 Edge* absorb_affine(const GraphBuilder& build, const Node& node);
 Edge* absorb_padding(const GraphBuilder& build, const Node& node);
 Edge* simplify_sizes(const GraphBuilder& build, const Node& node);
@@ -21,18 +21,18 @@ Edge* recognize_activation(const GraphBuilder& build, const Node& node);
 Edge* recognize_normalization(const GraphBuilder& build, const Node& node);
 Edge* recognize_einsum_projection(const GraphBuilder& build, const Node& node);
 Edge* gather_attention_scales(const GraphBuilder& build, const Node& node);
-Edge* spell_out_linear_product(const GraphBuilder& build, const Node& node);
+Edge* decompose_qlinear_gemm(const GraphBuilder& build, const Node& node);
 Edge* repeat_heads_last(const GraphBuilder& build, const Node& node);
-Edge* spell_out_blocked_product(const GraphBuilder& build, const Node& node);
+Edge* decompose_block_quantized_gemm(const GraphBuilder& build, const Node& node);
 Edge* pool_bytes_as_floats(const GraphBuilder& build, const Node& node);
 Edge* put_narrow_weights_right(const GraphBuilder& build, const Node& node);
 
 /// These must see a DequantizeLinear of weights before it is folded.
-Edge* recognize_quantized_product(const GraphBuilder& build, const Node& node);
-Edge* recognize_blocked_product(const GraphBuilder& build, const Node& node);
+Edge* recognize_quantized_gemm(const GraphBuilder& build, const Node& node);
+Edge* recognize_block_quantized_gemm(const GraphBuilder& build, const Node& node);
 
 /// For one sweep over a graph.
-NodeHook halves_widener();
+NodeHook fp16_widener();
 
 /// These may replace any of a node's outputs, and say whether they changed anything.
 /// Folding takes what it adds to the constants from `bytes_to_spare`.
@@ -51,8 +51,8 @@ bool sums_whole_numbers(const Node& conv);
 /// These work on a whole graph, but not on its subgraphs.
 bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);
-bool merge_products(Graph& graph);
-void fuse_integer_products(Graph& graph);
+bool merge_matmuls(Graph& graph);
+void fuse_integer_gemms(Graph& graph);
 void fuse_lookups(Graph& graph);
 void fuse_attention(Graph& graph);
 void fuse_pointwise(Graph& graph);

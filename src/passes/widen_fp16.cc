@@ -77,7 +77,7 @@ class Widener {
 
 }  // namespace
 
-NodeHook halves_widener() {
+NodeHook fp16_widener() {
   return [widener = std::make_shared<Widener>()](Graph& graph, Node& node) { widener->visit(graph, node); };
 }
 

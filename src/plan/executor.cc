@@ -123,7 +123,7 @@ void Executor::run(ProgramState& state) {
   for (size_t index = 0; index < state.stages_.size(); ++index) {
     const Stage& stage = state.stages_[index];
     threads.check_stop();
-    stage.is_eager() ? run_eager(state, stage) : run_plan(plan_for(state, index), state.values_);
+    stage.is_dynamic() ? run_dynamic(state, stage) : run_plan(plan_for(state, index), state.values_);
     for (const SlotId slot : stage.released) state.values_[slot] = {};
   }
 }
@@ -148,7 +148,7 @@ std::vector<Value> Executor::run_subgraph(const Graph& graph, std::vector<Value>
   return outputs;
 }
 
-void Executor::run_eager(ProgramState& state, const Stage& stage) {
+void Executor::run_dynamic(ProgramState& state, const Stage& stage) {
   const Instruction& instruction = *stage.entries.front().instruction;
   const Node& node = *instruction.node;
   const Clock::time_point start = model_.profiler ? Clock::now() : Clock::time_point();
@@ -175,7 +175,7 @@ void Executor::run_eager(ProgramState& state, const Stage& stage) {
 
 Plan& Executor::plan_for(ProgramState& state, size_t stage) {
   for (const Stage::Input& input : state.stages_[stage].inputs) {
-    if (input.is_key) state.values_[input.slot] = on_host(state.values_[input.slot]);
+    if (input.is_shape_tensor) state.values_[input.slot] = on_host(state.values_[input.slot]);
   }
   auto& plans = state.plans_[stage];
   const auto found = std::ranges::find_if(plans, [&](const auto& kept) { return kept.plan.fits(state.values_); });
@@ -210,9 +210,9 @@ void Executor::run_plan(Plan& plan, std::span<Value> values) {
     plan.buffers[port.buffer] = static_cast<std::byte*>(value.tensor().mutable_data());
   }
 
-  const auto frame_for = [&](int seat) {
-    Environment& environment = seat == 0 ? *this : static_cast<Environment&>(helpers_[seat - 1]);
-    return Frame{plan.buffers.data(), environment, arenas[0] + plan.arena.arenas[0].bytes + seat * scratch_bytes,
+  const auto frame_for = [&](int worker) {
+    Environment& environment = worker == 0 ? *this : static_cast<Environment&>(helpers_[worker - 1]);
+    return Frame{plan.buffers.data(), environment, arenas[0] + plan.arena.arenas[0].bytes + worker * scratch_bytes,
                  plan.scratch_stride};
   };
   for (auto first = plan.steps.begin(); first != plan.steps.end();) {
@@ -222,7 +222,7 @@ void Executor::run_plan(Plan& plan, std::span<Value> values) {
     }
     const auto end =
         std::find_if(first + 1, plan.steps.end(), [&](const Step& step) { return step.wave != first->wave; });
-    together.for_each(end - first, [&](int64_t index, int seat) { run_step(first[index], frame_for(seat)); });
+    together.for_each(end - first, [&](int64_t index, int worker) { run_step(first[index], frame_for(worker)); });
     first = end;
   }
 }

@@ -74,7 +74,7 @@ class Executor final : public Environment {
   };
 
   std::vector<Value> run_subgraph(const Graph& graph, std::vector<Value> inputs) override;
-  void run_eager(ProgramState& state, const Stage& stage);
+  void run_dynamic(ProgramState& state, const Stage& stage);
   Plan& plan_for(ProgramState& state, size_t stage);
   void run_plan(Plan& plan, std::span<Value> values);
   /// Runs the first steps as one stretch, if a device has several in a row, and returns their number.

@@ -64,15 +64,15 @@ class SegmentBinder {
     return known.view;
   }
 
-  // A value as `reader` needs it: on a device, and stored as its own type unless `takes_halves`.
-  View view_for(const Operation& reader, SlotId slot, Device device, bool takes_halves) {
+  // A value as `reader` needs it: on a device, and stored as its own type unless `takes_fp16`.
+  View view_for(const Operation& reader, SlotId slot, Device device, bool takes_fp16) {
     const View& view = view_of(slot);
     if (view.address.buffer < 0) return view;
     State& known = shapes_.state(slot);
     const Device home = list_.device_of(view);
     if (home == device)
-      return takes_halves || view.type == known.info.type ? view
-                                                          : binder_on(home, reader).converted(view, known.info.type);
+      return takes_fp16 || view.type == known.info.type ? view
+                                                        : binder_on(home, reader).converted(view, known.info.type);
     for (const View& copy : known.copies) {
       if (list_.device_of(copy) == device) return copy;
     }
@@ -81,7 +81,7 @@ class SegmentBinder {
       return known.copies.emplace_back(list_.add_constant(*found));
     }
     const Device from = device.is_cpu() ? home : Device();
-    const View source = view_for(reader, slot, from, /*takes_halves=*/false);
+    const View source = view_for(reader, slot, from, /*takes_fp16=*/false);
     return known.copies.emplace_back(binder_on(from, reader).sent_to(device, source));
   }
 
@@ -89,7 +89,7 @@ class SegmentBinder {
     View& view = shapes_.state(input.slot).view = add_buffer(tensor.type(), tensor.shape(), tensor.device());
     if (layouts_ == Layouts::kKept) view.strides = tensor.strides();
     plan_.inputs.push_back({input.slot, view.address.buffer, tensor.type(), tensor.shape(), tensor.device(),
-                            input.is_key ? tensor.clone() : Tensor()});
+                            input.is_shape_tensor ? tensor.clone() : Tensor()});
   }
 
   // An output that fills a temporary buffer is written straight to the caller's memory. Others are copied there.
@@ -98,7 +98,7 @@ class SegmentBinder {
     const Device home = list_.device_of(view_of(slot));
     const Device device = graph_.backend_of(home) ? home : Device();
     const DataType type = shapes_.state(slot).info.type;
-    View view = view_for(kOutput, slot, device, /*takes_halves=*/true);
+    View view = view_for(kOutput, slot, device, /*takes_fp16=*/true);
     StepList::BufferInfo& buffer = list_.buffers[view.address.buffer];
     const bool stays_as_it_is = layouts_ == Layouts::kKept && device.is_cpu() && view.size() > 0 &&
                                 buffer.constant.type() == DataType::kUndefined;
@@ -143,7 +143,7 @@ class SegmentBinder {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const SlotId slot = instruction.inputs[i];
       if (slot != kNoSlot)
-        inputs[i] = {view_for(node, slot, device, kernel && kernel->takes_halves()), shapes_.state(slot).value};
+        inputs[i] = {view_for(node, slot, device, kernel && kernel->takes_fp16()), shapes_.state(slot).value};
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (instruction.outputs[i] != kNoSlot) outputs[i] = shapes_.state(instruction.outputs[i]).view;
@@ -204,7 +204,7 @@ bool Plan::fits(std::span<const Value> values) const {
   return std::ranges::all_of(inputs, [&](const Port& port) {
     const Tensor& tensor = values[port.slot].tensor();
     return port.describes(tensor) &&
-           (port.key.size() == 0 || std::memcmp(port.key.data(), tensor.data(), tensor.byte_size()) == 0);
+           (port.elements.size() == 0 || std::memcmp(port.elements.data(), tensor.data(), tensor.byte_size()) == 0);
   });
 }
 

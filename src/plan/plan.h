@@ -17,7 +17,7 @@ struct Plan {
     DataType type;
     Shape shape;
     Device device;
-    Tensor key{};  ///< The elements that an input must have, if it is a key.
+    Tensor elements{};  ///< What an input must hold, if it is a shape tensor.
     /// How an output lies in its buffer, of so many bytes. These matter only under `Layouts::kKept`.
     Strides strides{};
     int64_t offset = 0;

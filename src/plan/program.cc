@@ -38,7 +38,7 @@ class ProgramWriter {
       slots_[body->outputs()[0]] = instruction.outputs[0];
       for (const Node& part : body->nodes()) instruction.parts.push_back(instruction_for(part));
     } else {
-      instruction.is_eager = is_eager(node);
+      instruction.is_dynamic = is_dynamic(node);
     }
     return instruction;
   }
@@ -82,7 +82,7 @@ class ConstantUses {
 
 }  // namespace
 
-bool is_eager(const Node& node) {
+bool is_dynamic(const Node& node) {
   const auto can_be_planned = [](const Edge* edge) {
     return edge == nullptr || (edge->info.is_plain_tensor() && edge->info.type != DataType::kString &&
                                edge->info.type != DataType::kUndefined);
@@ -117,14 +117,14 @@ void CompiledGraph::lower(const Threads& threads, const Progress& progress) {
   std::vector<Instruction*> pending;
   for (auto& [graph, program] : programs_) {
     for (Instruction& instruction : program.instructions) {
-      if (!instruction.is_eager) pending.push_back(&instruction);
+      if (!instruction.is_dynamic) pending.push_back(&instruction);
     }
   }
   // Packing is most of the time that a large model takes to load. A small one is done before a thread has started.
   constexpr size_t kBytesWorthThreads = size_t{1} << 20;
   ConstantUses uses(pending);
   (uses.total_bytes() > kBytesWorthThreads ? threads : Threads())
-      .for_each(std::ssize(pending), [&](int64_t index, int seat) {
+      .for_each(std::ssize(pending), [&](int64_t index, int worker) {
         Instruction& instruction = *pending[index];
         try {
           instruction.kernel = backend_of(instruction.node->device)->lower(*instruction.node);
@@ -133,7 +133,7 @@ void CompiledGraph::lower(const Threads& threads, const Progress& progress) {
           rethrow_with_context(describe(*instruction.node));
         }
         uses.finish(instruction);
-        if (progress && seat == 0) progress(uses.share_done());
+        if (progress && worker == 0) progress(uses.share_done());
       });
 }
 

@@ -21,7 +21,7 @@ struct Slot {
 };
 
 /// Whether a node cannot be planned, since its values are not plain numeric tensors or their shapes depend on data.
-bool is_eager(const Node& node);
+bool is_dynamic(const Node& node);
 
 /// A lowered node.
 struct Instruction {
@@ -31,7 +31,7 @@ struct Instruction {
   std::unique_ptr<Kernel> kernel{};
   /// The body of a fused node. It gives the shapes, and runs if the kernel declines.
   std::vector<Instruction> parts{};
-  bool is_eager = false;
+  bool is_dynamic = false;
 
   bool has_packed(size_t input) const { return kernel && kernel->has_packed(input); }
 };

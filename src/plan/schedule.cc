@@ -42,8 +42,8 @@ std::vector<Stage> cut_into_stages(const Program& program, std::span<const Instr
   std::vector<Stage> stages;
   for (const Instruction* instruction : instructions) {
     const OpDef& def = *instruction->node->def;
-    bool starts_stage = stages.empty() || instruction->is_eager || stages.back().is_eager();
-    bool makes_data = instruction->is_eager || def.has(kRandom);
+    bool starts_stage = stages.empty() || instruction->is_dynamic || stages.back().is_dynamic();
+    bool makes_data = instruction->is_dynamic || def.has(kRandom);
     for_each_slot(instruction->inputs, [&](SlotId slot, size_t position) {
       starts_stage |= def.shape_inputs.contains(position) && is_data[slot] && made_in[slot] + 1 == std::ssize(stages);
       makes_data |= (is_data[slot] && !def.has(kReadsOnlyShapes)) || instruction->has_packed(position);

@@ -7,8 +7,8 @@
 
 namespace ferrule {
 
-/// One eager instruction, or a segment: a run of instructions whose shapes all follow from what is known at its start.
-/// Values pass between stages as tensors of their own. Within a segment they live in the arena.
+/// One dynamic instruction, or a segment: a run of instructions whose shapes all follow from what is known at its
+/// start. Values pass between stages as tensors of their own. Within a segment they live in the arena.
 struct Stage {
   struct Entry {
     const Instruction* instruction;
@@ -18,7 +18,7 @@ struct Stage {
   struct Input {
     SlotId slot;
     /// Its elements, and not only its shape, decide the plan.
-    bool is_key = false;
+    bool is_shape_tensor = false;
   };
 
   std::vector<Entry> entries;
@@ -26,7 +26,7 @@ struct Stage {
   std::vector<SlotId> outputs;   ///< What later stages and the caller read.
   std::vector<SlotId> released;  ///< What nothing reads after it.
 
-  bool is_eager() const { return entries.front().instruction->is_eager; }
+  bool is_dynamic() const { return entries.front().instruction->is_dynamic; }
 };
 
 /// The stages that compute some values of a program, and nothing else.

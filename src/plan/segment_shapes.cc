@@ -23,7 +23,7 @@ SegmentShapes::SegmentShapes(const Program& program, const Stage& segment, std::
   states_.reserve(segment.inputs.size() + 3 * segment.entries.size());
   for (const Stage::Input& input : segment.inputs) {
     const Tensor& tensor = values[input.slot].tensor();
-    define(input.slot, tensor.type(), tensor.shape()).value = input.is_key ? &tensor : nullptr;
+    define(input.slot, tensor.type(), tensor.shape()).value = input.is_shape_tensor ? &tensor : nullptr;
   }
   for (const Stage::Entry& entry : segment.entries) {
     const Instruction& instruction = *entry.instruction;
@@ -135,9 +135,9 @@ std::vector<std::optional<Shape>> predict_shapes(const CompiledGraph& graph, std
   environment.limits = graph.graph().limits;
   for (const Stage& stage : make_schedule(program, program.outputs)) {
     const auto is_shape_enough = [&](const Stage::Input& input) {
-      return !input.is_key && values[input.slot].is_tensor();
+      return !input.is_shape_tensor && values[input.slot].is_tensor();
     };
-    if (stage.is_eager() || !std::ranges::all_of(stage.inputs, is_shape_enough)) continue;
+    if (stage.is_dynamic() || !std::ranges::all_of(stage.inputs, is_shape_enough)) continue;
     SegmentShapes shapes(program, stage, values, environment);
     for (const SlotId slot : stage.outputs) {
       values[slot] = TensorInternals::without_elements(shapes.state(slot).view.type, shapes.state(slot).view.shape);

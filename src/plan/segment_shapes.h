@@ -24,7 +24,7 @@ class SegmentShapes {
     std::vector<View> copies;  ///< On other devices.
   };
 
-  /// Takes the segment's inputs from `values`, which has every slot. It reads the elements only of the keys.
+  /// Takes the segment's inputs from `values`, which has every slot. It reads the elements only of the shape tensors.
   SegmentShapes(const Program& program, const Stage& segment, std::span<const Value> values, Environment& environment);
 
   /// The instructions that have not been evaluated here.

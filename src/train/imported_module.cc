@@ -62,7 +62,7 @@ std::vector<Value> run_on_reference(const Node& node, std::vector<Value> inputs)
   return evaluate(node, inputs, node.outputs().size(), interpreter);
 }
 
-bool runs_eagerly(const Node& node) { return !is_eager(node) || node.is("Identity"); }
+bool runs_eagerly(const Node& node) { return !is_dynamic(node) || node.is("Identity"); }
 
 std::vector<Value> run_node(const Node& node, std::vector<Value> inputs, Device device) {
   if (node.is("Identity")) return inputs;

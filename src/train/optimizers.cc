@@ -149,7 +149,7 @@ auto sgd_schedule(const SgdOptions& options) {
     return OptimizerStep{.rule = options.momentum == 0 ? Rule::kPlain : Rule::kMomentum,
                          .rate = rate,
                          .decay = options.weight_decay,
-                         .mean_kept = options.momentum,
+                         .beta1 = options.momentum,
                          .mean_added = number == 1 ? 1 : 1 - options.dampening,
                          .look_ahead = options.nesterov ? options.momentum : 0};
   };
@@ -177,9 +177,9 @@ auto adam_schedule(const AdamOptions& options, double decay, double decoupled_de
                          .rate = rate / (1 - std::pow(options.beta1, number)),
                          .decay = decay,
                          .shrinking = 1 - rate * decoupled_decay,
-                         .mean_kept = options.beta1,
+                         .beta1 = options.beta1,
                          .mean_added = 1 - options.beta1,
-                         .squares_kept = options.beta2,
+                         .beta2 = options.beta2,
                          .squares_added = 1 - options.beta2,
                          .root_factor = 1 / std::sqrt(1 - std::pow(options.beta2, number)),
                          .epsilon = options.eps};

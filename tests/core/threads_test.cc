@@ -18,7 +18,7 @@ namespace {
 
 bool runs_each_task_once(const Threads& threads, int64_t count) {
   std::vector<std::atomic<int>> calls(count);
-  threads.for_each(count, [&](int64_t index, int /*seat*/) { ++calls[index]; });
+  threads.for_each(count, [&](int64_t index, int /*worker*/) { ++calls[index]; });
   return std::ranges::all_of(calls, [](const std::atomic<int>& made) { return made == 1; });
 }
 
@@ -44,13 +44,13 @@ TEST_P(ThreadsOfWidth, RunEachTaskOnce) {
   for (const int64_t count : {0, 1, 2, 6, 7, 8, 1000}) EXPECT_TRUE(runs_each_task_once(threads, count)) << count;
 }
 
-TEST_P(ThreadsOfWidth, NeverShareASeat) {
+TEST_P(ThreadsOfWidth, NeverShareAWorkerIndex) {
   std::vector<std::atomic<int>> occupants(threads.width());
   std::atomic<int> clashes = 0;
-  threads.for_each(200, [&](int64_t /*index*/, int seat) {
-    if (++occupants.at(seat) != 1) ++clashes;
+  threads.for_each(200, [&](int64_t /*index*/, int worker) {
+    if (++occupants.at(worker) != 1) ++clashes;
     std::this_thread::yield();
-    --occupants.at(seat);
+    --occupants.at(worker);
   });
   EXPECT_EQ(clashes, 0);
 }
@@ -58,7 +58,7 @@ TEST_P(ThreadsOfWidth, NeverShareASeat) {
 TEST_P(ThreadsOfWidth, CoverARangeWithoutGapsOrOverlaps) {
   for (const int64_t count : {0, 5, 31, 32, 1001}) {
     std::vector<std::atomic<int>> visits(count);
-    threads.for_ranges(count, 16, [&](int64_t begin, int64_t end, int /*seat*/) {
+    threads.for_ranges(count, 16, [&](int64_t begin, int64_t end, int /*worker*/) {
       for (int64_t i = begin; i < end; ++i) ++visits.at(i);
     });
     EXPECT_EQ(std::ranges::count(visits, 1, [](const std::atomic<int>& made) { return made.load(); }), count);
@@ -67,7 +67,7 @@ TEST_P(ThreadsOfWidth, CoverARangeWithoutGapsOrOverlaps) {
 
 TEST_P(ThreadsOfWidth, PassOnAnExceptionAndCarryOn) {
   EXPECT_TRUE(is_refused("task 41", [&] {
-    threads.for_each(100, [](int64_t index, int /*seat*/) { check(index != 41, "task {}", index); });
+    threads.for_each(100, [](int64_t index, int /*worker*/) { check(index != 41, "task {}", index); });
   }));
   EXPECT_TRUE(runs_each_task_once(threads, 100));
 }
@@ -76,7 +76,7 @@ TEST_P(ThreadsOfWidth, ServeNestedAndConcurrentCallers) {
   std::atomic<int> successes = 0;
   const auto work = [&] {
     threads.for_each(10,
-                     [&](int64_t /*index*/, int /*seat*/) { successes += runs_each_task_once(threads, 20) ? 1 : 0; });
+                     [&](int64_t /*index*/, int /*worker*/) { successes += runs_each_task_once(threads, 20) ? 1 : 0; });
   };
   std::thread other(work);
   work();

@@ -168,7 +168,7 @@ TEST(RandomGraphs, ReachEveryFusion) {
     for (const auto& [name, count] : model.operators()) seen[name] += count;
   }
   for (const char* name : {"Attention", "Gated", "Gelu", "HardSwish", "LayerNormalization", "Lookup", "Pointwise",
-                           "Product", "RMSNormalization", "Separable", "Swish"}) {
+                           "GemmEpilogue", "RMSNormalization", "Separable", "Swish"}) {
     EXPECT_GE(seen[name], 3) << name;
   }
 }

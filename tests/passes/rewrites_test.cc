@@ -82,7 +82,7 @@ const Case kCases[] = {
      {{"RMSNormalization", 1}}},
     {"conv_batch_norm_relu",
      [](TestModel& m, Edge* x) { return m.op("Relu", {batch_normalized(m, small_conv(m, x), 4)}); },
-     {{"Product", 1}, {"Conv", 1}, {"Relu", 1}}},
+     {{"GemmEpilogue", 1}, {"Conv", 1}, {"Relu", 1}}},
     {"conv_whose_result_is_wanted_before_the_relu",
      [](TestModel& m, Edge* x) {
        Edge* const normalized = batch_normalized(m, small_conv(m, x), 4);
@@ -92,7 +92,7 @@ const Case kCases[] = {
      {{"Conv", 1}, {"Relu", 1}}},
     {"conv_times_a_row_as_long_as_its_channels",
      [](TestModel& m, Edge* x) { return m.op("Mul", {small_conv(m, x), m.weights({4})}); },
-     {{"Product", 1}, {"Conv", 1}, {"Mul", 1}}},
+     {{"GemmEpilogue", 1}, {"Conv", 1}, {"Mul", 1}}},
     {"zero_pad_then_conv",
      [](TestModel& m, Edge* x) { return small_conv(m, m.op("Pad", {x, m.ints({0, 0, 1, 2, 0, 0, 3, 0})})); },
      {{"Conv", 1}}},
@@ -168,7 +168,7 @@ TEST(Folding, ALargeBroadcastIsKeptIfItIsWeights) {
   EXPECT_EQ(model.kernels(), (Counts{{"gemm", 1}}));
 }
 
-TEST(MergedProducts, ProjectionsOntoHeadsBecomeOne) {
+TEST(MergedMatMuls, ProjectionsOntoHeadsBecomeOne) {
   TestModel model;
   Edge* const x = model.input({2, 5, 70});
   const auto heads = [&](Edge* y) { model.output(model.op("Reshape", {y, model.ints({2, 5, 2, -1})})); };

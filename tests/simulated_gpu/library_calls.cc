@@ -64,25 +64,21 @@ struct Slide {
 
 }  // namespace
 
-void evaluate(const MatrixProduct& product) {
-  const MatrixProduct::Form& form = product.form;
-  for (const MatrixProduct::Layout& layout : {form.a, form.b, form.d})
+void evaluate(const GemmCall& product) {
+  const GemmCall::Form& form = product.form;
+  for (const GemmCall::Layout& layout : {form.a, form.b, form.d})
     check(layout.rows > 0 && layout.cols > 0 && layout.leading >= layout.rows, "cuBLASLt takes no such layout");
-  const auto op_rows = [](const MatrixProduct::Layout& layout) {
-    return layout.is_transposed ? layout.cols : layout.rows;
-  };
-  const auto op_cols = [](const MatrixProduct::Layout& layout) {
-    return layout.is_transposed ? layout.rows : layout.cols;
-  };
+  const auto op_rows = [](const GemmCall::Layout& layout) { return layout.is_transposed ? layout.cols : layout.rows; };
+  const auto op_cols = [](const GemmCall::Layout& layout) { return layout.is_transposed ? layout.rows : layout.cols; };
   const int64_t depth = op_cols(form.a);
   check(op_rows(form.a) == form.d.rows && op_cols(form.b) == form.d.cols && op_rows(form.b) == depth &&
             !form.d.is_transposed,
         "the matrices do not fit each other");
-  check(form.batch <= MatrixProduct::kMostBatch, "the batch is too large");
+  check(form.batch <= GemmCall::kMostBatch, "the batch is too large");
   check(form.has_bias == (product.bias != nullptr), "the epilogue and the bias do not fit each other");
 
   // The rows of op(a), or the columns of op(b), one after another.
-  const auto lines = [&](void* data, const MatrixProduct::Layout& layout, int64_t item, bool are_stored_columns) {
+  const auto lines = [&](void* data, const GemmCall::Layout& layout, int64_t item, bool are_stored_columns) {
     std::vector<float> values(layout.rows * layout.cols);
     for (int64_t col = 0; col < layout.cols; ++col) {
       for (int64_t row = 0; row < layout.rows; ++row) {

@@ -103,7 +103,7 @@ class SimulatedStream final : public GpuStream {
   void launch(const KernelLaunch& kernel) override {
     submit([this, kernel] { std::visit([&](const auto& each) { run_grid(each, &fault_); }, kernel); });
   }
-  void launch(const MatrixProduct& product) override {
+  void launch(const GemmCall& product) override {
     submit([product] { evaluate(product); });
   }
   void launch(const Convolution& convolution) override {

@@ -14,7 +14,7 @@ std::unique_ptr<Gpu> make_simulated_gpu();
 inline std::atomic<int> simulated_recordings{0};
 inline std::atomic<int> simulated_replays{0};
 
-void evaluate(const MatrixProduct& product);
+void evaluate(const GemmCall& product);
 void evaluate(const Convolution& convolution);
 void evaluate(const Pooling& pooling);
 

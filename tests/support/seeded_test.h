@@ -43,7 +43,7 @@ inline Shape narrowed(TestModel& model, const Shape& shape) {
 }
 
 /// Elementwise steps of the kinds that follow a product of this shape.
-inline Edge* with_random_ending(TestModel& model, Edge* y, const Shape& shape) {
+inline Edge* with_random_epilogue(TestModel& model, Edge* y, const Shape& shape) {
   if (model.one_in(4)) y = model.op("Mul", {y, model.number(0.37)});
   if (model.one_in(2)) y = model.op("Add", {model.weights(narrowed(model, shape)), y});
   if (model.one_in(3)) y = model.op("Add", {y, model.op("Softmax", {scrambled_input(model, shape)})});

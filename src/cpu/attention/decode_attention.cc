@@ -51,12 +51,12 @@ void DecodeAttention::run(const Cores& cores, const Epilogue& scores, float* sha
     const MatrixOperand key_columns = head.keys.from(0, keys.begin);
     // Neighbouring heads are evenly spaced.
     const Rows queries{head.queries.data, sharers_ > 1 ? head_at(first + 1).queries.data - head.queries.data : 0};
-    simd.dot_rows({key_columns.rows().data, key_columns.col_step}, keys.size(), sizes_.depth, queries, sharers_,
-                  {scratch, keys.size()});
+    simd.gemv({key_columns.rows().data, key_columns.col_step}, keys.size(), sizes_.depth, queries, sharers_,
+              {scratch, keys.size()});
     for (int64_t i = 0; i < sharers_; ++i) {
       const MutableRows row{scratch + i * keys.size(), 0};
       float unused = 0;
-      const RunningSoftmax state{&results.maximum(part, first + i), &results.sum(part, first + i), &unused};
+      const OnlineSoftmax state{&results.maximum(part, first + i), &results.sum(part, first + i), &unused};
       *state.maxima = std::numeric_limits<float>::lowest();
       *state.sums = 0;
       scores.finish(simd, head_at(first + i).scores.from(0, keys.begin), 1, keys.size(), row);
@@ -64,12 +64,12 @@ void DecodeAttention::run(const Cores& cores, const Epilogue& scores, float* sha
         row.data[key - keys.begin] -= kInfinity;
       simd.continue_softmax(row, 1, keys.size(), state);
     }
-    simd.mix_rows(head.values.from(keys.begin, 0).rows(), keys.size(), sizes_.value_depth, {scratch, keys.size()},
-                  sharers_, {results.mixed(part, first), sizes_.value_depth + 2});
+    simd.gemv_transposed(head.values.from(keys.begin, 0).rows(), keys.size(), sizes_.value_depth,
+                         {scratch, keys.size()}, sharers_, {results.mixed(part, first), sizes_.value_depth + 2});
   };
   const int64_t grain = grain_for(sizes_.keys / parts_ * (sizes_.depth + sizes_.value_depth));
-  cores.threads.for_ranges(sizes_.heads / sharers_ * parts_, grain, [&](int64_t begin, int64_t end, int seat) {
-    for (int64_t task = begin; task < end; ++task) attend(task, cores.scratch(seat));
+  cores.threads.for_ranges(sizes_.heads / sharers_ * parts_, grain, [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t task = begin; task < end; ++task) attend(task, cores.scratch(worker));
   });
   for (int64_t head = 0; head < sizes_.heads; ++head) join_parts(simd, results, head, cores.scratch(0), head_at(head));
 }
@@ -87,8 +87,8 @@ void DecodeAttention::join_parts(const SimdKernels& simd, const Results& results
   if (UndefinedRowWriter(undefined_rows_, operands, sizes_.value_depth).write(0, sum, output)) return;
   const float denominator = softmax_denominator(operands, maximum, sum);
   for (float& weight : std::span(weights, parts_)) weight /= denominator;
-  simd.mix_rows({results.mixed(0, head), results.heads * (results.depth + 2)}, parts_, sizes_.value_depth, {weights, 0},
-                1, {output, 0});
+  simd.gemv_transposed({results.mixed(0, head), results.heads * (results.depth + 2)}, parts_, sizes_.value_depth,
+                       {weights, 0}, 1, {output, 0});
 }
 
 }  // namespace ferrule::cpu

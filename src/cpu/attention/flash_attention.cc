@@ -203,7 +203,7 @@ class FlashAttention::Task {
   float* packed_values_;
   MutableRows scores_;
   MutableRows mixed_;
-  RunningSoftmax softmax_{};
+  OnlineSoftmax softmax_{};
 
   Skipping skipping_{};
   bool has_skipped_by_mask_ = false;
@@ -251,8 +251,8 @@ bool FlashAttention::are_hidden_keys_finite(const Cores& cores, AttentionHeads h
     check_rows(head.values.from(keys.begin, 0).rows(), sizes_.value_depth);
   };
   const int64_t grain = grain_for(sizes_.queries * (sizes_.depth + sizes_.value_depth));
-  cores.threads.for_ranges(sizes_.heads, grain, [&](int64_t begin, int64_t end, int seat) {
-    for (int64_t head = begin; head < end; ++head) check_head(head_at(head), cores.scratch(seat));
+  cores.threads.for_ranges(sizes_.heads, grain, [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t head = begin; head < end; ++head) check_head(head_at(head), cores.scratch(worker));
   });
   return are_finite;
 }
@@ -261,16 +261,16 @@ void FlashAttention::run(const Cores& cores, const Epilogue& scores, AttentionHe
   const bool by_position = is_causal_ && are_hidden_keys_finite(cores, head_at);
   const bool by_mask =
       sizes_.queries > kQueryBlock && scores.only_adds_one() && std::abs(scores.scale()) < kMostModerateScale;
-  const auto run_task = [&](int64_t index, int seat) {
+  const auto run_task = [&](int64_t index, int worker) {
     const AttentionHead head = head_at(index / query_parts_);
     const Range queries = part_of(sizes_.queries, query_parts_, index % query_parts_);
-    Task task(*this, cores.simd, scores, head, queries, cores.scratch(seat));
+    Task task(*this, cores.simd, scores, head, queries, cores.scratch(worker));
     if (!task.run({by_position, by_mask})) task.run({by_position, false});
   };
   const int64_t grain = grain_for(sizes_.keys * (sizes_.depth + sizes_.value_depth + sizes_.queries));
   if (is_causal_ && grain == 1) return cores.threads.for_each(sizes_.heads * query_parts_, run_task);
-  cores.threads.for_ranges(sizes_.heads * query_parts_, grain, [&](int64_t begin, int64_t end, int seat) {
-    for (int64_t index = begin; index < end; ++index) run_task(index, seat);
+  cores.threads.for_ranges(sizes_.heads * query_parts_, grain, [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t index = begin; index < end; ++index) run_task(index, worker);
   });
 }
 

@@ -15,8 +15,8 @@ struct Cores {
   size_t scratch_stride = 0;
 
   template <class T = float>
-  T* scratch(int seat) const {
-    return reinterpret_cast<T*>(scratch_memory + static_cast<size_t>(seat) * scratch_stride);
+  T* scratch(int worker) const {
+    return reinterpret_cast<T*>(scratch_memory + static_cast<size_t>(worker) * scratch_stride);
   }
 };
 

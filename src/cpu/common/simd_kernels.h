@@ -140,24 +140,25 @@ enum class Conversion : uint8_t {
 enum class Reduction : uint8_t { kSum, kSumOfSquares, kMax, kMin };
 
 /// The state of softmaxes whose rows arrive in pieces. Each array has an element for each row.
-struct RunningSoftmax {
+struct OnlineSoftmax {
   float* maxima;   ///< They start at the lowest finite float, so that a piece of all -infinity does not give NaN.
   float* sums;     ///< They start at 0.
   float* factors;  ///< Set to what the earlier pieces must be multiplied by, now that the maxima have grown.
 };
 
-/// One panel of weights that are quantized in blocks along the depth: `w = (level - zero) * scale`. Each array has rows
+/// One panel of weights that are quantized in blocks along the depth: `w = (quant - zero) * scale`. Each array has rows
 /// of `panel_width` elements.
-struct BlockedPanel {
-  int bits = 4;                     ///< 4 or 8.
-  int64_t block_size = 0;           ///< A multiple of 16.
-  const uint32_t* words = nullptr;  ///< Each holds the next levels of one column, the first in the lowest bits.
-  const float* scales = nullptr;    ///< A row for each block.
-  const uint16_t* zeros = nullptr;  ///< The same, as bfloat16. Null stands for the middle level.
+struct BlockQuantizedPanel {
+  int bits = 4;            ///< 4 or 8.
+  int64_t block_size = 0;  ///< A multiple of 16.
+  const uint32_t* words =
+      nullptr;                    ///< Each holds the next quantized values of one column, the first in the lowest bits.
+  const float* scales = nullptr;  ///< A row for each block.
+  const uint16_t* zeros = nullptr;  ///< The same, as bfloat16. Null stands for the middle quantized value.
 };
 
-/// The most rows that `multiply_blocked` takes.
-inline constexpr int64_t kMostBlockedRows = 3;
+/// The most rows that `multiply_block_quantized` takes.
+inline constexpr int64_t kMostBlockQuantizedRows = 3;
 
 struct IntegerKernels;
 
@@ -180,7 +181,7 @@ struct SimdKernels {
   void (*softmax)(const float* x, int64_t count, float* y);
   void (*log_softmax)(const float* x, int64_t count, float* y);
   /// Replaces a piece of each row by `exp(x - maximum)`.
-  void (*continue_softmax)(MutableRows x, int64_t rows, int64_t cols, const RunningSoftmax& state);
+  void (*continue_softmax)(MutableRows x, int64_t rows, int64_t cols, const OnlineSoftmax& state);
   void (*scale_rows)(MutableRows x, int64_t rows, int64_t cols, const float* factors);
   /// Without `centered`, the mean is taken as 0. `bias` may be null.
   void (*normalize)(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
@@ -200,7 +201,7 @@ struct SimdKernels {
   /// Returns how many of the elements it has converted, from the first on. It may be none.
   int64_t (*convert)(Conversion conversion, const void* source, int64_t count, void* target);
 
-  /// Rounds to the nearest level, and saturates. NaN becomes 0.
+  /// Rounds to the nearest quantized value, and saturates. NaN becomes 0.
   void (*quantize)(const float* x, int64_t count, Quantization quantization, uint8_t* y);
   void (*dequantize)(const uint8_t* x, int64_t count, Quantization quantization, float* y);
   /// `y[i] = table[x[i]]`. `y` may be `x`.
@@ -209,14 +210,15 @@ struct SimdKernels {
   void (*extend_range)(const float* x, int64_t count, Clamp& range);
 
   /// The first `count` rows of a panel, a multiple of 16, as `gemm` reads them.
-  void (*dequantize_panel)(const BlockedPanel& panel, int64_t count, float* floats);
+  void (*dequantize_panel)(const BlockQuantizedPanel& panel, int64_t count, float* floats);
   /// `c = a × panel`, for a few rows and a depth of whole blocks. It writes whole rows of the panel's width.
-  void (*multiply_blocked)(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
+  void (*multiply_block_quantized)(Rows a, int64_t rows, int64_t depth, const BlockQuantizedPanel& panel,
+                                   MutableRows c);
 
   /// `y[v][r] = sum(x[r][c] * vectors[v][c] for each c)`, for `count` vectors.
-  void (*dot_rows)(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
+  void (*gemv)(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
   /// `y[v][c] = sum(weights[v][r] * x[r][c] for each r)`, for `count` rows of weights.
-  void (*mix_rows)(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
+  void (*gemv_transposed)(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
   /// Turns each pair of `x[i]` and `x[pairs + i]` by an angle of its own.
   void (*rotate_halves)(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
 

@@ -68,8 +68,8 @@ void IndirectConvolution::run(const Cores& cores, const ConvolutionOperands& ope
   const GemmShape& shape = tasks_.shape();
   const int64_t group_size = packed_size(cores.simd, shape.depth, shape.cols);
   const auto weights_of = [&](int64_t item) { return operands.weights + item * groups_per_task_ * group_size; };
-  tasks_.for_each(cores, weights_of, [&](GemmTasks::Task& task, int seat) {
-    auto** const table = cores.scratch<const float*>(seat);
+  tasks_.for_each(cores, weights_of, [&](GemmTasks::Task& task, int worker) {
+    auto** const table = cores.scratch<const float*>(worker);
     auto* const padding = reinterpret_cast<float*>(table + table_size());
     std::fill_n(padding, groups_per_task_ * inputs_, 0.0F);
     const int64_t first_group = task.item * groups_per_task_;
@@ -119,8 +119,8 @@ void DepthwiseConvolution::run(const Cores& cores, const ConvolutionOperands& op
                             ? 1
                             : std::clamp<int64_t>(channels_ / (2 * kMaxLanes), 1, 2 * int64_t{cores.threads.width()});
   const int64_t grain = grain_for(across.output * channels_ / bands * window_.taps() / 4);
-  cores.threads.for_ranges(bands * rows, grain, [&](int64_t begin, int64_t end, int seat) {
-    auto** const inputs = cores.scratch<const float*>(seat);
+  cores.threads.for_ranges(bands * rows, grain, [&](int64_t begin, int64_t end, int worker) {
+    auto** const inputs = cores.scratch<const float*>(worker);
     for (int64_t index = begin; index < end; ++index) {
       const Range band = part_of(channels_, bands, index / rows, kMaxLanes);
       const int64_t pixel = index % rows * across.output;

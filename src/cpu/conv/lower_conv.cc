@@ -165,8 +165,7 @@ View Conv::bind(Binder& binder, const View& image, bool is_output, std::optional
     if (kind.method() != Method::kProduct || kind.groups() > 1 || !is_one_by_one(sliding)) {
       return emit_windowed(binder, image, kind, weights, sliding, sums);
     }
-    emit_product(binder, *simd_, binder.dense_along(image, 1).permuted(sums_layout.order), weights, kind.outputs(),
-                 sums);
+    emit_gemm(binder, *simd_, binder.dense_along(image, 1).permuted(sums_layout.order), weights, kind.outputs(), sums);
   };
   return expression_.bind_after(binder, sums_layout, emit, is_output);
 }
@@ -207,10 +206,10 @@ void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters,
     sums.work.flops = convolution.flops();
     sums.work.scratch_bytes = convolution.scratch_bytes();
     binder.emit(sums.work, [=, &simd = *simd_, input = image.address, output = sums.address, stride = sums.row_stride,
-                            ending = sums.epilogue](const Frame& frame) {
+                            bound = sums.epilogue](const Frame& frame) {
       convolution.run(cores_of(simd, frame),
-                      {frame.at(input), weights.in(frame), {frame.at(output), stride}, ending.operands(frame)},
-                      ending.epilogue(), frame.at(shared)...);
+                      {frame.at(input), weights.in(frame), {frame.at(output), stride}, bound.operands(frame)},
+                      bound.epilogue(), frame.at(shared)...);
     });
   };
   if (filters.method() == Method::kDepthwise)

@@ -115,15 +115,15 @@ class ConvTransposeKernel final : public Kernel {
       sums.work.reads.push_back(products);
       sums.work.scratch_bytes = static_cast<size_t>(overlap.taps()) * sizeof(float*);
       binder.emit(sums.work, [=, &simd = simd_, count = element_count(shape) / channels, from = products.address,
-                              to = sums.address, stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
+                              to = sums.address, stride = sums.row_stride, bound = sums.epilogue](const Frame& frame) {
         const Cores cores = cores_of(simd, frame);
-        const Operands operands = ending.operands(frame);
+        const Operands operands = bound.operands(frame);
         const int64_t parts = ceil_div(count, grain_for(channels));
-        cores.threads.for_each(parts, [&](int64_t part, int seat) {
+        cores.threads.for_each(parts, [&](int64_t part, int worker) {
           const Range range = part_of(count, parts, part);
-          overlap.sum_pixels(simd, frame.at(from), range, {frame.at(to), stride}, cores.scratch<const float*>(seat));
-          ending.epilogue().finish(simd, operands.from(range.begin, 0), range.size(), channels,
-                                   {frame.at(to) + range.begin * stride, stride});
+          overlap.sum_pixels(simd, frame.at(from), range, {frame.at(to), stride}, cores.scratch<const float*>(worker));
+          bound.epilogue().finish(simd, operands.from(range.begin, 0), range.size(), channels,
+                                  {frame.at(to) + range.begin * stride, stride});
         });
       });
     };
@@ -144,7 +144,7 @@ class ConvTransposeKernel final : public Kernel {
     const int64_t size = packed_size(simd_, inputs_, cols_);
     for (int64_t group = 0; group < groups_; ++group) {
       Sums sums = Sums::plain(products.sliced(1, group * cols_, cols_));
-      emit_product(binder, simd_, pixels.sliced(pixels.rank() - 1, group * inputs_, inputs_), weights, cols_, sums);
+      emit_gemm(binder, simd_, pixels.sliced(pixels.rank() - 1, group * inputs_, inputs_), weights, cols_, sums);
       if (packed_) weights.fixed = weights.fixed + size;
       weights.address.offset += size * int64_t{sizeof(float)};
     }

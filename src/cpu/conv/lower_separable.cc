@@ -34,15 +34,15 @@ class SeparableKernel final : public Kernel {
   bool bind_together(Binder& binder, const View& image) const {
     const size_t depthwise = has_expansion_ ? 1 : 0;
     Work work{.kernel = "separable"};
-    std::vector<BoundEpilogue> endings;
+    std::vector<BoundEpilogue> epilogues;
     std::vector<Shape> shapes{image.shape};
     for (const Conv& conv : convs_) {
       const SumsLayout layout = conv.layout(binder, shapes.back());
       if (&conv == &convs_.back() && layout.shape != binder.output().shape) return false;
       work.overwritable.clear();  // Only the last stage writes the output.
-      std::optional<BoundEpilogue> ending = conv.expression().as_epilogue(binder, layout, work);
-      if (!ending) return false;
-      endings.push_back(*std::move(ending));
+      std::optional<BoundEpilogue> bound = conv.expression().as_epilogue(binder, layout, work);
+      if (!bound) return false;
+      epilogues.push_back(*std::move(bound));
       shapes.push_back(layout.shape);
     }
     const SeparableConvolution convolution(image_window(convs_[depthwise].window(binder, shapes[depthwise]), image),
@@ -67,7 +67,7 @@ class SeparableKernel final : public Kernel {
                        stride = output.row_stride(order)](const Frame& frame) {
       std::array<SeparableConvolution::Stage, 3> stages;
       for (size_t i = 0; i < convs_.size(); ++i) {
-        stages.at(i + 1 - depthwise) = {convs_[i].packed(), &endings[i].epilogue(), endings[i].operands(frame)};
+        stages.at(i + 1 - depthwise) = {convs_[i].packed(), &epilogues[i].epilogue(), epilogues[i].operands(frame)};
       }
       convolution.run(cores_of(simd_, frame), frame.at(from), {stages[0], stages[1], stages[2]},
                       {frame.at(to), stride});

@@ -132,10 +132,10 @@ void SeparableConvolution::run_band(const SimdKernels& simd, const float* input,
 }
 
 void SeparableConvolution::run(const Cores& cores, const float* input, const Stages& stages, MutableRows output) const {
-  for (int seat = 0; seat < cores.threads.width(); ++seat) std::construct_at(cores.scratch<Progress>(seat));
-  cores.threads.for_each(window_.batch * bands_, [&](int64_t task, int seat) {
+  for (int worker = 0; worker < cores.threads.width(); ++worker) std::construct_at(cores.scratch<Progress>(worker));
+  cores.threads.for_each(window_.batch * bands_, [&](int64_t task, int worker) {
     run_band(cores.simd, input, stages, task / bands_, part_of(window_.axes[1].output, bands_, task % bands_), output,
-             cores.scratch(seat));
+             cores.scratch(worker));
   });
 }
 

@@ -70,8 +70,8 @@ void WeightGradient::pack_windows(const SimdKernels& simd, const float* image, R
 
 void WeightGradient::run(const Cores& cores, const float* image, Rows gradient, float* result) const {
   const SimdKernels& simd = cores.simd;
-  cores.threads.for_each(parts_ * groups_ * bands_, [&](int64_t task, int seat) {
-    Carver carver(cores.scratch<std::byte>(seat));
+  cores.threads.for_each(parts_ * groups_ * bands_, [&](int64_t task, int worker) {
+    Carver carver(cores.scratch<std::byte>(worker));
     auto** const rows = carver.take<const float*>(window_.taps_above());
     auto* const windows = carver.take<float>(kPixelsPerBlock * band_width_);
     auto* const transposed = carver.take<float>(kPixelsPerBlock * outputs_);
@@ -103,10 +103,10 @@ void MaxPoolGradient::run(const Cores& cores, const float* image, Rows gradient,
   const int64_t image_size = window_.axes[0].input * window_.axes[1].input * across.input * channels_;
   const int64_t image_rows = window_.output_rows() / window_.batch;
   // Windows may overlap, so one thread has a whole image.
-  cores.threads.for_ranges(window_.batch, grain_for(image_size), [&](int64_t begin, int64_t end, int seat) {
-    const std::span rows(cores.scratch<const float*>(seat), static_cast<size_t>(window_.taps_above()));
+  cores.threads.for_ranges(window_.batch, grain_for(image_size), [&](int64_t begin, int64_t end, int worker) {
+    const std::span rows(cores.scratch<const float*>(worker), static_cast<size_t>(window_.taps_above()));
     const float** const pixels = rows.data() + rows.size();
-    float** const sums = cores.scratch<float*>(seat) + rows.size() + window_.taps();
+    float** const sums = cores.scratch<float*>(worker) + rows.size() + window_.taps();
     for (int64_t row = begin * image_rows; row < end * image_rows; ++row) {
       if (row % image_rows == 0) std::fill_n(result + row / image_rows * image_size, image_size, 0.0F);
       window_.find_input_rows(image, row, rows.data());

@@ -171,13 +171,13 @@ void WinogradConvolution::run(const Cores& cores, const ConvolutionOperands& ope
                                  transform_input(simd, operands.input, tile, shared + tile * filters_.inputs);
                                }
                              });
-    return cores.threads.for_each(channel_parts_, [&](int64_t part, int seat) {
-      convolve(simd, operands, epilogue, {0, tiles_}, part, shared, cores.scratch(seat));
+    return cores.threads.for_each(channel_parts_, [&](int64_t part, int worker) {
+      convolve(simd, operands, epilogue, {0, tiles_}, part, shared, cores.scratch(worker));
     });
   }
-  cores.threads.for_each(tile_parts_, [&](int64_t tile_part, int seat) {
+  cores.threads.for_each(tile_parts_, [&](int64_t tile_part, int worker) {
     const Range tiles = part_of(tiles_, tile_parts_, tile_part);
-    float* const products = cores.scratch(seat);
+    float* const products = cores.scratch(worker);
     float* const points = products + filters_.points() * output_point_stride();
     for (int64_t i = 0; i < tiles.size(); ++i) {
       transform_input(simd, operands.input, tiles.begin + i, points + i * filters_.inputs);

@@ -24,7 +24,7 @@ std::optional<BoundEpilogue> CpuExpression::as_epilogue(const Binder& binder, co
   return bound;
 }
 
-View CpuExpression::bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_product,
+View CpuExpression::bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_gemm,
                                bool is_output) const {
   const Shape& shape = is_output ? binder.output().shape : layout.shape;
   // Inside a fused node, padding can make something of an empty result.
@@ -38,7 +38,7 @@ View CpuExpression::bind_after(Binder& binder, const SumsLayout& layout, Functio
   sums.row_stride = view.row_stride(layout.order);
   sums.epilogue = epilogue.value_or(BoundEpilogue());
   sums.work.writes = {view};
-  emit_product(sums);
+  emit_gemm(sums);
   if (epilogue) return view;
   std::vector<View> views = operands(binder);
   views[0] = view;

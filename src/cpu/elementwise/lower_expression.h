@@ -17,7 +17,7 @@ class CpuExpression : public Expression {
   std::optional<BoundEpilogue> as_epilogue(const Binder& binder, const SumsLayout& layout, Work& work) const;
   /// Emits a product and the expression, as its epilogue or else as a step of its own, and returns the result. That has
   /// the shape of the binder's output if `is_output`, and otherwise that of the sums.
-  View bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_product,
+  View bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_gemm,
                   bool is_output = true) const;
 
  private:

@@ -24,8 +24,8 @@ View emit_pointwise(Binder& binder, const SimdKernels& simd, const PointwiseProg
                     std::vector<View> operands, const Shape& shape, Axes order) {
   for (View& operand : operands) operand = operand.broadcast(shape);
   if (order.empty()) order = order_of_largest(operands, shape);
-  const std::optional<Quantization>& levels = program.result_quantization();
-  const DataType type = !levels ? DataType::kFloat32 : levels->is_signed ? DataType::kInt8 : DataType::kUInt8;
+  const std::optional<Quantization>& quants = program.result_quantization();
+  const DataType type = !quants ? DataType::kFloat32 : quants->is_signed ? DataType::kInt8 : DataType::kUInt8;
   const View result = binder.allocate(type, shape, order);
   Work work{.kernel = "pointwise", .writes = {result}};
   std::vector<Strides> strides{result.strides};

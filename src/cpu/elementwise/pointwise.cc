@@ -51,11 +51,11 @@ Argument dequantized(const SimdKernels& simd, const MatrixOperand& operand, cons
     });
     return {spare, cols, 1};
   }
-  const Argument levels = is_signed ? gather(reinterpret_cast<const int8_t*>(bytes), operand, rows, cols, spare)
+  const Argument quants = is_signed ? gather(reinterpret_cast<const int8_t*>(bytes), operand, rows, cols, spare)
                                     : gather(bytes, operand, rows, cols, spare);
-  const int64_t count = (levels.stride == 0 ? 1 : rows) * (levels.step == 0 ? kMaxLanes : cols);
+  const int64_t count = (quants.stride == 0 ? 1 : rows) * (quants.step == 0 ? kMaxLanes : cols);
   for (float& value : std::span(spare, count)) value = (value - term.beta) * term.alpha;
-  return levels;
+  return quants;
 }
 
 // The operand in place if vectors can read it there, and otherwise a copy in `spare`.

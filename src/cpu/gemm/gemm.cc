@@ -117,10 +117,10 @@ void GemmTasks::for_each(const Cores& cores, FunctionRef<Weights(int64_t)> packe
                  .b = b ? b + cols.begin * shape_.depth : b,
                  .panel_stride = shape_.depth * simd.panel_width}};
   };
-  (is_worth_threads_ ? cores.threads : Threads()).for_each(count, [&](int64_t index, int seat) {
+  (is_worth_threads_ ? cores.threads : Threads()).for_each(count, [&](int64_t index, int worker) {
     Task task = task_at(index);
     if (index + 1 < count) task.block.next_b = task_at(index + 1).block.b.data;
-    run(task, seat);
+    run(task, worker);
   });
 }
 

@@ -45,12 +45,12 @@ class GemmTasks {
   }
 
   /// For products that find their own weights: `b` is left null.
-  void for_each(const Cores& cores, FunctionRef<void(Task& task, int seat)> run) const {
+  void for_each(const Cores& cores, FunctionRef<void(Task& task, int worker)> run) const {
     for_each(cores, [](int64_t) { return Weights(); }, run);
   }
   /// `packed_b` gives the packed right-hand matrix of an item.
   void for_each(const Cores& cores, FunctionRef<Weights(int64_t item)> packed_b,
-                FunctionRef<void(Task& task, int seat)> run) const;
+                FunctionRef<void(Task& task, int worker)> run) const;
 
  private:
   GemmShape shape_;

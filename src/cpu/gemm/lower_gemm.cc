@@ -28,7 +28,7 @@ View emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices)
   return packed;
 }
 
-void emit_product(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, int64_t cols, Sums& sums) {
+void emit_gemm(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, int64_t cols, Sums& sums) {
   const size_t depth_axis = a.rank() - 1;
   if (!a.is_dense_along(depth_axis) || !a.joint_stride(0, depth_axis)) a = binder.contiguous(a);
   const int64_t a_stride = a.joint_stride(0, depth_axis).value_or(0);
@@ -40,14 +40,14 @@ void emit_product(Binder& binder, const SimdKernels& simd, View a, PackedWeights
   sums.work.flops = tasks.shape().flops();
   sums.work.weight_bytes = a.shape.back() * cols * b.fixed.element_size();
   binder.emit(sums.work, [=, &simd, a = a.address, c = sums.address, c_stride = sums.row_stride,
-                          ending = sums.epilogue](const Frame& frame) {
-    const Operands operands = ending.operands(frame);
+                          bound = sums.epilogue](const Frame& frame) {
+    const Operands operands = bound.operands(frame);
     tasks.for_each(
         cores_of(simd, frame), [&](int64_t) { return b.in(frame); },
         [&](GemmTasks::Task& task, int) {
           task.block.a = {frame.at(a) + task.rows.begin * a_stride, a_stride};
           task.block.c = {frame.at(c) + task.rows.begin * c_stride + task.cols.begin, c_stride};
-          multiply(simd, task.block, ending.epilogue(), operands.from(task.rows.begin, task.cols.begin));
+          multiply(simd, task.block, bound.epilogue(), operands.from(task.rows.begin, task.cols.begin));
         });
   });
 }

@@ -18,6 +18,6 @@ struct PackedWeights {
 View emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices);
 
 /// Emits the product of `a`, all of whose axes but the last count rows, and one packed matrix of `cols` columns.
-void emit_product(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, int64_t cols, Sums& sums);
+void emit_gemm(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, int64_t cols, Sums& sums);
 
 }  // namespace ferrule::cpu

@@ -19,8 +19,8 @@ void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const Vi
   sums.work.flops = shape.flops();
   binder.emit(sums.work, [=, &simd, tasks = GemmTasks(simd, shape, binder.threads()),
                           a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.address,
-                          c_stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
-    const Operands operands = ending.operands(frame);
+                          c_stride = sums.row_stride, bound = sums.epilogue](const Frame& frame) {
+    const Operands operands = bound.operands(frame);
     const auto packed_b = [&](int64_t item) -> Weights {
       return packed.in(frame) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
     };
@@ -28,7 +28,7 @@ void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const Vi
       const int64_t row = task.item * shape.rows + task.rows.begin;
       task.block.a = {frame.at(a) + offset_at(task.item, batch, a_strides) + task.rows.begin * a_stride, a_stride};
       task.block.c = {frame.at(c) + row * c_stride + task.cols.begin, c_stride};
-      multiply(simd, task.block, ending.epilogue(), operands.from(row, task.cols.begin));
+      multiply(simd, task.block, bound.epilogue(), operands.from(row, task.cols.begin));
     });
   });
 }
@@ -63,7 +63,7 @@ class MatMulKernel final : public Kernel {
     shape.back() = b.shape.back();
     const auto emit = [&](Sums& sums) {
       const PackedWeights weights{packed_, packed_ ? Address() : emit_packing(binder, simd_, b).address};
-      if (element_count(batch_of(b)) == 1) return emit_product(binder, simd_, a, weights, shape.back(), sums);
+      if (element_count(batch_of(b)) == 1) return emit_gemm(binder, simd_, a, weights, shape.back(), sums);
       emit_batch(binder, simd_, binder.dense_along(a, a.rank() - 1), b, weights, sums);
     };
     const SumsLayout layout{shape, natural_order(shape.size()), Epilogue::Registers::kScaleAndAddends};
@@ -99,8 +99,8 @@ std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
     const View& first = binder.input(0);
     const View& second = binder.input(1);
     if (first.size() == 0 || second.size() == 0) return false;
-    const EinsumProduct product =
-        einsum_as_product(binder.operation(), {first.shape, first.strides}, {second.shape, second.strides});
+    const EinsumGemm product =
+        einsum_as_gemm(binder.operation(), {first.shape, first.strides}, {second.shape, second.strides});
     const View a = binder.dense_along(as_matrices(binder, first, product.a), 2);
     const View b = as_matrices(binder, second, product.b);
     Sums sums = Sums::plain(binder, {a.shape[0], a.shape[1], b.shape[2]});

@@ -68,24 +68,24 @@ View emit_axis(Binder& binder, const SimdKernels& simd, const View& x, size_t ax
   Shape shape = x.shape;
   shape[axis] = taps.outputs();
   View y = binder.allocate(x.type, shape, order);
-  binder.emit({.kernel = "resize",
-               .reads = {x},
-               .writes = {y},
-               .scratch_bytes = static_cast<size_t>(most_taps) * sizeof(float*)},
-              [&simd, taps = std::move(taps), inputs = x.shape[axis], inner = y.strides[axis], size = y.size(),
-               from = x.address, to = y.address](const Frame& frame) {
-                const Cores cores = cores_of(simd, frame);
-                cores.threads.for_ranges(size / inner, grain_for(inner + 4), [&](int64_t begin, int64_t end, int seat) {
-                  const float* source = frame.at(from) + begin / taps.outputs() * inputs * inner;
-                  for (int64_t row = begin, index = begin % taps.outputs(); row < end; ++row) {
-                    resample(simd, taps, index, source, inner, frame.at(to) + row * inner,
-                             cores.scratch<const float*>(seat));
-                    if (++index < taps.outputs()) continue;
-                    index = 0;
-                    source += inputs * inner;
-                  }
-                });
-              });
+  binder.emit(
+      {.kernel = "resize",
+       .reads = {x},
+       .writes = {y},
+       .scratch_bytes = static_cast<size_t>(most_taps) * sizeof(float*)},
+      [&simd, taps = std::move(taps), inputs = x.shape[axis], inner = y.strides[axis], size = y.size(),
+       from = x.address, to = y.address](const Frame& frame) {
+        const Cores cores = cores_of(simd, frame);
+        cores.threads.for_ranges(size / inner, grain_for(inner + 4), [&](int64_t begin, int64_t end, int worker) {
+          const float* source = frame.at(from) + begin / taps.outputs() * inputs * inner;
+          for (int64_t row = begin, index = begin % taps.outputs(); row < end; ++row) {
+            resample(simd, taps, index, source, inner, frame.at(to) + row * inner, cores.scratch<const float*>(worker));
+            if (++index < taps.outputs()) continue;
+            index = 0;
+            source += inputs * inner;
+          }
+        });
+      });
   return y;
 }
 

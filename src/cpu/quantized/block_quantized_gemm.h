@@ -7,8 +7,8 @@
 namespace ferrule::cpu {
 
 /// The panels of a matrix, one after the other in each array.
-struct BlockedWeights {
-  BlockedPanel first;
+struct BlockQuantizedWeights {
+  BlockQuantizedPanel first;
   int64_t depth = 0;
   int64_t cols = 0;
 
@@ -17,17 +17,17 @@ struct BlockedWeights {
   int64_t words_in_column() const { return padded_depth() * first.bits / 32; }
   int64_t byte_size() const { return cols * (4 * words_in_column() + blocks() * (first.zeros ? 6 : 4)); }
   /// The panel that starts at a column.
-  BlockedPanel panel_at(int64_t col) const {
+  BlockQuantizedPanel panel_at(int64_t col) const {
     return {first.bits, first.block_size, first.words + col * words_in_column(), first.scales + col * blocks(),
             first.zeros ? first.zeros + col * blocks() : nullptr};
   }
 };
 
-class BlockedProduct {
+class BlockQuantizedGemm {
  public:
   /// With `rounds_activations`, for which the weights must have 4 bits, blocks of `a` are made bytes.
-  BlockedProduct(const SimdKernels& simd, const BlockedWeights& weights, int64_t rows, bool rounds_activations,
-                 int threads);
+  BlockQuantizedGemm(const SimdKernels& simd, const BlockQuantizedWeights& weights, int64_t rows,
+                     bool rounds_activations, int threads);
 
   double flops() const { return tasks_.shape().flops(); }
   size_t scratch_bytes() const;
@@ -49,11 +49,11 @@ class BlockedProduct {
     kMultiplyBytes,
   };
 
-  BlockedRows carve_rows(Carver& carver) const;
-  void multiply_panel(const SimdKernels& simd, Rows a, const BlockedRows& bytes, Range rows, int64_t col,
+  BlockQuantizedRows carve_rows(Carver& carver) const;
+  void multiply_panel(const SimdKernels& simd, Rows a, const BlockQuantizedRows& bytes, Range rows, int64_t col,
                       MutableRows c) const;
 
-  BlockedWeights weights_;
+  BlockQuantizedWeights weights_;
   GemmTasks tasks_;
   int64_t panel_width_;
   Method method_;

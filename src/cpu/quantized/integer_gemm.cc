@@ -17,19 +17,20 @@ void fill_scales(const IntegerOperands& operands, int64_t first, int64_t count, 
     scales[i] = operands.scales[(first + i) * operands.scale_step] / operands.divisor;
 }
 
-/// Calls `sum(ending)` for a block of the result, and then runs what is left of the epilogue on it.
+/// Calls `sum(output_stage)` for a block of the result, and then runs what is left of the epilogue on it.
 template <class Sum>
-void end_block(const SimdKernels& simd, const IntegerOperands& operands, Range rows, Range cols, SumsEnding ending,
-               Sum sum) {
-  const int64_t size = ending.kind == SumsEnding::Kind::kLevels ? 1 : 4;
-  ending.result = static_cast<std::byte*>(ending.result) + (rows.begin * ending.result_stride + cols.begin) * size;
-  if (operands.epilogue == nullptr) return sum(ending);
+void finish_block_of_result(const SimdKernels& simd, const IntegerOperands& operands, Range rows, Range cols,
+                            OutputStage output_stage, Sum sum) {
+  const int64_t size = output_stage.kind == OutputStage::Kind::kQuants ? 1 : 4;
+  output_stage.result =
+      static_cast<std::byte*>(output_stage.result) + (rows.begin * output_stage.result_stride + cols.begin) * size;
+  if (operands.epilogue == nullptr) return sum(output_stage);
   const Operands here = operands.epilogue_operands.from(rows.begin, cols.begin);
-  ending.bias = operands.epilogue->addend(0, here).data;
-  ending.clamp = operands.epilogue->clamp();
-  sum(ending);
+  output_stage.bias = operands.epilogue->addend(0, here).data;
+  output_stage.clamp = operands.epilogue->clamp();
+  sum(output_stage);
   operands.epilogue->finish(simd, here, rows.size(), cols.size(),
-                            {static_cast<float*>(ending.result), ending.result_stride});
+                            {static_cast<float*>(output_stage.result), output_stage.result_stride});
 }
 
 // The packed filters of one group are its panels, the sum of each column, each column's zero point, negated, and the
@@ -69,8 +70,8 @@ struct IntegerConvolution::Scratch {
     int64_t first_row = 0;
   };
 
-  Prepared* prepared;  // What `levels` holds. A thread's next task often has the same rows.
-  std::byte* levels;
+  Prepared* prepared;  // What `quants` holds. A thread's next task often has the same rows.
+  std::byte* quants;
   int32_t* row_sums;
   int32_t* offsets;
   float* scales;
@@ -135,7 +136,7 @@ constexpr int64_t kSpill = 32;
 IntegerConvolution::Scratch IntegerConvolution::lay_out(const SimdKernels& simd, std::byte* memory) const {
   Carver carver(memory);
   return {carver.take<Scratch::Prepared>(1),
-          carver.take<std::byte>(tasks_.max_rows() * sizes_.padded_depth() * simd.integer->level_bytes),
+          carver.take<std::byte>(tasks_.max_rows() * sizes_.padded_depth() * simd.integer->quant_bytes),
           carver.take<int32_t>(tasks_.max_rows()),
           carver.take<int32_t>(tasks_.max_cols(simd)),
           carver.take<float>(tasks_.max_cols(simd)),
@@ -185,7 +186,7 @@ void IntegerConvolution::prepare(const SimdKernels& simd, const IntegerOperands&
   const uint8_t* const input = operands.input + task.item * sizes_.inputs;
   const auto prepare_rows = [&](const uint8_t* bytes, int64_t stride, int64_t first, int64_t count) {
     simd.integer->prepare(bytes, stride, count, sizes_.depth(), operands.is_signed, sizes_.padded_depth(),
-                          scratch.levels + first * sizes_.padded_depth() * simd.integer->level_bytes,
+                          scratch.quants + first * sizes_.padded_depth() * simd.integer->quant_bytes,
                           has_zero_points_ ? scratch.row_sums + first : nullptr);
   };
   if (row_stride_) return prepare_rows(input + task.rows.begin * *row_stride_, *row_stride_, 0, task.rows.size());
@@ -200,31 +201,32 @@ void IntegerConvolution::prepare(const SimdKernels& simd, const IntegerOperands&
 void IntegerConvolution::run(const Cores& cores, const IntegerOperands& operands) const {
   const SimdKernels& simd = cores.simd;
   const GroupLayout layout(simd, sizes_);
-  const int64_t input_zero = operands.input_zero + (operands.is_signed ? 128 : 0) - simd.integer->level_offset;
-  for (int seat = 0; seat < cores.threads.width(); ++seat) std::construct_at(cores.scratch<Scratch::Prepared>(seat));
+  const int64_t input_zero = operands.input_zero + (operands.is_signed ? 128 : 0) - simd.integer->quant_offset;
+  for (int worker = 0; worker < cores.threads.width(); ++worker)
+    std::construct_at(cores.scratch<Scratch::Prepared>(worker));
   const auto panels_of = [&](int64_t group) {
     return Weights(operands.weights, WeightFormat::kInt8) + group * layout.bytes;
   };
-  tasks_.for_each(cores, panels_of, [&](GemmTasks::Task& task, int seat) {
-    const Scratch scratch = lay_out(simd, cores.scratch<std::byte>(seat));
+  tasks_.for_each(cores, panels_of, [&](GemmTasks::Task& task, int worker) {
+    const Scratch scratch = lay_out(simd, cores.scratch<std::byte>(worker));
     prepare(simd, operands, task, scratch);
     const Range channels{task.item * sizes_.outputs + task.cols.begin, task.item * sizes_.outputs + task.cols.end};
     const int32_t* const sums =
         static_cast<const int32_t*>((panels_of(task.item) + layout.panel_bytes).data) + task.cols.begin;
     const int32_t* const schedule =
         sums - task.cols.begin + 2 * layout.cols + task.cols.begin / simd.panel_width * layout.schedule_size;
-    SumsEnding ending = operands.ending;
-    ending.offsets = scratch.offsets;
-    ending.scales = scratch.scales;
-    ending.row_sums = has_zero_points_ ? scratch.row_sums : nullptr;
-    ending.row_factors = sums + layout.cols;
+    OutputStage output_stage = operands.output_stage;
+    output_stage.offsets = scratch.offsets;
+    output_stage.scales = scratch.scales;
+    output_stage.row_sums = has_zero_points_ ? scratch.row_sums : nullptr;
+    output_stage.row_factors = sums + layout.cols;
     for (int64_t i = 0; i < channels.size(); ++i) {
-      scratch.offsets[i] =
-          wrapped(operands.bias[channels.begin + i] - input_zero * (sums[i] + sizes_.depth() * ending.row_factors[i]));
+      scratch.offsets[i] = wrapped(operands.bias[channels.begin + i] -
+                                   input_zero * (sums[i] + sizes_.depth() * output_stage.row_factors[i]));
     }
     fill_scales(operands, channels.begin, channels.size(), scratch.scales);
-    end_block(simd, operands, task.rows, channels, ending, [&](const SumsEnding& here) {
-      simd.integer->gemm({task.rows.size(), channels.size(), sizes_.padded_depth(), scratch.levels,
+    finish_block_of_result(simd, operands, task.rows, channels, output_stage, [&](const OutputStage& here) {
+      simd.integer->gemm({task.rows.size(), channels.size(), sizes_.padded_depth(), scratch.quants,
                           static_cast<const int8_t*>(task.block.b.data), task.block.next_b, here,
                           layout.schedule_size > 0 ? schedule : nullptr});
     });
@@ -299,26 +301,26 @@ void IntegerDepthwise::widen_rows(const SimdKernels& simd, const IntegerOperands
 void IntegerDepthwise::run(const Cores& cores, const IntegerOperands& operands) const {
   const SimdKernels& simd = cores.simd;
   const int64_t width = window_.across().output;
-  for (int seat = 0; seat < cores.threads.width(); ++seat)
-    std::fill_n(cores.scratch<const uint8_t*>(seat), window_.taps_above(), nullptr);
+  for (int worker = 0; worker < cores.threads.width(); ++worker)
+    std::fill_n(cores.scratch<const uint8_t*>(worker), window_.taps_above(), nullptr);
   const Epilogue nothing;
   // Each range begins by widening rows that the one before has had too.
   constexpr int64_t kLeastRows = 3;
   const int64_t grain = std::max(kLeastRows, grain_for(width * channels_ * window_.taps() / 4));
-  cores.threads.for_ranges(window_.output_rows(), grain, [&](int64_t begin, int64_t end, int seat) {
-    const Scratch scratch = lay_out(simd, cores.scratch<std::byte>(seat));
+  cores.threads.for_ranges(window_.output_rows(), grain, [&](int64_t begin, int64_t end, int worker) {
+    const Scratch scratch = lay_out(simd, cores.scratch<std::byte>(worker));
     std::copy_n(operands.bias, channels_, scratch.offsets);
     fill_scales(operands, 0, channels_, scratch.scales);
-    SumsEnding ending = operands.ending;
-    ending.offsets = scratch.offsets;
-    ending.scales = scratch.scales;
+    OutputStage output_stage = operands.output_stage;
+    output_stage.offsets = scratch.offsets;
+    output_stage.scales = scratch.scales;
     for (int64_t row = begin; row < end; ++row) {
       widen_rows(simd, operands, row, scratch);
       depthwise_.run_row(simd, scratch.under_window, static_cast<const float*>(operands.weights), channels_,
                          {scratch.sums, channels_}, nothing, {});
-      end_block(simd, operands, {row * width, (row + 1) * width}, {0, channels_}, ending, [&](const SumsEnding& here) {
-        simd.integer->finish({scratch.sums, channels_}, width, channels_, here);
-      });
+      finish_block_of_result(
+          simd, operands, {row * width, (row + 1) * width}, {0, channels_}, output_stage,
+          [&](const OutputStage& here) { simd.integer->finish({scratch.sums, channels_}, width, channels_, here); });
     }
   });
 }

@@ -17,8 +17,8 @@ struct IntegerOperands {
   int64_t scale_step = 0;
   float divisor = 1;  ///< Of the scales.
 
-  /// Of this, only the kind, the clamp and zero point of levels, and the result count.
-  SumsEnding ending{};
+  /// Of this, only the kind, the clamp and zero point of quantized values, and the result count.
+  OutputStage output_stage{};
   /// For a result of floats. It must be for Registers::kBias.
   const Epilogue* epilogue = nullptr;
   Operands epilogue_operands{};

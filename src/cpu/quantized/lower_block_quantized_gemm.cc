@@ -13,24 +13,25 @@
 namespace ferrule::cpu {
 namespace {
 
-using enum BlockedMatrix::Input;
+using enum BlockQuantizedMatrix::Input;
 
 class Packer {
  public:
-  Packer(const Lowering& lowering, const BlockedMatrix& matrix) : lowering_(lowering), matrix_(matrix) {}
+  Packer(const Lowering& lowering, const BlockQuantizedMatrix& matrix) : lowering_(lowering), matrix_(matrix) {}
 
-  BlockedWeights pack() const {
-    BlockedWeights weights{{.bits = matrix_.bits, .block_size = matrix_.block_size}, matrix_.depth, matrix_.cols};
+  BlockQuantizedWeights pack() const {
+    BlockQuantizedWeights weights{
+        {.bits = matrix_.bits, .block_size = matrix_.block_size}, matrix_.depth, matrix_.cols};
     const auto copy = [](const uint8_t* row, int64_t index) {
       uint32_t word = 0;
       std::memcpy(&word, row + index * sizeof(word), sizeof(word));
       return word;
     };
-    weights.first.words = in_panels(kLevels, weights.words_in_column(), copy);
+    weights.first.words = in_panels(kQuants, weights.words_in_column(), copy);
     weights.first.scales = reinterpret_cast<const float*>(in_panels(kScales, matrix_.blocks(), copy));
     weights.first.zeros = in_panels(kZeros, matrix_.blocks(), [&](const uint8_t* row, int64_t block) {
       // A bfloat16 holds every byte.
-      return static_cast<uint16_t>(std::bit_cast<uint32_t>(static_cast<float>(level_at(row, block, matrix_.bits))) >>
+      return static_cast<uint16_t>(std::bit_cast<uint32_t>(static_cast<float>(quant_at(row, block, matrix_.bits))) >>
                                    16);
     });
     return weights;
@@ -39,7 +40,7 @@ class Packer {
  private:
   // Turns each row of an input into a column of `count` elements. Null if the input is omitted.
   template <class Read, class T = std::invoke_result_t<Read, const uint8_t*, int64_t>>
-  const T* in_panels(BlockedMatrix::Input input, int64_t count, Read element) const {
+  const T* in_panels(BlockQuantizedMatrix::Input input, int64_t count, Read element) const {
     const Constant* const constant = lowering_.group.constant(lowering_.group.first().input(input));
     if (constant == nullptr) return nullptr;
     const int64_t width = lowering_.simd.panel_width;
@@ -63,17 +64,17 @@ class Packer {
   }
 
   const Lowering& lowering_;
-  const BlockedMatrix& matrix_;
+  const BlockQuantizedMatrix& matrix_;
 };
 
-class BlockedProductKernel final : public Kernel {
+class BlockQuantizedGemmKernel final : public Kernel {
  public:
-  BlockedProductKernel(const Lowering& lowering, const BlockedMatrix& matrix, CpuExpression expression)
+  BlockQuantizedGemmKernel(const Lowering& lowering, const BlockQuantizedMatrix& matrix, CpuExpression expression)
       : simd_(lowering.simd),
         expression_(std::move(expression)),
         weights_(Packer(lowering, matrix).pack()),
         rounds_activations_(matrix.bits == 4 && lowering.group.first().attributes.integer("accuracy_level", 0) ==
-                                                    BlockedMatrix::kByteAccuracy) {
+                                                    BlockQuantizedMatrix::kByteAccuracy) {
     for (size_t i = 0; i < positions_.size(); ++i)
       positions_[i] = lowering.group.position(lowering.group.first().input(i));
   }
@@ -88,7 +89,8 @@ class BlockedProductKernel final : public Kernel {
     Shape shape = binder.input(positions_[kActivations]).shape;
     shape.back() = weights_.cols;
     const int64_t rows = size_between(shape, 0, shape.size() - 1);
-    const BlockedProduct product(simd_, weights_, std::max<int64_t>(rows, 1), rounds_activations_, binder.threads());
+    const BlockQuantizedGemm product(simd_, weights_, std::max<int64_t>(rows, 1), rounds_activations_,
+                                     binder.threads());
     const auto emit = [&](Sums& sums) {
       const View a = activations(binder, rows, product.reads_whole_blocks() ? weights_.padded_depth() : weights_.depth);
       const View shared = binder.allocate(DataType::kUInt8, {static_cast<int64_t>(product.shared_bytes())}, {0});
@@ -100,9 +102,9 @@ class BlockedProductKernel final : public Kernel {
       sums.work.weight_bytes = weights_.byte_size();
       binder.emit(sums.work,
                   [&simd = simd_, product, a = a.address, a_stride = a.strides[0], shared = shared.address,
-                   c = sums.address, c_stride = sums.row_stride, ending = sums.epilogue](const Frame& frame) {
+                   c = sums.address, c_stride = sums.row_stride, output_stage = sums.epilogue](const Frame& frame) {
                     product.run(cores_of(simd, frame), {frame.at(a), a_stride}, frame.at<std::byte>(shared),
-                                {frame.at(c), c_stride}, ending.epilogue(), ending.operands(frame));
+                                {frame.at(c), c_stride}, output_stage.epilogue(), output_stage.operands(frame));
                   });
     };
     binder.set_output(0,
@@ -125,19 +127,19 @@ class BlockedProductKernel final : public Kernel {
 
   const SimdKernels& simd_;
   CpuExpression expression_;
-  BlockedWeights weights_;
+  BlockQuantizedWeights weights_;
   bool rounds_activations_;
   std::array<int, kZeros + 1> positions_{};
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> lower_blocked_product(const Lowering& lowering) {
+std::unique_ptr<Kernel> lower_block_quantized_gemm(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
   const Node& node = group.first();
-  const BlockedMatrix matrix = BlockedMatrix::of(node.attributes);
+  const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(node.attributes);
   const Edge* const zeros = node.input(kZeros);
-  if (node.output()->info.type != DataType::kFloat32 || !group.constant(node.input(kLevels)) ||
+  if (node.output()->info.type != DataType::kFloat32 || !group.constant(node.input(kQuants)) ||
       !group.constant(node.input(kScales)))
     return nullptr;
   if (matrix.bits < 4 || node.input(kBlockIndices) ||
@@ -146,7 +148,7 @@ std::unique_ptr<Kernel> lower_blocked_product(const Lowering& lowering) {
   CpuExpression expression(lowering, node.output());
   expression.add_to_sums(group, node.input(kBias));
   if (!expression.append(group, std::span(group.nodes()).subspan(1))) return nullptr;
-  return std::make_unique<BlockedProductKernel>(lowering, matrix, std::move(expression));
+  return std::make_unique<BlockQuantizedGemmKernel>(lowering, matrix, std::move(expression));
 }
 
 }  // namespace ferrule::cpu

@@ -12,7 +12,7 @@
 namespace ferrule::cpu {
 namespace {
 
-using Kind = SumsEnding::Kind;
+using Kind = OutputStage::Kind;
 
 bool is_bytes(DataType type) { return type == DataType::kUInt8 || type == DataType::kInt8; }
 
@@ -37,9 +37,9 @@ struct ResultForm {
   Clamp clamp;
 };
 
-/// The nodes after the product, in the form that kFusedProduct promises.
-struct Ending : ResultForm {
-  explicit Ending(const NodeGroup& group) {
+/// The nodes after the product, in the form that kFusedGemm promises.
+struct OutputNodes : ResultForm {
+  explicit OutputNodes(const NodeGroup& group) {
     std::span<const Node* const> nodes = group.nodes();
     if (nodes.size() == 1) return;
     if (nodes[1]->is("Add")) {
@@ -49,12 +49,12 @@ struct Ending : ResultForm {
     scaling = nodes[2];
     scales = other_input(*scaling, *nodes[1]);
     rest = nodes.subspan(3);
-    kind = nodes.back()->is("QuantizeLinear") ? Kind::kLevels : Kind::kFloats;
-    if (kind == Kind::kLevels) find_levels(group);
+    kind = nodes.back()->is("QuantizeLinear") ? Kind::kQuants : Kind::kFloats;
+    if (kind == Kind::kQuants) find_quants(group);
   }
 
   // Rounding keeps the order of numbers, so a clamp before it can be one on the quotients.
-  void find_levels(const NodeGroup& group) {
+  void find_quants(const NodeGroup& group) {
     quantization = quantization_of(group, *rest.back());
     Clamp given;
     if (rest[0]->is("Relu")) given.low = 0;
@@ -72,22 +72,21 @@ struct Ending : ResultForm {
   std::span<const Node* const> rest;
 };
 
-class IntegerProductKernel final : public Kernel {
+class IntegerGemmKernel final : public Kernel {
  public:
-  IntegerProductKernel(const Lowering& lowering, const Ending& ending, std::optional<CpuExpression> expression,
-                       const IntegerConvolution::Sizes& sizes, std::span<const int32_t> zeros,
-                       std::vector<int32_t> bias)
+  IntegerGemmKernel(const Lowering& lowering, const OutputNodes& output_stage, std::optional<CpuExpression> expression,
+                    const IntegerConvolution::Sizes& sizes, std::span<const int32_t> zeros, std::vector<int32_t> bias)
       : simd_(lowering.simd),
         node_(lowering.group.first()),
-        ending_(static_cast<const ResultForm&>(ending)),
+        output_stage_(static_cast<const ResultForm&>(output_stage)),
         expression_(std::move(expression)),
         sizes_(sizes),
         bias_(std::move(bias)),
         input_(lowering.group.position(node_.input(0))),
         weights_(lowering.group.position(node_.input(1))),
         input_zero_(lowering.group.position(node_.input(2))),
-        scales_(lowering.group.position(ending.scales)),
-        fixed_scale_(scalar_of(lowering.group, ending.scales).value_or(1)),
+        scales_(lowering.group.position(output_stage.scales)),
+        fixed_scale_(scalar_of(lowering.group, output_stage.scales).value_or(1)),
         is_depthwise_(sizes.groups > 1 && sizes.inputs == 1 && sizes.outputs == 1 &&
                       sizes.taps <= IntegerDepthwise::kMostTaps) {
     const Constant& weights = *lowering.group.constant(node_.input(1));
@@ -98,8 +97,8 @@ class IntegerProductKernel final : public Kernel {
     const size_t bytes = is_depthwise_ ? IntegerDepthwise::packed_bytes(sizes.groups, sizes.taps)
                                        : IntegerConvolution::packed_bytes(simd_, sizes);
     packed_ = lowering.weights.packed(weights, form, bytes, [&](std::byte* packed) {
-      const Tensor levels = weights.load();
-      const IntegerFilters filters{raw_elements<uint8_t>(levels), is_signed, is_conv() ? sizes.depth() : 1,
+      const Tensor quants = weights.load();
+      const IntegerFilters filters{raw_elements<uint8_t>(quants), is_signed, is_conv() ? sizes.depth() : 1,
                                    is_conv() ? sizes.taps : sizes.outputs, zeros};
       is_depthwise_ ? IntegerDepthwise::pack(sizes.groups, sizes.taps, filters, packed)
                     : IntegerConvolution::pack(simd_, sizes, filters, packed);
@@ -165,12 +164,12 @@ class IntegerProductKernel final : public Kernel {
                                            .bias = bias_.data(),
                                            .scales = scales_ < 0 ? &fixed_scale_ : frame.at(scales),
                                            .scale_step = scale_step,
-                                           .divisor = ending_.quantization.scale,
-                                           .ending = {.kind = ending_.kind,
-                                                      .clamp = ending_.clamp,
-                                                      .zero = ending_.quantization.zero,
-                                                      .result = frame.at<std::byte>(result),
-                                                      .result_stride = stride},
+                                           .divisor = output_stage_.quantization.scale,
+                                           .output_stage = {.kind = output_stage_.kind,
+                                                            .clamp = output_stage_.clamp,
+                                                            .zero = output_stage_.quantization.zero,
+                                                            .result = frame.at<std::byte>(result),
+                                                            .result_stride = stride},
                                            .epilogue = expression_ ? &rest.epilogue() : nullptr,
                                            .epilogue_operands = rest.operands(frame)});
     });
@@ -178,7 +177,7 @@ class IntegerProductKernel final : public Kernel {
 
   const SimdKernels& simd_;
   const Node& node_;
-  ResultForm ending_;
+  ResultForm output_stage_;
   std::optional<CpuExpression> expression_;
   IntegerConvolution::Sizes sizes_;
   std::vector<int32_t> bias_;
@@ -204,7 +203,7 @@ std::optional<IntegerConvolution::Sizes> sizes_of(const Node& node, const Shape&
 
 }  // namespace
 
-std::unique_ptr<Kernel> lower_integer_product(const Lowering& lowering) {
+std::unique_ptr<Kernel> lower_integer_gemm(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
   const Node& node = group.first();
   const Constant* const weights = group.constant(node.input(1));
@@ -213,17 +212,18 @@ std::unique_ptr<Kernel> lower_integer_product(const Lowering& lowering) {
   const std::optional<IntegerConvolution::Sizes> sizes = sizes_of(node, weights->shape());
   const Edge* const input_zero = node.input(2);
   if (!sizes || (input_zero && element_count(input_zero->info.static_shape().value_or(Shape{0})) != 1)) return nullptr;
-  const Ending ending(group);
+  const OutputNodes output_stage(group);
   const auto zeros = for_each_channel(group, node.input(3), sizes->groups * sizes->outputs);
-  auto bias = for_each_channel(group, ending.bias, sizes->groups * sizes->outputs);
-  if (!zeros || !bias || !(ending.quantization.scale > 0) || std::isunordered(ending.clamp.low, ending.clamp.high))
+  auto bias = for_each_channel(group, output_stage.bias, sizes->groups * sizes->outputs);
+  if (!zeros || !bias || !(output_stage.quantization.scale > 0) ||
+      std::isunordered(output_stage.clamp.low, output_stage.clamp.high))
     return nullptr;
   std::optional<CpuExpression> expression;
-  if (ending.kind == Kind::kFloats &&
-      !expression.emplace(lowering, ending.scaling->output()).append(group, ending.rest))
+  if (output_stage.kind == Kind::kFloats &&
+      !expression.emplace(lowering, output_stage.scaling->output()).append(group, output_stage.rest))
     return nullptr;
-  return std::make_unique<IntegerProductKernel>(lowering, ending, std::move(expression), *sizes, *zeros,
-                                                *std::move(bias));
+  return std::make_unique<IntegerGemmKernel>(lowering, output_stage, std::move(expression), *sizes, *zeros,
+                                             *std::move(bias));
 }
 
 }  // namespace ferrule::cpu

@@ -8,7 +8,7 @@
 namespace ferrule::cpu {
 namespace {
 
-void emit_levels(Binder& binder, const SimdKernels& simd, const View& x, const View& scale, const View& zero,
+void emit_quants(Binder& binder, const SimdKernels& simd, const View& x, const View& scale, const View& zero,
                  const View& y) {
   const bool quantizes = x.type == DataType::kFloat32;
   const bool is_signed = (quantizes ? y : x).type == DataType::kInt8;
@@ -33,13 +33,13 @@ void emit_choice(Binder& binder, const SimdKernels& simd, const View& x, const V
       {.kernel = "range", .reads = {x}, .writes = {scale, zero}, .scratch_bytes = sizeof(Clamp)},
       [&simd, count = x.size(), from = x.address, scale = scale.address, zero = zero.address](const Frame& frame) {
         const Cores cores = cores_of(simd, frame);
-        for (int seat = 0; seat < cores.threads.width(); ++seat) *cores.scratch<Clamp>(seat) = {0, 0};
-        cores.threads.for_ranges(count, kElementsPerTask, [&](int64_t begin, int64_t end, int seat) {
-          simd.extend_range(frame.at(from) + begin, end - begin, *cores.scratch<Clamp>(seat));
+        for (int worker = 0; worker < cores.threads.width(); ++worker) *cores.scratch<Clamp>(worker) = {0, 0};
+        cores.threads.for_ranges(count, kElementsPerTask, [&](int64_t begin, int64_t end, int worker) {
+          simd.extend_range(frame.at(from) + begin, end - begin, *cores.scratch<Clamp>(worker));
         });
         Clamp range{0, 0};
-        for (int seat = 0; seat < cores.threads.width(); ++seat) {
-          const std::array ends{cores.scratch<Clamp>(seat)->low, cores.scratch<Clamp>(seat)->high};
+        for (int worker = 0; worker < cores.threads.width(); ++worker) {
+          const std::array ends{cores.scratch<Clamp>(worker)->low, cores.scratch<Clamp>(worker)->high};
           simd.extend_range(ends.data(), ends.size(), range);
         }
         std::tie(*frame.at(scale), *frame.at<uint8_t>(zero)) = scale_and_zero_for(range.low, range.high);
@@ -60,7 +60,7 @@ std::unique_ptr<Kernel> lower_quantization(const Lowering& lowering) {
       zero = binder.output(2).exists() ? binder.allocate_output(2) : binder.allocate(DataType::kUInt8, {}, {});
       emit_choice(binder, simd, x, scale, zero);
     }
-    emit_levels(binder, simd, x, scale, zero, binder.allocate_output(0, order));
+    emit_quants(binder, simd, x, scale, zero, binder.allocate_output(0, order));
     return true;
   });
 }

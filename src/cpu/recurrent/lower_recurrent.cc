@@ -36,7 +36,7 @@ class RecurrentKernel final : public Kernel {
       Sums sums = Sums::plain(binder, {sizes.steps * sizes.batch, width});
       projections.at(direction) = sums.work.writes[0];
       const PackedWeights weights{input_weights_ + direction * packed_size(simd_, inputs_, width)};
-      if (sizes.steps > 0) emit_product(binder, simd_, sequence, weights, width, sums);
+      if (sizes.steps > 0) emit_gemm(binder, simd_, sequence, weights, width, sums);
     }
     const View state = start_state(binder, kInitialState, sizes.batch);
     const View cell = is_lstm() ? start_state(binder, kInitialCell, sizes.batch) : View();

@@ -17,9 +17,9 @@ int64_t taps_within_padding(const WindowAxis& axis, int64_t output_index) {
 
 void Pooling::run(const Cores& cores, const float* input, MutableRows output) const {
   const int64_t grain = grain_for(window_.across().output * channels_ * window_.taps() / 2);
-  cores.threads.for_ranges(window_.output_rows(), grain, [&](int64_t begin, int64_t end, int seat) {
+  cores.threads.for_ranges(window_.output_rows(), grain, [&](int64_t begin, int64_t end, int worker) {
     const auto& [deep, down, across] = window_.axes;
-    const std::span rows(cores.scratch<const float*>(seat), static_cast<size_t>(window_.taps_above()));
+    const std::span rows(cores.scratch<const float*>(worker), static_cast<size_t>(window_.taps_above()));
     const float** const pixels = rows.data() + rows.size();
     for (int64_t row = begin; row < end; ++row) {
       window_.find_input_rows(input, row, rows.data());

@@ -28,20 +28,20 @@ void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t name
   FERRULE_REQUIRE(cublasLtMatmulPreferenceSetAttribute(preference.get(), name, &value, sizeof(T)));
 }
 
-Layout make_layout(const MatrixProduct::Layout& matrix, cudaDataType type, int32_t batch) {
+Layout make_layout(const GemmCall::Layout& matrix, cudaDataType type, int32_t batch) {
   Layout layout = FERRULE_CREATE(Layout, cublasLtMatrixLayoutCreate, type, matrix.rows, matrix.cols, matrix.leading);
   set<int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch);
   set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
   return layout;
 }
 
-uint32_t alignment_of(const void* data, const MatrixProduct::Layout& matrix, size_t element_bytes) {
+uint32_t alignment_of(const void* data, const GemmCall::Layout& matrix, size_t element_bytes) {
   const uintptr_t bits = reinterpret_cast<uintptr_t>(data) | (matrix.batch_stride * element_bytes) | 16;
   return static_cast<uint32_t>(bits & -bits);
 }
 
 struct Plan {
-  Plan(cublasLtHandle_t handle, const MatrixProduct::Form& form, const Alignments& alignments, void* bias) {
+  Plan(cublasLtHandle_t handle, const GemmCall::Form& form, const Alignments& alignments, void* bias) {
     const cudaDataType type = form.arithmetic == Arithmetic::kFloat16 ? CUDA_R_16F : CUDA_R_32F;
     const cublasComputeType_t compute =
         form.arithmetic == Arithmetic::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
@@ -77,8 +77,8 @@ struct Plan {
 
 class CublasRunner final : public ProductRunner {
  public:
-  void run(const MatrixProduct& product, const CallSite& site) override {
-    const MatrixProduct::Form& form = product.form;
+  void run(const GemmCall& product, const CallSite& site) override {
+    const GemmCall::Form& form = product.form;
     const size_t size = form.arithmetic == Arithmetic::kFloat16 ? 2 : 4;
     const AlignedOperand bias(product.bias, form.d.rows * sizeof(float), site.stream);
     const void* const c = product.c ? product.c : product.d;
@@ -97,7 +97,7 @@ class CublasRunner final : public ProductRunner {
 
  private:
   Handle handle_ = FERRULE_CREATE(Handle, cublasLtCreate);
-  std::map<std::pair<MatrixProduct::Form, Alignments>, Plan> plans_;
+  std::map<std::pair<GemmCall::Form, Alignments>, Plan> plans_;
 };
 
 }  // namespace

@@ -58,7 +58,7 @@ inline constexpr size_t kMostPlans = 4096;
 class ProductRunner {
  public:
   virtual ~ProductRunner() = default;
-  virtual void run(const MatrixProduct& product, const CallSite& site) = 0;
+  virtual void run(const GemmCall& product, const CallSite& site) = 0;
 };
 std::unique_ptr<ProductRunner> make_product_runner();
 

@@ -88,7 +88,7 @@ class CudaStream final : public GpuStream {
     const OnOurDevice device;
     FERRULE_REQUIRE(launch_kernel(kernel, fault_on_device(), for_work()));
   }
-  void launch(const MatrixProduct& product) override {
+  void launch(const GemmCall& product) override {
     const OnOurDevice device;
     if (!products_) products_ = make_product_runner();
     products_->run(product, site());

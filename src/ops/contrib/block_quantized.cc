@@ -10,7 +10,7 @@
 namespace ferrule {
 namespace {
 
-using enum BlockedMatrix::Input;
+using enum BlockQuantizedMatrix::Input;
 
 int bits_of(const Attributes& attributes) {
   const int64_t bits = attributes.integer("bits", 4);
@@ -34,13 +34,13 @@ void require_count(const ShapeContext& context, size_t index, int64_t expected, 
 }
 
 void product_rule(ShapeContext& context) {
-  const BlockedMatrix matrix = BlockedMatrix::of(context.attributes());
+  const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(context.attributes());
   require_type(context, kActivations, {DataType::kFloat32, DataType::kFloat16, DataType::kBFloat16});
   require_common_type(context, kFloats, {kScales, kBias});
-  require_type(context, kLevels, {DataType::kUInt8});
+  require_type(context, kQuants, {DataType::kUInt8});
   require_type(context, kZeros, {DataType::kUInt8, context.type(kActivations)});
   require_type(context, kBlockIndices, {DataType::kInt32});
-  require_count(context, kLevels, checked_multiply(matrix.cols, matrix.level_bytes()), "the weights");
+  require_count(context, kQuants, checked_multiply(matrix.cols, matrix.quant_bytes()), "the weights");
   require_count(context, kScales, matrix.cols * matrix.blocks(), "the scales");
   const bool has_packed_zeros = context.has_input(kZeros) && context.type(kZeros) == DataType::kUInt8;
   require_count(context, kZeros, matrix.cols * (has_packed_zeros ? matrix.zero_bytes() : matrix.blocks()),
@@ -56,14 +56,14 @@ void product_rule(ShapeContext& context) {
 }
 
 void product_kernel(KernelContext& context) {
-  const BlockedMatrix matrix = BlockedMatrix::of(context.attributes());
+  const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(context.attributes());
   const std::span<const float> a = context.input(kActivations).values<float>();
-  const BlockedMatrix::Arrays arrays{&context.input(kLevels), &context.input(kScales), context.optional_input(kZeros),
-                                     context.optional_input(kBlockIndices)};
+  const BlockQuantizedMatrix::Arrays arrays{&context.input(kQuants), &context.input(kScales),
+                                            context.optional_input(kZeros), context.optional_input(kBlockIndices)};
   const std::span<float> y = context.output().mutable_values<float>();
-  const SeatScratch<float> columns(context, matrix.depth);
-  for_each_item(context, matrix.cols, std::ssize(a), [&](int64_t col, int seat) {
-    const std::span<float> weights = columns[seat];
+  const WorkerScratch<float> columns(context, matrix.depth);
+  for_each_item(context, matrix.cols, std::ssize(a), [&](int64_t col, int worker) {
+    const std::span<float> weights = columns[worker];
     matrix.dequantize_column(arrays, col, weights);
     for (int64_t row = 0; row < std::ssize(a) / matrix.depth; ++row) {
       double sum = context.has_input(kBias) ? context.input(kBias).values<float>()[col] : 0;
@@ -73,17 +73,17 @@ void product_kernel(KernelContext& context) {
   });
 }
 
-/// The table of GatherBlockQuantized. One of bytes has its levels packed along the last axis.
-struct BlockedTable {
+/// The table of GatherBlockQuantized. One of bytes has its quantized values packed along the last axis.
+struct BlockQuantizedTable {
   enum Input : uint8_t { kTable, kIndices, kTableScales, kTableZeros };
 
-  BlockedTable(const Attributes& attributes, DataType type, size_t rank)
+  BlockQuantizedTable(const Attributes& attributes, DataType type, size_t rank)
       : bits(type == DataType::kUInt8 ? bits_of(attributes) : 8),
         block_size(block_size_of(attributes)),
         gather_axis(normalize_axis(attributes.integer("gather_axis", 0), rank)),
         block_axis(normalize_axis(attributes.integer("quantize_axis", 1), rank)) {}
 
-  int64_t levels_in_element() const { return 8 / bits; }
+  int64_t quants_in_element() const { return 8 / bits; }
 
   int bits;
   int64_t block_size;
@@ -92,43 +92,43 @@ struct BlockedTable {
 };
 
 void gather_rule(ShapeContext& context) {
-  using enum BlockedTable::Input;
+  using enum BlockQuantizedTable::Input;
   context.set_type(0, context.type(kTableScales));
   require_type(context, kTable, {DataType::kUInt8, DataType::kInt4, DataType::kUInt4});
   require_type(context, kIndices, {DataType::kInt32, DataType::kInt64});
   require_type(context, kTableScales, {DataType::kFloat32, DataType::kFloat16, DataType::kBFloat16});
   context.require_same_type(kTable, kTableZeros);
-  Dims levels = shape_of_least_rank(context, kTable, 1);
-  const BlockedTable table(context.attributes(), context.type(kTable), levels.size());
-  check(table.bits == 8 || table.block_axis + 1 == std::ssize(levels),
+  Dims quants = shape_of_least_rank(context, kTable, 1);
+  const BlockQuantizedTable table(context.attributes(), context.type(kTable), quants.size());
+  check(table.bits == 8 || table.block_axis + 1 == std::ssize(quants),
         "packed levels must have their blocks along the last axis");
-  levels.back() = levels.back() * table.levels_in_element();
-  Dims blocks = levels;
+  quants.back() = quants.back() * table.quants_in_element();
+  Dims blocks = quants;
   Dim& count = blocks[table.block_axis];
   count = (count + (table.block_size - 1)) / table.block_size;
   require_shape(context, kTableScales, blocks, "the scales");
-  count = (count + (table.levels_in_element() - 1)) / table.levels_in_element();
+  count = (count + (table.quants_in_element() - 1)) / table.quants_in_element();
   require_shape(context, kTableZeros, blocks, "the zero points");
-  Dims shape(levels.begin(), levels.begin() + table.gather_axis);
+  Dims shape(quants.begin(), quants.begin() + table.gather_axis);
   shape.append(context.shape(kIndices).begin(), context.shape(kIndices).end());
-  shape.append(levels.begin() + table.gather_axis + 1, levels.end());
+  shape.append(quants.begin() + table.gather_axis + 1, quants.end());
   context.set_shape(0, shape);
 }
 
 // The scales are not widened beforehand, since few of them are read.
 void gather_kernel(KernelContext& context) {
-  using enum BlockedTable::Input;
+  using enum BlockQuantizedTable::Input;
   const Tensor& data = context.input(kTable);
   const Tensor& scales = context.input(kTableScales);
   const Tensor* const zeros = context.optional_input(kTableZeros);
-  const BlockedTable table(context.attributes(), data.type(), data.shape().size());
+  const BlockQuantizedTable table(context.attributes(), data.type(), data.shape().size());
   Shape shape = data.shape();
-  shape.back() *= table.levels_in_element();
+  shape.back() *= table.quants_in_element();
   const int sign_bit = data.type() == DataType::kInt4 ? 8 : 0;
-  const auto level_of = [&](const Tensor& tensor, int64_t index) -> int {
-    const int level = level_at(raw_elements<uint8_t>(tensor), index, table.bits);
-    // Signed levels are shifted, as their zero points are. A 4-bit element has a byte of its own.
-    return data.type() == DataType::kUInt8 ? level : (level ^ sign_bit) & 15;
+  const auto quant_of = [&](const Tensor& tensor, int64_t index) -> int {
+    const int quant = quant_at(raw_elements<uint8_t>(tensor), index, table.bits);
+    // Signed quantized values are shifted, as their zero points are. A 4-bit element has a byte of its own.
+    return data.type() == DataType::kUInt8 ? quant : (quant ^ sign_bit) & 15;
   };
   const auto scale_of = [&](int64_t index) {
     return scales.type() == DataType::kFloat32
@@ -139,12 +139,12 @@ void gather_kernel(KernelContext& context) {
   const int64_t length = shape[table.block_axis];
   const int64_t step = size_between(shape, table.block_axis + 1, shape.size());
   const int64_t blocks = scales.dim(table.block_axis);
-  const int64_t zeros_in_lane = round_up(blocks, table.levels_in_element());
+  const int64_t zeros_in_lane = round_up(blocks, table.quants_in_element());
   const auto value_at = [&](int64_t index) {
     const int64_t lane = index / step / length;
     const int64_t block = index / step % length / table.block_size;
-    const int zero = zeros ? level_of(*zeros, (lane * zeros_in_lane + block) * step + index % step) : middle;
-    return static_cast<float>(level_of(data, index) - zero) * scale_of((lane * blocks + block) * step + index % step);
+    const int zero = zeros ? quant_of(*zeros, (lane * zeros_in_lane + block) * step + index % step) : middle;
+    return static_cast<float>(quant_of(data, index) - zero) * scale_of((lane * blocks + block) * step + index % step);
   };
 
   const std::span<const int64_t> indices =
@@ -153,7 +153,7 @@ void gather_kernel(KernelContext& context) {
   const int64_t width = size_between(shape, table.gather_axis + 1, shape.size());
   compute_as(context, DataType::kFloat32, context.output(), [&](Tensor& y) {
     float* const rows = y.mutable_values<float>().data();
-    for_each_item(context, y.size() / width, 16 * width, [&](int64_t row, int /*seat*/) {
+    for_each_item(context, y.size() / width, 16 * width, [&](int64_t row, int /*worker*/) {
       const int64_t source = row / std::ssize(indices) * size + normalize_index(indices[row % indices.size()], size);
       for (int64_t i = 0; i < width; ++i) rows[row * width + i] = value_at(source * width + i);
     });
@@ -162,30 +162,30 @@ void gather_kernel(KernelContext& context) {
 
 }  // namespace
 
-BlockedMatrix BlockedMatrix::of(const Attributes& attributes) {
+BlockQuantizedMatrix BlockQuantizedMatrix::of(const Attributes& attributes) {
   if (attributes.flag("weight_prepacked"))
     fail(ErrorCode::kUnsupported, "weights that were packed for another engine's kernels are not supported");
   return {count_attribute(attributes, "K"), count_attribute(attributes, "N"), bits_of(attributes),
           block_size_of(attributes)};
 }
 
-void BlockedMatrix::dequantize_column(const Arrays& arrays, int64_t col, std::span<float> weights) const {
-  const uint8_t* const levels = raw_elements<uint8_t>(*arrays.levels) + col * level_bytes();
+void BlockQuantizedMatrix::dequantize_column(const Arrays& arrays, int64_t col, std::span<float> weights) const {
+  const uint8_t* const quants = raw_elements<uint8_t>(*arrays.quants) + col * quant_bytes();
   const float* const scales = raw_elements<float>(*arrays.scales) + col * blocks();
   const auto zero_of = [&](int64_t block) -> float {
     if (arrays.zeros == nullptr) return static_cast<float>(middle());
     if (arrays.zeros->type() != DataType::kUInt8) return raw_elements<float>(*arrays.zeros)[col * blocks() + block];
-    return static_cast<float>(level_at(raw_elements<uint8_t>(*arrays.zeros) + col * zero_bytes(), block, bits));
+    return static_cast<float>(quant_at(raw_elements<uint8_t>(*arrays.zeros) + col * zero_bytes(), block, bits));
   };
   for (int64_t k = 0; k < depth; ++k) {
     const int64_t block = arrays.block_indices
                               ? normalize_index(raw_elements<int32_t>(*arrays.block_indices)[k], blocks())
                               : k / block_size;
-    weights[k] = (static_cast<float>(level_at(levels, k, bits)) - zero_of(block)) * scales[block];
+    weights[k] = (static_cast<float>(quant_at(quants, k, bits)) - zero_of(block)) * scales[block];
   }
 }
 
-void add_contrib_blocked_ops(Registry& registry) {
+void add_contrib_block_quantized_ops(Registry& registry) {
   registry.add({.domain = kMicrosoftDomain,
                 .name = "GatherBlockQuantized",
                 .inputs = {3, 4},

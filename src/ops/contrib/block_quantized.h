@@ -1,4 +1,4 @@
-// Weights that are quantized in blocks: `w = (level - zero) * scale`, with a scale and a zero point for each block.
+// Weights that are quantized in blocks: `w = (quant - zero) * scale`, with a scale and a zero point for each block.
 #pragma once
 
 #include "core/integer_math.h"
@@ -6,42 +6,42 @@
 
 namespace ferrule {
 
-inline bool is_blocked_product(const Operation& operation) {
+inline bool is_block_quantized_gemm(const Operation& operation) {
   return operation.domain == kMicrosoftDomain && operation.op_type == "MatMulNBits";
 }
 
-/// Levels of 2, 4 or 8 bits that are packed into bytes, the first in the lowest bits.
-inline int level_at(const uint8_t* bytes, int64_t index, int bits) {
+/// Quantized values of 2, 4 or 8 bits that are packed into bytes, the first in the lowest bits.
+inline int quant_at(const uint8_t* bytes, int64_t index, int bits) {
   return (bytes[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1);
 }
-/// The level's bits must be 0 before.
-inline void set_level(uint8_t* bytes, int64_t index, int bits, int level) {
-  bytes[index * bits / 8] |= static_cast<uint8_t>(level << (index * bits % 8));
+/// The quantized value's bits must be 0 before.
+inline void set_quant(uint8_t* bytes, int64_t index, int bits, int quant) {
+  bytes[index * bits / 8] |= static_cast<uint8_t>(quant << (index * bits % 8));
 }
 
 /// The layout of the weights of MatMulNBits. Each of their arrays has a row for each column of the product.
-struct BlockedMatrix {
-  enum Input : uint8_t { kActivations, kLevels, kScales, kZeros, kBlockIndices, kBias };
+struct BlockQuantizedMatrix {
+  enum Input : uint8_t { kActivations, kQuants, kScales, kZeros, kBlockIndices, kBias };
   /// The `accuracy_level` that lets the activations be rounded to bytes.
   static constexpr int64_t kByteAccuracy = 4;
 
   /// Throws if the attributes are not valid.
-  static BlockedMatrix of(const Attributes& attributes);
+  static BlockQuantizedMatrix of(const Attributes& attributes);
   Attributes attributes() const {
     return {{"K", depth}, {"N", cols}, {"bits", int64_t{bits}}, {"block_size", block_size}};
   }
 
   int64_t blocks() const { return ceil_div(depth, block_size); }
   int64_t padded_depth() const { return blocks() * block_size; }
-  /// Of one row of the levels, and of packed zero points.
-  int64_t level_bytes() const { return padded_depth() * bits / 8; }
+  /// Of one row of the quantized values, and of packed zero points.
+  int64_t quant_bytes() const { return padded_depth() * bits / 8; }
   int64_t zero_bytes() const { return ceil_div(blocks() * bits, 8); }
   /// The zero point where none is given.
   int middle() const { return 1 << (bits - 1); }
 
   /// The last two may be null. Floats have been widened.
   struct Arrays {
-    const Tensor* levels;
+    const Tensor* quants;
     const Tensor* scales;
     const Tensor* zeros;
     const Tensor* block_indices;

@@ -8,7 +8,7 @@ namespace ferrule {
 
 inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 
-void add_contrib_blocked_ops(Registry& registry);
+void add_contrib_block_quantized_ops(Registry& registry);
 void add_contrib_decoder_ops(Registry& registry);
 void add_contrib_fusion_ops(Registry& registry);
 void add_contrib_quantized_ops(Registry& registry);
@@ -16,7 +16,7 @@ void add_contrib_tokenizer_ops(Registry& registry);
 void add_contrib_transformer_ops(Registry& registry);
 
 inline void add_contrib_ops(Registry& registry) {
-  add_contrib_blocked_ops(registry);
+  add_contrib_block_quantized_ops(registry);
   add_contrib_decoder_ops(registry);
   add_contrib_fusion_ops(registry);
   add_contrib_quantized_ops(registry);

@@ -61,12 +61,12 @@ bool is_pointwise(const Node& node) {
 bool is_quantization(const Node& node) {
   const bool quantizes = node.is("QuantizeLinear");
   if (!quantizes && !node.is("DequantizeLinear")) return false;
-  const DataType levels = (quantizes ? node.output() : node.input(0))->info.type;
+  const DataType quants = (quantizes ? node.output() : node.input(0))->info.type;
   const DataType values = (quantizes ? node.input(0) : node.output())->info.type;
   const auto is_single = [](const Edge* edge) {
     return !edge || (edge->info.shape && product(*edge->info.shape) == 1);
   };
-  return (levels == DataType::kUInt8 || levels == DataType::kInt8) && values == DataType::kFloat32 &&
+  return (quants == DataType::kUInt8 || quants == DataType::kInt8) && values == DataType::kFloat32 &&
          node.input(1)->info.type == values && node.attributes.data_type("precision", values) == values &&
          is_single(node.input(1)) && is_single(node.input(2));
 }
@@ -77,7 +77,7 @@ bool is_fixed_quantization(const Node& node) {
 
 void add_fused_ops(Registry& registry) {
   for (const std::string_view name :
-       {kFusedPointwise, kFusedProduct, kFusedSeparable, kFusedGated, kFusedLookup, kFusedAttention}) {
+       {kFusedPointwise, kFusedGemm, kFusedSeparable, kFusedGated, kFusedLookup, kFusedAttention}) {
     // Dynamic only to the interpreter. A plan finds the shapes by following the body.
     registry.add({.domain = kFusedDomain,
                   .name = name,

@@ -14,7 +14,7 @@ inline constexpr std::string_view kFusedPointwise = "Pointwise";
 ///
 /// Or a ConvInteger or MatMulInteger, perhaps an Add of a constant, a Cast to float and a Mul, where the other operands
 /// have one value or one for each channel. Then come elementwise nodes, or perhaps a Relu or Clip and a QuantizeLinear.
-inline constexpr std::string_view kFusedProduct = "Product";
+inline constexpr std::string_view kFusedGemm = "GemmEpilogue";
 /// A depthwise Conv of images, with a 1×1 Conv before it, after it or both. Each has constant weights, reads only the
 /// result of the one before, and is followed by elementwise nodes, which keep the shape unless they are the last.
 inline constexpr std::string_view kFusedSeparable = "Separable";

@@ -61,8 +61,8 @@ void sdpa_kernel(KernelContext& context) {
   };
   const auto bias_at = addend_of(in.bias);
   const auto mask_at = addend_of(in.mask);
-  const SeatScratch<double> scratch(context, keys);
-  for_each_item(context, element_count(rows), keys * depth, [&](int64_t row, int seat) {
+  const WorkerScratch<double> scratch(context, keys);
+  for_each_item(context, element_count(rows), keys * depth, [&](int64_t row, int worker) {
     const int64_t query = row % queries;
     const int64_t head = row / queries % heads;
     const int64_t entry = row / queries / heads;
@@ -72,7 +72,7 @@ void sdpa_kernel(KernelContext& context) {
     };
     const VisibleKeys visible = attributes.visible_keys(queries, keys, element_or(in.key_counts, entry, keys),
                                                         element_or<int64_t>(in.query_offsets, entry, 0));
-    const std::span<double> scores = scratch[seat];
+    const std::span<double> scores = scratch[worker];
     const double sink = element_or(in.sinks, head, kHidden);
     double largest = sink;
     bool sees_a_key = false;

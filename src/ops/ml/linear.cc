@@ -252,10 +252,10 @@ void model_kernel(KernelContext& context) {
   const Tensor x = feature_matrix(context, DataType::kFloat64);
   const int64_t features = x.dim(1);
   Predictions predictions(context, model.class_labels(), model.scores);
-  const SeatScratch<double> work(context, model.rows.count() + model.work);
-  for_each_item(context, x.dim(0), model.rows.count() * features, [&](int64_t row, int seat) {
-    model.rows.compare(x.values<double>().subspan(row * features, features), work[seat]);
-    predictions.finish_row(row, model.transform, model.score(work[seat], predictions.scores(row)));
+  const WorkerScratch<double> work(context, model.rows.count() + model.work);
+  for_each_item(context, x.dim(0), model.rows.count() * features, [&](int64_t row, int worker) {
+    model.rows.compare(x.values<double>().subspan(row * features, features), work[worker]);
+    predictions.finish_row(row, model.transform, model.score(work[worker], predictions.scores(row)));
   });
   predictions.store();
 }

@@ -364,7 +364,7 @@ void forest_kernel(KernelContext& context) {
   dispatch(FloatTypes{}, x.type(), [&]<class T> {
     const int64_t rows = x.dim(0);
     for_each_item(context, (rows + kBlock - 1) / kBlock, kBlock * kStepsInATree * std::ssize(forest.roots),
-                  [&](int64_t block, int /*seat*/) {
+                  [&](int64_t block, int /*worker*/) {
                     predict_block(forest, x.values<T>().data(), x.dim(1), block * kBlock,
                                   std::min(kBlock, rows - block * kBlock), predictions);
                   });

@@ -65,10 +65,10 @@ void multiply_columns(KernelContext& context, const Tensor& x, const Tensor& wei
       context, make_window(context.attributes(), x.shape(), spatial_sizes(weights)), [&](const WindowTile& tile) {
         const int64_t block = tile.taps * tile.width;
         for (int64_t image = 0; image < x.dim(0); ++image) {
-          for_each_item(context, channels, block, [&](int64_t channel, int /*seat*/) {
+          for_each_item(context, channels, block, [&](int64_t channel, int /*worker*/) {
             fill_columns(tile, image, channel, columns + channel * block);
           });
-          for_each_item(context, filters, depth * tile.width, [&](int64_t filter, int /*seat*/) {
+          for_each_item(context, filters, depth * tile.width, [&](int64_t filter, int /*worker*/) {
             multiply_row(filter_data + filter * depth, 1, columns + filter / filters_in_group * depth * tile.width,
                          tile.width, depth, tile.width, result + (image * filters + filter) * plane + tile.first);
           });
@@ -226,7 +226,7 @@ void convolve_transposed(KernelContext& context, const Tensor& x, const Tensor& 
   fill(y);
   const Window window = make_transposed_window(context.attributes(), x.shape(), spatial_sizes(weights));
   for_each_tile(context, window, [&](const WindowTile& tile) {
-    for_each_item(context, y.dim(0) * y.dim(1), depth * tile.taps * tile.width, [&](int64_t plane, int /*seat*/) {
+    for_each_item(context, y.dim(0) * y.dim(1), depth * tile.taps * tile.width, [&](int64_t plane, int /*worker*/) {
       const int64_t block = plane / filters_in_group;  // Counts the groups of all images.
       const T* const sources = x.values<T>().data() + block * depth * x_plane + tile.first;
       const T* const filter = weights.values<T>().data() +

@@ -95,7 +95,7 @@ void for_each_region(KernelContext& context, FunctionRef<int64_t(int64_t)> image
   const Tensor& x = context.input(0);
   Tensor& y = context.output();
   T* const result = y.mutable_values<T>().data();
-  for_each_item(context, y.dim(0) * y.dim(1), y.strides()[1], [&](int64_t item, int /*seat*/) {
+  for_each_item(context, y.dim(0) * y.dim(1), y.strides()[1], [&](int64_t item, int /*worker*/) {
     const int64_t region = item / y.dim(1);
     const int64_t image = image_of(region);
     check(image >= 0 && image < x.dim(0), "region {} is in image {}, but there are {}", region, image, x.dim(0));

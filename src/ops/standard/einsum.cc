@@ -215,7 +215,7 @@ void einsum_kernel(KernelContext& context) {
 
 }  // namespace
 
-EinsumProduct einsum_as_product(const Operation& einsum, const ArrayLayout& a, const ArrayLayout& b) {
+EinsumGemm einsum_as_gemm(const Operation& einsum, const ArrayLayout& a, const ArrayLayout& b) {
   const auto& equation = *static_cast<const Equation*>(einsum.prepared.get());
   LabelSizes sizes;
   sizes.add(equation.inputs[0], to_dims(a.shape));
@@ -226,8 +226,8 @@ EinsumProduct einsum_as_product(const Operation& einsum, const ArrayLayout& a, c
   const Roles roles(sizes, a_labels, b_labels, output);
   const auto factor = [&](const ArrayLayout& array, const Labels& labels, const Labels& down, const Labels& across) {
     const Labels order = joined(roles.batch, down, across);
-    return EinsumProduct::Factor{{sizes.shape(order), strides_along(order, labels, array.shape, array.strides)},
-                                 sizes.matrices(roles.batch, down, across)};
+    return EinsumGemm::Factor{{sizes.shape(order), strides_along(order, labels, array.shape, array.strides)},
+                              sizes.matrices(roles.batch, down, across)};
   };
   const Labels labels = joined(roles.batch, roles.rows, roles.columns);
   const Shape shape = sizes.shape(labels);

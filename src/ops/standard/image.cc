@@ -162,7 +162,7 @@ void for_each_sample(KernelContext& context, const Sampler& sampler,
   require_within(context.limits(), checked_multiply(taps, sizeof(Sampler::Tap)), "the neighbourhood of a point");
   dispatch(FloatTypes{}, is_narrow_float(grid.type()) ? DataType::kFloat32 : grid.type(), [&]<class T> {
     const T* const coordinates = context.scratch_converted(grid, kDataTypeOf<T>).template values<T>().data();
-    for_each_item(context, x.dim(0) * points, 16 * channels, [&](int64_t point, int /*seat*/) {
+    for_each_item(context, x.dim(0) * points, 16 * channels, [&](int64_t point, int /*worker*/) {
       const Sampler::Taps near = sampler.taps(coordinates + point * sizes.size(), sizes);
       for (int64_t plane = point / points * channels; plane < (point / points + 1) * channels; ++plane) {
         visit(near, plane * x.strides()[1], plane * points + point % points);

@@ -26,7 +26,7 @@ void gather_blocks(KernelContext& context, Offsets offsets) {
     const T* const from = raw_elements<T>(context.input(0));
     T* const to = mutable_raw_elements<T>(y);
     context.threads().for_ranges(std::ssize(offsets), items_per_task(block),
-                                 [&](int64_t begin, int64_t end, int /*seat*/) {
+                                 [&](int64_t begin, int64_t end, int /*worker*/) {
                                    if (block == 1) {
                                      for (int64_t i = begin; i < end; ++i) to[i] = from[offsets[i]];
                                    } else {

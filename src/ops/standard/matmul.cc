@@ -133,7 +133,7 @@ void matmul(const KernelContext& context, const Tensor& a, const Tensor& b, Tens
       const T* const first = a.values<T>().data() + offset_of(index, a_strides) * rows * depth;
       const T* const second = b.values<T>().data() + offset_of(index, b_strides) * depth * columns;
       // Rows vary fastest, so that a tile of the second matrix stays in the cache.
-      for_each_item(context, tiles * rows, depth * kProductTile, [&](int64_t item, int /*seat*/) {
+      for_each_item(context, tiles * rows, depth * kProductTile, [&](int64_t item, int /*worker*/) {
         const int64_t row = item % rows;
         const int64_t column = item / rows * kProductTile;
         multiply_row(first + row * depth, 1, second + column, columns, depth, std::min(kProductTile, columns - column),

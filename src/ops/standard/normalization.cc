@@ -139,7 +139,7 @@ std::span<const Moments> normalize_rows(KernelContext& context, int64_t rows, bo
     dispatch(FloatTypes{}, x.type(), [&]<class T> {
       const T* const from = x.values<T>().data();
       T* const to = y.mutable_values<T>().data();
-      for_each_item(context, rows, length, [&](int64_t row, int /*seat*/) {
+      for_each_item(context, rows, length, [&](int64_t row, int /*worker*/) {
         const auto [mean, variance] = moments[row] = moments_of(from + row * length, 1, 0, length, centered);
         const double factor = 1 / std::sqrt(variance + epsilon);
         for (int64_t i = row * length; i < (row + 1) * length; ++i) to[i] = static_cast<T>((from[i] - mean) * factor);
@@ -239,7 +239,7 @@ void batch_normalization_kernel(KernelContext& context) {
   dispatch(FloatTypes{}, x.type(), [&]<class T> {
     const T* const from = x.values<T>().data();
     T* const to = context.output().mutable_values<T>().data();
-    for_each_item(context, channels, x.size() / channels, [&](int64_t c, int /*seat*/) {
+    for_each_item(context, channels, x.size() / channels, [&](int64_t c, int /*worker*/) {
       moments[c] = training ? moments_of(from + c * plane, x.dim(0), channels * plane, plane, true)
                             : Moments{mean[c], variance[c]};
       const double center = moments[c].mean;

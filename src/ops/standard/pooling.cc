@@ -46,7 +46,7 @@ void for_each_window(KernelContext& context, Visit visit) {
   const int64_t x_plane = plane_size(x);
   const int64_t y_plane = plane_size(context.output());
   for_each_tile(context, window, [&](const WindowTile& tile) {
-    for_each_item(context, x.dim(0) * x.dim(1), tile.taps * tile.width, [&](int64_t plane, int /*seat*/) {
+    for_each_item(context, x.dim(0) * x.dim(1), tile.taps * tile.width, [&](int64_t plane, int /*worker*/) {
       for (int64_t i = 0; i < tile.width; ++i)
         visit(PoolWindow{tile, i, plane * x_plane, plane * y_plane + tile.first + i});
     });
@@ -140,7 +140,7 @@ void fold_planes(KernelContext& context, double initial, Step step, Finish finis
     const std::span<const T> x = context.input(0).values<T>();
     const std::span<T> y = context.output().mutable_values<T>();
     const int64_t size = plane_size(context.input(0));
-    for_each_item(context, std::ssize(y), size, [&](int64_t plane, int /*seat*/) {
+    for_each_item(context, std::ssize(y), size, [&](int64_t plane, int /*worker*/) {
       double result = initial;
       for (const double value : x.subspan(plane * size, size)) result = step(result, value);
       y[plane] = static_cast<T>(finish(result));

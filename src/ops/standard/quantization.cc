@@ -74,13 +74,13 @@ double rounded_to(DataType type, double value) {
   return type == DataType::kFloat64 || is_integer(type) ? value : static_cast<float>(value);
 }
 
-// The levels include their zero points.
-void store_levels(Tensor& levels, Tensor& y, Rounding rounding = {}) {
-  if (is_integer(y.type())) return store_rounded(levels, y);
-  convert(levels.data(), levels.type(), y.mutable_data(), y.type(), y.size(), rounding);
+// The quantized values include their zero points.
+void store_quants(Tensor& quants, Tensor& y, Rounding rounding = {}) {
+  if (is_integer(y.type())) return store_rounded(quants, y);
+  convert(quants.data(), quants.type(), y.mutable_data(), y.type(), y.size(), rounding);
 }
 
-double level_of(double quotient, double zero, bool whole) {
+double quant_of(double quotient, double zero, bool whole) {
   if (whole) return std::nearbyint(quotient) + zero;
   return zero == 0 ? quotient : quotient + zero;
 }
@@ -88,10 +88,10 @@ double level_of(double quotient, double zero, bool whole) {
 void quantize_kernel(KernelContext& context) {
   const DataType precision = context.attributes().data_type("precision", context.input(1).type());
   const bool whole = is_integer(context.output().type());
-  Tensor levels = map_with_parameters(context, [=](double x, double scale, double zero) {
-    return level_of(rounded_to(precision, rounded_to(precision, x) / rounded_to(precision, scale)), zero, whole);
+  Tensor quants = map_with_parameters(context, [=](double x, double scale, double zero) {
+    return quant_of(rounded_to(precision, rounded_to(precision, x) / rounded_to(precision, scale)), zero, whole);
   });
-  store_levels(levels, context.output(), {.saturate = context.attributes().flag("saturate", true)});
+  store_quants(quants, context.output(), {.saturate = context.attributes().flag("saturate", true)});
 }
 
 void dequantize_rule(ShapeContext& context) {
@@ -126,9 +126,9 @@ void dynamic_quantize_kernel(KernelContext& context) {
   const auto [scale, zero] = scale_and_zero_for(low, high);
   if (context.has_output(1)) context.output(1).mutable_values<float>()[0] = scale;
   if (context.has_output(2)) context.output(2).mutable_values<uint8_t>()[0] = zero;
-  Tensor levels = context.scratch_tensor(DataType::kFloat64, context.input(0).shape());
-  for (size_t i = 0; i < x.size(); ++i) levels.mutable_values<double>()[i] = level_of(x[i] / scale, zero, true);
-  store_levels(levels, context.output());
+  Tensor quants = context.scratch_tensor(DataType::kFloat64, context.input(0).shape());
+  for (size_t i = 0; i < x.size(); ++i) quants.mutable_values<double>()[i] = quant_of(x[i] / scale, zero, true);
+  store_quants(quants, context.output());
 }
 
 // Where a quantized operand and its parameters lie among the inputs.
@@ -204,10 +204,10 @@ void requantize(KernelContext& context, const Tensor& sums, const Tensor& left_s
                                      [=](float a, float b) { return a * b / output_scale; });
   const double zero = to_double(context.input(kOutputZero));
   const bool whole = is_integer(context.output().type());
-  Tensor levels = context.scratch_tensor(DataType::kFloat64, sums.shape());
-  map_broadcast<float, float, double>(context.scratch_converted(sums, DataType::kFloat32), factors, levels,
-                                      [=](float sum, float factor) { return level_of(sum * factor, zero, whole); });
-  store_levels(levels, context.output());
+  Tensor quants = context.scratch_tensor(DataType::kFloat64, sums.shape());
+  map_broadcast<float, float, double>(context.scratch_converted(sums, DataType::kFloat32), factors, quants,
+                                      [=](float sum, float factor) { return quant_of(sum * factor, zero, whole); });
+  store_quants(quants, context.output());
 }
 
 template <Operand kLeft, Operand kRight>

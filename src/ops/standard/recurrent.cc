@@ -185,9 +185,9 @@ void run_recurrent(KernelContext& context) {
   T* const all_c = initial_state(context, kInitialCell, 2, state_size).mutable_values<T>().data();
   if (context.has_output(0)) fill(context.output());
   T* const y = context.has_output(0) ? context.output().mutable_values<T>().data() : nullptr;
-  const SeatScratch<T> work(context, 2 * width);
+  const WorkerScratch<T> work(context, 2 * width);
 
-  for_each_item(context, directions * batch, steps * width * (inputs + hidden), [&](int64_t item, int seat) {
+  for_each_item(context, directions * batch, steps * width * (inputs + hidden), [&](int64_t item, int worker) {
     const int64_t direction = item / batch;
     const int64_t sequence = item % batch;
     const int64_t length = context.has_input(kLengths) ? context.input(kLengths).values<int32_t>()[sequence] : steps;
@@ -206,7 +206,7 @@ void run_recurrent(KernelContext& context) {
       const int64_t t = settings.runs_backward(direction) ? length - 1 - i : i;
       const int64_t x_row = settings.batch_first ? sequence * steps + t : t * batch + sequence;
       const int64_t y_row = settings.batch_first ? x_row * directions + direction : t * directions * batch + item;
-      layer.step(x.values<T>().data() + x_row * inputs, all_h + state, all_c + state, work[seat].data());
+      layer.step(x.values<T>().data() + x_row * inputs, all_h + state, all_c + state, work[worker].data());
       if (y) std::copy_n(all_h + state, hidden, y + y_row * hidden);
     }
     if (length > 0) return;

@@ -203,7 +203,7 @@ Tensor resample(KernelContext& context, const ResizeGeometry& geometry, size_t a
   const int64_t inner = y.strides()[axis];
   const T* const from = x.values<T>().data();
   T* const to = y.mutable_values<T>().data();
-  for_each_item(context, y.size() / inner, inner * taps, [&](int64_t row, int /*seat*/) {
+  for_each_item(context, y.size() / inner, inner * taps, [&](int64_t row, int /*worker*/) {
     const int64_t index = row % outputs;
     T* const result = to + row * inner;
     std::fill_n(result, inner, inside[index] ? 0 : geometry.settings.extrapolation_value);

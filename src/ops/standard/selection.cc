@@ -53,11 +53,11 @@ void top_k_kernel(KernelContext& context) {
   const auto* const x = raw_elements<std::byte>(context.input(0));
   auto* const values = mutable_raw_elements<std::byte>(context.output());
   int64_t* const indices = context.has_output(1) ? context.output(1).mutable_values<int64_t>().data() : nullptr;
-  const SeatScratch<int64_t> orders(context, keys.dim(axis));
+  const WorkerScratch<int64_t> orders(context, keys.dim(axis));
   dispatch(Types<double, int64_t, uint64_t>{}, keys.type(), [&]<class T> {
     const T* const data = keys.values<T>().data();
     for_each_lane(context, keys.shape(), axis, [&](const Lane& lane) {
-      const std::span<int64_t> order = orders[lane.seat];
+      const std::span<int64_t> order = orders[lane.worker];
       std::iota(order.begin(), order.end(), 0);
       std::partial_sort(order.begin(), order.begin() + k, order.end(), [&](int64_t a, int64_t b) {
         if (sorts_before(data[lane[a]], data[lane[b]])) return !largest;

@@ -37,9 +37,9 @@ class Fourier {
     transform_padded(filter_);
   }
 
-  // The spectrum of `sample(0)`, `sample(1)` and so on. It lasts until the next call from that seat.
-  std::span<const Complex> transform(int seat, FunctionRef<Complex(int64_t)> sample) const {
-    const std::span<Complex> data = work_[seat];
+  // The spectrum of `sample(0)`, `sample(1)` and so on. It lasts until the next call from that worker.
+  std::span<const Complex> transform(int worker, FunctionRef<Complex(int64_t)> sample) const {
+    const std::span<Complex> data = work_[worker];
     for (int64_t i = 0; i < padded_; ++i) data[i] = i < length_ ? sample(i) : 0;
     for (size_t i = 0; i < chirp_.size(); ++i) data[i] *= chirp_[i];
     transform_padded(data);
@@ -83,7 +83,7 @@ class Fourier {
   int64_t length_;
   int64_t padded_;
   std::span<Complex> roots_;
-  SeatScratch<Complex> work_;
+  WorkerScratch<Complex> work_;
   std::span<Complex> chirp_;
   std::span<Complex> filter_;
 };
@@ -150,7 +150,7 @@ void dft_kernel(KernelContext& context) {
     double* const y = result.mutable_values<double>().data();
     for_each_lane(context, shape, axis, [&](const Lane& lane) {
       // The inverse is the forward transform of the conjugate, conjugated and scaled.
-      const std::span<const Complex> spectrum = fourier.transform(lane.seat, [&](int64_t i) {
+      const std::span<const Complex> spectrum = fourier.transform(lane.worker, [&](int64_t i) {
         const bool mirrored = to_real && i > length / 2;
         const int64_t source = mirrored ? length - i : i;
         const Complex value = source < lane.length ? x[lane[source]] : 0;
@@ -197,10 +197,10 @@ void stft_kernel(KernelContext& context) {
     const int64_t frames = result.dim(1);
     const int64_t bins = result.dim(2);
     auto* const y = static_cast<Complex*>(result.mutable_data());
-    for_each_item(context, result.dim(0) * frames, length, [&](int64_t frame, int seat) {
+    for_each_item(context, result.dim(0) * frames, length, [&](int64_t frame, int worker) {
       const int64_t first = frame / frames * samples + frame % frames * step;
       const auto sample = [&](int64_t i) { return x[first + i] * (window.empty() ? 1 : window[i]); };
-      std::ranges::copy(fourier.transform(seat, sample).first(bins), y + frame * bins);
+      std::ranges::copy(fourier.transform(worker, sample).first(bins), y + frame * bins);
     });
   });
 }

@@ -54,7 +54,7 @@ void rotary_kernel(KernelContext& context) {
   float* const y = context.output().mutable_values<float>().data();
   const float* const cosines = floats_of(context, 1);
   const float* const sines = floats_of(context, 2);
-  for_each_item(context, x.size() / head_size, head_size, [&](int64_t item, int /*seat*/) {
+  for_each_item(context, x.size() / head_size, head_size, [&](int64_t item, int /*worker*/) {
     const int64_t token = x.rank() == 4 ? item / (heads * length) * length + item % length : item / heads;
     const int64_t row = positions.empty() ? token % rows : normalize_index(positions[token % positions.size()], rows);
     for (int64_t i = 0; i < pairs; ++i) {
@@ -90,9 +90,9 @@ void causal_conv_kernel(KernelContext& context) {
   const float* const past = floats_of(context, 3);
   float* const y = context.output().mutable_values<float>().data();
   float* const present = context.has_output(1) ? context.output(1).mutable_values<float>().data() : nullptr;
-  const SeatScratch<float> signals(context, kept + length);
-  for_each_item(context, context.input(0).dim(0) * channels, length * (kept + 1), [&](int64_t row, int seat) {
-    float* const signal = signals[seat].data();
+  const WorkerScratch<float> signals(context, kept + length);
+  for_each_item(context, context.input(0).dim(0) * channels, length * (kept + 1), [&](int64_t row, int worker) {
+    float* const signal = signals[worker].data();
     past ? std::copy_n(past + row * kept, kept, signal) : std::fill_n(signal, kept, 0);
     std::copy_n(floats_of(context, 0) + row * length, length, signal + kept);
     multiply_row(floats_of(context, 1) + row % channels * (kept + 1), 1, signal, 1, kept + 1, length, y + row * length);
@@ -154,10 +154,10 @@ void linear_attention_kernel(KernelContext& context) {
   const float* const decay = floats_of(context, kDecay);
   const float* const rates = floats_of(context, kRate);
   const bool decay_per_head = decay && context.input(kDecay).dim(2) == heads;
-  const SeatScratch<float> updates(context, value_size);
-  for_each_item(context, batch * heads, length * key_size * value_size, [&](int64_t item, int seat) {
+  const WorkerScratch<float> updates(context, value_size);
+  for_each_item(context, batch * heads, length * key_size * value_size, [&](int64_t item, int worker) {
     float* const state = all_states + item * key_size * value_size;
-    float* const update = updates[seat].data();
+    float* const update = updates[worker].data();
     const auto read = [&](const float* probe, float* result) {
       multiply_row(probe, 1, state, value_size, key_size, value_size, result);
     };

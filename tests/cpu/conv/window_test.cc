@@ -40,14 +40,14 @@ void add_conv(TestModel& model, RandomWindow window, int64_t groups, int64_t out
   Shape filters{outputs, window.image[1] / groups};
   filters.append(window.kernel.begin(), window.kernel.end());
   window.attributes.set({"group", groups});
-  // Sums of about 1, as in a trained network, so that an ending which clamps them does not magnify their rounding.
+  // Sums of about 1, as in a trained network, so that an epilogue which clamps them does not magnify their rounding.
   const float limit = 2 / std::sqrt(static_cast<float>(size_between(filters, 1, filters.size())));
   const Tensor weights = model.random(filters, -limit, limit);
   std::vector<Edge*> inputs{scrambled_input(model, window.image),
                             may_vary_weights && model.one_in(5) ? model.input(weights) : model.constant(weights)};
   if (model.one_in(2)) inputs.push_back(model.weights({outputs}));
   const Dims shape = window_output_shape(window.attributes, to_dims(window.image), outputs, to_dims(window.kernel));
-  model.output(with_random_ending(model, model.op("Conv", inputs, window.attributes), to_shape(shape).value()));
+  model.output(with_random_epilogue(model, model.op("Conv", inputs, window.attributes), to_shape(shape).value()));
 }
 
 TEST(CpuConv, GroupsOfAnySize) {
@@ -168,7 +168,7 @@ TEST(CpuConv, Transposed) {
     Edge* const y = model.op("ConvTranspose",
                              {scrambled_input(model, window.image), model.weights(filters), model.weights({shape[1]})},
                              window.attributes);
-    model.output(with_random_ending(model, y, shape));
+    model.output(with_random_epilogue(model, y, shape));
   });
 }
 
@@ -180,7 +180,7 @@ TEST(CpuConv, AfterAGateOnItsChannels) {
                                model.input({model.pick<int64_t>({1, image[0]}), model.one_in(8) ? 1 : image[1], 1, 1})};
     if (model.one_in(2)) std::swap(factors[0], factors[1]);
     Edge* const y = model.op("Conv", {model.op("Mul", factors), model.weights({shape[1], image[1], 1, 1})});
-    model.output(with_random_ending(model, y, shape));
+    model.output(with_random_epilogue(model, y, shape));
     EXPECT_TRUE(model.operators().contains("Gated"));
   });
 }

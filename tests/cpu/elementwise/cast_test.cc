@@ -58,9 +58,8 @@ TEST(CpuCast, AnyLayoutThroughAnyType) {
 
 TEST(CpuCast, HalvesRunOnTheFloatKernels) {
   TestModel model;
-  const auto halves = [&](const Shape& shape) { return converted(model.random(shape), DataType::kFloat16); };
-  model.output(
-      model.op("Softmax", {model.op("MatMul", {model.input(halves({3, 20})), model.constant(halves({20, 9}))})}));
+  const auto fp16 = [&](const Shape& shape) { return converted(model.random(shape), DataType::kFloat16); };
+  model.output(model.op("Softmax", {model.op("MatMul", {model.input(fp16({3, 20})), model.constant(fp16({20, 9}))})}));
   EXPECT_EQ(model.kernels(), (std::map<std::string, int>{{"cast", 2}, {"gemm", 1}, {"softmax", 1}}));
   constexpr double kHalfPrecision = 0x1p-10;
   EXPECT_TRUE(is_close(Session(model.compile()).run(model.inputs())[0].tensor(), model.reference()[0].tensor(),

@@ -13,7 +13,7 @@ TEST(CpuMatMul, PackedWeights) {
     shape.push_back(depth);
     Edge* const a = scrambled_input(model, shape);
     shape.back() = ragged(model);
-    model.output(with_random_ending(model, model.op("MatMul", {a, model.weights({depth, shape.back()})}), shape));
+    model.output(with_random_epilogue(model, model.op("MatMul", {a, model.weights({depth, shape.back()})}), shape));
   });
 }
 
@@ -33,7 +33,7 @@ TEST(CpuMatMul, BatchesThatBroadcast) {
         const bool narrows_a = model.one_in(2);
         Edge* const a = scrambled_input(model, matrices(narrows_a ? narrowed(model, shape) : shape, rows, depth));
         Edge* const b = scrambled_input(model, matrices(narrows_a ? shape : narrowed(model, shape), depth, cols));
-        model.output(with_random_ending(model, model.op("MatMul", {a, b}), matrices(shape, rows, cols)));
+        model.output(with_random_epilogue(model, model.op("MatMul", {a, b}), matrices(shape, rows, cols)));
       },
       2);
 }
@@ -53,7 +53,7 @@ TEST(CpuMatMul, GemmWithEveryAttribute) {
                               {"transB", transposes_b},
                               {"alpha", model.pick({1.0F, -0.5F, 0.0F})},
                               {"beta", model.pick({1.0F, 2.5F, 0.0F})}});
-    model.output(with_random_ending(model, y, shape));
+    model.output(with_random_epilogue(model, y, shape));
   });
 }
 
@@ -80,7 +80,7 @@ TEST(CpuMatMul, EinsumOfTwoOperands) {
   });
 }
 
-TEST(CpuMatMul, AnEndingMayBroadcastTheProduct) {
+TEST(CpuMatMul, AnEpilogueMayBroadcastTheProduct) {
   TestModel model;
   Edge* const product = model.op("MatMul", {model.input(model.random({1, 9}), true), model.weights({9, 20})});
   model.output(model.op("Relu", {model.op("Add", {product, model.input(model.random({5, 20}), true)})}));

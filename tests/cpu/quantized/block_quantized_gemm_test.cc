@@ -5,7 +5,7 @@
 namespace ferrule {
 namespace {
 
-Edge* random_product(TestModel& model, const Tensor& a, const BlockedMatrix& matrix, int64_t accuracy_level) {
+Edge* random_product(TestModel& model, const Tensor& a, const BlockQuantizedMatrix& matrix, int64_t accuracy_level) {
   const auto bytes = [&](int64_t count) {
     return model.constant(converted(model.random({matrix.cols, count}, 0, 256), DataType::kUInt8));
   };
@@ -14,49 +14,49 @@ Edge* random_product(TestModel& model, const Tensor& a, const BlockedMatrix& mat
   product.attributes.set({"accuracy_level", accuracy_level});
   const float largest = 0.1F / static_cast<float>(matrix.middle());
   return model.node(std::move(product),
-                    {model.input(a), bytes(matrix.level_bytes()),
+                    {model.input(a), bytes(matrix.quant_bytes()),
                      model.constant(model.random({matrix.cols * matrix.blocks()}, -largest, largest)),
                      model.one_in(2) ? nullptr : bytes(matrix.zero_bytes()), nullptr,
                      model.one_in(2) ? nullptr : model.weights({matrix.cols})},
                     1)[0];
 }
 
-BlockedMatrix random_matrix(TestModel& model, int bits) {
+BlockQuantizedMatrix random_matrix(TestModel& model, int bits) {
   return {model.between(1, 900), model.between(1, 100), bits, model.pick<int64_t>({16, 32, 64, 128, 256})};
 }
 
-TEST(BlockedProduct, AsFloats) {
+TEST(BlockQuantizedGemm, AsFloats) {
   expect_agreement(60, "blocked gemm", [](TestModel& model) {
-    const BlockedMatrix matrix = random_matrix(model, model.pick({4, 8}));
+    const BlockQuantizedMatrix matrix = random_matrix(model, model.pick({4, 8}));
     const auto rows = model.pick<int64_t>({1, 2, 3, 4, 61});
     Edge* const y = random_product(model, model.random({1, rows, matrix.depth}), matrix, model.between(0, 3));
-    model.output(with_random_ending(model, y, {1, rows, matrix.cols}));
+    model.output(with_random_epilogue(model, y, {1, rows, matrix.cols}));
   });
 }
 
 // Activations that are bytes already lose nothing by being rounded.
-TEST(BlockedProduct, AsBytes) {
+TEST(BlockQuantizedGemm, AsBytes) {
   expect_agreement(60, "blocked gemm", [](TestModel& model) {
-    const BlockedMatrix matrix = random_matrix(model, 4);
+    const BlockQuantizedMatrix matrix = random_matrix(model, 4);
     const auto rows = model.pick<int64_t>({1, 2, 5, 61});
     Tensor a = model.random({rows, matrix.depth}, -127, 127);
     for (int64_t i = 0; i < a.size(); ++i) {
       float& value = a.mutable_values<float>()[i];
       value = (i % matrix.depth % 16 == 0 ? -127 : std::round(value)) / 128;
     }
-    model.output(
-        with_random_ending(model, random_product(model, a, matrix, BlockedMatrix::kByteAccuracy), {rows, matrix.cols}));
+    model.output(with_random_epilogue(model, random_product(model, a, matrix, BlockQuantizedMatrix::kByteAccuracy),
+                                      {rows, matrix.cols}));
   });
 }
 
-TEST(BlockedProduct, TwoBitsAreMultipliedAsFloats) {
+TEST(BlockQuantizedGemm, TwoBitsAreMultipliedAsFloats) {
   expect_agreement(5, "gemm", [](TestModel& model) {
-    const BlockedMatrix matrix = random_matrix(model, 2);
+    const BlockQuantizedMatrix matrix = random_matrix(model, 2);
     model.output(random_product(model, model.random({3, matrix.depth}), matrix, 0));
   });
 }
 
-TEST(BlockedProduct, DequantizedWeightsStayNarrow) {
+TEST(BlockQuantizedGemm, DequantizedWeightsStayNarrow) {
   expect_agreement(40, "blocked gemm", [](TestModel& model) {
     const Shape shape{model.between(1, 300), model.between(2, 50)};
     const DataType type = model.pick({DataType::kInt4, DataType::kUInt4, DataType::kInt8, DataType::kUInt8});
@@ -64,12 +64,12 @@ TEST(BlockedProduct, DequantizedWeightsStayNarrow) {
     const Shape each = block_size > 0    ? Shape{ceil_div(shape[0], block_size), shape[1]}
                        : model.one_in(2) ? Shape()
                                          : Shape{shape[1]};
-    const auto levels = [&](const Shape& own) {
+    const auto quants = [&](const Shape& own) {
       return model.constant(converted(converted(model.random(own, 0, 256), DataType::kUInt8), type));
     };
     Edge* const weights = model.op(
         "DequantizeLinear",
-        {levels(shape), model.constant(model.random(each, 0, 0.01F)), model.one_in(2) ? nullptr : levels(each)},
+        {quants(shape), model.constant(model.random(each, 0, 0.01F)), model.one_in(2) ? nullptr : quants(each)},
         {{"axis", block_size > 0 ? 0 : 1}, {"block_size", block_size}});
     model.output(model.op("MatMul", {model.input({model.between(1, 9), shape[0]}), weights}));
   });

@@ -7,7 +7,7 @@
 namespace ferrule {
 namespace {
 
-Tensor random_levels(TestModel& model, const Shape& shape, DataType type) {
+Tensor random_quants(TestModel& model, const Shape& shape, DataType type) {
   return converted(model.random(shape, 0, 256), type);
 }
 
@@ -18,10 +18,10 @@ std::vector<Edge*> linear_inputs(TestModel& model, const Shape& x, const Shape& 
   const DataType x_type = byte_type(model);
   const DataType weights_type = byte_type(model);
   const Shape each = model.one_in(2) ? Shape() : Shape{channels};
-  return {model.input(random_levels(model, x, x_type)),     model.constant(model.random({}, 0.01F, 0.02F)),
-          model.constant(random_levels(model, {}, x_type)), model.constant(random_levels(model, weights, weights_type)),
-          model.constant(model.random(each, 0.01F, 0.02F)), model.constant(random_levels(model, each, weights_type)),
-          model.constant(model.random({}, 0.2F, 2)),        model.constant(random_levels(model, {}, x_type))};
+  return {model.input(random_quants(model, x, x_type)),     model.constant(model.random({}, 0.01F, 0.02F)),
+          model.constant(random_quants(model, {}, x_type)), model.constant(random_quants(model, weights, weights_type)),
+          model.constant(model.random(each, 0.01F, 0.02F)), model.constant(random_quants(model, each, weights_type)),
+          model.constant(model.random({}, 0.2F, 2)),        model.constant(random_quants(model, {}, x_type))};
 }
 
 Attributes random_window(TestModel& model, int64_t groups) {
@@ -31,16 +31,16 @@ Attributes random_window(TestModel& model, int64_t groups) {
           {"group", groups}};
 }
 
-// With powers of two for scales, floats make no rounding error that could move a level.
-Edge* dequantized(TestModel& model, Edge* levels, const Shape& each, int64_t axis, float scale) {
+// With powers of two for scales, floats make no rounding error that could move a quantized value.
+Edge* dequantized(TestModel& model, Edge* quants, const Shape& each, int64_t axis, float scale) {
   Tensor scales = model.random(each);
   for (float& value : scales.mutable_values<float>()) value = value > 0 && !each.empty() ? scale / 2 : scale;
   return model.op("DequantizeLinear",
-                  {levels, model.constant(scales), model.constant(random_levels(model, each, levels->info.type))},
+                  {quants, model.constant(scales), model.constant(random_quants(model, each, quants->info.type))},
                   {{"axis", axis}});
 }
 
-TEST(IntegerProduct, ConvolutionsAndPooling) {
+TEST(IntegerGemm, ConvolutionsAndPooling) {
   expect_agreement(60, "integer gemm", [](TestModel& model) {
     const auto groups = model.pick<int64_t>({1, 1, 2});
     const auto inputs = model.pick<int64_t>({3, 5, 32});
@@ -56,7 +56,7 @@ TEST(IntegerProduct, ConvolutionsAndPooling) {
   });
 }
 
-TEST(IntegerProduct, DepthwiseConvolutions) {
+TEST(IntegerGemm, DepthwiseConvolutions) {
   expect_agreement(40, "integer depthwise", [](TestModel& model) {
     const int64_t channels = model.between(2, 70);
     const auto size = model.pick<int64_t>({3, 5});
@@ -68,7 +68,7 @@ TEST(IntegerProduct, DepthwiseConvolutions) {
   });
 }
 
-TEST(IntegerProduct, MatrixProducts) {
+TEST(IntegerGemm, MatrixProducts) {
   expect_agreement(40, "integer gemm", [](TestModel& model) {
     const int64_t depth = model.between(1, 250);
     const int64_t cols = model.between(1, 70);
@@ -78,7 +78,7 @@ TEST(IntegerProduct, MatrixProducts) {
   });
 }
 
-TEST(IntegerProduct, TheLargestProductsDoNotSaturate) {
+TEST(IntegerGemm, TheLargestProductsDoNotSaturate) {
   constexpr int64_t kDepth = 2001;
   const auto filled = [](const Shape& shape, float value, DataType type) {
     return converted(TestModel().random(shape, value, value + 0.01F), type);
@@ -87,9 +87,9 @@ TEST(IntegerProduct, TheLargestProductsDoNotSaturate) {
     for (const auto& [type, weight] :
          {std::pair{DataType::kUInt8, 255}, {DataType::kInt8, 127}, {DataType::kInt8, -128}}) {
       TestModel model;
-      const auto level = static_cast<float>(weight) - (weight < 0 ? 0.5F : 0);
+      const auto quant = static_cast<float>(weight) - (weight < 0 ? 0.5F : 0);
       model.output(model.op("MatMulInteger", {model.input(filled({2, kDepth}, 255, DataType::kUInt8)),
-                                              model.constant(filled({kDepth, 3}, level, type))}));
+                                              model.constant(filled({kDepth, 3}, quant, type))}));
       EXPECT_TRUE(model.kernels().contains("integer gemm"));
       EXPECT_EQ(Session(model.compile({}, isa)).run(model.inputs())[0].tensor().values<int32_t>()[0],
                 kDepth * 255 * weight);
@@ -97,7 +97,7 @@ TEST(IntegerProduct, TheLargestProductsDoNotSaturate) {
   }
 }
 
-TEST(IntegerProduct, WeightsAroundTheLargestPairThatFitsSixteenBits) {
+TEST(IntegerGemm, WeightsAroundTheLargestPairThatFitsSixteenBits) {
   expect_agreement(40, "integer gemm", [](TestModel& model) {
     const int64_t depth = model.between(1, 200);
     const auto bound = model.pick({20.0F, 32.9F, 40.0F, 64.9F});
@@ -114,59 +114,59 @@ TEST(IntegerProduct, WeightsAroundTheLargestPairThatFitsSixteenBits) {
   });
 }
 
-TEST(IntegerProduct, BetweenDequantizeAndQuantize) {
+TEST(IntegerGemm, BetweenDequantizeAndQuantize) {
   expect_agreement(40, "integer gemm", [](TestModel& model) {
     const bool is_conv = model.one_in(2);
     const int64_t outputs = model.between(2, 40);
     const Shape each = model.one_in(2) ? Shape() : Shape{outputs};
     Edge* const x = dequantized(
-        model, model.input(random_levels(model, is_conv ? Shape{1, 6, 9, 9} : Shape{9, 60}, byte_type(model))), {}, 1,
+        model, model.input(random_quants(model, is_conv ? Shape{1, 6, 9, 9} : Shape{9, 60}, byte_type(model))), {}, 1,
         0.125F);
-    Edge* const levels =
-        model.constant(random_levels(model, is_conv ? Shape{outputs, 6, 3, 3} : Shape{60, outputs}, byte_type(model)));
-    Edge* const weights = dequantized(model, levels, each, is_conv ? 0 : 1, 0.0625F);
+    Edge* const quants =
+        model.constant(random_quants(model, is_conv ? Shape{outputs, 6, 3, 3} : Shape{60, outputs}, byte_type(model)));
+    Edge* const weights = dequantized(model, quants, each, is_conv ? 0 : 1, 0.0625F);
     Edge* y = is_conv ? model.op("Conv", {x, weights}, random_window(model, 1)) : model.op("MatMul", {x, weights});
     if (model.one_in(2)) y = model.op("Relu", {y});
     model.output(model.one_in(3)
                      ? y
                      : model.op("QuantizeLinear",
-                                {y, model.number(16), model.constant(random_levels(model, {}, byte_type(model)))}));
+                                {y, model.number(16), model.constant(random_quants(model, {}, byte_type(model)))}));
   });
 }
 
-TEST(IntegerProduct, DynamicQuantization) {
+TEST(IntegerGemm, DynamicQuantization) {
   expect_agreement(30, "integer gemm", [](TestModel& model) {
     const Shape shape{model.between(1, 50), model.between(1, 90)};
     const int64_t depth = model.between(1, 300);
     const std::vector<Edge*> x = model.node({.op_type = "DynamicQuantizeLinear"}, {model.input({shape[0], depth})}, 3);
     const DataType type = byte_type(model);
-    Edge* const sums = model.op("MatMulInteger", {x[0], model.constant(random_levels(model, {depth, shape[1]}, type)),
-                                                  x[2], model.constant(random_levels(model, {}, type))});
+    Edge* const sums = model.op("MatMulInteger", {x[0], model.constant(random_quants(model, {depth, shape[1]}, type)),
+                                                  x[2], model.constant(random_quants(model, {}, type))});
     Edge* const scales =
         model.op("Mul", {x[1], model.constant(model.random(model.one_in(2) ? Shape() : Shape{shape[1]}, 0, 0.001F))});
-    model.output(with_random_ending(model, model.op("Mul", {model.cast(sums, DataType::kFloat32), scales}), shape));
+    model.output(with_random_epilogue(model, model.op("Mul", {model.cast(sums, DataType::kFloat32), scales}), shape));
   });
 }
 
-TEST(IntegerProduct, ElementwiseStepsOnBytes) {
+TEST(IntegerGemm, ElementwiseStepsOnBytes) {
   expect_agreement(20, "pointwise", [](TestModel& model) {
     const Shape shape = random_shape(model, 3, 30);
     const auto operand = [&](const Shape& own) {
-      return dequantized(model, model.input(random_levels(model, own, byte_type(model))), {}, 1, 0.25F);
+      return dequantized(model, model.input(random_quants(model, own, byte_type(model))), {}, 1, 0.25F);
     };
     Edge* const sum = model.op("Add", {operand(shape), operand(narrowed(model, shape))});
     model.output(model.op("QuantizeLinear",
-                          {sum, model.number(0.5), model.constant(random_levels(model, {}, byte_type(model)))}));
+                          {sum, model.number(0.5), model.constant(random_quants(model, {}, byte_type(model)))}));
   });
 }
 
-TEST(IntegerProduct, AnActivationBetweenBytesIsOneLookup) {
+TEST(IntegerGemm, AnActivationBetweenBytesIsOneLookup) {
   for (uint32_t seed = 0; seed < 10; ++seed) {
     TestModel model(seed);
     const auto quantized = [&](Edge* x, double scale) {
       return model.op("QuantizeLinear", {x, model.number(scale), model.scalar(DataType::kInt8, -100)});
     };
-    Edge* const bytes = model.input(random_levels(model, {2, 37, 9}, byte_type(model)));
+    Edge* const bytes = model.input(random_quants(model, {2, 37, 9}, byte_type(model)));
     Edge* const x = model.op("DequantizeLinear", {model.op("Transpose", {bytes}), model.number(0.0625)});
     Edge* const gate =
         model.op("DequantizeLinear", {quantized(model.op("HardSigmoid", {x}, {{"alpha", 0.25F}}), 0x1p-7),
@@ -177,16 +177,16 @@ TEST(IntegerProduct, AnActivationBetweenBytesIsOneLookup) {
   }
 }
 
-TEST(IntegerProduct, QuantizingAndBack) {
+TEST(IntegerGemm, QuantizingAndBack) {
   expect_agreement(20, "", [](TestModel& model) {
     Tensor x = model.random({3, 50}, -80, 80);
     std::ranges::copy(std::array{0.25F, 0.75F, -1.25F, 1e30F, std::numeric_limits<float>::quiet_NaN()},
                       x.mutable_values<float>().begin());
     Edge* const scale = model.number(0.5);
-    Edge* const zero = model.one_in(3) ? nullptr : model.input(random_levels(model, {}, byte_type(model)));
-    Edge* const levels = model.op("QuantizeLinear", {model.input(x), scale, zero});
-    model.output(levels);
-    model.output(model.op("DequantizeLinear", {levels, scale, zero}));
+    Edge* const zero = model.one_in(3) ? nullptr : model.input(random_quants(model, {}, byte_type(model)));
+    Edge* const quants = model.op("QuantizeLinear", {model.input(x), scale, zero});
+    model.output(quants);
+    model.output(model.op("DequantizeLinear", {quants, scale, zero}));
   });
 }
 

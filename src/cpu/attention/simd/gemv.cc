@@ -1,4 +1,4 @@
-// What attention does with one token's vectors, to matrices that are read where they lie.
+// The GEMVs of decoding, on a KV cache that is read where it lies, and the rotary embedding.
 #include "cpu/common/simd/kernels.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -14,7 +14,7 @@ HWY_INLINE void prefetch_rows(Rows x, int64_t first, int64_t rows, int64_t cols)
 }
 
 template <int kRows>
-HWY_INLINE void dot_some_rows(Rows x, int64_t first, int64_t cols, Rows vectors, int64_t count, MutableRows y) {
+HWY_INLINE void gemv_rows(Rows x, int64_t first, int64_t cols, Rows vectors, int64_t count, MutableRows y) {
   prefetch_rows(x, first, kRows, cols);
   const float* const rows = x.data + first * x.stride;
   for (int64_t v = 0; v < count; ++v) {
@@ -30,7 +30,7 @@ HWY_INLINE void dot_some_rows(Rows x, int64_t first, int64_t cols, Rows vectors,
 }
 
 template <int kRows>
-HWY_INLINE void mix_some_rows(Rows x, int64_t first, int64_t cols, Rows weights, int64_t count, MutableRows y) {
+HWY_INLINE void gemv_transposed_rows(Rows x, int64_t first, int64_t cols, Rows weights, int64_t count, MutableRows y) {
   prefetch_rows(x, first, kRows, cols);
   const float* const rows = x.data + first * x.stride;
   for (int64_t v = 0; v < count; ++v) {
@@ -49,16 +49,16 @@ constexpr int kRowsAtOnce = 4;
 
 }  // namespace
 
-void dot_rows(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y) {
+void gemv(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y) {
   int64_t r = 0;
-  for (; r + kRowsAtOnce <= rows; r += kRowsAtOnce) dot_some_rows<kRowsAtOnce>(x, r, cols, vectors, count, y);
-  for (; r < rows; ++r) dot_some_rows<1>(x, r, cols, vectors, count, y);
+  for (; r + kRowsAtOnce <= rows; r += kRowsAtOnce) gemv_rows<kRowsAtOnce>(x, r, cols, vectors, count, y);
+  for (; r < rows; ++r) gemv_rows<1>(x, r, cols, vectors, count, y);
 }
 
-void mix_rows(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y) {
+void gemv_transposed(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y) {
   int64_t r = 0;
-  for (; r + kRowsAtOnce <= rows; r += kRowsAtOnce) mix_some_rows<kRowsAtOnce>(x, r, cols, weights, count, y);
-  for (; r < rows; ++r) mix_some_rows<1>(x, r, cols, weights, count, y);
+  for (; r + kRowsAtOnce <= rows; r += kRowsAtOnce) gemv_transposed_rows<kRowsAtOnce>(x, r, cols, weights, count, y);
+  for (; r < rows; ++r) gemv_transposed_rows<1>(x, r, cols, weights, count, y);
 }
 
 void rotate_halves(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y) {

@@ -17,7 +17,7 @@ void winograd_output(const WinogradTile& tile, const float* points, const float*
 
 void softmax(const float* x, int64_t count, float* y);
 void log_softmax(const float* x, int64_t count, float* y);
-void continue_softmax(MutableRows x, int64_t rows, int64_t cols, const RunningSoftmax& state);
+void continue_softmax(MutableRows x, int64_t rows, int64_t cols, const OnlineSoftmax& state);
 void scale_rows(MutableRows x, int64_t rows, int64_t cols, const float* factors);
 void normalize(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
                float* y);
@@ -35,11 +35,11 @@ void dequantize(const uint8_t* x, int64_t count, Quantization quantization, floa
 void look_up(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
 void extend_range(const float* x, int64_t count, Clamp& range);
 
-void dequantize_panel(const BlockedPanel& panel, int64_t count, float* floats);
-void multiply_blocked(Rows a, int64_t rows, int64_t depth, const BlockedPanel& panel, MutableRows c);
+void dequantize_panel(const BlockQuantizedPanel& panel, int64_t count, float* floats);
+void multiply_block_quantized(Rows a, int64_t rows, int64_t depth, const BlockQuantizedPanel& panel, MutableRows c);
 
-void dot_rows(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
-void mix_rows(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
+void gemv(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
+void gemv_transposed(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
 void rotate_halves(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
 
 void optimize(const OptimizerStep& step, int64_t begin, int64_t end);

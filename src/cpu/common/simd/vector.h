@@ -14,9 +14,9 @@
 static_assert((HWY_STATIC_TARGET & (FERRULE_HIGHWAY_TARGETS)) != 0);  // NOLINT(misc-redundant-expression)
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR)
-#define FERRULE_CONVERTS_HALVES 1
+#define FERRULE_CONVERTS_FP16 1
 #else
-#define FERRULE_CONVERTS_HALVES 0
+#define FERRULE_CONVERTS_FP16 0
 #endif
 
 #define FERRULE_UNROLL _Pragma("GCC unroll 32")

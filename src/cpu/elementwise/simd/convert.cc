@@ -40,18 +40,18 @@ HWY_INLINE uint16_t bfloat16_of(uint32_t bits) {
 
 // Only where the processor does it: Highway's stand-in does not round to the nearest.
 template <bool kWidens>
-HWY_INLINE int64_t convert_halves([[maybe_unused]] const void* source, [[maybe_unused]] int64_t count,
-                                  [[maybe_unused]] void* target) {
+HWY_INLINE int64_t convert_fp16([[maybe_unused]] const void* source, [[maybe_unused]] int64_t count,
+                                [[maybe_unused]] void* target) {
   int64_t done = 0;
-#if FERRULE_CONVERTS_HALVES
-  const hn::Rebind<hwy::float16_t, Floats> halves;
+#if FERRULE_CONVERTS_FP16
+  const hn::Rebind<hwy::float16_t, Floats> fp16;
   for (; done + kLanes <= count; done += kLanes) {
     if constexpr (kWidens) {
-      const auto narrow = hn::LoadU(halves, static_cast<const hwy::float16_t*>(source) + done);
+      const auto narrow = hn::LoadU(fp16, static_cast<const hwy::float16_t*>(source) + done);
       Whole::store(hn::PromoteTo(kFloats, narrow), static_cast<float*>(target) + done);
     } else {
-      const auto narrow = hn::DemoteTo(halves, Whole::load(static_cast<const float*>(source) + done));
-      hn::StoreU(narrow, halves, static_cast<hwy::float16_t*>(target) + done);
+      const auto narrow = hn::DemoteTo(fp16, Whole::load(static_cast<const float*>(source) + done));
+      hn::StoreU(narrow, fp16, static_cast<hwy::float16_t*>(target) + done);
     }
   }
 #endif
@@ -70,8 +70,8 @@ int64_t convert(Conversion conversion, const void* source, int64_t count, void* 
     case Conversion::kToByte:
       return floats_to_bytes(static_cast<const float*>(source), count, static_cast<uint8_t*>(target));
     case Conversion::kFromInt32: return integers_to_floats<int32_t>(source, count, target);
-    case Conversion::kFromFloat16: return convert_halves<true>(source, count, target);
-    case Conversion::kToFloat16: return convert_halves<false>(source, count, target);
+    case Conversion::kFromFloat16: return convert_fp16<true>(source, count, target);
+    case Conversion::kToFloat16: return convert_fp16<false>(source, count, target);
     case Conversion::kFromBFloat16:
       return convert_each<uint16_t, uint32_t>(source, count, target, [](uint32_t bits) { return bits << 16; });
     case Conversion::kToBFloat16:

@@ -21,9 +21,9 @@ HWY_INLINE Vec load_weights(const float* source) { return Whole::load(source); }
 HWY_INLINE Vec load_weights(const BFloat16* source) { return load_bfloat16(&source->bits); }
 
 HWY_INLINE Vec load_weights(const Float16* source) {
-#if FERRULE_CONVERTS_HALVES
-  const hn::Rebind<hwy::float16_t, Floats> halves;
-  return hn::PromoteTo(kFloats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(source)));
+#if FERRULE_CONVERTS_FP16
+  const hn::Rebind<hwy::float16_t, Floats> fp16;
+  return hn::PromoteTo(kFloats, hn::LoadU(fp16, reinterpret_cast<const hwy::float16_t*>(source)));
 #else
   // Highway's stand-in knows no infinity and no NaN. Here the exponent's bias is made up for by a factor.
   const auto bits = load_widened_bits(&source->bits);
@@ -34,8 +34,8 @@ HWY_INLINE Vec load_weights(const Float16* source) {
 }
 
 // Decided in advance: a float kept at hand to compare with would take a register from the tile.
-struct Ending {
-  explicit Ending(const GemmBlock& block)
+struct Epilogue {
+  explicit Epilogue(const GemmBlock& block)
       : scales(block.scale != 1), raises(block.clamp.low != -kInfinity), lowers(block.clamp.high != kInfinity) {}
 
   bool scales;
@@ -45,7 +45,7 @@ struct Ending {
 
 // Tiles of one size, each below the last.
 struct Strip {
-  Ending ending;
+  Epilogue epilogue;
   int64_t row = 0;
   int64_t tiles = 0;
   int64_t col = 0;
@@ -90,7 +90,7 @@ struct Tile {
 
   template <class Lanes>
   HWY_INLINE void finish(const GemmBlock& block, const Strip& strip, Lanes last) {
-    if (strip.ending.scales) {
+    if (strip.epilogue.scales) {
       const Vec scale = splat(block.scale);
       for_each([&](Vec& sum) { sum *= scale; });
     }
@@ -99,11 +99,11 @@ struct Tile {
       for_each_place(addend.data + strip.row * addend.stride + strip.col, addend.stride, last,
                      [](Vec& sum, const float* source, auto lanes) { sum += lanes.load(source); });
     }
-    if (strip.ending.raises) {
+    if (strip.epilogue.raises) {
       const Vec low = splat(block.clamp.low);
       for_each([&](Vec& sum) { sum = at_least(sum, low); });
     }
-    if (strip.ending.lowers) {
+    if (strip.epilogue.lowers) {
       const Vec high = splat(block.clamp.high);
       for_each([&](Vec& sum) { sum = at_most(sum, high); });
     }
@@ -178,7 +178,8 @@ int64_t multiply_few_rows(const GemmBlock& block) {
   int64_t col = 0;
   for (; col + kWidth <= block.cols; col += kWidth) {
     const Stored* const b = static_cast<const Stored*>(block.b.data) + col / kPanelWidth * block.panel_stride;
-    Strip strip{.ending = Ending(block), .tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
+    Strip strip{
+        .epilogue = Epilogue(block), .tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
     multiply_strip<Stored, kRows, kVectors>(block, strip);
   }
   return col;
@@ -201,7 +202,7 @@ void multiply_panels(const GemmBlock& block) {
     const int64_t vectors = (smaller(kPanelWidth, block.cols - col) + kLanes - 1) / kLanes;
     const Stored* const b = static_cast<const Stored*>(block.b.data) + col / kPanelWidth * block.panel_stride;
     const void* const next = col + kPanelWidth < block.cols ? b + block.panel_stride : block.next_b;
-    Strip strip{.ending = Ending(block),
+    Strip strip{.epilogue = Epilogue(block),
                 .tiles = tall_tiles,
                 .col = col,
                 .b = b,

@@ -45,7 +45,7 @@ void log_softmax(const float* x, int64_t count, float* y) {
 }
 
 // Each loop goes over all rows before the next begins, so that one row's slow sums across lanes overlap the next row.
-void continue_softmax(MutableRows x, int64_t rows, int64_t cols, const RunningSoftmax& state) {
+void continue_softmax(MutableRows x, int64_t rows, int64_t cols, const OnlineSoftmax& state) {
   for (int64_t r = 0; r < rows; ++r) state.factors[r] = largest(x.data + r * x.stride, cols, state.maxima[r]);
   for_each_vector(rows, [&](int64_t r, auto lanes) {
     const Vec max = lanes.load(state.factors + r);

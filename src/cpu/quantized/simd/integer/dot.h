@@ -15,7 +15,7 @@
 
 namespace ferrule::cpu::FERRULE_ISA {
 
-/// Four bytes of a row, or two levels of 16 bits, in every lane.
+/// Four bytes of a row, or two quantized values of 16 bits, in every lane.
 HWY_INLINE Ints splat_group(const void* source) {
   int32_t group = 0;
   __builtin_memcpy(&group, source, sizeof(group));
@@ -24,11 +24,11 @@ HWY_INLINE Ints splat_group(const void* source) {
 
 #if FERRULE_DOTS_BYTES || FERRULE_PAIRS_SATURATE
 
-using Level = uint8_t;
+using Quant = uint8_t;
 #ifdef __ARM_FEATURE_DOTPROD
-inline constexpr int32_t kLevelOffset = 128;
+inline constexpr int32_t kQuantOffset = 128;
 #else
-inline constexpr int32_t kLevelOffset = 0;
+inline constexpr int32_t kQuantOffset = 0;
 #endif
 
 HWY_INLINE Ints load_groups(const int8_t* source) {
@@ -36,39 +36,39 @@ HWY_INLINE Ints load_groups(const int8_t* source) {
   return hn::LoadU(kIntegers, reinterpret_cast<const int32_t*>(source));
 }
 
-/// `levels` are unsigned bytes, or signed ones where kLevelOffset says so. `weights` are signed.
-HWY_INLINE void add_dot(Ints& sum, Ints levels, Ints weights) {
+/// `quants` are unsigned bytes, or signed ones where kQuantOffset says so. `weights` are signed.
+HWY_INLINE void add_dot(Ints& sum, Ints quants, Ints weights) {
   auto raw = sum.raw;
 #if HWY_TARGET == HWY_SCALAR
   for (int shift = 0; shift < 32; shift += 8) {
-    const int32_t product = static_cast<uint8_t>(levels.raw >> shift) * static_cast<int8_t>(weights.raw >> shift);
+    const int32_t product = static_cast<uint8_t>(quants.raw >> shift) * static_cast<int8_t>(weights.raw >> shift);
     raw = static_cast<int32_t>(static_cast<uint32_t>(raw) + static_cast<uint32_t>(product));
   }
 #elif defined(__AVX512VNNI__)
-  asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(levels.raw), "v"(weights.raw));
+  asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(quants.raw), "v"(weights.raw));
 #elif defined(__AVXVNNI__)
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(levels.raw), "x"(weights.raw));
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(quants.raw), "x"(weights.raw));
 #elif FERRULE_PAIRS_SATURATE
   // In the register of `sum`, as in `accumulate`.
   decltype(raw) pairs;
   asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
       : "+v"(raw), "=&v"(pairs)
-      : "v"(levels.raw), "v"(weights.raw), "vm"(splat_int(0x00010001).raw));
+      : "v"(quants.raw), "v"(weights.raw), "vm"(splat_int(0x00010001).raw));
 #else
-  raw = vdotq_s32(raw, vreinterpretq_s8_s32(levels.raw), vreinterpretq_s8_s32(weights.raw));
+  raw = vdotq_s32(raw, vreinterpretq_s8_s32(quants.raw), vreinterpretq_s8_s32(weights.raw));
 #endif
   sum.raw = raw;
 }
 
 #if FERRULE_PAIRS_SATURATE
 /// Two of those, if even their sum fits 16 bits.
-HWY_INLINE void add_two_dots(Ints& sum, const Ints (&levels)[2], Ints first_weights, Ints second_weights) {
+HWY_INLINE void add_two_dots(Ints& sum, const Ints (&quants)[2], Ints first_weights, Ints second_weights) {
   auto raw = sum.raw;
   decltype(raw) first;
   decltype(raw) second;
   asm("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
       : "+v"(raw), "=&v"(first), "=&v"(second)
-      : "v"(levels[0].raw), "v"(first_weights.raw), "v"(levels[1].raw), "v"(second_weights.raw),
+      : "v"(quants[0].raw), "v"(first_weights.raw), "v"(quants[1].raw), "v"(second_weights.raw),
         "vm"(splat_int(0x00010001).raw));
   sum.raw = raw;
 }
@@ -77,17 +77,17 @@ HWY_INLINE void add_two_dots(Ints& sum, const Ints (&levels)[2], Ints first_weig
 #else
 
 // Both operands are widened to 16 bits.
-using Level = int16_t;
-inline constexpr int32_t kLevelOffset = 0;
+using Quant = int16_t;
+inline constexpr int32_t kQuantOffset = 0;
 
 HWY_INLINE Ints load_groups(const int8_t* source) {
   const hn::Repartition<int16_t, Floats> halves;
   return hn::BitCast(kIntegers, hn::PromoteTo(halves, hn::LoadU(hn::Rebind<int8_t, decltype(halves)>(), source)));
 }
 
-HWY_INLINE void add_dot(Ints& sum, Ints levels, Ints weights) {
+HWY_INLINE void add_dot(Ints& sum, Ints quants, Ints weights) {
   auto raw = sum.raw;
-  const int16x8_t a = vreinterpretq_s16_s32(levels.raw);
+  const int16x8_t a = vreinterpretq_s16_s32(quants.raw);
   const int16x8_t b = vreinterpretq_s16_s32(weights.raw);
   raw = vpadalq_s16(raw, vmulq_s16(a, b));  // No product of two bytes leaves 16 bits.
   sum.raw = raw;
@@ -95,14 +95,15 @@ HWY_INLINE void add_dot(Ints& sum, Ints levels, Ints weights) {
 
 #endif
 
-inline constexpr int64_t kGroup = sizeof(int32_t) / sizeof(Level);
+inline constexpr int64_t kGroup = sizeof(int32_t) / sizeof(Quant);
 
 // IntegerKernels says what each does.
-void prepare_levels(const uint8_t* x, int64_t stride, int64_t rows, int64_t depth, bool is_signed, int64_t padded_depth,
+void prepare_quants(const uint8_t* x, int64_t stride, int64_t rows, int64_t depth, bool is_signed, int64_t padded_depth,
                     void* prepared, int32_t* row_sums);
 void integer_gemm(const IntegerBlock& block);
-void finish_sums(Rows sums, int64_t rows, int64_t cols, const SumsEnding& ending);
-void quantize_blocks(const float* x, int64_t row, const BlockedRows& target);
-void multiply_nibbles(const BlockedRows& a, int64_t first, int64_t rows, const BlockedPanel& panel, MutableRows c);
+void finish_sums(Rows sums, int64_t rows, int64_t cols, const OutputStage& output_stage);
+void quantize_blocks(const float* x, int64_t row, const BlockQuantizedRows& target);
+void multiply_nibbles(const BlockQuantizedRows& a, int64_t first, int64_t rows, const BlockQuantizedPanel& panel,
+                      MutableRows c);
 
 }  // namespace ferrule::cpu::FERRULE_ISA

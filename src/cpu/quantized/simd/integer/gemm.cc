@@ -1,4 +1,4 @@
-// The product of bytes. Register tiles leave their sums in a small buffer, from which the ending takes them.
+// The product of bytes. Register tiles leave their sums in a small buffer, from which the output stage takes them.
 #include "cpu/quantized/simd/integer/dot.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -14,12 +14,12 @@ struct Prefetch {
 };
 
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_tiles(const Level* a, int64_t tiles, int64_t depth, const int8_t* panel,
+HWY_NOINLINE void multiply_tiles(const Quant* a, int64_t tiles, int64_t depth, const int8_t* panel,
                                  [[maybe_unused]] const int32_t* schedule, int32_t* target, Prefetch& prefetch) {
   const char* ahead = prefetch.next;
   const int64_t ahead_step = prefetch.step;
   for (; tiles > 0; --tiles) {
-    const Level* rows[kRows];
+    const Quant* rows[kRows];
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(a, depth)) rows[r] = a;
     Ints sums[kRows][kVectors];
     FERRULE_UNROLL for (auto& row : sums) { FERRULE_UNROLL for (Ints& sum : row) sum = hn::Zero(kIntegers); }
@@ -28,8 +28,8 @@ HWY_NOINLINE void multiply_tiles(const Level* a, int64_t tiles, int64_t depth, c
       FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] =
           select(load_groups(panel + k * kPanelWidth + v * kGroup * kLanes));
       FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Ints levels = splat_group(rows[r] + k);
-        FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) add_dot(sums[r][v], levels, weights[v]);
+        const Ints quants = splat_group(rows[r] + k);
+        FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) add_dot(sums[r][v], quants, weights[v]);
       }
     };
     const auto all = [](Ints weights) FERRULE_INLINED { return weights; };
@@ -46,9 +46,9 @@ HWY_NOINLINE void multiply_tiles(const Level* a, int64_t tiles, int64_t depth, c
         weights[v][1] = load_groups(panel + second * kPanelWidth + v * kGroup * kLanes);
       }
       FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Ints levels[2] = {splat_group(rows[r] + first), splat_group(rows[r] + second)};
+        const Ints quants[2] = {splat_group(rows[r] + first), splat_group(rows[r] + second)};
         FERRULE_UNROLL for (int v = 0; v < kVectors; ++v)
-            add_two_dots(sums[r][v], levels, weights[v][0], weights[v][1]);
+            add_two_dots(sums[r][v], quants, weights[v][0], weights[v][1]);
       }
       __builtin_prefetch(ahead, 0, 2);
     }
@@ -103,11 +103,11 @@ HWY_INLINE Ints load_sums(const float* source) {
 // One vector of columns, down some rows. `sums` starts at the first of both.
 template <class Sum, class Lanes>
 HWY_INLINE void finish_columns(const Sum* sums, int64_t stride, int64_t first_row, int64_t rows, int64_t col,
-                               const SumsEnding& ending, Lanes lanes) {
-  const Ints offsets = load_sums(ending.offsets + col);
-  const int32_t* const row_sums = ending.row_sums ? ending.row_sums + first_row : nullptr;
-  const Ints factors = row_sums ? load_sums(ending.row_factors + col) : hn::Zero(kIntegers);
-  const int64_t result_stride = ending.result_stride;
+                               const OutputStage& output_stage, Lanes lanes) {
+  const Ints offsets = load_sums(output_stage.offsets + col);
+  const int32_t* const row_sums = output_stage.row_sums ? output_stage.row_sums + first_row : nullptr;
+  const Ints factors = row_sums ? load_sums(output_stage.row_factors + col) : hn::Zero(kIntegers);
+  const int64_t result_stride = output_stage.result_stride;
   const auto for_each_row = [&]<class T>(T* result, auto store) FERRULE_INLINED {
     result += first_row * result_stride + col;
     if (row_sums == nullptr) {
@@ -118,56 +118,56 @@ HWY_INLINE void finish_columns(const Sum* sums, int64_t stride, int64_t first_ro
       store(load_sums(sums + r * stride) + offsets + splat_int(row_sums[r]) * factors, result + r * result_stride);
     }
   };
-  if (ending.kind == SumsEnding::Kind::kIntegers) {
-    return for_each_row(static_cast<float*>(ending.result), [&](Ints sum, float* target) FERRULE_INLINED {
+  if (output_stage.kind == OutputStage::Kind::kIntegers) {
+    return for_each_row(static_cast<float*>(output_stage.result), [&](Ints sum, float* target) FERRULE_INLINED {
       lanes.store(hn::BitCast(kFloats, sum), target);
     });
   }
-  const Vec scales = Whole::load(ending.scales + col);
-  const Vec low = splat(ending.clamp.low);
-  const Vec high = splat(ending.clamp.high);
-  if (ending.kind == SumsEnding::Kind::kFloats) {
-    const Vec bias = ending.bias ? lanes.load(ending.bias + col) : splat(-0.0F);
-    return for_each_row(static_cast<float*>(ending.result), [&](Ints sum, float* target) FERRULE_INLINED {
+  const Vec scales = Whole::load(output_stage.scales + col);
+  const Vec low = splat(output_stage.clamp.low);
+  const Vec high = splat(output_stage.clamp.high);
+  if (output_stage.kind == OutputStage::Kind::kFloats) {
+    const Vec bias = output_stage.bias ? lanes.load(output_stage.bias + col) : splat(-0.0F);
+    return for_each_row(static_cast<float*>(output_stage.result), [&](Ints sum, float* target) FERRULE_INLINED {
       lanes.store(at_most(at_least(to_floats(sum) * scales + bias, low), high), target);
     });
   }
-  const Ints zero = splat_int(ending.zero);
-  for_each_row(static_cast<uint8_t*>(ending.result), [&](Ints sum, uint8_t* target) FERRULE_INLINED {
+  const Ints zero = splat_int(output_stage.zero);
+  for_each_row(static_cast<uint8_t*>(output_stage.result), [&](Ints sum, uint8_t* target) FERRULE_INLINED {
     store_bytes(low_bits_of_rounded(at_most(at_least(to_floats(sum) * scales, low), high)) + zero, target, lanes);
   });
 }
 
 template <class Sum>
 HWY_NOINLINE void finish_block(const Sum* sums, int64_t stride, int64_t first_row, int64_t rows, int64_t first_col,
-                               int64_t cols, const SumsEnding& ending) {
+                               int64_t cols, const OutputStage& output_stage) {
   for_each_vector(cols, [&](int64_t i, auto lanes) FERRULE_INLINED {
-    finish_columns(sums + i, stride, first_row, rows, first_col + i, ending, lanes);
+    finish_columns(sums + i, stride, first_row, rows, first_col + i, output_stage, lanes);
   });
 }
 
 }  // namespace
 
 // These loops are left for the compiler to vectorize.
-void prepare_levels(const uint8_t* x, int64_t stride, int64_t rows, int64_t depth, bool is_signed, int64_t padded_depth,
+void prepare_quants(const uint8_t* x, int64_t stride, int64_t rows, int64_t depth, bool is_signed, int64_t padded_depth,
                     void* prepared, int32_t* row_sums) {
   const uint8_t to_unsigned = is_signed ? 128 : 0;
   for (int64_t r = 0; row_sums && r < rows; ++r) {
     uint32_t sum = 0;
     for (int64_t k = 0; k < depth; ++k) sum += static_cast<uint8_t>(x[r * stride + k] ^ to_unsigned);
-    row_sums[r] = static_cast<int32_t>(sum - static_cast<uint32_t>(depth * kLevelOffset));
+    row_sums[r] = static_cast<int32_t>(sum - static_cast<uint32_t>(depth * kQuantOffset));
   }
   if (stride == depth && depth == padded_depth) {
     padded_depth = depth *= rows;
     rows = 1;
   }
-  const auto flip = static_cast<uint8_t>(to_unsigned ^ kLevelOffset);
+  const auto flip = static_cast<uint8_t>(to_unsigned ^ kQuantOffset);
   for (int64_t r = 0; r < rows; ++r) {
     const uint8_t* HWY_RESTRICT const source = x + r * stride;
-    Level* HWY_RESTRICT const target = static_cast<Level*>(prepared) + r * padded_depth;
+    Quant* HWY_RESTRICT const target = static_cast<Quant*>(prepared) + r * padded_depth;
     // The weights there are 0, but the memory must have been written.
     if (depth < padded_depth)
-      __builtin_memset(target + padded_depth - kIntegerDepthUnit, 0, kIntegerDepthUnit * sizeof(Level));
+      __builtin_memset(target + padded_depth - kIntegerDepthUnit, 0, kIntegerDepthUnit * sizeof(Quant));
     for (int64_t k = 0; k < depth; ++k) target[k] = static_cast<uint8_t>(source[k] ^ flip);
   }
 }
@@ -189,20 +189,20 @@ void integer_gemm(const IntegerBlock& block) {
     for (int64_t tile = 0, row = 0; tile < tiles;) {
       const int64_t height = block.rows / tiles + (tile < tall_tiles ? 1 : 0);
       const int64_t count = smaller(kRowsAtOnce / kTallestTile, (tile < tall_tiles ? tall_tiles : tiles) - tile);
-      multiply_tiles_of(height, (cols + kLanes - 1) / kLanes, static_cast<const Level*>(block.a) + row * block.depth,
+      multiply_tiles_of(height, (cols + kLanes - 1) / kLanes, static_cast<const Quant*>(block.a) + row * block.depth,
                         count, block.depth, panel, schedule, sums, prefetch);
-      finish_block(sums, kPanelWidth, row, count * height, col, cols, block.ending);
+      finish_block(sums, kPanelWidth, row, count * height, col, cols, block.output_stage);
       tile += count;
       row += count * height;
     }
   }
 }
 
-void finish_sums(Rows sums, int64_t rows, int64_t cols, const SumsEnding& ending) {
+void finish_sums(Rows sums, int64_t rows, int64_t cols, const OutputStage& output_stage) {
   // A few rows at a time, so that the lines which one vector of columns begins are still there for the next.
   constexpr int64_t kRows = 28;
   for (int64_t row = 0; row < rows; row += kRows) {
-    finish_block(sums.data + row * sums.stride, sums.stride, row, smaller(kRows, rows - row), 0, cols, ending);
+    finish_block(sums.data + row * sums.stride, sums.stride, row, smaller(kRows, rows - row), 0, cols, output_stage);
   }
 }
 

@@ -1,7 +1,7 @@
 // Weights of 4 bits times activations that have been made bytes. Each block is summed exactly, and then scaled.
 //
-// A word of weights holds 8 levels of a column. Its low nibbles are the even ones and its high nibbles the odd, so each
-// 8 bytes of a row are stored as their even four and then their odd four.
+// A word of weights holds 8 quantized values of a column. Its low nibbles are the even ones and its high nibbles the
+// odd, so each 8 bytes of a row are stored as their even four and then their odd four.
 #include "cpu/quantized/simd/block_quantized.h"
 #include "cpu/quantized/simd/integer/dot.h"
 
@@ -10,21 +10,21 @@ namespace {
 
 constexpr int kVectors = 2;
 constexpr int kMostRows = kRegisters / 4;
-constexpr int64_t kLevelsInWord = 8;
+constexpr int64_t kQuantsInWord = 8;
 
 // Without a dot product of bytes, sums are kept in 16 bits. The 32 products of a block, of which each half of a lane
 // takes 16, cannot pass 16 * 15 * 127.
-HWY_INLINE void add_nibbles(Ints& sum, Ints nibbles, Ints levels) {
+HWY_INLINE void add_nibbles(Ints& sum, Ints nibbles, Ints quants) {
 #if FERRULE_DOTS_BYTES
-  add_dot(sum, nibbles, levels);
+  add_dot(sum, nibbles, quants);
 #else
   auto raw = sum.raw;
 #if HWY_ARCH_X86
   decltype(raw) products;
-  asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(raw), "=&v"(products) : "v"(nibbles.raw), "v"(levels.raw));
+  asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(raw), "=&v"(products) : "v"(nibbles.raw), "v"(quants.raw));
 #else
   const int8x16_t a = vreinterpretq_s8_s32(nibbles.raw);
-  const int8x16_t b = vreinterpretq_s8_s32(levels.raw);
+  const int8x16_t b = vreinterpretq_s8_s32(quants.raw);
   const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
   raw = vreinterpretq_s32_s16(vaddq_s16(vreinterpretq_s16_s32(raw), pairs));
 #endif
@@ -45,14 +45,14 @@ HWY_INLINE Vec total_of(Ints sum) {
 }
 
 template <int kRows, int kBlockSize>
-HWY_NOINLINE void multiply_tile(const BlockedRows& a, int64_t first, const BlockedPanel& panel, int64_t col,
-                                MutableRows c) {
+HWY_NOINLINE void multiply_tile(const BlockQuantizedRows& a, int64_t first, const BlockQuantizedPanel& panel,
+                                int64_t col, MutableRows c) {
   const int64_t blocks = a.depth / kBlockSize;
   const int shift = __builtin_ctzll(static_cast<uint64_t>(panel.block_size / kBlockSize));
-  const int8_t* levels[kRows];
+  const int8_t* quants[kRows];
   Vec totals[kRows][kVectors];
   FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-    levels[r] = a.levels + (first + r) * a.depth;
+    quants[r] = a.quants + (first + r) * a.depth;
     FERRULE_UNROLL for (Vec& total : totals[r]) total = zero();
   }
   const uint32_t* words = panel.words + col;
@@ -62,11 +62,11 @@ HWY_NOINLINE void multiply_tile(const BlockedRows& a, int64_t first, const Block
     FERRULE_UNROLL for (auto& row : sums) { FERRULE_UNROLL for (Ints& sum : row) sum = hn::Zero(kIntegers); }
     const auto add_half = [&](int64_t k, const Ints(&nibbles)[kVectors]) FERRULE_INLINED {
       FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Ints four = splat_group(levels[r] + block * kBlockSize + k);
+        const Ints four = splat_group(quants[r] + block * kBlockSize + k);
         FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) add_nibbles(sums[r][v], nibbles[v], four);
       }
     };
-    _Pragma("GCC unroll 1") for (int64_t k = 0; k < kBlockSize; k += kLevelsInWord, words += kPanelWidth) {
+    _Pragma("GCC unroll 1") for (int64_t k = 0; k < kBlockSize; k += kQuantsInWord, words += kPanelWidth) {
       prefetch_words(words);
       const Ints both[kVectors] = {load_words(words), load_words(words + kLanes)};
       add_half(k, {hn::And(both[0], low_nibbles), hn::And(both[1], low_nibbles)});
@@ -92,8 +92,8 @@ HWY_NOINLINE void multiply_tile(const BlockedRows& a, int64_t first, const Block
 }
 
 template <int kRows>
-HWY_INLINE void multiply_tile_of(int64_t rows, const BlockedRows& a, int64_t first, const BlockedPanel& panel,
-                                 int64_t col, MutableRows c) {
+HWY_INLINE void multiply_tile_of(int64_t rows, const BlockQuantizedRows& a, int64_t first,
+                                 const BlockQuantizedPanel& panel, int64_t col, MutableRows c) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply_tile_of<kRows - 1>(rows, a, first, panel, col, c);
   }
@@ -102,7 +102,7 @@ HWY_INLINE void multiply_tile_of(int64_t rows, const BlockedRows& a, int64_t fir
 
 }  // namespace
 
-void quantize_blocks(const float* x, int64_t row, const BlockedRows& target) {
+void quantize_blocks(const float* x, int64_t row, const BlockQuantizedRows& target) {
   const int64_t size = target.block_size;
   for (int64_t start = row * target.depth, end = start + target.depth, block = start / size; start < end;
        start += size, x += size, ++block) {
@@ -124,19 +124,20 @@ void quantize_blocks(const float* x, int64_t row, const BlockedRows& target) {
     }
     target.scales[block] = magnitude / INT8_MAX;
     target.sums[block] = sum_of_lanes(sum);
-    for (int64_t i = 0; i < size / kLevelsInWord; ++i) {
+    for (int64_t i = 0; i < size / kQuantsInWord; ++i) {
       // Two swaps sort 8 bytes into the even and the odd ones.
       uint64_t word = bytes[i];
       uint64_t swap = (word ^ (word >> 8)) & 0x0000FF000000FF00;
       word ^= swap ^ (swap << 8);
       swap = (word ^ (word >> 16)) & 0x00000000FFFF0000;
       word ^= swap ^ (swap << 16);
-      __builtin_memcpy(target.levels + start + i * kLevelsInWord, &word, sizeof(word));
+      __builtin_memcpy(target.quants + start + i * kQuantsInWord, &word, sizeof(word));
     }
   }
 }
 
-void multiply_nibbles(const BlockedRows& a, int64_t first, int64_t rows, const BlockedPanel& panel, MutableRows c) {
+void multiply_nibbles(const BlockQuantizedRows& a, int64_t first, int64_t rows, const BlockQuantizedPanel& panel,
+                      MutableRows c) {
   for (int64_t row = 0; row < rows; row += kMostRows) {
     for (int64_t col = 0; col < kPanelWidth; col += kVectors * kLanes) {
       multiply_tile_of<kMostRows>(rows - row, a, first + row, panel, col, {c.data + row * c.stride, c.stride});

@@ -4,10 +4,10 @@ namespace ferrule::cpu::FERRULE_ISA {
 
 extern constinit const IntegerKernels kIntegerKernels{
     .group = kGroup,
-    .level_bytes = sizeof(Level),
-    .level_offset = kLevelOffset,
+    .quant_bytes = sizeof(Quant),
+    .quant_offset = kQuantOffset,
     .pairs_saturate = FERRULE_PAIRS_SATURATE,
-    .prepare = prepare_levels,
+    .prepare = prepare_quants,
     .gemm = integer_gemm,
     .finish = finish_sums,
     .quantize_blocks = quantize_blocks,
