@@ -104,9 +104,13 @@ void define_streams(nb::module_& module) {
             return new PythonStream(Stream::from_native(Device(device), reinterpret_cast<void*>(handle)));
           },
           "device"_a, "handle"_a, "A stream that the caller owns and keeps alive, such as PyTorch's `cuda_stream`.")
-      .def_prop_ro("native_handle",
-                   [](const PythonStream& self) { return reinterpret_cast<uintptr_t>(self.stream().native_handle()); })
-      .def_prop_ro("device", [](const PythonStream& self) { return self.stream().device().name(); })
+      .def_prop_ro(
+          "native_handle",
+          [](const PythonStream& self) { return reinterpret_cast<uintptr_t>(self.stream().native_handle()); },
+          "The `cudaStream_t`, or 0 on the CPU.")
+      .def_prop_ro(
+          "device", [](const PythonStream& self) { return self.stream().device().name(); },
+          "The name of the device that does the work.")
       .def("synchronize", &PythonStream::synchronize,
            "Waits for all work so far, and raises the first error since the last call.")
       .attr("_defaults") = nb::dict();
@@ -118,9 +122,12 @@ void define_streams(nb::module_& module) {
             new (self) DeviceBuffer(bytes, Device(device));
           },
           "nbytes"_a, "device"_a = "cpu")
-      .def_prop_ro("device", [](const DeviceBuffer& self) { return self.device().name(); })
-      .def_prop_ro("nbytes", &DeviceBuffer::size)
-      .def_prop_ro("address", [](const DeviceBuffer& self) { return reinterpret_cast<uintptr_t>(self.data()); })
+      .def_prop_ro(
+          "device", [](const DeviceBuffer& self) { return self.device().name(); }, "The name of the device.")
+      .def_prop_ro("nbytes", &DeviceBuffer::size, "The size in bytes.")
+      .def_prop_ro(
+          "address", [](const DeviceBuffer& self) { return reinterpret_cast<uintptr_t>(self.data()); },
+          "Where the memory starts, on its device.")
       .def("copy_from_host", copy_from_host, "array"_a, "stream"_a = nb::none(),
            "Copies an array in. The array may be changed as soon as this returns.")
       .def("copy_to_host", copy_to_host, "array"_a, "stream"_a = nb::none(),

@@ -30,22 +30,34 @@ void define_class(nb::module_& module) {
   using Self = PythonTensor;
   nb::class_<Self>(module, "Tensor")
       .def(nb::init<Tensor>())
-      .def_prop_ro("shape", [](const Self& self) { return to_tuple(self.tensor.shape()); })
-      .def_prop_ro("ndim", [](const Self& self) { return self.tensor.rank(); })
-      .def_prop_ro("dtype", [](const Self& self) { return to_dtype(self.tensor.type()); })
-      .def_prop_ro("device", [](const Self& self) { return self.tensor.device().name(); })
+      .def_prop_ro(
+          "shape", [](const Self& self) { return to_tuple(self.tensor.shape()); }, "The size of each axis.")
+      .def_prop_ro(
+          "ndim", [](const Self& self) { return self.tensor.rank(); }, "The number of axes.")
+      .def_prop_ro(
+          "dtype", [](const Self& self) { return to_dtype(self.tensor.type()); }, "The NumPy type of the elements.")
+      .def_prop_ro(
+          "device", [](const Self& self) { return self.tensor.device().name(); },
+          "The name of the device that holds the elements.")
       .def_prop_ro(
           "is_leaf",
-          [](const Self& self) { return !train::slot_of(self.tensor) || !train::slot_of(self.tensor)->producer; })
+          [](const Self& self) { return !train::slot_of(self.tensor) || !train::slot_of(self.tensor)->producer; },
+          "Whether it has no history, so that its gradient is kept in `grad`.")
       .def_prop_rw(
           "requires_grad", [](const Self& self) { return self.tensor.requires_grad(); },
-          [](Self& self, bool on) { self.tensor.set_requires_grad(on); })
+          [](Self& self, bool on) { self.tensor.set_requires_grad(on); }, "Whether gradients are computed for it.")
       .def_prop_rw(
           "grad", [](const Self& self) { return self.tensor.grad(); },
-          [](const Self& self, const Tensor& gradient) { self.tensor.set_grad(gradient); }, nb::arg().none())
-      .def("numel", [](const Self& self) { return self.tensor.size(); })
-      .def("is_contiguous", [](const Self& self) { return self.tensor.is_contiguous(); })
-      .def("data_ptr", [](const Self& self) { return reinterpret_cast<uintptr_t>(self.tensor.data()); })
+          [](const Self& self, const Tensor& gradient) { self.tensor.set_grad(gradient); }, nb::arg().none(),
+          "The sum of the gradients that `backward` has found for it, or None.")
+      .def(
+          "numel", [](const Self& self) { return self.tensor.size(); }, "The number of elements.")
+      .def(
+          "is_contiguous", [](const Self& self) { return self.tensor.is_contiguous(); },
+          "Whether the elements lie in row-major order, without gaps.")
+      .def(
+          "data_ptr", [](const Self& self) { return reinterpret_cast<uintptr_t>(self.tensor.data()); },
+          "The address of the first element.")
       .def(
           "numpy", [](const Self& self) { return to_numpy(self.tensor); },
           "The elements as an array, which shares the memory of a contiguous tensor on the CPU.")

@@ -13,6 +13,7 @@ def as_list(tensors: Any) -> list[Any]:
 
 
 def is_grad_enabled() -> bool:
+    """Whether this thread records history."""
     return eager.is_grad_enabled()
 
 
@@ -32,6 +33,7 @@ def no_grad() -> Iterator[None]:
 
 @contextmanager
 def enable_grad() -> Iterator[None]:
+    """A block, or a decorator, in which this thread records history even within `no_grad`."""
     yield from _recording(True)
 
 

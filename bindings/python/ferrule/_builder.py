@@ -40,6 +40,7 @@ class Builder:
         self._logger = logger or Logger()
 
     def build(self, network: _native.Network, config: BuilderConfig | None = None) -> bytes:
+        """Compiles a network, and returns the bytes of its engine file."""
         return _native.build(network, config or BuilderConfig(), self._logger)
 
     def build_to_file(self, network: _native.Network, path: Path, config: BuilderConfig | None = None) -> None:

@@ -2,16 +2,12 @@
 
 import operator
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ferrule import _native
 from ferrule._errors import InvalidArgumentError
-from ferrule._native import eager
-
-if TYPE_CHECKING:
-    from ferrule._tensor import Tensor
+from ferrule._native import Tensor, eager
 
 
 class _OutOfRangeError(InvalidArgumentError, IndexError):
@@ -19,16 +15,16 @@ class _OutOfRangeError(InvalidArgumentError, IndexError):
 
 
 def _is_array(item: Any) -> bool:
-    return isinstance(item, _native.Tensor | np.ndarray | list | bool)
+    return isinstance(item, Tensor | np.ndarray | list | bool)
 
 
-def _select(x: "Tensor", axis: int, position: int) -> "Tensor":
+def _select(x: Tensor, axis: int, position: int) -> Tensor:
     if not -x.shape[axis] <= position < x.shape[axis]:
         raise _OutOfRangeError(f"index {position} is out of range for an axis of size {x.shape[axis]}")
     return eager.select(x, axis, position)
 
 
-def _slice(x: "Tensor", axis: int, item: slice) -> "Tensor":
+def _slice(x: Tensor, axis: int, item: slice) -> Tensor:
     # Open ends stay open, so that an exported model can take other sizes.
     step = 1 if item.step is None else operator.index(item.step)
     first, beyond = (0, sys.maxsize) if step > 0 else (-1, -sys.maxsize)
@@ -37,14 +33,15 @@ def _slice(x: "Tensor", axis: int, item: slice) -> "Tensor":
     )
 
 
-def _by_positions(x: "Tensor", items: tuple[Any, ...]) -> "Tensor":
+def _by_positions(x: Tensor, items: tuple[Any, ...]) -> Tensor:
     """NumPy works out which elements are meant."""
-    plain = tuple(item.numpy() if isinstance(item, _native.Tensor) else item for item in items)
-    return x.flatten().index_select(0, eager.copy_of(np.asarray(np.arange(x.numel()).reshape(x.shape)[plain])))
+    plain = tuple(item.numpy() if isinstance(item, Tensor) else item for item in items)
+    positions = np.asarray(np.arange(x.numel()).reshape(x.shape)[plain])
+    return eager.index_select(eager.flatten(x, 0, -1), 0, eager.copy_of(positions))
 
 
-def index(x: "Tensor", where: Any) -> "Tensor":
-    if isinstance(where, _native.Tensor) and where.dtype.kind == "i":
+def index(x: Tensor, where: Any) -> Tensor:
+    if isinstance(where, Tensor) and where.dtype.kind == "i":
         return eager.index_select(x, 0, where)
     items = where if isinstance(where, tuple) else (where,)
     if any(map(_is_array, items)):
@@ -57,7 +54,7 @@ def index(x: "Tensor", where: Any) -> "Tensor":
         if item is ...:
             axis += unnamed
         elif item is None:
-            x, axis = x.unsqueeze(axis), axis + 1
+            x, axis = eager.expand_dims(x, axis), axis + 1
         elif isinstance(item, slice):
             x, axis = x if item == slice(None) else _slice(x, axis, item), axis + 1
         else:

@@ -1,7 +1,7 @@
 """Inputs and outputs that are set once, for many runs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from numpy.typing import DTypeLike, NDArray
 
@@ -9,14 +9,16 @@ from ferrule import _native
 from ferrule._errors import InvalidArgumentError
 from ferrule._ort_value import OrtValue, array_at, require_cpu
 
-if TYPE_CHECKING:
-    from ferrule._session import InferenceSession
+
+class _Session(Protocol):
+    @property
+    def engine(self) -> _native.Engine: ...
 
 
 class IOBinding:
     """Names the memory that `run_with_iobinding` reads and writes. It serves one run at a time."""
 
-    def __init__(self, session: "InferenceSession") -> None:
+    def __init__(self, session: _Session) -> None:
         self._session = session
         self._context = session.engine.create_context()
         self._inputs: dict[str, Any] = {}
@@ -29,6 +31,7 @@ class IOBinding:
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        """Each run reads what the value then holds."""
         self.bind_cpu_input(name, ortvalue)
 
     def bind_input(
@@ -63,6 +66,7 @@ class IOBinding:
             self._bind_output(name, OrtValue(array_at(buffer_ptr, element_type, shape)))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        """Has runs write an output into the value's memory."""
         self._bind_output(name, ortvalue)
 
     def _bind_output(self, name: str, target: OrtValue | None) -> None:
@@ -71,10 +75,12 @@ class IOBinding:
         self._results.pop(name, None)
 
     def clear_binding_inputs(self) -> None:
+        """Forgets all inputs."""
         self._inputs.clear()
         self._context.reset()
 
     def clear_binding_outputs(self) -> None:
+        """Forgets all outputs, and their results."""
         self._targets.clear()
         self._results.clear()
 
@@ -83,6 +89,7 @@ class IOBinding:
         return [target or self._results.get(name, OrtValue(None)) for name, target in self._targets.items()]
 
     def copy_outputs_to_cpu(self) -> list[NDArray[Any]]:
+        """Copies of the outputs, in the order in which they were bound."""
         return [value.numpy().copy() if value.is_tensor() else value._ferrule_content for value in self.get_outputs()]
 
     def synchronize_inputs(self) -> None:

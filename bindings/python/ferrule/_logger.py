@@ -41,6 +41,7 @@ class Logger:
     sink: Callable[[Severity, str], object] | None = None
 
     def log(self, severity: int, message: str) -> None:
+        """Passes a message to the sink, or to standard error, unless it is below the threshold."""
         if severity < self.threshold:
             return
         if self.sink is None:

@@ -146,6 +146,7 @@ class SessionOptions:
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
+        """The value that `add_session_config_entry` gave a key."""
         return _entry(self._entries, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
@@ -155,6 +156,7 @@ class SessionOptions:
     add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
 
     def register_custom_ops_library(self, path: str) -> None:
+        """Always raises UnsupportedError. Operators are given as `custom_operators` instead."""
         raise UnsupportedError(f"{path} is a library for ONNX Runtime; give Ferrule its operators as custom_operators")
 
     def _snapshot(self) -> "SessionOptions":
@@ -186,9 +188,11 @@ class RunOptions(_native.RunOptions):
         self._entries: dict[str, str] = {}
 
     def add_run_config_entry(self, key: str, value: str) -> None:
+        """Keeps one of onnxruntime's tuning keys for a run. None of them changes anything."""
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
+        """The value that `add_run_config_entry` gave a key."""
         return _entry(self._entries, key)
 
     def __getstate__(self) -> dict[str, Any]:

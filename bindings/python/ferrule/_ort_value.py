@@ -62,13 +62,16 @@ class OrtDevice:
 
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> "OrtDevice":
+        """The device of that name, which must be "cpu"."""
         require_cpu(ort_device_name)
         return OrtDevice(ort_device_name, device_id)
 
     def device_id(self) -> int:
+        """The index that it was made with."""
         return self._index
 
     def device_type(self) -> int:
+        """Always 0, which is onnxruntime's number for the CPU."""
         return 0
 
 
@@ -103,11 +106,13 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> "OrtValue":
+        """A new tensor of zeros."""
         require_cpu(device_type)
         return cls(np.zeros(shape, dtype_of(element_type)))
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
+        """A tensor that shares the memory of a contiguous one from another library."""
         return cls.ortvalue_from_numpy(np.from_dlpack(data))
 
     def numpy(self) -> NDArray[Any]:
@@ -117,12 +122,14 @@ class OrtValue:
         return self._ferrule_content
 
     def update_inplace(self, data: "NDArray[Any] | OrtValue") -> None:
+        """Overwrites the elements with as many others of the same type."""
         target, source = self.numpy(), _plain_array(data)
         if source.dtype != target.dtype or source.size != target.size:
             raise InvalidArgumentError(f"{source.dtype}{list(source.shape)} cannot fill {target.dtype}{self.shape()}")
         target[...] = source.reshape(target.shape)
 
     def shape(self) -> list[int]:
+        """The sizes of the tensor's axes."""
         return list(self.numpy().shape)
 
     def data_type(self) -> str:
@@ -134,25 +141,32 @@ class OrtValue:
         return _native.describe_dtype(self.numpy().dtype)[0]
 
     def data_ptr(self) -> int:
+        """The address of the tensor's first element."""
         return self.numpy().ctypes.data
 
     def tensor_size_in_bytes(self) -> int:
+        """The bytes that the tensor's elements take."""
         return self.numpy().nbytes
 
     def device_name(self) -> str:
+        """Always "cpu", where every OrtValue is."""
         return "cpu"
 
     def has_value(self) -> bool:
+        """Whether it is anything but an empty optional."""
         return self._ferrule_content is not None
 
     def is_tensor(self) -> bool:
+        """Whether it holds an array."""
         return isinstance(self._ferrule_content, np.ndarray)
 
     def is_tensor_sequence(self) -> bool:
+        """Whether it holds a list of arrays."""
         content = self._ferrule_content
         return isinstance(content, list) and not any(isinstance(item, dict) for item in content)
 
     def is_sparse_tensor(self) -> bool:
+        """Always false, since Ferrule has no sparse values."""
         return False
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

@@ -23,10 +23,12 @@ def load_json(path: Path, device: str | None = None) -> Tensor:
 
 
 def save_safetensors(tensors: Mapping[str, Any], path: Path) -> None:
+    """Writes tensors or arrays by name. The file appears whole or not at all."""
     eager.save_safetensors([(name, as_tensor(value)) for name, value in tensors.items()], path)
 
 
 def load_safetensors(path: Path) -> dict[str, Tensor]:
+    """Reads the tensors of a safetensors file, by name."""
     return dict(eager.load_safetensors(path))
 
 

@@ -99,12 +99,15 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: _native.RunOptions | None = None,
     ) -> list[OrtValue]:
+        """As `run`, but the inputs and the outputs are OrtValues."""
         return [OrtValue(output) for output in self._sess.run(output_names, input_dict_ort_values, run_options)]
 
     def io_binding(self) -> IOBinding:
+        """Makes a binding, in which inputs and outputs are set once for many runs."""
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: _native.RunOptions | None = None) -> None:
+        """Runs on the inputs of a binding that this session made, and leaves the outputs in it."""
         if iobinding._session is not self:
             raise InvalidArgumentError("the binding belongs to another session")
         iobinding._run(run_options)
@@ -159,6 +162,7 @@ class InferenceSession:
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The options that each provider was given."""
         return self._provider_options
 
     def set_providers(
@@ -170,6 +174,7 @@ class InferenceSession:
             self._load(self._origin.model(), present)
 
     def get_session_options(self) -> SessionOptions:
+        """The options with which the model was loaded."""
         return self._sess_options
 
     def end_profiling(self) -> str:
@@ -180,6 +185,7 @@ class InferenceSession:
         return self._profile_path
 
     def get_profiling_start_time_ns(self) -> int:
+        """When profiling began, in nanoseconds, or 0 if it is off."""
         return self._profiling_start_time_ns if self._sess_options.enable_profiling else 0
 
     def disable_fallback(self) -> None:

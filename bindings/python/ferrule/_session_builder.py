@@ -27,42 +27,55 @@ class SessionBuilder:
         return self
 
     def with_optimization(self, level: GraphOptimizationLevel) -> "SessionBuilder":
+        """Sets how far the graph is rewritten."""
         return self._set("graph_optimization_level", level)
 
     def with_intra_threads(self, threads: int) -> "SessionBuilder":
+        """Sets the threads that share the work of one node. 0 means every CPU that the process may use."""
         return self._set("intra_op_num_threads", threads)
 
     def with_inter_threads(self, threads: int) -> "SessionBuilder":
+        """Sets the threads that run independent nodes under parallel execution."""
         return self._set("inter_op_num_threads", threads)
 
     def with_parallel_execution(self, on: bool = True) -> "SessionBuilder":
+        """Lets nodes that do not depend on each other run at the same time."""
         return self._set("execution_mode", ExecutionMode.ORT_PARALLEL if on else ExecutionMode.ORT_SEQUENTIAL)
 
     def with_mixed_precision(self, on: bool = True) -> "SessionBuilder":
+        """Keeps large weights and activations as float16."""
         return self._set("mixed_precision", on)
 
     def with_memory_pool(self, on: bool = True) -> "SessionBuilder":
+        """Keeps the memory of activations from one run to the next."""
         return self._set("enable_cpu_mem_arena", on)
 
     def with_memory_limit(self, nbytes: int) -> "SessionBuilder":
+        """Bounds the memory of activations, over all runs at one time."""
         return self._set("memory_limit", nbytes)
 
     def with_limits(self, limits: Limits) -> "SessionBuilder":
+        """Bounds what the model may ask for."""
         return self._set("limits", limits)
 
     def with_profiling(self, on: bool = True) -> "SessionBuilder":
+        """Records the time of each step, for `engine.take_profile()`."""
         return self._set("enable_profiling", on)
 
     def with_placement(self, placement: Placement) -> "SessionBuilder":
+        """Says which device runs which nodes."""
         return self._set("placement", placement)
 
     def with_logger(self, logger: Logger) -> "SessionBuilder":
+        """Says where messages go."""
         return self._set("logger", logger)
 
     def with_operator(self, operator: CustomOperator) -> "SessionBuilder":
+        """Adds a custom operator, which replaces any built-in one of its name."""
         return self._set("custom_operators", [*self.options.custom_operators, operator])
 
     def with_extra_output(self, name: str) -> "SessionBuilder":
+        """Makes a tensor of the main graph an output, after the model's own."""
         return self._set("extra_outputs", [*self.options.extra_outputs, name])
 
     def with_providers(self, names: Sequence[str]) -> "SessionBuilder":

@@ -12,6 +12,8 @@ __all__ = ["DataLoader", "Images", "read_csv", "read_idx"]
 
 
 class Images(NamedTuple):
+    """Pixels from 0 to 1, as [count, 1, height, width], and the label of each image."""
+
     pixels: Tensor
     """float32, [count, 1, height, width], from 0 to 1."""
     labels: Tensor
@@ -48,7 +50,9 @@ class DataLoader:
             epoch.advance()
 
     def state_dict(self) -> dict[str, Tensor]:
+        """The order and the position within the epoch, for a checkpoint."""
         return dict(self._loader.state_dict())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` gave."""
         load_state(self.state_dict(), state)

@@ -44,10 +44,12 @@ class Optimizer:
             self.param_groups.append(_Group(make, {"params": as_list(group["params"])} | settings))
 
     def step(self) -> None:
+        """Updates each parameter that has a gradient."""
         for group in self.param_groups:
             group._optimizer.step()
 
     def zero_grad(self) -> None:
+        """Drops the gradients of all parameters."""
         for group in self.param_groups:
             group._optimizer.zero_grad()
 
@@ -60,10 +62,13 @@ class Optimizer:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` gave."""
         load_state(self.state_dict(), state)
 
 
 class SGD(Optimizer):
+    """Stochastic gradient descent, with optional momentum."""
+
     def __init__(
         self,
         params: _Parameters,
@@ -85,6 +90,8 @@ class SGD(Optimizer):
 
 
 class Adagrad(Optimizer):
+    """Divides each element's step by the root of the sum of its squared gradients so far."""
+
     def __init__(
         self,
         params: _Parameters,
@@ -106,6 +113,8 @@ class Adagrad(Optimizer):
 
 
 class Adam(Optimizer):
+    """Steps along the running mean of the gradients, over the root of the running mean of their squares."""
+
     def __init__(
         self,
         params: _Parameters,
@@ -120,6 +129,8 @@ class Adam(Optimizer):
 
 
 class AdamW(Optimizer):
+    """Adam whose weight decay shrinks the parameters directly, and is no part of the gradient."""
+
     def __init__(
         self,
         params: _Parameters,

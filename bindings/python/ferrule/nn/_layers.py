@@ -28,6 +28,8 @@ def _filters(channels: int, other_channels: int, kernel_size: Sizes, groups: int
 
 
 class Linear(Module):
+    """Computes `x @ weight.T + bias` along the last axis."""
+
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features, self.out_features = in_features, out_features
         self.weight = uniform_for(in_features, out_features, in_features)
@@ -38,6 +40,8 @@ class Linear(Module):
 
 
 class Conv2d(Module):
+    """A convolution of images that are [batch, channels, height, width]."""
+
     def __init__(
         self,
         in_channels: int,
@@ -58,6 +62,8 @@ class Conv2d(Module):
 
 
 class ConvTranspose2d(Module):
+    """A transposed convolution of images that are [batch, channels, height, width]."""
+
     def __init__(
         self,
         in_channels: int,
@@ -79,6 +85,8 @@ class ConvTranspose2d(Module):
 
 
 class BatchNorm2d(Module):
+    """Normalizes each channel: by the batch's statistics in training, and otherwise by their running averages."""
+
     def __init__(self, num_features: int, eps: float = 1e-5, momentum: float = 0.1) -> None:
         self.eps, self.momentum = eps, momentum
         self.weight, self.bias = Parameter(ones(num_features)), Parameter(zeros(num_features))
@@ -94,6 +102,8 @@ class BatchNorm2d(Module):
 
 
 class LayerNorm(Module):
+    """Normalizes over the last axes, which have `normalized_shape`, and then scales and shifts."""
+
     def __init__(self, normalized_shape: Sizes, eps: float = 1e-5) -> None:
         self.eps = eps
         self.weight, self.bias = Parameter(ones(normalized_shape)), Parameter(zeros(normalized_shape))
@@ -103,6 +113,8 @@ class LayerNorm(Module):
 
 
 class Embedding(Module):
+    """Looks up a vector for each index. That of `padding_idx` starts as zeros, and is not trained."""
+
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
         self.padding_idx = padding_idx
         self.weight = Parameter(randn(num_embeddings, embedding_dim))
@@ -115,6 +127,8 @@ class Embedding(Module):
 
 @dataclass(eq=False)
 class MaxPool2d(Module):
+    """Takes the largest value of each window of an image. The stride is by default the window's size."""
+
     kernel_size: Sizes
     stride: Sizes | None = None
     padding: Sizes = 0
@@ -128,6 +142,8 @@ class MaxPool2d(Module):
 
 @dataclass(eq=False)
 class AvgPool2d(Module):
+    """Takes the mean of each window of an image. The stride is by default the window's size."""
+
     kernel_size: Sizes
     stride: Sizes | None = None
     padding: Sizes = 0
@@ -142,6 +158,8 @@ class AvgPool2d(Module):
 
 @dataclass(eq=False)
 class Dropout(Module):
+    """In training, zeroes each element with the probability `p`, and scales the others to keep the mean."""
+
     p: float = 0.5
 
     def forward(self, x: Tensor) -> Tensor:
@@ -150,6 +168,8 @@ class Dropout(Module):
 
 @dataclass(eq=False)
 class Flatten(Module):
+    """Merges a range of axes into one, by default all but the batch."""
+
     start_dim: int = 1
     end_dim: int = -1
 
@@ -158,27 +178,37 @@ class Flatten(Module):
 
 
 class ReLU(Module):
+    """Replaces negative elements by 0."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x.relu()
 
 
 class Sigmoid(Module):
+    """Applies the logistic function to each element."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x.sigmoid()
 
 
 class Tanh(Module):
+    """Applies the hyperbolic tangent to each element."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x.tanh()
 
 
 class Softplus(Module):
+    """Computes `log(1 + exp(x))` for each element."""
+
     def forward(self, x: Tensor) -> Tensor:
         return functional.softplus(x)
 
 
 @dataclass(eq=False)
 class ELU(Module):
+    """Keeps positive elements, and makes the others `alpha * (exp(x) - 1)`."""
+
     alpha: float = 1.0
 
     def forward(self, x: Tensor) -> Tensor:
@@ -187,6 +217,8 @@ class ELU(Module):
 
 @dataclass(eq=False)
 class GELU(Module):
+    """Multiplies each element by the normal distribution's CDF at it, or by an approximation of that."""
+
     approximate: Literal["none", "tanh"] = "none"
 
     def forward(self, x: Tensor) -> Tensor:
@@ -195,6 +227,8 @@ class GELU(Module):
 
 @dataclass(eq=False)
 class Softmax(Module):
+    """Turns scores into probabilities along an axis."""
+
     dim: int = -1
 
     def forward(self, x: Tensor) -> Tensor:
@@ -203,6 +237,8 @@ class Softmax(Module):
 
 @dataclass(eq=False)
 class LogSoftmax(Module):
+    """Turns scores into the logarithms of probabilities along an axis."""
+
     dim: int = -1
 
     def forward(self, x: Tensor) -> Tensor:
@@ -211,6 +247,8 @@ class LogSoftmax(Module):
 
 @dataclass(eq=False)
 class MSELoss(Module):
+    """The squared differences from a target: each of them, their sum or their mean."""
+
     reduction: Reduction = "mean"
 
     def forward(self, x: Tensor, target: Tensor) -> Tensor:
@@ -219,6 +257,8 @@ class MSELoss(Module):
 
 @dataclass(eq=False)
 class CrossEntropyLoss(Module):
+    """The cross-entropy of logits and targets, which are the numbers of classes or probabilities."""
+
     weight: Tensor | None = None
     _: KW_ONLY
     ignore_index: int = -100

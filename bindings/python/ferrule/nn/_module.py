@@ -53,24 +53,28 @@ class Module:
         return ImportedModule(eager.from_onnx(path, [frozen] if isinstance(frozen, str) else list(frozen)))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Computes the module's result. Calling the module calls this."""
         raise NotImplementedError(f"{type(self).__name__} defines no forward")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
     def register_buffer(self, name: str, data: Tensor) -> None:
+        """Keeps a tensor as an attribute that is saved and moved with the module, but is not trained."""
         setattr(self, name, Buffer(data))
 
     def _members(self) -> Iterable[tuple[str, Any]]:
         return vars(self).items()
 
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+        """This module and all within it, each with its dotted name."""
         yield prefix, self
         for name, member in self._members():
             if isinstance(member, Module):
                 yield from member.named_modules(f"{prefix}.{name}" if prefix else name)
 
     def modules(self) -> Iterator["Module"]:
+        """This module and all within it."""
         return (module for _, module in self.named_modules())
 
     def _tensors(self) -> Iterator[tuple[str, Tensor]]:
@@ -88,6 +92,7 @@ class Module:
                 yield name, member
 
     def parameters(self) -> Iterator[Parameter]:
+        """The parameters of this module and of all within it, each once."""
         return (parameter for _, parameter in self.named_parameters())
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -105,15 +110,18 @@ class Module:
         return self
 
     def zero_grad(self) -> None:
+        """Drops the gradients of all parameters."""
         for parameter in self.parameters():
             parameter.grad = None
 
     def train(self: _Self, mode: bool = True) -> _Self:
+        """Puts this module and all within it into training mode, or takes them out of it."""
         for module in self.modules():
             module.training = mode
         return self
 
     def eval(self: _Self) -> _Self:
+        """Takes the module out of training mode, so that dropout stops and batch normalization uses its averages."""
         return self.train(False)
 
     def to(self: _Self, target: Any) -> _Self:
@@ -126,6 +134,7 @@ class Module:
         return self
 
     def double(self: _Self) -> _Self:
+        """Converts the floating-point weights to float64."""
         return self.to(float)
 
 
@@ -139,6 +148,7 @@ class ModuleList(Module):
         return [*super()._members(), *((str(position), layer) for position, layer in enumerate(self._layers))]
 
     def append(self, module: Module) -> None:
+        """Adds a module at the end."""
         self._layers.append(module)
 
     def __getitem__(self, position: int) -> Module:

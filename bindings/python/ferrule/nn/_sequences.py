@@ -42,22 +42,30 @@ class _Recurrent(Module):
 
 
 class LSTM(_Recurrent):
+    """Layers of long short-term memory. Inputs are [steps, batch, features], unless `batch_first` is set."""
+
     _GATES = 4
 
     def forward(self, x: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """The outputs of all steps, and the last hidden and cell states. Those start as `hx`, or as zeros."""
         outputs, state, cell = self._run(x, list(hx or ()))
         return outputs, (state, cell)
 
 
 class GRU(_Recurrent):
+    """Layers of gated recurrent units. Inputs are [steps, batch, features], unless `batch_first` is set."""
+
     _GATES = 3
 
     def forward(self, x: Tensor, hx: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The outputs of all steps, and the last hidden state. That starts as `hx`, or as zeros."""
         outputs, state = self._run(x, [] if hx is None else [hx])
         return outputs, state
 
 
 class MultiheadAttention(Module):
+    """Attention with its projections. Inputs are [steps, batch, features], unless `batch_first` is set."""
+
     def __init__(
         self, embed_dim: int, num_heads: int, dropout: float = 0.0, bias: bool = True, *, batch_first: bool = False
     ) -> None:

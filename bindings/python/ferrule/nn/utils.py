@@ -16,4 +16,5 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> T
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Moves each element of each gradient into the range from `-clip_value` to `clip_value`."""
     eager.clip_grad_value(as_list(parameters), clip_value)
