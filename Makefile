@@ -5,6 +5,7 @@
 #   make test           runs the C++ and Python tests
 #   make lint           checks formatting, types, the order of the layers, and runs clang-tidy
 #   make format         formats the C++ and Python source
+#   make docs           builds the manual, with the C++ and Python reference, in build/site
 #   make test-models    compares real models with ONNX Runtime and training with PyTorch, loads a model of 2 GB,
 #                       and runs the benchmark models on the simulated GPU
 #   make test-portable  runs the C++ tests under QEMU: without AVX, as Haswell, and built for aarch64
@@ -33,9 +34,10 @@ configure = $(call configure_in,$(BUILD)) -DFERRULE_WERROR=$(WERROR)
 with_tests = -DFERRULE_BUILD_TESTS=ON -DFERRULE_BUILD_PYTHON=ON \
              -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUILD)) $(PYTHON)
+documented_modules = ferrule $(addprefix ferrule.,data nn nn.functional nn.init nn.utils optim)
 cxx_files = $(shell find bench bindings examples fuzz include src tests -regextype egrep -regex '.*\.(c|cc|cpp|cu|h)')
 
-.PHONY: all demo everything test lint format test-models test-portable sanitize fuzz bench bench-kernels \
+.PHONY: all demo everything test lint format docs test-models test-portable sanitize fuzz bench bench-kernels \
         clean test-packages lint-packages
 .NOTPARALLEL:
 
@@ -69,6 +71,12 @@ format: lint-packages $(call python_packages,lint)
 	@clang-format-19 -i $(cxx_files)
 	$(PYTHON) -m ruff check --select I --fix
 	$(PYTHON) -m ruff format
+
+docs: everything $(call python_packages,docs)
+	@scripts/install_packages.sh docs
+	SITE=$(abspath $(BUILD))/site doxygen docs/Doxyfile
+	$(run_python) -m pdoc --output-directory $(BUILD)/site/python $(documented_modules)
+	@echo "The manual is $(BUILD)/site/index.html, and the Python reference is $(BUILD)/site/python/index.html."
 
 test-models: everything $(call python_packages,models)
 	@scripts/install_packages.sh data
