@@ -1,6 +1,7 @@
 #include "backend/binder.h"
 
 #include <algorithm>
+#include <memory>
 #include <ranges>
 #include <utility>
 
@@ -24,26 +25,46 @@ bool have_one_layout(const View& a, const View& b) {
   return true;
 }
 
-// Tensors for a reference kernel, which are pointed at their memory on each run.
-class Handles {
- public:
-  explicit Handles(std::span<const View> views) {
+// The operands of a reference kernel, without their memory.
+struct Operands {
+  explicit Operands(std::span<const View> views) {
     for (const View& view : views) {
-      values_.push_back(view.exists() ? TensorInternals::without_elements(view.type, view.shape) : Value());
-      addresses_.push_back(view.address);
+      values.push_back(view.exists() ? TensorInternals::without_elements(view.type, view.shape) : Value());
+      addresses.push_back(view.address);
     }
   }
 
-  std::span<Value> in(const Frame& frame) {
+  std::vector<Value> values;
+  std::vector<Address> addresses;
+};
+
+// Copies of those that point at one run's memory. They lie in scratch memory, so that a warm run allocates nothing.
+class PlacedOperands {
+ public:
+  PlacedOperands(const Operands& operands, const Frame& frame)
+      : scratch_(frame.environment.scratch),
+        mark_(scratch_.mark()),
+        values_(reinterpret_cast<Value*>(scratch_.allocate(operands.values.size() * sizeof(Value))),
+                operands.values.size()) {
+    std::ranges::uninitialized_copy(operands.values, values_);
     for (size_t i = 0; i < values_.size(); ++i) {
-      if (values_[i].is_tensor()) TensorInternals::repoint(values_[i].tensor(), frame.at<std::byte>(addresses_[i]));
+      if (values_[i].is_tensor())
+        TensorInternals::repoint(values_[i].tensor(), frame.at<std::byte>(operands.addresses[i]));
     }
-    return values_;
   }
+  PlacedOperands(const PlacedOperands&) = delete;
+  PlacedOperands& operator=(const PlacedOperands&) = delete;
+  ~PlacedOperands() {
+    std::ranges::destroy(values_);
+    scratch_.release(mark_);
+  }
+
+  std::span<Value> values() const { return values_; }
 
  private:
-  std::vector<Value> values_;
-  std::vector<Address> addresses_;
+  ScratchStack& scratch_;
+  ScratchStack::Mark mark_;
+  std::span<Value> values_;
 };
 
 }  // namespace
@@ -160,10 +181,12 @@ void Binder::emit_reference() {
   Work work{.kernel = "reference"};
   for (const Input& input : inputs_) work.reads.push_back(contiguous(input.view));
   for (size_t i = 0; i < outputs_.size(); ++i) work.writes.push_back(allocate_output(i));
-  emit(work, [&operation = operation_, inputs = Handles(work.reads),
-              outputs = Handles(work.writes)](const Frame& frame) mutable {
-    KernelContext::run_kernel(operation, inputs.in(frame), outputs.in(frame), frame.environment);
-  });
+  emit(work,
+       [&operation = operation_, inputs = Operands(work.reads), outputs = Operands(work.writes)](const Frame& frame) {
+         const PlacedOperands read(inputs, frame);
+         const PlacedOperands written(outputs, frame);
+         KernelContext::run_kernel(operation, read.values(), written.values(), frame.environment);
+       });
 }
 
 }  // namespace ferrule

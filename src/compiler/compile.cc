@@ -138,6 +138,7 @@ Engine EngineInternals::compile(Model model, const Options& options, const Compi
   compiled->graph = std::make_unique<CompiledGraph>(std::move(model.graph), std::move(backends), *compiled->weights,
                                                     compiled->threads, how.progress);
   add_interface(*compiled, model);
+  compiled->plans = std::make_unique<PlanCache>(how.plan_cache_bytes);
   compiled->pool = std::make_unique<MemoryPool>(options);
   if (options.profiling) compiled->profiler = std::make_unique<Profiler>();
   return Engine(std::move(compiled));

@@ -19,6 +19,7 @@ struct CompileOptions {
   Isa isa = selected_isa();
   std::optional<WeightCache> cache{};
   Progress progress{};
+  size_t plan_cache_bytes = PlanCache::kUsualCapacity;
 };
 
 /// Adds the extra outputs, fixes sizes, resolves the custom operators and optimizes.

@@ -5,13 +5,13 @@
 
 #include "ferrule/engine.h"
 #include "plan/memory_pool.h"
-#include "plan/plan_ledger.h"
+#include "plan/plan_cache.h"
 #include "plan/profiler.h"
 #include "plan/program.h"
 
 namespace ferrule {
 
-/// What the copies of an Engine, and its contexts, share. Only the pool, the ledger and the profiler ever change.
+/// What the copies of an Engine, and its contexts, share. Only the pool, the plans and the profiler ever change.
 struct CompiledModel {
   using Positions = std::map<std::string, size_t, std::less<>>;
 
@@ -31,7 +31,7 @@ struct CompiledModel {
   std::unique_ptr<cpu::WeightStore> weights;
   std::unique_ptr<const CompiledGraph> graph;
   std::unique_ptr<MemoryPool> pool;
-  mutable PlanLedger plans;
+  std::unique_ptr<PlanCache> plans;
   std::unique_ptr<Profiler> profiler;  ///< Null unless profiling.
 
   const ValueSpec& input_spec(size_t position) const {

@@ -8,21 +8,25 @@
 namespace ferrule {
 namespace {
 
-// Binding again is cheap, so this need only cover the shapes that come back often.
-constexpr size_t kPlansPerStage = 32;
+// A plan with steps on another device stays with its context, for the sake of its recordings and of work in flight.
+constexpr size_t kDevicePlansPerStage = 32;
 
 using Clock = Profiler::Clock;
 
+bool is_on_cpu(const Plan& plan) {
+  return std::ranges::all_of(plan.steps, [](const Step& step) { return step.device.is_cpu(); });
+}
+
 }  // namespace
 
-ProgramState::ProgramState(const Program& program, std::span<const SlotId> wanted)
+ProgramState::ProgramState(PlanCache& cache, const Program& program, std::span<const SlotId> wanted)
     : program_(program),
-      stages_(make_schedule(program, wanted)),
-      plans_(stages_.size()),
+      schedule_(cache.schedule_for(program, wanted)),
+      plans_(schedule_->size()),
       values_(program.slots.size()),
       passed_(program.inputs) {
   passed_.insert(passed_.end(), wanted.begin(), wanted.end());
-  for (const Stage& stage : stages_) passed_.insert(passed_.end(), stage.outputs.begin(), stage.outputs.end());
+  for (const Stage& stage : *schedule_) passed_.insert(passed_.end(), stage.outputs.begin(), stage.outputs.end());
 }
 
 void ProgramState::clear() {
@@ -120,8 +124,8 @@ Value Executor::on_host(const Value& value) {
 }
 
 void Executor::run(ProgramState& state) {
-  for (size_t index = 0; index < state.stages_.size(); ++index) {
-    const Stage& stage = state.stages_[index];
+  for (size_t index = 0; index < state.schedule_->size(); ++index) {
+    const Stage& stage = (*state.schedule_)[index];
     threads.check_stop();
     stage.is_dynamic() ? run_dynamic(state, stage) : run_plan(plan_for(state, index), state.values_);
     for (const SlotId slot : stage.released) state.values_[slot] = {};
@@ -130,7 +134,7 @@ void Executor::run(ProgramState& state) {
 
 std::vector<Value> Executor::run_subgraph(const Graph& graph, std::vector<Value> inputs) {
   const Program& program = model_.graph->program_of(graph);
-  ProgramState& state = subgraphs_.try_emplace(&graph, program, program.outputs).first->second;
+  ProgramState& state = subgraphs_.try_emplace(&graph, *model_.plans, program, program.outputs).first->second;
   const ScopeExit clear([&] { state.clear(); });
   for (size_t i = 0; i < inputs.size(); ++i) {
     // Kernels were chosen for the types that were inferred, and a loop could carry in another.
@@ -173,50 +177,54 @@ void Executor::run_dynamic(ProgramState& state, const Stage& stage) {
   model_.profiler->record(step, run_number_, start);
 }
 
-Plan& Executor::plan_for(ProgramState& state, size_t stage) {
-  for (const Stage::Input& input : state.stages_[stage].inputs) {
+Executor::PlanInUse& Executor::plan_for(ProgramState& state, size_t stage) {
+  const Stage& segment = (*state.schedule_)[stage];
+  for (const Stage::Input& input : segment.inputs) {
     if (input.is_shape_tensor) state.values_[input.slot] = on_host(state.values_[input.slot]);
   }
-  auto& plans = state.plans_[stage];
-  const auto found = std::ranges::find_if(plans, [&](const auto& kept) { return kept.plan.fits(state.values_); });
+  std::list<PlanInUse>& plans = state.plans_[stage];
+  const auto found = std::ranges::find_if(plans, [&](const PlanInUse& use) { return use.plan->fits(state.values_); });
   if (found != plans.end()) {
     plans.splice(plans.begin(), plans, found);
-  } else {
-    Plan plan =
-        bind_segment(*model_.graph, state.program_, state.stages_[stage], state.values_, *this, !helpers_.empty());
-    PlanLedger::Charge charge = model_.plans.charge(plan.byte_size());
-    plans.push_front({std::move(plan), std::move(charge)});
-    if (plans.size() > kPlansPerStage) plans.pop_back();
+    return plans.front();
   }
-  return plans.front().plan;
+  std::shared_ptr<const Plan> plan = model_.plans->plan_for(state.schedule_, stage, state.values_, [&] {
+    return bind_segment(*model_.graph, state.program_, segment, state.values_, *this, !helpers_.empty());
+  });
+  if (plans.empty() || !is_on_cpu(*plans.front().plan)) plans.emplace_front();
+  if (plans.size() > kDevicePlansPerStage) plans.pop_back();
+  plans.front().plan = std::move(plan);
+  return plans.front();
 }
 
-void Executor::run_plan(Plan& plan, std::span<Value> values) {
+void Executor::run_plan(PlanInUse& use, std::span<Value> values) {
+  const Plan& plan = *use.plan;
+  buffers_ = plan.buffers;
   const Threads together = threads.with_width(std::min(model_.inter_threads.width(), plan.arena.widest_wave));
   const size_t scratch_bytes = plan.scratch_stride * static_cast<size_t>(threads.width());
   SmallVector<std::byte*, 2> arenas;
   for (const auto& [device, bytes] : plan.arena.arenas) {
     arenas.push_back(arena_of(device, bytes + (device.is_cpu() ? scratch_bytes * together.width() : 0)));
   }
-  for (const auto& [buffer, arena, offset] : plan.arena.places) plan.buffers[buffer] = arenas[arena] + offset;
+  for (const auto& [buffer, arena, offset] : plan.arena.places) buffers_[buffer] = arenas[arena] + offset;
   for (const Plan::Port& port : plan.inputs) {
     // Steps never write to their inputs.
-    plan.buffers[port.buffer] = static_cast<std::byte*>(const_cast<void*>(values[port.slot].tensor().data()));
+    buffers_[port.buffer] = static_cast<std::byte*>(const_cast<void*>(values[port.slot].tensor().data()));
   }
   for (const Plan::Port& port : plan.outputs) {
     Value& value = values[port.slot];
     if (!value.is_tensor() || !port.describes(value.tensor()))
       value = Tensor::empty(port.type, port.shape, port.device);
-    plan.buffers[port.buffer] = static_cast<std::byte*>(value.tensor().mutable_data());
+    buffers_[port.buffer] = static_cast<std::byte*>(value.tensor().mutable_data());
   }
 
   const auto frame_for = [&](int worker) {
     Environment& environment = worker == 0 ? *this : static_cast<Environment&>(helpers_[worker - 1]);
-    return Frame{plan.buffers.data(), environment, arenas[0] + plan.arena.arenas[0].bytes + worker * scratch_bytes,
+    return Frame{buffers_.data(), environment, arenas[0] + plan.arena.arenas[0].bytes + worker * scratch_bytes,
                  plan.scratch_stride};
   };
   for (auto first = plan.steps.begin(); first != plan.steps.end();) {
-    if (const size_t count = run_on_device(plan, {first, plan.steps.end()}, frame_for(0))) {
+    if (const size_t count = run_on_device(use, {first, plan.steps.end()}, frame_for(0))) {
       first += static_cast<ptrdiff_t>(count);
       continue;
     }
@@ -227,7 +235,8 @@ void Executor::run_plan(Plan& plan, std::span<Value> values) {
   }
 }
 
-size_t Executor::run_on_device(Plan& plan, std::span<const Step> steps, const Frame& frame) {
+size_t Executor::run_on_device(PlanInUse& use, std::span<const Step> steps, const Frame& frame) {
+  const Plan& plan = *use.plan;
   const Device device = steps.front().device;
   if (device.is_cpu() || model_.profiler) return 0;
   // The caller's memory may move from run to run. Steps that touch it stay out, so that the others can be repeated.
@@ -245,11 +254,11 @@ size_t Executor::run_on_device(Plan& plan, std::span<const Step> steps, const Fr
   addresses_.clear();
   for (const Step& step : steps) {
     for (const SmallVector<int>* buffers : {&step.reads, &step.writes}) {
-      for (const int buffer : *buffers) addresses_.push_back(plan.buffers[buffer]);
+      for (const int buffer : *buffers) addresses_.push_back(buffers_[buffer]);
     }
   }
   threads.check_stop();
-  queue_of(device).run_repeatable(plan.recordings[steps.data()], addresses_, [&] {
+  queue_of(device).run_repeatable(use.recordings[steps.data()], addresses_, [&] {
     for (const Step& step : steps) run_step(step, frame);
   });
   return steps.size();

@@ -10,10 +10,10 @@
 
 namespace ferrule {
 
-/// The state of one program in one context: its stages for some outputs, their plans, and the values between them.
+/// The state of one program in one context: the plans that its stages last ran, and the values between them.
 class ProgramState {
  public:
-  ProgramState(const Program& program, std::span<const SlotId> wanted);
+  ProgramState(PlanCache& cache, const Program& program, std::span<const SlotId> wanted);
 
   /// The tensors of `value` must be contiguous.
   void set_input(size_t index, Value value) { values_[program_.inputs[index]] = std::move(value); }
@@ -29,14 +29,15 @@ class ProgramState {
  private:
   friend class Executor;
 
-  struct KeptPlan {
-    Plan plan;
-    PlanLedger::Charge charge;
+  struct PlanInUse {
+    std::shared_ptr<const Plan> plan;
+    /// What devices keep of stretches of their steps, by the first of each. It holds this context's addresses.
+    std::map<const Step*, std::shared_ptr<void>> recordings{};
   };
 
   const Program& program_;
-  std::vector<Stage> stages_;
-  std::vector<std::list<KeptPlan>> plans_;  // For each stage, the one used last first.
+  std::shared_ptr<const PlanCache::Schedule> schedule_;
+  std::vector<std::list<PlanInUse>> plans_;  // For each stage, the one used last first.
   std::vector<Value> values_;
   std::vector<SlotId> passed_;  // The slots that may hold a value.
 };
@@ -65,6 +66,8 @@ class Executor final : public Environment {
   Value on_host(const Value& value);
 
  private:
+  using PlanInUse = ProgramState::PlanInUse;
+
   struct DeviceState {
     Device device;
     std::shared_ptr<Queue> queue{};
@@ -75,10 +78,10 @@ class Executor final : public Environment {
 
   std::vector<Value> run_subgraph(const Graph& graph, std::vector<Value> inputs) override;
   void run_dynamic(ProgramState& state, const Stage& stage);
-  Plan& plan_for(ProgramState& state, size_t stage);
-  void run_plan(Plan& plan, std::span<Value> values);
+  PlanInUse& plan_for(ProgramState& state, size_t stage);
+  void run_plan(PlanInUse& use, std::span<Value> values);
   /// Runs the first steps as one stretch, if a device has several in a row, and returns their number.
-  size_t run_on_device(Plan& plan, std::span<const Step> steps, const Frame& frame);
+  size_t run_on_device(PlanInUse& use, std::span<const Step> steps, const Frame& frame);
   void run_step(const Step& step, Frame frame);
 
   DeviceState& state_of(Device device);
@@ -89,6 +92,7 @@ class Executor final : public Environment {
   std::deque<DeviceState> devices_;
   std::deque<Interpreter> helpers_;  // An environment for each further step of a wave.
   std::map<const Graph*, ProgramState> subgraphs_;
+  std::vector<std::byte*> buffers_;  // Of the plan that is running.
   std::vector<std::byte*> addresses_;
   int64_t run_number_ = 0;
 };

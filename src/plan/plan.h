@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <span>
 #include <vector>
 
@@ -10,6 +9,7 @@
 namespace ferrule {
 
 /// A segment that is bound to the shapes of its inputs: a flat list of steps, and where their buffers lie.
+/// Running it does not change it, so any number of threads may do so at once.
 struct Plan {
   struct Port {
     SlotId slot;
@@ -31,12 +31,10 @@ struct Plan {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Step> steps;
-  std::vector<std::byte*> buffers;  ///< Constants are filled in. The rest are set before a run.
+  std::vector<std::byte*> buffers;  ///< The addresses of the constants. A run fills in the rest, in a copy.
   std::vector<Tensor> constants;    ///< Those that were made for this plan.
   ArenaLayout arena;
   size_t scratch_stride = 0;
-  /// What devices keep of stretches of their steps, by the first of each.
-  std::map<const Step*, std::shared_ptr<void>> recordings;
 
   /// Whether it was bound to inputs like those among `values`, which has every slot.
   bool fits(std::span<const Value> values) const;

@@ -71,10 +71,10 @@ Runner::Runner(std::shared_ptr<const CompiledModel> model)
       executor_(*model_),
       results_(model_->outputs.size()),
       written_directly_(results_.size()) {
-  model_->plans.add(*this);
+  model_->plans->add(*this);
 }
 
-Runner::~Runner() { model_->plans.remove(*this); }
+Runner::~Runner() { model_->plans->remove(*this); }
 
 void Runner::drop_plans_if_idle() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
@@ -121,7 +121,7 @@ ProgramState& Runner::state_for(const std::vector<bool>& selected) {
   for (size_t i = 0; i < selected.size(); ++i) {
     if (selected[i]) wanted.push_back(output_slot(i));
   }
-  return states_.try_emplace(selected, model_->graph->main(), wanted).first->second;
+  return states_.try_emplace(selected, *model_->plans, model_->graph->main(), wanted).first->second;
 }
 
 void Runner::compute(const Request& request) {

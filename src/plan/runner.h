@@ -30,8 +30,8 @@ struct Request {
 /// Whether any of a value's elements lie in a contiguous tensor's memory.
 bool shares_memory(const Value& value, const Tensor& tensor);
 
-/// Serves requests, and keeps the plans and the last results. Calls from several threads take turns.
-class Runner final : private PlanLedger::Holder {
+/// Serves requests, and keeps the last results. Calls from several threads take turns.
+class Runner final : private PlanCache::Holder {
  public:
   explicit Runner(std::shared_ptr<const CompiledModel> model);
   Runner(const Runner&) = delete;

@@ -41,12 +41,12 @@ ExecutionContext Engine::create_context() const { return ExecutionContext(*this)
 
 MemoryUsage Engine::memory_usage() const {
   MemoryUsage usage = model_->pool->usage();
-  usage.plans = model_->plans.bytes();
+  usage.plans = model_->plans->bytes();
   return usage;
 }
 
 size_t Engine::trim() const {
-  model_->plans.drop_idle_plans();
+  model_->plans->trim();
   const size_t freed = model_->pool->trim();
   os::trim_heap();
   return freed;

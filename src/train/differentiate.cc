@@ -1,7 +1,7 @@
 // One record's gradients. Unless they are to have a history, its rule is traced once and then runs as one fused plan.
 #include "train/backward.h"
+#include "train/eager_plans.h"
 #include "train/gradients/rules.h"
-#include "train/plan_cache.h"
 #include "train/trace.h"
 
 namespace ferrule::train {

@@ -9,8 +9,8 @@
 #include "ops/fused/fused.h"
 #include "ops/inference.h"
 #include "ops/registry.h"
+#include "train/eager_plans.h"
 #include "train/gradients/rules.h"
-#include "train/plan_cache.h"
 #include "train/trace.h"
 
 namespace ferrule {

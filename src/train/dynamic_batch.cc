@@ -6,7 +6,7 @@
 
 #include "graph/builder.h"
 #include "train/dispatch.h"
-#include "train/plan_cache.h"
+#include "train/eager_plans.h"
 
 namespace ferrule::train {
 namespace {

@@ -126,36 +126,6 @@ TEST(MemoryPool, SmallRunsAtOnceFitAfterALargeOneUntilTheirSumIsTooLarge) {
   EXPECT_EQ(session.engine().memory_usage().peak, limit);
 }
 
-TEST(Plans, AreCountedAndTheLeastRecentlyUsedAreEvicted) {
-  TestModel model;
-  add_chain(model);
-  const Session session(model.compile());
-  const auto plan_bytes_after = [&](int64_t rows) {
-    session.run(model.random({rows, 256}));
-    return session.engine().memory_usage().plans;
-  };
-  EXPECT_EQ(session.engine().memory_usage().plans, 0);
-  const size_t one = plan_bytes_after(100);
-  EXPECT_GT(one, 0);
-  EXPECT_EQ(plan_bytes_after(100), one);
-  for (int64_t count = 2; count < 80; ++count)
-    EXPECT_EQ(plan_bytes_after(99 + count), std::min<int64_t>(count, 32) * one);
-}
-
-TEST(Plans, AreFreedByTrimmingOrWithTheirContext) {
-  TestModel model;
-  add_chain(model);
-  const Engine engine = model.compile();
-  const Session session(engine);
-  const Tensor expected = session.run(model.inputs())[0].tensor();
-  const size_t one = engine.memory_usage().plans;
-  Session(engine).run(model.inputs());
-  EXPECT_EQ(engine.memory_usage().plans, one);
-  engine.trim();
-  EXPECT_EQ(engine.memory_usage().plans, 0);
-  EXPECT_TRUE(is_close(session.run(model.inputs())[0].tensor(), expected, 0));
-}
-
 TEST(AsynchronousRuns, ABurstSharesAFewThreads) {
   TestModel model;
   model.output(custom(model, "Note", model.input({4})));

@@ -12,7 +12,7 @@ __all__ = ["DataLoader", "Images", "read_csv", "read_idx"]
 
 
 class Images(NamedTuple):
-    """Pixels from 0 to 1, as [count, 1, height, width], and the label of each image."""
+    """A set of images with their labels."""
 
     pixels: Tensor
     """float32, [count, 1, height, width], from 0 to 1."""

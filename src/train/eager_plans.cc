@@ -1,4 +1,4 @@
-#include "train/plan_cache.h"
+#include "train/eager_plans.h"
 
 #include <atomic>
 #include <unordered_map>
