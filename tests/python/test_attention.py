@@ -79,11 +79,12 @@ def test_no_tensor_grows_with_the_square_of_the_length(op_type, inputs, attribut
     assert_same(results, run_on_onnxruntime(node.model(), node.feed), 1e-4, 1e-5)
 
 
-def test_what_lies_in_the_padding_of_a_static_cache_is_never_read():
+@pytest.mark.parametrize("dtype", [np.int64, np.int32])
+def test_what_lies_in_the_padding_of_a_static_cache_is_never_read(dtype):
     q, (k, v) = normal(1, 2, 5, 8), normal(2, 1, 2, 40, 8)
     expected = attention(q, k, v, np.arange(40) < 30)
     k[:, :, 30:] = v[:, :, 30:] = np.nan
-    (y,) = OneNode("Attention", q, k, v, None, None, None, ints(30), opset=24).run()
+    (y,) = OneNode("Attention", q, k, v, None, None, None, dtype([30]), opset=24).run()
     assert_same(y, expected, 1e-4, 1e-5)
 
 

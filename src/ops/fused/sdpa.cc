@@ -16,6 +16,8 @@ constexpr float kHidden = -std::numeric_limits<float>::infinity();
 void sdpa_rule(ShapeContext& context) {
   using enum SdpaEdges::Position;
   require_common_type(context, kFloats, {kKeys, kValues, kBias, kMask, kSinks});
+  require_type(context, kKeyCounts, {DataType::kInt64});
+  require_type(context, kQueryOffsets, {DataType::kInt64});
   const Dims& queries = context.shape(kQueries, 4);
   const Dims& keys = context.shape(kKeys, 4);
   const Dims& values = context.shape(kValues, 4);

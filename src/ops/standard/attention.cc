@@ -27,9 +27,9 @@ Edge* mask_as_bias(const AttentionBuilder& build, Edge* keys, Edge* mask) {
 enum Input : uint8_t { kQueries, kKeys, kValues, kMask, kPastKeys, kPastValues, kKeyCounts };
 
 // The queries are the last positions of a KV cache, whether that is a past or the filled part of the keys.
-Edge* query_offsets(const AttentionBuilder& build, const Node& node, Edge* queries) {
+Edge* query_offsets(const AttentionBuilder& build, const Node& node, Edge* queries, Edge* counts) {
   if (node.input(kPastKeys)) return build.size_of(node.input(kPastKeys), 2);
-  return node.input(kKeyCounts) ? build.op("Sub", {node.input(kKeyCounts), build.size_of(queries, 2)}) : nullptr;
+  return counts ? build.op("Sub", {counts, build.size_of(queries, 2)}) : nullptr;
 }
 
 std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node) {
@@ -45,12 +45,13 @@ std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node)
   Edge* queries = heads_of(kQueries, "q_num_heads");
   Edge* keys = build.append(node.input(kPastKeys), heads_of(kKeys, "kv_num_heads"));
   Edge* values = build.append(node.input(kPastValues), heads_of(kValues, "kv_num_heads"));
+  Edge* const counts = node.input(kKeyCounts) ? build.cast(node.input(kKeyCounts), DataType::kInt64) : nullptr;
   const SdpaEdges inputs{.queries = queries,
                          .keys = keys,
                          .values = values,
                          .mask = node.input(kMask) ? mask_as_bias(build, keys, node.input(kMask)) : nullptr,
-                         .key_counts = node.input(kKeyCounts),
-                         .query_offsets = query_offsets(build, node, queries)};
+                         .key_counts = counts,
+                         .query_offsets = query_offsets(build, node, queries, counts)};
   const SdpaAttributes settings{.scale = attributes.real("scale", 0),
                                 .softcap = attributes.real("softcap", 0),
                                 .is_causal = attributes.flag("is_causal")};
