@@ -344,7 +344,7 @@ class Tensor(_native.Tensor):
         return eager.prod(self, dim, keepdim)
 
     def logsumexp(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
-        """The log of the sum of exponentials over the axes `dim`, or over all. With `keepdim` they stay, with a size of 1."""
+        """The log of the sum of exponentials over the axes `dim`, or over all. `keepdim` is as for `sum`."""
         return eager.logsumexp(self, dim, keepdim)
 
     def amax(self, dim: Axes = None, keepdim: bool = False) -> "Tensor":
