@@ -4,13 +4,12 @@
 #include <new>
 
 #include "core/check.h"
+#include "core/integer_math.h"
 #include "core/os/cpu_info.h"
 #include "core/os/memory.h"
 
 namespace ferrule {
 namespace {
-
-size_t align_up(size_t bytes, size_t alignment) { return (bytes + alignment - 1) / alignment * alignment; }
 
 // Linux would grant an impossible request, and kill the process once the pages were touched.
 void refuse_if_impossible(size_t bytes) {
@@ -52,7 +51,7 @@ void Buffer::Release::operator()(std::byte* memory) const {
 std::byte* ScratchStack::allocate(size_t bytes) {
   constexpr size_t kSmallestBlock = size_t{64} << 10;
   refuse_if_impossible(bytes);
-  bytes = align_up(bytes, kBufferAlignment);
+  bytes = static_cast<size_t>(round_up(static_cast<int64_t>(bytes), kBufferAlignment));
   if (top_.used > 0 && top_.used + bytes > blocks_[top_.block].size()) top_ = {top_.block + 1, 0};
   if (top_.block == blocks_.size()) blocks_.emplace_back();
   Buffer& block = blocks_[top_.block];

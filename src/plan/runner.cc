@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/float_mode.h"
+#include "core/map_tensors.h"
 #include "core/scope_exit.h"
 #include "core/tensor_internals.h"
 #include "ops/op_def.h"
@@ -12,15 +13,6 @@ namespace {
 
 // Each selection of outputs has stages and plans of its own.
 constexpr size_t kMostSelections = 16;
-
-Value deep_copy(const Value& value) {
-  if (value.is_tensor()) return value.tensor().clone();
-  if (value.is_map()) return Value::map(value.map_keys().clone(), value.map_values().clone());
-  if (value.is_none()) return value;
-  std::vector<Value> items(value.items().size());
-  std::ranges::transform(value.items(), items.begin(), deep_copy);
-  return Value::sequence(std::move(items));
-}
 
 // Whether nothing reads the elements of a cache but the TensorScatter that makes `result` of it, perhaps after a Pad.
 bool is_updated_in_place(const Edge* cache, const Edge* result) {
@@ -147,7 +139,7 @@ void Runner::detach_results(const Request& request) {
     if (!result || (result->is_tensor() && TensorInternals::is_sole_owner(result->tensor()))) continue;
     if (written_directly_[i] && shares_memory(*result, request.bindings[i].tensor)) continue;
     if (!result->is_tensor() || result->tensor().device().is_cpu()) {
-      result = deep_copy(*result);
+      result = map_tensors(*result, [](const Tensor& tensor) { return tensor.clone(); });
     } else if (!request.bindings[i].exists() || std::ranges::any_of(request.inputs, [&](const Value& input) {
                  return shares_memory(input, result->tensor());
                })) {

@@ -1,26 +1,12 @@
 #include "ferrule/session.h"
 
 #include "core/check.h"
+#include "core/map_tensors.h"
 #include "core/os/brief_mutex.h"
 #include "core/task_queue.h"
 #include "core/tensor_internals.h"
 
 namespace ferrule {
-namespace {
-
-Value without_borrowed_memory(const Value& value) {
-  const auto owned = [](const Tensor& tensor) {
-    return TensorInternals::is_borrowed(tensor) ? tensor.clone() : tensor;
-  };
-  if (value.is_tensor()) return owned(value.tensor());
-  if (value.is_map()) return Value::map(owned(value.map_keys()), owned(value.map_values()));
-  if (value.is_none()) return value;
-  std::vector<Value> items = value.items();
-  for (Value& item : items) item = without_borrowed_memory(item);
-  return Value::sequence(std::move(items));
-}
-
-}  // namespace
 
 // There are as many contexts as there have been runs at one time.
 class Session::ContextPool {
@@ -100,7 +86,10 @@ std::future<std::vector<Value>> Session::run_async(NamedValues inputs, std::vect
                                                    RunOptions options) const {
   // Only a future of std::async waits when it is dropped, and that takes a thread. So the run must not depend on the
   // caller's scope. Inputs can be copied, but what a function refers to cannot.
-  for (auto& [name, value] : inputs) value = without_borrowed_memory(value);
+  const auto owned = [](const Tensor& tensor) {
+    return TensorInternals::is_borrowed(tensor) ? tensor.clone() : tensor;
+  };
+  for (auto& [name, value] : inputs) value = map_tensors(value, owned);
   const bool must_be_awaited = options.should_stop != nullptr;
   const auto task = std::make_shared<std::packaged_task<std::vector<Value>()>>(
       [session = *this, inputs = std::move(inputs), outputs = std::move(outputs), options = std::move(options)] {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/contrib/families.h"
 #include "ops/fused/fused.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
@@ -190,26 +191,27 @@ SdpaSteps decompose_sdpa(const GraphBuilder& graph, DataType type, const SdpaEdg
   const bool may_mask_rows = last || inputs.key_counts || attributes.window == 0;
   if (Edge* const visible = visible_by_position(build, inputs, attributes))
     last = build.op("Where", {visible, last ? last : build.real(0), build.real(kHidden)});
-  const auto plus = [&](Edge* x, Edge* addend) { return addend ? build.op("Add", {x, addend}) : x; };
 
   // A row that is masked whole is found in the addends, since a NaN from the softmax may also come from the data. They
   // are made 0 there, so that no gradient is NaN.
   Edge* const is_masked =
       may_mask_rows
-          ? build.op("Equal", {build.op("ReduceMax",
-                                        {build.op("Expand", {plus(last, first), build.ints({1})}), build.ints({-1})}),
-                               build.real(kHidden)})
+          ? build.op("Equal",
+                     {build.op("ReduceMax", {build.op("Expand", {add_optional(build, last, first), build.ints({1})}),
+                                             build.ints({-1})}),
+                      build.real(kHidden)})
           : nullptr;
   const auto zero_if_masked = [&](Edge* x) {
     return x && is_masked ? build.op("Where", {is_masked, build.real(0), x}) : x;
   };
   const auto converted = [&](Edge* x, DataType to) { return softmax_type == type ? x : build.cast(x, to); };
-  Edge* const scores = converted(plus(plus(capped, zero_if_masked(first)), zero_if_masked(last)), softmax_type);
+  Edge* const scores = converted(
+      add_optional(build, add_optional(build, capped, zero_if_masked(first)), zero_if_masked(last)), softmax_type);
   Edge* const weights =
       converted(inputs.sinks ? softmax_with_sinks(build, scores, inputs.sinks) : build.op("Softmax", {scores}), type);
   return {.products = products,
           .capped = capped,
-          .masked = plus(plus(capped, first), last),
+          .masked = add_optional(build, add_optional(build, capped, first), last),
           .weights = zero_if_masked(weights),
           .output = zero_if_masked(build.op("MatMul", {weights, build.share_heads(inputs.values, inputs.queries)}))};
 }
