@@ -29,6 +29,8 @@ class WeightStore {
   /// A constant as `bytes` that `pack` writes. Nodes that ask for the same `form` of it share one copy.
   const void* packed(const Constant& constant, const std::string& form, size_t bytes,
                      FunctionRef<void(std::byte*)> pack);
+  /// For the name of a form that another constant is part of.
+  size_t number_of(const Constant& constant) const { return numbers_.at(&constant); }
   /// A constant as a tensor. One that takes work to compute counts as packed.
   Tensor plain(const Constant& constant, const Threads& threads);
 

@@ -10,7 +10,7 @@ namespace ferrule::cpu {
 /// The keys are cut into parts, to give work to more threads than there are heads.
 class DecodeAttention {
  public:
-  static constexpr Epilogue::Registers kRegisters = Epilogue::Registers::kNothing;
+  static constexpr RegisterEpilogue kRegisters = RegisterEpilogue::kNothing;
 
   /// Each run of `sharers` heads has the same keys and values.
   DecodeAttention(const AttentionSizes& sizes, int64_t sharers, UndefinedRows undefined_rows);

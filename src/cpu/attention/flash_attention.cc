@@ -61,8 +61,8 @@ class FlashAttention::Task {
        Range queries, float* scratch)
       : plan_(plan), sizes_(plan.sizes_), simd_(simd), epilogue_(epilogue), head_(head), queries_(queries) {
     const auto take = [&](int64_t count) { return std::exchange(scratch, scratch + count); };
-    packed_keys_ = take(plan.packed_keys_size_);
-    packed_values_ = take(plan.packed_values_size_);
+    key_memory_ = take(plan.packed_keys_size_);
+    value_memory_ = take(plan.packed_values_size_);
     scores_ = {take(kQueryBlock * plan.max_keys_), plan.max_keys_};
     // Rows of the output may lie so far apart that they would crowd a few sets of the cache.
     mixed_ = {take(queries.size() * sizes_.value_depth), sizes_.value_depth};
@@ -78,7 +78,7 @@ class FlashAttention::Task {
     const Range readable = head_.readable_keys();
     is_first_part_ = true;
     for (int64_t part = 0; part < plan_.key_parts_; ++part) {
-      keys_ = part_of(sizes_.keys, plan_.key_parts_, part, simd_.panel_width);
+      keys_ = plan_.all_keys_.part(plan_.key_parts_, part);
       keys_ = {std::max(keys_.begin, readable.begin), std::min(keys_.end, readable.end)};
       if (keys_.size() <= 0 || columns_for(queries_).size() == 0) continue;
       if (!attend_to_part()) return false;
@@ -97,7 +97,7 @@ class FlashAttention::Task {
     const int64_t begin = std::max<int64_t>(head_.visible.begin(queries.begin) - keys_.begin, 0);
     const int64_t end = std::min(head_.visible.end(queries.end - 1) - keys_.begin, keys_.size());
     if (begin >= end) return {};
-    const int64_t unit = std::lcm(skipping_unit(simd_), simd_.panel_width);
+    const int64_t unit = std::lcm(skipping_unit(simd_), plan_.all_keys_.kernel->tile.cols);
     return {begin / unit * unit, std::min(round_up(end, unit), keys_.size())};
   }
 
@@ -106,8 +106,11 @@ class FlashAttention::Task {
   }
 
   bool attend_to_part() {
-    pack_matrix(simd_, head_.keys.from(0, keys_.begin), sizes_.depth, keys_.size(), packed_keys_);
-    pack_matrix(simd_, head_.values.from(keys_.begin, 0), keys_.size(), sizes_.value_depth, packed_values_);
+    const GemmKernel& kernel = *plan_.all_keys_.kernel;
+    packed_keys_ = PackedMatrix::layout(kernel, sizes_.depth, keys_.size()).at(key_memory_);
+    packed_values_ = PackedMatrix::layout(kernel, keys_.size(), sizes_.value_depth).at(value_memory_);
+    pack_matrix(simd_, head_.keys.from(0, keys_.begin), packed_keys_);
+    pack_matrix(simd_, head_.values.from(keys_.begin, 0), packed_values_);
     is_part_checked_ = false;
     for (int64_t first = queries_.begin; first < queries_.end; first += kQueryBlock) {
       const Range block{first, std::min(first + kQueryBlock, queries_.end)};
@@ -124,9 +127,8 @@ class FlashAttention::Task {
   }
 
   bool may_skip_masked_keys(Range block) {
-    bool may_skip =
-        is_part_checked_ || (is_moderate(simd_, packed_keys_, packed_size(simd_, sizes_.depth, keys_.size())) &&
-                             is_moderate(simd_, packed_values_, packed_size(simd_, keys_.size(), sizes_.value_depth)));
+    bool may_skip = is_part_checked_ || (is_moderate(simd_, key_memory_, float_count(packed_keys_)) &&
+                                         is_moderate(simd_, value_memory_, float_count(packed_values_)));
     for (int64_t query = block.begin; query < block.end; ++query)
       may_skip &= is_moderate(simd_, query_rows(query).data, sizes_.depth);
     has_skipped_by_mask_ = is_part_checked_ = true;
@@ -142,25 +144,19 @@ class FlashAttention::Task {
     }
     multiply(simd_,
              {.rows = block.size(),
-              .cols = columns.size(),
-              .depth = sizes_.depth,
-              .a = query_rows(block.begin),
-              .b = packed_keys_ + columns.begin * sizes_.depth,
-              .panel_stride = sizes_.depth * simd_.panel_width,
+              .a = {query_rows(block.begin).data, head_.queries.stride},
+              .b = packed_keys_.columns(columns),
               .c = scores_},
              epilogue_, operands);
     if (plan_.is_causal_) hide_by_position(block, {keys_.begin + columns.begin, keys_.begin + columns.end});
     simd_.continue_softmax(scores_, block.size(), columns.size(),
                            {softmax_.maxima + row, softmax_.sums + row, softmax_.factors + row});
     if (!is_first_part_) simd_.scale_rows(mixed, block.size(), sizes_.value_depth, softmax_.factors + row);
-    multiply(simd_, {.rows = block.size(),
-                     .cols = sizes_.value_depth,
-                     .depth = columns.size(),
-                     .a = {scores_.data, scores_.stride},
-                     .b = packed_values_ + columns.begin * simd_.panel_width,
-                     .panel_stride = keys_.size() * simd_.panel_width,
-                     .c = mixed,
-                     .addends = {{is_first_part_ ? nullptr : mixed.data, mixed.stride}}});
+    multiply({.rows = block.size(),
+              .a = {scores_.data, scores_.stride},
+              .b = packed_values_.rows(columns),
+              .c = mixed,
+              .addends = {{is_first_part_ ? nullptr : mixed.data, mixed.stride}}});
   }
 
   void hide_by_position(Range block, Range keys) const {
@@ -199,8 +195,8 @@ class FlashAttention::Task {
   const Epilogue& epilogue_;
   const AttentionHead& head_;
   Range queries_;
-  float* packed_keys_;
-  float* packed_values_;
+  float* key_memory_;
+  float* value_memory_;
   MutableRows scores_;
   MutableRows mixed_;
   OnlineSoftmax softmax_{};
@@ -208,6 +204,8 @@ class FlashAttention::Task {
   Skipping skipping_{};
   bool has_skipped_by_mask_ = false;
   Range keys_;  // The part that is packed.
+  PackedMatrix packed_keys_;
+  PackedMatrix packed_values_;
   bool is_first_part_ = true;
   bool is_part_checked_ = false;
 };
@@ -217,11 +215,14 @@ FlashAttention::FlashAttention(const SimdKernels& simd, const AttentionSizes& si
     : sizes_(sizes),
       undefined_rows_(undefined_rows),
       is_causal_(is_causal),
+      all_keys_(matrix_layout(simd, sizes.depth, sizes.keys)),
       key_parts_(ceil_div(sizes.keys, kKeyBlock)),
       query_parts_(ceil_div(sizes.queries, kMostQueriesPerTask)),
-      max_keys_(ceil_div(ceil_div(sizes.keys, simd.panel_width), key_parts_) * simd.panel_width),
-      packed_keys_size_(round_up(packed_size(simd, sizes.depth, max_keys_), kMaxLanes)),
-      packed_values_size_(round_up(packed_size(simd, max_keys_, sizes.value_depth), kMaxLanes)) {
+      max_keys_(all_keys_.widest_part(key_parts_)),
+      packed_keys_size_(
+          round_up(float_count(PackedMatrix::layout(*all_keys_.kernel, sizes.depth, max_keys_)), kMaxLanes)),
+      packed_values_size_(
+          round_up(float_count(PackedMatrix::layout(*all_keys_.kernel, max_keys_, sizes.value_depth)), kMaxLanes)) {
   // Later queries of a causal head have more keys, so only whole heads are equal shares.
   const auto is_balanced = [&] {
     const int64_t tasks = sizes.heads * query_parts_;

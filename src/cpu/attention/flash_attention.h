@@ -12,7 +12,7 @@ namespace ferrule::cpu {
 /// nothing is skipped where there may be one.
 class FlashAttention {
  public:
-  static constexpr Epilogue::Registers kRegisters = Epilogue::Registers::kScaleAndAddends;
+  static constexpr RegisterEpilogue kRegisters = RegisterEpilogue::kScaleAndAddends;
 
   /// Unless attention `is_causal`, all queries of a head must see the same keys by position.
   FlashAttention(const SimdKernels& simd, const AttentionSizes& sizes, UndefinedRows undefined_rows, bool is_causal,
@@ -29,6 +29,7 @@ class FlashAttention {
   AttentionSizes sizes_;
   UndefinedRows undefined_rows_;
   bool is_causal_;
+  PackedMatrix all_keys_;  // Only its layout: keys are packed a part at a time.
   int64_t key_parts_;
   int64_t query_parts_;
   int64_t max_keys_;

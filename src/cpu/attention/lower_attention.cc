@@ -74,7 +74,7 @@ class OptionalVector {
 // Where the operands of each head lie.
 class BoundHeads {
  public:
-  BoundHeads(const AttentionCall& call, const AttentionSizes& sizes, const View& output, Epilogue::Registers registers)
+  BoundHeads(const AttentionCall& call, const AttentionSizes& sizes, const View& output, RegisterEpilogue registers)
       : shape_(batch_of(output)),
         sizes_(sizes),
         attributes_(call.attributes),

@@ -38,14 +38,6 @@ class Carver {
   size_t bytes_ = 0;
 };
 
-/// The indices [begin, end).
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-};
-
 /// Part `index` of [0, count), cut into `parts` that are nearly equal and start at multiples of `unit`.
 inline Range part_of(int64_t count, int64_t parts, int64_t index, int64_t unit = 1) {
   const int64_t units = (count + unit - 1) / unit;

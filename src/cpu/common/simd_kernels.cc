@@ -1,16 +1,16 @@
 #include "cpu/common/simd_kernels.h"
 
 #include "core/check.h"
+#include "core/narrow_float.h"
 #include "core/os/cpu_info.h"
-#include "cpu/common/integer_kernels.h"
 
 namespace ferrule::cpu {
 
-// Defined by the table.cc of simd/ and of simd/integer/, once for each instruction set.
-#define FERRULE_DECLARE_TABLES(isa)            \
-  namespace isa {                              \
-  extern const SimdKernels kKernels;           \
-  extern const IntegerKernels kIntegerKernels; \
+// Defined by simd/table.cc and simd/gemm_kernels.cc, once for each instruction set.
+#define FERRULE_DECLARE_TABLES(isa)              \
+  namespace isa {                                \
+  extern const SimdKernels kKernels;             \
+  extern const GemmKernel* const kGemmKernels[]; \
   }
 FERRULE_DECLARE_TABLES(baseline)
 FERRULE_DECLARE_TABLES(avx2)
@@ -22,11 +22,11 @@ FERRULE_DECLARE_TABLES(neon_dot)
 
 namespace {
 
-template <const SimdKernels& kFloats, const IntegerKernels& kIntegers>
+template <const SimdKernels& kVectors, const GemmKernel* const* kGemms>
 const SimdKernels& combined() {
   static const SimdKernels kernels = [] {
-    SimdKernels both = kFloats;
-    both.integer = &kIntegers;
+    SimdKernels both = kVectors;
+    both.gemm_kernels = kGemms;
     return both;
   }();
   return kernels;
@@ -34,17 +34,22 @@ const SimdKernels& combined() {
 
 }  // namespace
 
+void narrow_singly(Conversion conversion, const float* source, int64_t count, uint16_t* target) {
+  const DataType type = conversion == Conversion::kToFloat16 ? DataType::kFloat16 : DataType::kBFloat16;
+  for (int64_t i = 0; i < count; ++i) target[i] = encode_narrow_float(source[i], type);
+}
+
 const SimdKernels& simd_kernels(Isa isa) {
   switch (isa) {
-    case Isa::kBaseline: return combined<baseline::kKernels, baseline::kIntegerKernels>();
+    case Isa::kBaseline: return combined<baseline::kKernels, baseline::kGemmKernels>();
 #if defined(__x86_64__)
-    case Isa::kAvx2: return combined<avx2::kKernels, avx2::kIntegerKernels>();
-    case Isa::kAvx2Vnni: return combined<avx2::kKernels, avx2_vnni::kIntegerKernels>();
-    case Isa::kAvx512: return combined<avx512::kKernels, avx512::kIntegerKernels>();
-    case Isa::kAvx512Vnni: return combined<avx512::kKernels, avx512_vnni::kIntegerKernels>();
+    case Isa::kAvx2: return combined<avx2::kKernels, avx2::kGemmKernels>();
+    case Isa::kAvx2Vnni: return combined<avx2::kKernels, avx2_vnni::kGemmKernels>();
+    case Isa::kAvx512: return combined<avx512::kKernels, avx512::kGemmKernels>();
+    case Isa::kAvx512Vnni: return combined<avx512::kKernels, avx512_vnni::kGemmKernels>();
 #elif defined(__aarch64__)
-    case Isa::kNeon: return combined<neon::kKernels, neon::kIntegerKernels>();
-    case Isa::kNeonDot: return combined<neon::kKernels, neon_dot::kIntegerKernels>();
+    case Isa::kNeon: return combined<neon::kKernels, neon::kGemmKernels>();
+    case Isa::kNeonDot: return combined<neon::kKernels, neon_dot::kGemmKernels>();
 #endif
     default: fail(ErrorCode::kUnsupported, "this build has no kernels for {}", isa);
   }

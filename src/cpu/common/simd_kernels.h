@@ -18,6 +18,14 @@ namespace ferrule::cpu {
 inline constexpr int64_t kMaxLanes = 16;
 inline constexpr float kInfinity = __builtin_huge_valf();
 
+/// The indices [begin, end).
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+};
+
 /// A matrix whose rows are contiguous. A stride of 0 repeats one row.
 struct Rows {
   const float* data = nullptr;
@@ -33,44 +41,6 @@ struct MutableRows {
 struct Clamp {
   float low = -kInfinity;
   float high = kInfinity;
-};
-
-enum class WeightFormat : uint8_t { kFloat32, kFloat16, kBFloat16, kInt8 };
-
-/// Points into packed weights. Narrow ones are widened as they are loaded into registers.
-struct Weights {
-  Weights(const float* floats = nullptr) : data(floats) {}
-  Weights(const void* data, WeightFormat format) : data(data), format(format) {}
-
-  int64_t element_size() const { return format == WeightFormat::kFloat32 ? 4 : format == WeightFormat::kInt8 ? 1 : 2; }
-  Weights operator+(int64_t count) const { return {static_cast<const char*>(data) + count * element_size(), format}; }
-  explicit operator bool() const { return data != nullptr; }
-  /// Null unless they are floats.
-  const float* floats() const { return format == WeightFormat::kFloat32 ? static_cast<const float*>(data) : nullptr; }
-
-  const void* data;
-  WeightFormat format = WeightFormat::kFloat32;
-};
-
-/// `c = clamp(scale * a × b + addends)`, on a block that suits the caches.
-///
-/// `b` is packed in panels of `panel_width` columns, each holding `taps * depth` contiguous rows. A row of `a` is made
-/// of `taps` runs of `depth` floats: in place if there is one, and otherwise found through `a_table`.
-struct GemmBlock {
-  int64_t rows = 0;
-  int64_t cols = 0;
-  int64_t taps = 1;
-  int64_t depth = 0;
-  Rows a{};
-  const float* const* a_table = nullptr;  ///< Run `t` of row `r` starts at `a_table[t * rows + r] + a_offset`.
-  int64_t a_offset = 0;
-  Weights b{};
-  int64_t panel_stride = 0;
-  const void* next_b = nullptr;  ///< The first panel of the block that comes next, to prefetch.
-  MutableRows c{};
-  float scale = 1;
-  Rows addends[2]{};  ///< Either may be `c` itself.
-  Clamp clamp{};
 };
 
 /// One operator over a block. `result` may be one of the arguments.
@@ -146,30 +116,14 @@ struct OnlineSoftmax {
   float* factors;  ///< Set to what the earlier pieces must be multiplied by, now that the maxima have grown.
 };
 
-/// One panel of weights that are quantized in blocks along the depth: `w = (quant - zero) * scale`. Each array has rows
-/// of `panel_width` elements.
-struct BlockQuantizedPanel {
-  int bits = 4;            ///< 4 or 8.
-  int64_t block_size = 0;  ///< A multiple of 16.
-  const uint32_t* words =
-      nullptr;                    ///< Each holds the next quantized values of one column, the first in the lowest bits.
-  const float* scales = nullptr;  ///< A row for each block.
-  const uint16_t* zeros = nullptr;  ///< The same, as bfloat16. Null stands for the middle quantized value.
-};
-
-/// The most rows that `multiply_block_quantized` takes.
-inline constexpr int64_t kMostBlockQuantizedRows = 3;
-
-struct IntegerKernels;
+struct GemmKernel;
+struct GemmBlock;
 
 struct SimdKernels {
   int64_t lanes;
-  int64_t tile_rows;
-  int64_t panel_width;
+  /// The GEMM kernels that this processor can run. A null pointer ends the list.
+  const GemmKernel* const* gemm_kernels = nullptr;
 
-  void (*gemm)(const GemmBlock& block);
-  /// Deals rows out to panels, and pads the last with zeros.
-  void (*pack)(Rows x, int64_t rows, int64_t cols, float* panels, int64_t panel_stride);
   void (*pointwise)(const PointwiseBlock& block);
   void (*depthwise)(const DepthwiseRow& row);
 
@@ -209,11 +163,8 @@ struct SimdKernels {
   /// Widens `range` to hold every element. Both ends become NaN if one is.
   void (*extend_range)(const float* x, int64_t count, Clamp& range);
 
-  /// The first `count` rows of a panel, a multiple of 16, as `gemm` reads them.
-  void (*dequantize_panel)(const BlockQuantizedPanel& panel, int64_t count, float* floats);
-  /// `c = a × panel`, for a few rows and a depth of whole blocks. It writes whole rows of the panel's width.
-  void (*multiply_block_quantized)(Rows a, int64_t rows, int64_t depth, const BlockQuantizedPanel& panel,
-                                   MutableRows c);
+  /// Takes sums that are whole floats through the output stage of a block, of which `a` and `b` are not read.
+  void (*finish_sums)(Rows sums, int64_t cols, const GemmBlock& block);
 
   /// `y[v][r] = sum(x[r][c] * vectors[v][c] for each c)`, for `count` vectors.
   void (*gemv)(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
@@ -229,9 +180,10 @@ struct SimdKernels {
 
   /// Keeps the multipliers as busy as they can be, to measure them. Returns the operations done.
   int64_t (*multiply_and_add)(int64_t rounds);
-
-  const IntegerKernels* integer = nullptr;
 };
+
+/// Narrows floats one at a time, for what `SimdKernels::convert` leaves. The conversion is to one of the 16-bit floats.
+void narrow_singly(Conversion conversion, const float* source, int64_t count, uint16_t* target);
 
 /// The kernels for an instruction set that this processor supports.
 const SimdKernels& simd_kernels(Isa isa);

@@ -2,40 +2,35 @@
 
 #include <algorithm>
 
-#include "cpu/gemm/packing.h"
-
 namespace ferrule::cpu {
 
 namespace {
 
-int64_t groups_per_task(int64_t groups, int64_t inputs) {
-  constexpr int64_t kChannelsPerTask = 128;
-  int64_t count = std::clamp<int64_t>(kChannelsPerTask / inputs, 1, groups);
+int64_t groups_per_table(int64_t groups, int64_t inputs) {
+  constexpr int64_t kChannelsPerTable = 128;
+  int64_t count = std::clamp<int64_t>(kChannelsPerTable / inputs, 1, groups);
   while (groups % count != 0) --count;
   return count;
 }
 
 }  // namespace
 
-IndirectConvolution::IndirectConvolution(const SimdKernels& simd, const ImageWindow& window, int64_t groups,
-                                         int64_t inputs, int64_t outputs, int threads)
+IndirectConvolution::IndirectConvolution(const ImageWindow& window, int64_t groups, const PackedMatrix& weights,
+                                         int threads)
     : window_(window),
-      inputs_(inputs),
-      groups_per_task_(groups_per_task(groups, inputs)),
-      tasks_(simd,
-             {.batch = groups / groups_per_task_,
-              .rows = window.output_pixels(),
-              .cols = outputs,
-              .depth = window.taps() * inputs},
-             threads) {}
+      inputs_(weights.depth / window.taps()),
+      groups_per_table_(groups_per_table(groups, inputs_)),
+      gemm_(weights, window.output_pixels(), threads,
+            {.size = groups, .is_side_by_side = true, .items_per_table = groups_per_table_}) {}
 
 // The table, and after it the rows under one window.
 size_t IndirectConvolution::table_size() const {
-  return static_cast<size_t>(window_.taps() * tasks_.max_rows() + window_.taps_above());
+  return static_cast<size_t>(window_.taps() * gemm_.rows_per_read() + window_.taps_above());
 }
 
 size_t IndirectConvolution::scratch_bytes() const {
-  return table_size() * sizeof(float*) + static_cast<size_t>(groups_per_task_ * inputs_) * sizeof(float);
+  return gemm_.scratch_bytes() + table_size() * sizeof(float*) +
+         static_cast<size_t>(groups_per_table_ * inputs_) * sizeof(float);
 }
 
 void IndirectConvolution::fill_table(const float* input, Range pixels, const float* padding,
@@ -65,27 +60,16 @@ void IndirectConvolution::fill_table(const float* input, Range pixels, const flo
 }
 
 void IndirectConvolution::run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue) const {
-  const GemmShape& shape = tasks_.shape();
-  const int64_t group_size = packed_size(cores.simd, shape.depth, shape.cols);
-  const auto weights_of = [&](int64_t item) { return operands.weights + item * groups_per_task_ * group_size; };
-  tasks_.for_each(cores, weights_of, [&](GemmTasks::Task& task, int worker) {
-    auto** const table = cores.scratch<const float*>(worker);
+  const auto windows = [&](int64_t group, Range pixels, std::byte* spare) {
+    auto** const table = reinterpret_cast<const float**>(spare);
     auto* const padding = reinterpret_cast<float*>(table + table_size());
-    std::fill_n(padding, groups_per_task_ * inputs_, 0.0F);
-    const int64_t first_group = task.item * groups_per_task_;
-    fill_table(operands.input + first_group * inputs_, task.rows, padding, table);
-    task.block.taps = window_.taps();
-    task.block.depth = inputs_;
-    task.block.a_table = table;
-    for (int64_t group = first_group; group < first_group + groups_per_task_; ++group) {
-      const int64_t channel = group * shape.cols + task.cols.begin;
-      task.block.c = {operands.output.data + task.rows.begin * operands.output.stride + channel,
-                      operands.output.stride};
-      multiply(cores.simd, task.block, epilogue, operands.epilogue.from(task.rows.begin, channel));
-      task.block.a_offset += inputs_;
-      task.block.b = task.block.b + group_size;
-    }
-  });
+    std::fill_n(padding, groups_per_table_ * inputs_, 0.0F);
+    fill_table(operands.input + group * inputs_, pixels, padding, table);
+    return LeftRows{.taps = window_.taps(), .table = table};
+  };
+  const PackedMatrix weights = gemm_.layout().at(operands.weights);
+  gemm_.run(cores, windows, [&](int64_t group) { return weights.item(group).data; },
+            {operands.output, epilogue, operands.epilogue});
 }
 
 void DepthwiseConvolution::run_row(const SimdKernels& simd, const float* const* inputs, const float* weights,
@@ -127,8 +111,8 @@ void DepthwiseConvolution::run(const Cores& cores, const ConvolutionOperands& op
       const MutableRows output{operands.output.data + pixel * operands.output.stride + band.begin,
                                operands.output.stride};
       window_.find_input_rows(operands.input + band.begin, index % rows, inputs);
-      run_row(cores.simd, inputs, operands.weights.floats() + band.begin, band.size(), output, epilogue,
-              operands.epilogue.from(pixel, band.begin));
+      run_row(cores.simd, inputs, static_cast<const float*>(operands.weights) + band.begin, band.size(), output,
+              epilogue, operands.epilogue.from(pixel, band.begin));
     }
   });
 }

@@ -8,20 +8,19 @@ namespace ferrule::cpu {
 
 struct ConvolutionOperands {
   const float* input = nullptr;
-  Weights weights{};  ///< Only those of a product may be narrow.
+  const void* weights = nullptr;
   MutableRows output{};
   Operands epilogue{};
 };
 
-/// A matrix product for each group, whose rows are read through a table of pointers into the image.
+/// A GEMM for each group, whose rows are read through a table of pointers into the image.
 /// The weights are a packed matrix of [taps][inputs] by [outputs] for each group.
 class IndirectConvolution {
  public:
-  /// `inputs` and `outputs` count the channels of one group.
-  IndirectConvolution(const SimdKernels& simd, const ImageWindow& window, int64_t groups, int64_t inputs,
-                      int64_t outputs, int threads);
+  /// `weights` is the layout of one group's.
+  IndirectConvolution(const ImageWindow& window, int64_t groups, const PackedMatrix& weights, int threads);
 
-  double flops() const { return tasks_.shape().flops() * static_cast<double>(groups_per_task_); }
+  double flops() const { return gemm_.flops(); }
   size_t scratch_bytes() const;
   void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue) const;
 
@@ -30,9 +29,9 @@ class IndirectConvolution {
   size_t table_size() const;
 
   ImageWindow window_;
-  int64_t inputs_;
-  int64_t groups_per_task_;  // Small groups share the work of filling the table.
-  GemmTasks tasks_;
+  int64_t inputs_;            // Of one group.
+  int64_t groups_per_table_;  // Small groups share the work of filling it.
+  Gemm gemm_;
 };
 
 /// Each channel has one filter of its own. The weights are [taps][channels].
@@ -42,7 +41,7 @@ class DepthwiseConvolution {
 
   double flops() const { return 2.0 * static_cast<double>(window_.output_pixels() * channels_ * window_.taps()); }
   size_t scratch_bytes() const { return static_cast<size_t>(window_.taps_above()) * sizeof(float*); }
-  /// The epilogue must be for Registers::kBias.
+  /// The epilogue must be for RegisterEpilogue::kBias.
   void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue) const;
   /// Some channels of one output row, from the rows under its window. The pointers start at the first of the channels.
   void run_row(const SimdKernels& simd, const float* const* inputs, const float* weights, int64_t channels,

@@ -33,7 +33,7 @@ std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv
   const CpuOptions& options = lowering.options;
   const Constant* const weights = lowering.group.constant(conv.input(1));
   const bool is_narrow = options.mixed_precision || (weights && weights->narrow_source());
-  if (is_narrow && WinogradConvolution::weights_size(lowering.simd, transformed) > kMostWideWeights)
+  if (is_narrow && float_count(WinogradConvolution::weights_layout(lowering.simd, transformed)) > kMostWideWeights)
     return std::nullopt;
   const bool fits =
       WinogradConvolution::most_workspace(lowering.simd, transformed, options.threads) <= options.workspace_limit;
@@ -79,7 +79,7 @@ class ConvKernel final : public Kernel {
   }
 
   bool has_packed(size_t input) const override {
-    return conv_.packed() && std::cmp_equal(input, conv_.weights_position());
+    return conv_.packed().data && std::cmp_equal(input, conv_.weights_position());
   }
 
   bool bind(Binder& binder) const override {
@@ -107,15 +107,15 @@ void Conv::pack(const Lowering& lowering) {
   if (!constant) return choose_method_for_changing_weights(lowering);
   if (!has_fast_kernel(constant->shape()) || groups < 1 || constant->shape()[0] % groups != 0) return;
   const ConvFilters& filters =
-      filters_.emplace(constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
-  if (filters.method() == Method::kProduct && packed_type(lowering, *constant) != DataType::kFloat32) {
+      filters_.emplace(*simd_, constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
+  if (filters.method() == Method::kGemm && packed_type(lowering, *constant) != WeightType::kFloat32) {
     const int64_t taps = size_between(constant->shape(), 2, constant->shape().size());
     packed_ =
         pack_constant(lowering, *constant, {filters.inputs() * taps, filters.outputs(), /*transposed=*/true, taps});
     return;
   }
   const auto pack = [&](std::byte* packed) {
-    const Buffer spare(static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float));
+    const Buffer spare(static_cast<size_t>(filters.spare_floats()) * sizeof(float));
     const Constant::Reader reader = constant->open();
     const auto read = [&](int64_t first, int64_t count, float* room) {
       read_floats(reader, first, {room, static_cast<size_t>(count)});
@@ -123,8 +123,8 @@ void Conv::pack(const Lowering& lowering) {
     };
     filters.pack(*simd_, read, reinterpret_cast<float*>(packed), reinterpret_cast<float*>(spare.data()));
   };
-  const int64_t bytes = checked_multiply(filters.packed_floats(*simd_), sizeof(float));
-  packed_ = {lowering.weights.packed(*constant, filters.form(), bytes, pack), WeightFormat::kFloat32};
+  const int64_t bytes = checked_multiply(filters.packed_floats(), sizeof(float));
+  packed_ = filters.layout().at(lowering.weights.packed(*constant, filters.form(), bytes, pack));
 }
 
 void Conv::choose_method_for_changing_weights(const Lowering& lowering) {
@@ -135,11 +135,12 @@ void Conv::choose_method_for_changing_weights(const Lowering& lowering) {
   if (!weights || !output || element_count(*weights) == 0 || element_count(*output) < kPixelsThatRepay * (*weights)[0])
     return;
   if (const std::optional<int> tile_size = winograd_tile_size(lowering, *node_, *weights))
-    filters_.emplace(*weights, 1, tile_size);
+    filters_.emplace(*simd_, *weights, 1, tile_size);
 }
 
 ConvFilters Conv::filters(const Binder& binder) const {
-  return filters_ ? *filters_ : ConvFilters(binder.input(weights_).shape, node_->attributes.integer("group", 1));
+  return filters_ ? *filters_
+                  : ConvFilters(*simd_, binder.input(weights_).shape, node_->attributes.integer("group", 1));
 }
 
 Window Conv::window(const Binder& binder, const Shape& image) const {
@@ -149,34 +150,34 @@ Window Conv::window(const Binder& binder, const Shape& image) const {
 SumsLayout Conv::layout(const Binder& binder, const Shape& image) const {
   Shape shape{image[0], binder.input(weights_).shape[0]};
   for (const WindowAxis& axis : window(binder, image)) shape.push_back(axis.output);
-  const bool is_product = filters(binder).method() == Method::kProduct;
-  return {shape, channels_last(shape.size()),
-          is_product ? Epilogue::Registers::kScaleAndAddends : Epilogue::Registers::kBias};
+  const bool is_gemm = filters(binder).method() == Method::kGemm;
+  return {shape, channels_last(shape.size()), is_gemm ? RegisterEpilogue::kScaleAndAddends : RegisterEpilogue::kBias};
 }
 
 View Conv::bind(Binder& binder, const View& image, bool is_output, std::optional<Address> substitute) const {
   const ConvFilters kind = filters(binder);
-  if (!packed_) substitute = emit_filter_packing(binder, kind);
-  const PackedWeights weights = substitute ? PackedWeights{.address = *substitute} : PackedWeights{packed_};
+  if (!packed_.data) substitute = emit_filter_packing(binder, kind);
+  const PackedWeights weights = substitute ? PackedWeights{kind.layout(), *substitute} : PackedWeights{packed_};
   const Window sliding = window(binder, image.shape);
   const SumsLayout sums_layout = layout(binder, image.shape);
   const auto emit = [&](Sums& sums) {
-    sums.work.weight_bytes = kind.packed_floats(*simd_) * weights.fixed.element_size();
-    if (kind.method() != Method::kProduct || kind.groups() > 1 || !is_one_by_one(sliding)) {
+    sums.work.weight_bytes = kind.method() == Method::kDepthwise ? kind.packed_floats() * int64_t{sizeof(float)}
+                                                                 : kind.groups() * weights.matrix.byte_size();
+    if (kind.method() != Method::kGemm || kind.groups() > 1 || !is_one_by_one(sliding)) {
       return emit_windowed(binder, image, kind, weights, sliding, sums);
     }
-    emit_gemm(binder, *simd_, binder.dense_along(image, 1).permuted(sums_layout.order), weights, kind.outputs(), sums);
+    emit_gemm(binder, *simd_, binder.dense_along(image, 1).permuted(sums_layout.order), weights, sums);
   };
   return expression_.bind_after(binder, sums_layout, emit, is_output);
 }
 
 Address Conv::emit_filter_packing(Binder& binder, const ConvFilters& filters) const {
   const View source = binder.contiguous(binder.input(weights_));
-  const View packed = binder.allocate_floats(filters.packed_floats(*simd_));
+  const View packed = binder.allocate_floats(filters.packed_floats());
   binder.emit({.kernel = "pack",
                .reads = {source},
                .writes = {packed},
-               .scratch_bytes = static_cast<size_t>(filters.spare_floats(*simd_)) * sizeof(float)},
+               .scratch_bytes = static_cast<size_t>(filters.spare_floats()) * sizeof(float)},
               [&simd = *simd_, filters, from = source.address, to = packed.address](const Frame& frame) {
                 const auto in_place = [&](int64_t first, int64_t, float*) { return frame.at(from) + first; };
                 filters.pack(simd, in_place, frame.at(to), cores_of(simd, frame).scratch(0));
@@ -184,15 +185,13 @@ Address Conv::emit_filter_packing(Binder& binder, const ConvFilters& filters) co
   return packed.address;
 }
 
-void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters, PackedWeights weights, Window window,
-                         Sums& sums) const {
-  int64_t run_length = filters.inputs();
+void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters, const PackedWeights& weights,
+                         Window window, Sums& sums) const {
   WindowAxis& across = window.back();
-  if (filters.method() == Method::kProduct && filters.groups() == 1 && across.dilation == 1 && across.taps > 1 &&
-      image.size() > 0 && run_length < kFewChannels) {
+  if (filters.method() == Method::kGemm && filters.groups() == 1 && across.dilation == 1 && across.taps > 1 &&
+      image.size() > 0 && filters.inputs() < kFewChannels) {
     // Each row of the window is then one run of memory.
     image = with_padded_rows(binder, image, across);
-    run_length *= across.taps;
     across = {.input = image.shape.back(), .output = across.output, .stride = across.stride};
   } else {
     image = binder.dense_along(image, 1);
@@ -208,15 +207,14 @@ void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters,
     binder.emit(sums.work, [=, &simd = *simd_, input = image.address, output = sums.address, stride = sums.row_stride,
                             bound = sums.epilogue](const Frame& frame) {
       convolution.run(cores_of(simd, frame),
-                      {frame.at(input), weights.in(frame), {frame.at(output), stride}, bound.operands(frame)},
+                      {frame.at(input), weights.in(frame).data, {frame.at(output), stride}, bound.operands(frame)},
                       bound.epilogue(), frame.at(shared)...);
     });
   };
   if (filters.method() == Method::kDepthwise)
     return emit("depthwise", DepthwiseConvolution(geometry, filters.groups()));
-  if (filters.method() == Method::kProduct) {
-    return emit("conv", IndirectConvolution(*simd_, geometry, filters.groups(), run_length, filters.outputs(),
-                                            binder.threads()));
+  if (filters.method() == Method::kGemm) {
+    return emit("conv", IndirectConvolution(geometry, filters.groups(), weights.matrix, binder.threads()));
   }
   const WinogradConvolution winograd(*simd_, geometry, filters.winograd(), binder.threads());
   const View shared = sums.work.writes.emplace_back(binder.allocate_floats(winograd.shared_size()));

@@ -13,7 +13,8 @@ class Conv {
 
   /// Packs the weights now, if they are constant. Otherwise each run does.
   void pack(const Lowering& lowering);
-  Weights packed() const { return packed_; }
+  /// It has no data unless the weights have been packed.
+  const PackedMatrix& packed() const { return packed_; }
   int weights_position() const { return weights_; }
   const CpuExpression& expression() const { return expression_; }
 
@@ -27,15 +28,15 @@ class Conv {
   void choose_method_for_changing_weights(const Lowering& lowering);
   ConvFilters filters(const Binder& binder) const;
   Address emit_filter_packing(Binder& binder, const ConvFilters& filters) const;
-  void emit_windowed(Binder& binder, View image, const ConvFilters& filters, PackedWeights weights, Window window,
-                     Sums& sums) const;
+  void emit_windowed(Binder& binder, View image, const ConvFilters& filters, const PackedWeights& weights,
+                     Window window, Sums& sums) const;
 
   const SimdKernels* simd_;
   const Node* node_;
   CpuExpression expression_;
   int weights_;
   std::optional<ConvFilters> filters_;
-  Weights packed_;
+  PackedMatrix packed_;
 };
 
 }  // namespace ferrule::cpu

@@ -1,7 +1,6 @@
-// ConvTranspose, as one product that gives what each input pixel adds at each tap, and a sum of those for each output.
+// ConvTranspose, as one GEMM that gives what each input pixel adds at each tap, and a sum of those for each output.
 #include "cpu/conv/lower_window.h"
 #include "cpu/gemm/lower_gemm.h"
-#include "cpu/gemm/packing.h"
 #include "ops/transposed_window.h"
 
 namespace ferrule::cpu {
@@ -94,7 +93,7 @@ class ConvTransposeKernel final : public Kernel {
     packed_ = pack_constant(lowering, *constant, {.depth = inputs_, .cols = cols_, .taps = cols_ / shape[1]});
   }
 
-  bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, weights_); }
+  bool has_packed(size_t input) const override { return packed_.data && std::cmp_equal(input, weights_); }
 
   bool bind(Binder& binder) const override {
     const View image = binder.dense_along(binder.input(image_), 1);
@@ -127,7 +126,7 @@ class ConvTransposeKernel final : public Kernel {
         });
       });
     };
-    binder.set_output(0, expression_.bind_after(binder, {shape, order, Epilogue::Registers::kNothing}, emit));
+    binder.set_output(0, expression_.bind_after(binder, {shape, order, RegisterEpilogue::kNothing}, emit));
     return true;
   }
 
@@ -136,17 +135,14 @@ class ConvTransposeKernel final : public Kernel {
     View products = binder.allocate(DataType::kFloat32, {pixels.size() / pixels.shape.back(), groups_ * cols_}, {0, 1});
     if (pixels.size() == 0) return products;
     PackedWeights weights{packed_};
-    if (!packed_) {
+    if (!packed_.data) {
       const View& filters = binder.input(weights_);
       const View matrices = binder.reshaped(filters.permuted(channels_last(filters.rank())), {groups_, inputs_, cols_});
-      weights.address = emit_packing(binder, simd_, matrices).address;
+      weights = emit_packing(binder, simd_, matrices);
     }
-    const int64_t size = packed_size(simd_, inputs_, cols_);
     for (int64_t group = 0; group < groups_; ++group) {
       Sums sums = Sums::plain(products.sliced(1, group * cols_, cols_));
-      emit_gemm(binder, simd_, pixels.sliced(pixels.rank() - 1, group * inputs_, inputs_), weights, cols_, sums);
-      if (packed_) weights.fixed = weights.fixed + size;
-      weights.address.offset += size * int64_t{sizeof(float)};
+      emit_gemm(binder, simd_, pixels.sliced(pixels.rank() - 1, group * inputs_, inputs_), weights.item(group), sums);
     }
     return products;
   }
@@ -167,7 +163,7 @@ class ConvTransposeKernel final : public Kernel {
   int64_t inputs_;  // Of one group.
   int64_t cols_;    // The taps and outputs of one group.
   bool is_depthwise_;
-  Weights packed_;
+  PackedMatrix packed_;
 };
 
 }  // namespace

@@ -8,10 +8,10 @@ namespace ferrule::cpu {
 /// The filters of a convolution: which algorithm they suit, and how they are packed for it.
 class ConvFilters {
  public:
-  enum class Method : uint8_t { kProduct, kDepthwise, kWinograd };
+  enum class Method : uint8_t { kGemm, kDepthwise, kWinograd };
 
   /// `shape` is [outputs, inputs of a group, taps...]. A `tile_size` asks for Winograd's method.
-  ConvFilters(const Shape& shape, int64_t groups, std::optional<int> tile_size = std::nullopt);
+  ConvFilters(const SimdKernels& simd, const Shape& shape, int64_t groups, std::optional<int> tile_size = std::nullopt);
 
   Method method() const { return method_; }
   int64_t groups() const { return groups_; }
@@ -20,10 +20,13 @@ class ConvFilters {
   int64_t outputs() const { return outputs_; }
   WinogradConvolution::Filters winograd() const { return {tile_size_, inputs_, outputs_}; }
 
+  /// The layout of one group's weights, as floats. Depthwise filters are not in it, but are [taps][channels].
+  const PackedMatrix& layout() const { return layout_; }
+
   /// Tells apart the packed forms of one constant.
   std::string form() const;
-  int64_t packed_floats(const SimdKernels& simd) const;
-  int64_t spare_floats(const SimdKernels& simd) const;
+  int64_t packed_floats() const;
+  int64_t spare_floats() const;
   /// `filters` gives the elements [first, first + count) in row-major order. It may put them in `room`.
   void pack(const SimdKernels& simd, FunctionRef<const float*(int64_t first, int64_t count, float* room)> filters,
             float* packed, float* spare) const;
@@ -35,6 +38,7 @@ class ConvFilters {
   int64_t outputs_;
   int64_t taps_;
   int tile_size_;
+  PackedMatrix layout_;
 };
 
 }  // namespace ferrule::cpu

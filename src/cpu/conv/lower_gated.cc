@@ -1,6 +1,5 @@
 // A 1×1 convolution of an image whose channels are scaled. A large image is left as it is, and the weights are scaled.
 #include "cpu/conv/lower_conv.h"
-#include "cpu/gemm/packing.h"
 #include "ops/broadcast.h"
 
 namespace ferrule::cpu {
@@ -25,17 +24,18 @@ class GatedKernel final : public Kernel {
     const View& gate = binder.input(gate_is_first ? 0 : 1);
     const View& image = binder.input(gate_is_first ? 1 : 0);
     const int64_t outputs = binder.input(conv_.weights_position()).shape[0];
-    if (!conv_.packed().floats() || image.shape != shape || gate.shape != Shape{1, shape[1], 1, 1} ||
-        shape[0] * shape[2] * shape[3] < kLeastPixelsPerOutput * outputs) {
+    const PackedMatrix& packed = conv_.packed();
+    if (packed.kernel->right->type != WeightType::kFloat32 || image.shape != shape ||
+        gate.shape != Shape{1, shape[1], 1, 1} || shape[0] * shape[2] * shape[3] < kLeastPixelsPerOutput * outputs) {
       const View scaled = element_count(shape) == 0
                               ? binder.allocate(image.type, shape, channels_last(4))
                               : emit_multiply(binder, simd_, image, gate, shape, channels_last(4));
       binder.set_output(0, conv_.bind(binder, scaled, /*is_output=*/true));
       return true;
     }
-    const Shape panels{ceil_div(outputs, simd_.panel_width), shape[1], simd_.panel_width};
-    const View weights =
-        binder.constant(Tensor::borrow(DataType::kFloat32, panels, const_cast<float*>(conv_.packed().floats())));
+    const auto [first, width] = panel_columns_from(packed, 0);
+    const Shape panels{packed.panel_count(), packed.depth, width};
+    const View weights = binder.constant(Tensor::borrow(DataType::kFloat32, panels, first.data));
     const View scaled =
         emit_multiply(binder, simd_, weights, binder.reshaped(gate, {shape[1], 1}), panels, natural_order(3));
     binder.set_output(0, conv_.bind(binder, image, /*is_output=*/true, scaled.address));

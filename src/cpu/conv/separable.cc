@@ -10,7 +10,7 @@
 namespace ferrule::cpu {
 namespace {
 
-// The rows of a product that repay reading its weights.
+// The rows of a GEMM that repay reading its weights.
 constexpr int64_t kPixelsPerStep = 24;
 // The expansion multiplies one row of the image at a time.
 constexpr int64_t kLeastWidth = 12;
@@ -23,17 +23,10 @@ struct Progress {
   int64_t next_to_expand = 0;
 };
 
-void multiply_pixels(const SimdKernels& simd, const SeparableConvolution::Stage& stage, Rows input, int64_t depth,
-                     Range pixels, int64_t cols, MutableRows output) {
-  multiply(simd,
-           {.rows = pixels.size(),
-            .cols = cols,
-            .depth = depth,
-            .a = input,
-            .b = stage.weights,
-            .panel_stride = depth * simd.panel_width,
-            .c = output},
-           *stage.epilogue, stage.operands.from(pixels.begin, 0));
+void multiply_pixels(const SimdKernels& simd, const SeparableConvolution::Stage& stage, LeftRows input, Range pixels,
+                     MutableRows output) {
+  multiply(simd, {.rows = pixels.size(), .a = input, .b = stage.weights, .c = output}, *stage.epilogue,
+           stage.operands.from(pixels.begin, 0));
 }
 
 }  // namespace
@@ -100,8 +93,7 @@ void SeparableConvolution::run_band(const SimdKernels& simd, const float* input,
     for (; channels_.inputs > 0 && next_to_expand < end; ++next_to_expand) {
       const int64_t pixel = (image * down.input + next_to_expand) * across.input;
       multiply_pixels(simd, stages.expansion, {input + next_to_expand * window_.strides[1], window_.strides[2]},
-                      channels_.inputs, {pixel, pixel + across.input}, channels_.wide,
-                      {wide_row(next_to_expand), channels_.wide});
+                      {pixel, pixel + across.input}, {wide_row(next_to_expand), channels_.wide});
     }
     for (int64_t tap = 0; tap < down.taps; ++tap) {
       const int64_t y = down.position(output_y, tap);
@@ -122,12 +114,13 @@ void SeparableConvolution::run_band(const SimdKernels& simd, const float* input,
       const MutableRows target =
           channels_.outputs > 0 ? MutableRows{filtered + (y - first) * across.output * channels_.wide, channels_.wide}
                                 : output_at(y);
-      depthwise_.run_row(simd, under_window, stages.depthwise.weights.floats(), channels_.wide, target,
-                         *stages.depthwise.epilogue, stages.depthwise.operands.from(first_pixel(y), 0));
+      depthwise_.run_row(simd, under_window, reinterpret_cast<const float*>(stages.depthwise.weights.data),
+                         channels_.wide, target, *stages.depthwise.epilogue,
+                         stages.depthwise.operands.from(first_pixel(y), 0));
     }
     if (channels_.outputs == 0) continue;
-    multiply_pixels(simd, stages.projection, {filtered, channels_.wide}, channels_.wide,
-                    {first_pixel(first), first_pixel(end)}, channels_.outputs, output_at(first));
+    multiply_pixels(simd, stages.projection, {filtered, channels_.wide}, {first_pixel(first), first_pixel(end)},
+                    output_at(first));
   }
 }
 

@@ -16,7 +16,7 @@ class SeparableConvolution {
 
   /// The operands of an epilogue have a row for each pixel of that stage's whole result.
   struct Stage {
-    Weights weights{};
+    PackedMatrix weights{};  ///< Of the depthwise stage, only the data counts.
     const Epilogue* epilogue = nullptr;
     Operands operands{};
   };

@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "cpu/gemm/gemm.h"
-#include "cpu/gemm/packing.h"
 
 namespace ferrule::cpu {
 namespace {
 
-// The depth of each product. Its packed windows, of up to kMostColumns, then stay in the second-level cache.
+// The depth of each GEMM. Its packed windows, of up to kMostColumns, then stay in the second-level cache.
 constexpr int64_t kPixelsPerBlock = 144;
 constexpr int64_t kMostColumns = 384;
 constexpr int64_t kEnoughTasks = 16;
@@ -23,7 +22,8 @@ WeightGradient::WeightGradient(const SimdKernels& simd, const ImageWindow& windo
       outputs_(outputs),
       cols_(window.taps() * inputs),
       bands_(ceil_div(cols_, kMostColumns)),
-      band_width_(ceil_div(ceil_div(cols_, simd.panel_width), bands_) * simd.panel_width),
+      windows_(matrix_layout(simd, kPixelsPerBlock, cols_)),
+      band_width_(windows_.widest_part(bands_)),
       parts_(std::min(ceil_div(kEnoughTasks, groups * bands_), ceil_div(window.output_pixels(), 2 * kPixelsPerBlock))) {
 }
 
@@ -36,9 +36,8 @@ size_t WeightGradient::scratch_bytes() const {
 }
 
 void WeightGradient::pack_windows(const SimdKernels& simd, const float* image, Range pixels, Range cols,
-                                  const float** rows, float* packed) const {
+                                  const float** rows, const PackedMatrix& packed) const {
   const WindowAxis& across = window_.across();
-  const int64_t width = simd.panel_width;
   const int64_t pixel_stride = window_.strides[2];
   // Without gaps or padding between them, the taps of a row are one run of memory.
   const bool joins_taps = across.dilation == 1 && pixel_stride == inputs_ && across.pad_begin + across.pad_end == 0;
@@ -48,11 +47,12 @@ void WeightGradient::pack_windows(const SimdKernels& simd, const float* image, R
     const int64_t count = std::min(across.output - first, pixels.end - pixel);
     window_.find_input_rows(image, pixel / across.output, rows);
     for (int64_t col = cols.begin; col < cols.end;) {
-      const int64_t place = col - cols.begin;
-      const int64_t length = std::min({run_length - col % run_length, width - place % width, cols.end - col});
+      const auto [place, room] = panel_columns_from(packed, col - cols.begin);
+      const int64_t width = place.stride;
+      const int64_t length = std::min({run_length - col % run_length, room, cols.end - col});
       const int64_t tap = col / inputs_ % across.taps;
       const float* const row = rows[col / inputs_ / across.taps];
-      float* const target = packed + (place / width * pixels.size() + pixel - pixels.begin) * width + place % width;
+      float* const target = place.data + (pixel - pixels.begin) * width;
       const auto is_inside = [&](int64_t i) { return row && across.contains(across.position(first + i, tap)); };
       Range inside{0, count};
       while (inside.size() > 0 && !is_inside(inside.begin)) std::fill_n(target + inside.begin++ * width, length, 0.0F);
@@ -75,7 +75,7 @@ void WeightGradient::run(const Cores& cores, const float* image, Rows gradient, 
     auto** const rows = carver.take<const float*>(window_.taps_above());
     auto* const windows = carver.take<float>(kPixelsPerBlock * band_width_);
     auto* const transposed = carver.take<float>(kPixelsPerBlock * outputs_);
-    const Range cols = part_of(cols_, bands_, task % bands_, simd.panel_width);
+    const Range cols = windows_.part(bands_, task % bands_);
     const int64_t group = task / bands_ % groups_;
     const Range part = part_of(window_.output_pixels(), parts_, task / bands_ / groups_);
     const MutableRows sums{result + task / bands_ * outputs_ * cols_ + cols.begin, cols_};
@@ -83,17 +83,15 @@ void WeightGradient::run(const Cores& cores, const float* image, Rows gradient, 
     std::fill_n(windows, kPixelsPerBlock * band_width_, 0.0F);
     for (int64_t pixel = part.begin; pixel < part.end; pixel += kPixelsPerBlock) {
       const int64_t depth = std::min(kPixelsPerBlock, part.end - pixel);
-      pack_windows(simd, image + group * inputs_, {pixel, pixel + depth}, cols, rows, windows);
+      const PackedMatrix packed = PackedMatrix::layout(*windows_.kernel, depth, cols.size()).at(windows);
+      pack_windows(simd, image + group * inputs_, {pixel, pixel + depth}, cols, rows, packed);
       simd.transpose({gradient.data + pixel * gradient.stride + group * outputs_, gradient.stride}, depth, outputs_,
                      {transposed, kPixelsPerBlock});
-      multiply(simd, {.rows = outputs_,
-                      .cols = cols.size(),
-                      .depth = depth,
-                      .a = {transposed, kPixelsPerBlock},
-                      .b = windows,
-                      .panel_stride = depth * simd.panel_width,
-                      .c = sums,
-                      .addends = {{pixel > part.begin ? sums.data : nullptr, sums.stride}}});
+      multiply({.rows = outputs_,
+                .a = {transposed, kPixelsPerBlock},
+                .b = packed,
+                .c = sums,
+                .addends = {{pixel > part.begin ? sums.data : nullptr, sums.stride}}});
     }
   });
 }

@@ -4,6 +4,7 @@
 
 #include "cpu/common/cores.h"
 #include "cpu/conv/image.h"
+#include "cpu/gemm/gemm_kernel.h"
 
 namespace ferrule::cpu {
 
@@ -25,7 +26,7 @@ class WeightGradient {
 
  private:
   void pack_windows(const SimdKernels& simd, const float* image, Range pixels, Range cols, const float** rows,
-                    float* packed) const;
+                    const PackedMatrix& packed) const;
 
   ImageWindow window_;
   int64_t groups_;
@@ -33,6 +34,7 @@ class WeightGradient {
   int64_t outputs_;
   int64_t cols_;
   int64_t bands_;
+  PackedMatrix windows_;  // The layout of one block of them.
   int64_t band_width_;
   int64_t parts_;
 };

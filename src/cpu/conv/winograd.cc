@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/os/cpu_info.h"
-#include "cpu/gemm/packing.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -14,9 +13,13 @@ constexpr int64_t kPointPadding = kMaxLanes;
 constexpr int64_t kChannelsPerPart = 32;
 
 // A part's transformed input should fit the cache, but must be tall enough to repay reading all the weights.
-int64_t tiles_per_part(const SimdKernels& simd, const WinogradConvolution::Filters& filters) {
+int64_t tiles_per_part(const GemmKernel& kernel, const WinogradConvolution::Filters& filters) {
   const int64_t fitting = level2_cache_bytes() / 2 / (filters.points() * filters.inputs * int64_t{sizeof(float)});
-  return std::clamp<int64_t>(fitting, 4 * simd.tile_rows, 16 * simd.tile_rows);
+  return std::clamp<int64_t>(fitting, 4 * kernel.tile.rows, 16 * kernel.tile.rows);
+}
+
+int64_t channel_parts_of(const PackedMatrix& weights) {
+  return std::min(weights.panel_count(), ceil_div(weights.cols, kChannelsPerPart));
 }
 
 }  // namespace
@@ -49,39 +52,33 @@ std::optional<int> WinogradConvolution::best_tile_size(const SimdKernels& simd, 
 
 // The most is taken where all threads share one part, which then has the tiles of a part for each.
 size_t WinogradConvolution::most_workspace(const SimdKernels& simd, const Filters& filters, int threads) {
-  const int64_t channels = filters.inputs + threads * std::max(kChannelsPerPart, simd.panel_width);
-  const int64_t each_point = threads * (tiles_per_part(simd, filters) * channels + 2 * kPointPadding);
+  const PackedMatrix weights = weights_layout(simd, filters);
+  const int64_t channels = filters.inputs + threads * weights.widest_part(channel_parts_of(weights));
+  const int64_t each_point = threads * (tiles_per_part(*weights.kernel, filters) * channels + 2 * kPointPadding);
   return static_cast<size_t>(filters.points() * each_point) * sizeof(float);
 }
 
-int64_t WinogradConvolution::weights_size(const SimdKernels& simd, const Filters& filters) {
-  return filters.points() * packed_size(simd, filters.inputs, filters.outputs);
-}
-
-// Each panel holds its points side by side, so that a task streams through one stretch of memory.
-void WinogradConvolution::transform_panel(const SimdKernels& simd, const Filters& filters, int64_t first,
-                                          const float* panel, float* weights) {
-  const int64_t count = filters.inputs * simd.panel_width;
-  simd.winograd_weights(filters.tile_size, count, {panel, count},
-                        {weights + first * filters.inputs * filters.points(), count});
+PackedMatrix WinogradConvolution::weights_layout(const SimdKernels& simd, const Filters& filters) {
+  return matrix_layout(simd, filters.points() * filters.inputs, filters.outputs);
 }
 
 WinogradConvolution::WinogradConvolution(const SimdKernels& simd, const ImageWindow& window, const Filters& filters,
                                          int threads)
     : window_(window),
       filters_(filters),
+      weights_(weights_layout(simd, filters)),
       tiles_down_(ceil_div(window.axes[1].output, filters.tile_size)),
       tiles_across_(ceil_div(window.axes[2].output, filters.tile_size)),
       tiles_(window.batch * tiles_down_ * tiles_across_) {
-  const int64_t part_size = tiles_per_part(simd, filters);
-  const int64_t panels = ceil_div(filters.outputs, simd.panel_width);
-  channel_parts_ = ceil_div(panels, std::max<int64_t>(kChannelsPerPart / simd.panel_width, 1));
+  const int64_t part_size = tiles_per_part(*weights_.kernel, filters);
+  channel_parts_ = channel_parts_of(weights_);
   // With few tiles and many weights, the threads share the transformed input and divide the weights.
   if (tiles_ >= part_size * threads || channel_parts_ < 2 * int64_t{threads}) {
-    tile_parts_ = std::min(round_up(ceil_div(tiles_, part_size), threads), ceil_div(tiles_, simd.tile_rows));
+    tile_parts_ =
+        std::min(round_up(ceil_div(tiles_, part_size), threads), ceil_div(tiles_, weights_.kernel->tile.rows));
   }
   max_tiles_ = ceil_div(tiles_, tile_parts_);
-  max_channels_ = ceil_div(panels, channel_parts_) * simd.panel_width;
+  max_channels_ = weights_.widest_part(channel_parts_);
 }
 
 int64_t WinogradConvolution::input_point_stride() const { return max_tiles_ * filters_.inputs + kPointPadding; }
@@ -115,21 +112,16 @@ void WinogradConvolution::transform_input(const SimdKernels& simd, const float* 
 void WinogradConvolution::convolve(const SimdKernels& simd, const ConvolutionOperands& operands,
                                    const Epilogue& epilogue, Range tiles, int64_t channel_part, const float* points,
                                    float* products) const {
-  const Range channels = part_of(filters_.outputs, channel_parts_, channel_part, simd.panel_width);
-  const int64_t point_size = filters_.inputs * simd.panel_width;
-  const float* const weights = operands.weights.floats() + channels.begin * filters_.inputs * filters_.points();
-  const float* const following =
-      weights + round_up(channels.size(), simd.panel_width) * filters_.inputs * filters_.points();
+  const Range channels = weights_.part(channel_parts_, channel_part);
+  const PackedMatrix weights = weights_.at(operands.weights).columns(channels);
+  GemmBlock block{.rows = tiles.size(), .b = weights.rows({0, filters_.inputs})};
   for (int64_t point = 0; point < filters_.points(); ++point) {
-    const float* const b = weights + point * point_size;
-    multiply(simd, {.rows = tiles.size(),
-                    .cols = channels.size(),
-                    .depth = filters_.inputs,
-                    .a = {points + point * input_point_stride(), filters_.inputs},
-                    .b = b,
-                    .panel_stride = filters_.points() * point_size,
-                    .next_b = point + 1 < filters_.points() ? b + point_size : following,
-                    .c = {products + point * output_point_stride(), max_channels_}});
+    const PackedMatrix next = weights.rows({(point + 1) * filters_.inputs, (point + 2) * filters_.inputs});
+    block.a = {points + point * input_point_stride(), filters_.inputs};
+    block.next_b = point + 1 < filters_.points() ? next.data : weights.item(1).data;
+    block.c = {products + point * output_point_stride(), max_channels_};
+    multiply(block);
+    block.b = next;
   }
 
   const int64_t height = window_.axes[1].output;

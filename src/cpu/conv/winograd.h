@@ -6,7 +6,7 @@
 
 namespace ferrule::cpu {
 
-/// A 3×3 convolution of stride 1, as one matrix product for each point of a transformed tile. With output tiles of size
+/// A 3×3 convolution of stride 1, as one GEMM for each point of a transformed tile. With output tiles of size
 /// 4 it multiplies a quarter as often as the direct method, on 4 times the weights; with size 2, 4/9 as often on 16/9.
 class WinogradConvolution {
  public:
@@ -25,20 +25,18 @@ class WinogradConvolution {
   /// A bound on the scratch and shared bytes, for any image.
   static size_t most_workspace(const SimdKernels& simd, const Filters& filters, int threads);
 
-  /// The floats that the transformed weights take.
-  static int64_t weights_size(const SimdKernels& simd, const Filters& filters);
-  /// Transforms the panel of `pack_filters` that starts at filter `first` into its place in `weights`.
-  static void transform_panel(const SimdKernels& simd, const Filters& filters, int64_t first, const float* panel,
-                              float* weights);
+  /// Of the transformed weights: one matrix, in which each point has as many rows as there are inputs. A task then
+  /// streams through one stretch of memory.
+  static PackedMatrix weights_layout(const SimdKernels& simd, const Filters& filters);
 
   WinogradConvolution(const SimdKernels& simd, const ImageWindow& window, const Filters& filters, int threads);
 
-  /// Of the products.
+  /// Of the GEMMs.
   double flops() const { return GemmShape{filters_.points(), tiles_, filters_.outputs, filters_.inputs}.flops(); }
   size_t scratch_bytes() const;
   /// The floats of memory that the threads share. It may be none.
   int64_t shared_size() const { return tile_parts_ == 1 ? filters_.points() * input_point_stride() : 0; }
-  /// The epilogue must be for Registers::kBias.
+  /// The epilogue must be for RegisterEpilogue::kBias.
   void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue, float* shared) const;
 
  private:
@@ -57,6 +55,7 @@ class WinogradConvolution {
 
   ImageWindow window_;
   Filters filters_;
+  PackedMatrix weights_;
   int64_t tiles_down_;
   int64_t tiles_across_;
   int64_t tiles_;

@@ -16,7 +16,7 @@ std::optional<BoundEpilogue> CpuExpression::as_epilogue(const Binder& binder, co
   }
   BoundEpilogue bound(program(), matrices, row_strides, layout.registers);
   for (int i = 1; i < std::ssize(views); ++i) {
-    if (bound.epilogue().may_overwrite(i) && layout.registers == Epilogue::Registers::kScaleAndAddends) {
+    if (bound.epilogue().may_overwrite(i) && layout.registers == RegisterEpilogue::kScaleAndAddends) {
       work.overwritable.push_back(static_cast<int>(work.reads.size()));
     }
     work.reads.push_back(views[i]);

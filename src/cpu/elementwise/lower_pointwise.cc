@@ -71,7 +71,7 @@ View emit_multiply(Binder& binder, const SimdKernels& simd, const View& a, const
 }
 
 BoundEpilogue::BoundEpilogue(const PointwiseProgram& program, std::span<const View> views,
-                             std::span<const int64_t> row_strides, Epilogue::Registers registers) {
+                             std::span<const int64_t> row_strides, RegisterEpilogue registers) {
   operands_.resize(1);
   addresses_.resize(1);
   for (size_t i = 1; i < views.size(); ++i) {
@@ -91,6 +91,10 @@ Operands BoundEpilogue::operands(const Frame& frame) const {
 
 Sums Sums::plain(Binder& binder, const Shape& shape) {
   return plain(binder.allocate(DataType::kFloat32, shape, natural_order(shape.size())));
+}
+
+Address Sums::share(Binder& binder, int64_t bytes) {
+  return bytes == 0 ? Address() : work.writes.emplace_back(binder.allocate(DataType::kUInt8, {bytes}, {0})).address;
 }
 
 Sums Sums::plain(const View& view) {

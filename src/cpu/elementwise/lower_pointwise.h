@@ -22,7 +22,7 @@ class BoundEpilogue {
   BoundEpilogue() = default;
   /// The last axis of each view gives the columns, and `row_strides` step through its rows. Operand 0 is a placeholder.
   BoundEpilogue(const PointwiseProgram& program, std::span<const View> views, std::span<const int64_t> row_strides,
-                Epilogue::Registers registers);
+                RegisterEpilogue registers);
 
   const Epilogue& epilogue() const { return epilogue_; }
   Operands operands(const Frame& frame) const;
@@ -40,6 +40,9 @@ struct Sums {
   /// The same in a view whose rows are dense and evenly spaced.
   static Sums plain(const View& view);
 
+  /// Adds memory that the threads of the step share. With no bytes, the address is that of an omitted view.
+  Address share(Binder& binder, int64_t bytes);
+
   Address address{};
   int64_t row_stride = 0;
   BoundEpilogue epilogue{};
@@ -51,7 +54,7 @@ struct Sums {
 struct SumsLayout {
   Shape shape;
   Axes order;  ///< Its last axis gives the columns.
-  Epilogue::Registers registers;
+  RegisterEpilogue registers;
 };
 
 }  // namespace ferrule::cpu

@@ -48,12 +48,12 @@ class Chain {
 
 }  // namespace
 
-Epilogue::Epilogue(const PointwiseProgram& program, const Operands& operands, Registers registers) {
-  if (registers == Registers::kNothing) {
+Epilogue::Epilogue(const PointwiseProgram& program, const Operands& operands, RegisterEpilogue registers) {
+  if (registers == RegisterEpilogue::kNothing) {
     rest_ = program;
     return;
   }
-  const bool only_bias = registers == Registers::kBias;
+  const bool only_bias = registers == RegisterEpilogue::kBias;
   Chain chain(program.terms());
   // Deep products are scaled piece by piece, which an infinite factor would turn into NaN.
   while (const Term* factor = only_bias ? nullptr : chain.partner(Opcode::kMul, Term::Kind::kConstant)) {

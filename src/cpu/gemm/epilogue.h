@@ -1,20 +1,19 @@
 #pragma once
 
 #include "cpu/elementwise/pointwise.h"
+#include "cpu/gemm/gemm_kernel.h"
 
 namespace ferrule::cpu {
 
-/// What becomes of the sums of a product or convolution: a program whose operand 0 stands for them. Its first steps are
+/// What becomes of the sums of a GEMM or convolution: a program whose operand 0 stands for them. Its first steps are
 /// done in registers, before the sums are stored. The rest runs on each block while that is still in the cache.
 class Epilogue {
  public:
-  /// What a kernel can do in registers. With a bias or addends it can clamp, too.
-  enum class Registers : uint8_t { kNothing, kBias, kScaleAndAddends };
-
   /// Leaves the sums as they are.
   Epilogue() = default;
+  explicit Epilogue(Clamp clamp) : clamp_(clamp) {}
   /// Only the strides of the operands matter here.
-  Epilogue(const PointwiseProgram& program, const Operands& operands, Registers registers);
+  Epilogue(const PointwiseProgram& program, const Operands& operands, RegisterEpilogue registers);
 
   float scale() const { return scale_; }
   /// One of the two addends, or nothing.

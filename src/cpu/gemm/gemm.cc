@@ -1,6 +1,7 @@
 #include "cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 
 #include "core/os/cpu_info.h"
@@ -8,43 +9,59 @@
 namespace ferrule::cpu {
 namespace {
 
-// Both operands stream well from the second-level cache, and each further block means another pass over `c`.
-constexpr int64_t kDepthBlock = 768;
-
 // About two microseconds of work, below which a second thread does not pay.
 constexpr double kFlopsPerTask = 200000;
 // More tasks let a fast thread make up for a slow one, but each reads its operands anew.
 constexpr int64_t kTasksPerThread = 8;
-
 // With this many rows, the next panel arrives from memory before the last is done with.
 constexpr int64_t kRowsWorthKeeping = 24;
+// Bounds on the floats of a row of `a` that a task is taken to keep in the cache.
+constexpr int64_t kLeastCachedDepth = 256;
+constexpr int64_t kMostCachedDepth = 768;
+// Rows that are gathered should still be in the first-level cache when they are packed.
+constexpr int64_t kElementsPerRead = 8192;
+
+int64_t unit_of_pieces(const PackedMatrix& b) { return std::max(b.depth_unit(), kMaxLanes); }
+
+int64_t depth_pieces(const PackedMatrix& b, int64_t depth) {
+  const int64_t most = b.kernel->most_depth;
+  return most == 0 ? 1 : ceil_div(depth, std::max(most, unit_of_pieces(b)));
+}
+
+void take_epilogue(GemmBlock& block, const Epilogue& epilogue, const Operands& operands) {
+  block.scale = epilogue.scale();
+  block.addends[0] = epilogue.addend(0, operands);
+  block.addends[1] = epilogue.addend(1, operands);
+  block.clamp = epilogue.clamp();
+}
 
 }  // namespace
 
-void multiply(const SimdKernels& simd, const GemmBlock& block) {
-  if (block.taps * block.depth <= kDepthBlock) return simd.gemm(block);
-  const int64_t depth_parts = ceil_div(block.depth, kDepthBlock);
-  const int64_t tap_parts = ceil_div(block.taps, std::max<int64_t>(kDepthBlock / block.depth, 1));
+void multiply(const GemmBlock& block) {
+  const GemmKernel& kernel = *block.b.kernel;
+  if (kernel.most_depth == 0 || block.b.depth <= kernel.most_depth) return kernel.run(block);
+  const int64_t run = block.b.depth / block.a.taps;
+  const int64_t run_parts = depth_pieces(block.b, run);
+  const int64_t tap_parts = ceil_div(block.a.taps, std::max<int64_t>(kernel.most_depth / run, 1));
   GemmBlock piece = block;
   piece.clamp = {};
-  for (int64_t tap_part = 0; tap_part < tap_parts; ++tap_part) {
-    const Range taps = part_of(block.taps, tap_parts, tap_part);
-    for (int64_t depth_part = 0; depth_part < depth_parts; ++depth_part) {
-      const Range depth = part_of(block.depth, depth_parts, depth_part, kMaxLanes);
-      piece.taps = taps.size();
-      piece.depth = depth.size();
-      if (block.a_table) {
-        piece.a_table = block.a_table + taps.begin * block.rows;
-        piece.a_offset = block.a_offset + depth.begin;
+  for (int64_t tap_part = 0, done = 0; tap_part < tap_parts; ++tap_part) {
+    const Range taps = part_of(block.a.taps, tap_parts, tap_part);
+    for (int64_t run_part = 0; run_part < run_parts; ++run_part) {
+      const Range within = part_of(run, run_parts, run_part, unit_of_pieces(block.b));
+      piece.a.taps = taps.size();
+      if (block.a.table) {
+        piece.a.table = block.a.table + taps.begin * block.rows;
+        piece.a.offset = block.a.offset + within.begin;
       } else {
-        piece.a.data = block.a.data + depth.begin;
+        piece.a.data = static_cast<const float*>(block.a.data) + within.begin;
       }
-      const bool is_last = taps.end == block.taps && depth.end == block.depth;
-      const Weights following = piece.b + piece.taps * piece.depth * simd.panel_width;
-      piece.next_b = is_last ? block.next_b : following.data;
+      piece.b = block.b.rows({done, done + taps.size() * within.size()});
+      done += piece.b.depth;
+      const bool is_last = done == block.b.depth;
+      piece.next_b = is_last ? block.next_b : block.b.rows({done, done}).data;
       if (is_last) piece.clamp = block.clamp;
-      simd.gemm(piece);
-      piece.b = following;
+      kernel.run(piece);
       piece.addends[0] = {block.c.data, block.c.stride};
       piece.addends[1] = {};
     }
@@ -52,15 +69,59 @@ void multiply(const SimdKernels& simd, const GemmBlock& block) {
 }
 
 void multiply(const SimdKernels& simd, GemmBlock block, const Epilogue& epilogue, const Operands& operands) {
-  block.scale = epilogue.scale();
-  block.addends[0] = epilogue.addend(0, operands);
-  block.addends[1] = epilogue.addend(1, operands);
-  block.clamp = epilogue.clamp();
-  multiply(simd, block);
-  epilogue.finish(simd, operands, block.rows, block.cols, block.c);
+  take_epilogue(block, epilogue, operands);
+  multiply(block);
+  epilogue.finish(simd, operands, block.rows, block.b.cols, block.c);
 }
 
-GemmTasks::GemmTasks(const SimdKernels& simd, const GemmShape& shape, int threads) : shape_(shape) {
+void GemmOutput::write(const SimdKernels& simd, Range rows, Range cols, GemmBlock& block,
+                       FunctionRef<void(const GemmBlock&)> compute) const {
+  const int64_t element_size = output_stage.kind == OutputStage::Kind::kQuants ? 1 : 4;
+  std::byte* const first = reinterpret_cast<std::byte*>(c.data) + (rows.begin * c.stride + cols.begin) * element_size;
+  block.rows = rows.size();
+  block.c = {reinterpret_cast<float*>(first), c.stride};
+  block.output_stage = output_stage;
+  if (output_stage.bias) block.output_stage.bias += cols.begin;
+  if (output_stage.scales) block.output_stage.scales += cols.begin * output_stage.scale_step;
+  const Operands here = operands.from(rows.begin, cols.begin);
+  take_epilogue(block, epilogue, here);
+  compute(block);
+  epilogue.finish(simd, here, rows.size(), cols.size(), block.c);
+}
+
+struct Gemm::Task {
+  int64_t item;  // The first, if several share a table.
+  Range rows;
+  Range cols;
+};
+
+struct Gemm::Scratch {
+  // Which rows are packed here. A thread's next task often has the same ones.
+  struct Held {
+    int64_t item = -1;
+    int64_t first_row = 0;
+  };
+
+  Held* held;
+  std::byte* packed_rows;
+  std::byte* of_kernel;
+  std::byte* spare;
+  size_t bytes;
+};
+
+Gemm::Gemm(const PackedMatrix& b, int64_t rows, int threads, GemmBatch batch)
+    : b_(b), rows_(rows), batch_(batch), packed_row_bytes_(b.kernel->left ? b.kernel->left->row_bytes(b) : 0) {
+  cut_into_tasks(threads);
+  rows_per_read_ = ceil_div(rows, row_parts_);
+  if (packed_row_bytes_ > 0) {
+    rows_per_read_ = std::min(rows_per_read_, ceil_div(kElementsPerRead, b.depth));
+    packs_once_ = is_worth_threads_ && batch.size == 1 && !is_by_rows_ && rows * b.depth >= threads * kElementsPerTask;
+  }
+  scratch_bytes_ = carve(nullptr).bytes;
+}
+
+void Gemm::cut_into_tasks(int threads) {
+  const GemmShape shape{batch_.size / batch_.items_per_table, rows_, b_.cols, b_.depth};
   // A single row is bound by reading `b`, and takes as long as several.
   const double effort = shape.flops() * std::max(1.0, 4.0 / static_cast<double>(shape.rows));
   const auto wanted = static_cast<int64_t>(std::min(effort / kFlopsPerTask, 1.0 * kTasksPerThread * threads));
@@ -69,7 +130,7 @@ GemmTasks::GemmTasks(const SimdKernels& simd, const GemmShape& shape, int thread
   // A thread that keeps the same rows from one layer to the next finds them in its own cache. That is worth having
   // every thread read all of `b`, unless the rows are too few to hide the time that this takes.
   const int64_t sharers = is_worth_threads_ ? threads / std::gcd<int64_t>(shape.batch, threads) : 1;
-  const int64_t panels = ceil_div(shape.cols, simd.panel_width);
+  const int64_t panels = b_.panel_count();
   const bool shares_rows = shape.rows >= kRowsWorthKeeping * sharers || (panels < 2 * sharers && shape.rows >= sharers);
   is_by_rows_ = shares_rows && (sharers > 1 || shape.rows > shape.cols);
   const int64_t row_step = shares_rows ? sharers : 1;
@@ -77,12 +138,12 @@ GemmTasks::GemmTasks(const SimdKernels& simd, const GemmShape& shape, int thread
 
   // The rows of `a` at one depth, and the block of `c`, each get a share of the cache.
   const int64_t share = level2_cache_bytes() / 3 / int64_t{sizeof(float)};
-  const int64_t depth = std::max(shape.depth / ceil_div(shape.depth, kDepthBlock), int64_t{256});
+  const int64_t depth = std::max(shape.depth / ceil_div(shape.depth, kMostCachedDepth), kLeastCachedDepth);
   row_parts_ = round_up(ceil_div(shape.rows, std::max<int64_t>(share / depth, 64)), row_step);
   col_parts_ = std::min(panels, round_up(ceil_div(ceil_div(shape.rows, row_parts_) * shape.cols, share), col_step));
 
   while (is_worth_threads_ && shape.batch * row_parts_ * col_parts_ < wanted) {
-    const bool can_split_rows = shape.rows / (row_parts_ + row_step) >= 4 * simd.tile_rows;
+    const bool can_split_rows = shape.rows / (row_parts_ + row_step) >= 4 * b_.kernel->tile.rows;
     const bool can_split_cols = col_parts_ + col_step <= panels;
     if (can_split_rows &&
         (!can_split_cols || shape.rows / row_parts_ > std::max(2 * kRowsWorthKeeping, shape.cols / col_parts_))) {
@@ -95,32 +156,67 @@ GemmTasks::GemmTasks(const SimdKernels& simd, const GemmShape& shape, int thread
   }
 }
 
-void GemmTasks::for_each(const Cores& cores, FunctionRef<Weights(int64_t)> packed_b,
-                         FunctionRef<void(Task&, int)> run) const {
-  const SimdKernels& simd = cores.simd;
-  const int64_t count = shape_.batch * row_parts_ * col_parts_;
-  const auto task_at = [&](int64_t index) {
-    // Each thread starts on its own stretch of the tasks.
-    const int64_t part = index % (row_parts_ * col_parts_);
-    const int64_t row_part = is_by_rows_ ? part / col_parts_ : part % row_parts_;
-    const int64_t col_part = is_by_rows_ ? part % col_parts_ : part / row_parts_;
-    const Range rows = part_of(shape_.rows, row_parts_, row_part);
-    const Range cols = part_of(shape_.cols, col_parts_, col_part, simd.panel_width);
-    const int64_t item = index / (row_parts_ * col_parts_);
-    const Weights b = packed_b(item);
-    return Task{item,
-                rows,
-                cols,
-                {.rows = rows.size(),
-                 .cols = cols.size(),
-                 .depth = shape_.depth,
-                 .b = b ? b + cols.begin * shape_.depth : b,
-                 .panel_stride = shape_.depth * simd.panel_width}};
-  };
-  (is_worth_threads_ ? cores.threads : Threads()).for_each(count, [&](int64_t index, int worker) {
-    Task task = task_at(index);
-    if (index + 1 < count) task.block.next_b = task_at(index + 1).block.b.data;
-    run(task, worker);
+// Each thread starts on its own stretch of the tasks.
+Gemm::Task Gemm::task_at(int64_t index) const {
+  const int64_t part = index % (row_parts_ * col_parts_);
+  return {index / (row_parts_ * col_parts_) * batch_.items_per_table,
+          part_of(rows_, row_parts_, is_by_rows_ ? part / col_parts_ : part % row_parts_),
+          b_.part(col_parts_, is_by_rows_ ? part % col_parts_ : part / row_parts_)};
+}
+
+Gemm::Scratch Gemm::carve(std::byte* memory) const {
+  const int64_t own_rows = packed_row_bytes_ == 0 || packs_once_ ? 0 : ceil_div(rows_, row_parts_);
+  const int64_t per_depth = b_.kernel->scratch_per_depth;
+  const int64_t piece =
+      per_depth == 0 ? 0 : round_up(ceil_div(b_.depth, depth_pieces(b_, b_.depth)), unit_of_pieces(b_));
+  Carver carver(memory);
+  return {carver.take<Scratch::Held>(own_rows > 0 ? 1 : 0), carver.take<std::byte>(own_rows * packed_row_bytes_),
+          carver.take<std::byte>(piece * per_depth), carver.take<std::byte>(0), carver.bytes()};
+}
+
+void Gemm::pack_rows(ReadRows a, int64_t item, Range rows, std::byte* packed, std::byte* spare) const {
+  for (int64_t first = rows.begin; first < rows.end; first += rows_per_read_) {
+    const Range some{first, std::min(first + rows_per_read_, rows.end)};
+    b_.kernel->left->pack(a(item, some, spare), some.size(), b_, packed + (first - rows.begin) * packed_row_bytes_);
+  }
+}
+
+LeftRows Gemm::left_rows(ReadRows a, const Task& task, const Scratch& scratch, const std::byte* shared) const {
+  if (packed_row_bytes_ == 0) return a(task.item, task.rows, scratch.spare);
+  if (packs_once_) return {shared + task.rows.begin * packed_row_bytes_, packed_row_bytes_};
+  if (scratch.held->item != task.item || scratch.held->first_row != task.rows.begin) {
+    pack_rows(a, task.item, task.rows, scratch.packed_rows, scratch.spare);
+    *scratch.held = {task.item, task.rows.begin};
+  }
+  return {scratch.packed_rows, packed_row_bytes_};
+}
+
+void Gemm::run(const Cores& cores, ReadRows a, FindPanels b, const GemmOutput& output, std::byte* shared) const {
+  const Threads threads = is_worth_threads_ ? cores.threads : Threads();
+  if (packs_once_) {
+    threads.for_ranges(rows_, grain_for(b_.depth), [&](int64_t begin, int64_t end, int worker) {
+      pack_rows(a, 0, {begin, end}, shared + begin * packed_row_bytes_, carve(cores.scratch<std::byte>(worker)).spare);
+    });
+  } else if (packed_row_bytes_ > 0) {
+    for (int worker = 0; worker < threads.width(); ++worker) std::construct_at(cores.scratch<Scratch::Held>(worker));
+  }
+  const int64_t count = batch_.size / batch_.items_per_table * row_parts_ * col_parts_;
+  threads.for_each(count, [&](int64_t index, int worker) {
+    const Task task = task_at(index);
+    const Scratch scratch = carve(cores.scratch<std::byte>(worker));
+    GemmBlock block{.a = left_rows(a, task, scratch, shared), .scratch = scratch.of_kernel};
+    if (index + 1 < count) {
+      const Task next = task_at(index + 1);
+      block.next_b = b_.at(b(next.item)).columns(next.cols).data;
+    }
+    for (int64_t item = task.item;; block.a.offset += b_.depth / block.a.taps) {
+      const int64_t row = batch_.is_side_by_side ? 0 : item * rows_;
+      const int64_t col = batch_.is_side_by_side ? item * b_.cols : 0;
+      block.b = b_.at(b(item)).columns(task.cols);
+      output.write(cores.simd, {row + task.rows.begin, row + task.rows.end},
+                   {col + task.cols.begin, col + task.cols.end}, block, [](const GemmBlock& all) { multiply(all); });
+      if (++item == task.item + batch_.items_per_table) break;
+    }
   });
 }
 

@@ -1,63 +1,80 @@
-// The matrix product above the register tiles: blocks for the caches, and tasks for the threads.
+// The driver of every GEMM kernel: blocks for the caches, tasks for the threads, packing the left operand, and the
+// epilogue.
 #pragma once
 
-#include "core/integer_math.h"
-#include "cpu/common/cores.h"
 #include "cpu/gemm/epilogue.h"
+#include "cpu/gemm/packing.h"
 
 namespace ferrule::cpu {
 
 /// Multiplies a block of any depth, on the calling thread. The addends are read before `c` is first written.
-void multiply(const SimdKernels& simd, const GemmBlock& block);
+void multiply(const GemmBlock& block);
 /// The same, with the scale, addends and clamp of an epilogue, whose operands start at the block's first element.
 void multiply(const SimdKernels& simd, GemmBlock block, const Epilogue& epilogue, const Operands& operands);
 
-struct GemmShape {
-  int64_t batch = 1;
-  int64_t rows = 0;
-  int64_t cols = 0;
-  int64_t depth = 0;
+/// Where GEMMs put their results, and what they do to them on the way.
+struct GemmOutput {
+  MutableRows c;  ///< As in a GemmBlock.
+  const Epilogue& epilogue;
+  const Operands& operands;
+  OutputStage output_stage{};
 
-  double flops() const {
-    return 2.0 * static_cast<double>(batch * rows) * static_cast<double>(cols) * static_cast<double>(depth);
-  }
+  /// Calls `compute` with a block that is to write some of the result, and then runs the rest of the epilogue on that.
+  void write(const SimdKernels& simd, Range rows, Range cols, GemmBlock& block,
+             FunctionRef<void(const GemmBlock&)> compute) const;
 };
 
-/// Cuts a batch of products into tasks that fit the second-level cache and keep the threads evenly busy.
-class GemmTasks {
+/// GEMMs of one shape.
+struct GemmBatch {
+  int64_t size = 1;
+  /// Whether their results lie side by side, as the groups of a convolution do, and not each below the last.
+  bool is_side_by_side = false;
+  /// Neighbours that share a table of their left operands, and read consecutive runs through it. It divides the size.
+  int64_t items_per_table = 1;
+};
+
+/// A batch of GEMMs, cut into tasks that fit the second-level cache and keep the threads evenly busy.
+class Gemm {
  public:
-  struct Task {
-    int64_t item;  ///< Of the batch.
-    Range rows;
-    Range cols;
-    /// Lacks only `a` and `c`. It is as deep as the product, in one tap.
-    GemmBlock block;
-  };
+  /// Finds or gathers rows of an item's left operand. `spare` is the scratch memory after the driver's own.
+  using ReadRows = FunctionRef<LeftRows(int64_t item, Range rows, std::byte* spare)>;
+  /// Gives the memory of an item's right operand.
+  using FindPanels = FunctionRef<const void*(int64_t item)>;
 
-  GemmTasks(const SimdKernels& simd, const GemmShape& shape, int threads);
+  /// Only the layout of `b` matters here.
+  Gemm(const PackedMatrix& b, int64_t rows, int threads, GemmBatch batch = {});
 
-  const GemmShape& shape() const { return shape_; }
-  /// The most rows of any task.
-  int64_t max_rows() const { return ceil_div(shape_.rows, row_parts_); }
-  /// The most columns, in whole panels.
-  int64_t max_cols(const SimdKernels& simd) const {
-    return ceil_div(ceil_div(shape_.cols, simd.panel_width), col_parts_) * simd.panel_width;
-  }
+  const PackedMatrix& layout() const { return b_; }
+  double flops() const { return GemmShape{batch_.size, rows_, b_.cols, b_.depth}.flops(); }
+  /// The most rows that are read at a time.
+  int64_t rows_per_read() const { return rows_per_read_; }
+  size_t scratch_bytes() const { return scratch_bytes_; }
+  /// Of the memory that the threads share. It is mostly none.
+  int64_t shared_bytes() const { return packs_once_ ? rows_ * packed_row_bytes_ : 0; }
 
-  /// For products that find their own weights: `b` is left null.
-  void for_each(const Cores& cores, FunctionRef<void(Task& task, int worker)> run) const {
-    for_each(cores, [](int64_t) { return Weights(); }, run);
-  }
-  /// `packed_b` gives the packed right-hand matrix of an item.
-  void for_each(const Cores& cores, FunctionRef<Weights(int64_t item)> packed_b,
-                FunctionRef<void(Task& task, int worker)> run) const;
+  void run(const Cores& cores, ReadRows a, FindPanels b, const GemmOutput& output, std::byte* shared = nullptr) const;
 
  private:
-  GemmShape shape_;
+  struct Task;
+  struct Scratch;
+
+  void cut_into_tasks(int threads);
+  Task task_at(int64_t index) const;
+  Scratch carve(std::byte* memory) const;
+  void pack_rows(ReadRows a, int64_t item, Range rows, std::byte* packed, std::byte* spare) const;
+  LeftRows left_rows(ReadRows a, const Task& task, const Scratch& scratch, const std::byte* shared) const;
+
+  PackedMatrix b_;
+  int64_t rows_;
+  GemmBatch batch_;
+  int64_t packed_row_bytes_;  // 0 if the kernel reads its left operand in place.
   int64_t row_parts_ = 1;
   int64_t col_parts_ = 1;
+  int64_t rows_per_read_ = 0;
+  size_t scratch_bytes_ = 0;
   bool is_by_rows_ = false;
   bool is_worth_threads_ = false;
+  bool packs_once_ = false;  // The threads pack the left operand together, since each will read all of it.
 };
 
 }  // namespace ferrule::cpu

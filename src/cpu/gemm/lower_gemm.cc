@@ -1,54 +1,54 @@
 #include "cpu/gemm/lower_gemm.h"
 
-#include "cpu/gemm/gemm.h"
-#include "cpu/gemm/packing.h"
-
 namespace ferrule::cpu {
 
-View emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices) {
+PackedWeights PackedWeights::item(int64_t index) const {
+  if (matrix.data) return {matrix.item(index)};
+  return {matrix, {address.buffer, address.offset + index * matrix.byte_size()}};
+}
+
+PackedWeights emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices) {
   const size_t depth_axis = matrices.rank() - 2;
-  const int64_t depth = matrices.shape[depth_axis];
-  const int64_t cols = matrices.shape.back();
-  const int64_t panels = ceil_div(cols, simd.panel_width);
-  const int64_t count = size_between(matrices.shape, 0, depth_axis) * panels;
-  View packed = binder.allocate_floats(count * depth * simd.panel_width);
+  const PackedMatrix layout = matrix_layout(simd, matrices.shape[depth_axis], matrices.shape.back());
+  const int64_t count = size_between(matrices.shape, 0, depth_axis);
+  const View packed = binder.allocate_floats(count * float_count(layout));
   binder.emit({.kernel = "pack", .reads = {matrices}, .writes = {packed}}, [=, &simd, target = packed.address](
                                                                                const Frame& frame) {
     const MatrixOperand first{frame.at(matrices.address), matrices.strides[depth_axis], matrices.strides.back()};
+    const int64_t panels = layout.panel_count();
     const auto pack_panels = [&](int64_t begin, int64_t end, int) {
       for (int64_t panel = begin; panel < end; ++panel) {
         const int64_t offset = offset_at(panel / panels, std::span(matrices.shape).first(depth_axis), matrices.strides);
-        const int64_t col = panel % panels * simd.panel_width;
-        pack_matrix(simd, first.advanced(offset).from(0, col), depth, std::min(simd.panel_width, cols - col),
-                    frame.at(target) + panel * depth * simd.panel_width);
+        const Range cols = layout.part(panels, panel % panels);
+        pack_matrix(simd, first.advanced(offset).from(0, cols.begin),
+                    layout.at(frame.at(target)).item(panel / panels).columns(cols));
       }
     };
-    frame.environment.threads.for_ranges(count, grain_for(depth * simd.panel_width), pack_panels);
+    frame.environment.threads.for_ranges(count * panels, grain_for(layout.depth * layout.widest_part(panels)),
+                                         pack_panels);
   });
-  return packed;
+  return {layout, packed.address};
 }
 
-void emit_gemm(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, int64_t cols, Sums& sums) {
+void emit_gemm(Binder& binder, const SimdKernels& simd, View a, const PackedWeights& b, Sums& sums) {
   const size_t depth_axis = a.rank() - 1;
   if (!a.is_dense_along(depth_axis) || !a.joint_stride(0, depth_axis)) a = binder.contiguous(a);
   const int64_t a_stride = a.joint_stride(0, depth_axis).value_or(0);
-  const GemmTasks tasks(simd, {.rows = size_between(a.shape, 0, depth_axis), .cols = cols, .depth = a.shape.back()},
-                        binder.threads());
-  sums.work.kernel = "gemm";
+  const Gemm gemm(b.matrix, size_between(a.shape, 0, depth_axis), binder.threads());
+  const Address shared = sums.share(binder, gemm.shared_bytes());
+  sums.work.kernel = b.matrix.kernel->name;
   sums.work.reads.push_back(a);
   sums.work.reads.push_back({.address = b.address});
-  sums.work.flops = tasks.shape().flops();
-  sums.work.weight_bytes = a.shape.back() * cols * b.fixed.element_size();
+  sums.work.flops = gemm.flops();
+  sums.work.weight_bytes = b.matrix.byte_size() * b.matrix.cols / b.matrix.widest_part(1);
+  sums.work.scratch_bytes = gemm.scratch_bytes();
   binder.emit(sums.work, [=, &simd, a = a.address, c = sums.address, c_stride = sums.row_stride,
                           bound = sums.epilogue](const Frame& frame) {
-    const Operands operands = bound.operands(frame);
-    tasks.for_each(
-        cores_of(simd, frame), [&](int64_t) { return b.in(frame); },
-        [&](GemmTasks::Task& task, int) {
-          task.block.a = {frame.at(a) + task.rows.begin * a_stride, a_stride};
-          task.block.c = {frame.at(c) + task.rows.begin * c_stride + task.cols.begin, c_stride};
-          multiply(simd, task.block, bound.epilogue(), operands.from(task.rows.begin, task.cols.begin));
-        });
+    gemm.run(
+        cores_of(simd, frame),
+        [&](int64_t, Range rows, std::byte*) { return LeftRows{frame.at(a) + rows.begin * a_stride, a_stride}; },
+        [&](int64_t) { return b.in(frame).data; }, {{frame.at(c), c_stride}, bound.epilogue(), bound.operands(frame)},
+        frame.at<std::byte>(shared));
   });
 }
 

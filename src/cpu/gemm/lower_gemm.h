@@ -1,23 +1,25 @@
-// The steps of a matrix product, for the operators that contain one.
+// The steps of a GEMM, for the operators that contain one.
 #pragma once
 
 #include "cpu/elementwise/lower_expression.h"
+#include "cpu/gemm/gemm.h"
 #include "cpu/gemm/lower_weights.h"
 
 namespace ferrule::cpu {
 
-/// Weights that were packed when the model was built, or floats that an earlier step packs.
+/// Matrices that were packed when the model was built, or the layout of those that an earlier step packs at an address.
 struct PackedWeights {
-  Weights fixed{};
+  PackedMatrix matrix{};
   Address address{};
 
-  Weights in(const Frame& frame) const { return fixed ? fixed : frame.at(address); }
+  PackedMatrix in(const Frame& frame) const { return matrix.data ? matrix : matrix.at(frame.at(address)); }
+  PackedWeights item(int64_t index) const;
 };
 
 /// Emits a step that packs each matrix in the last two axes of a view.
-View emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices);
+PackedWeights emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices);
 
-/// Emits the product of `a`, all of whose axes but the last count rows, and one packed matrix of `cols` columns.
-void emit_gemm(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, int64_t cols, Sums& sums);
+/// Emits the GEMM of `a`, all of whose axes but the last count rows, and one packed matrix.
+void emit_gemm(Binder& binder, const SimdKernels& simd, View a, const PackedWeights& b, Sums& sums);
 
 }  // namespace ferrule::cpu

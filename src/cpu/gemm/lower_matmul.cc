@@ -1,35 +1,32 @@
 // MatMul, Gemm and Einsum.
 #include "backend/operands.h"
-#include "cpu/gemm/gemm.h"
 #include "cpu/gemm/lower_gemm.h"
-#include "cpu/gemm/packing.h"
 
 namespace ferrule::cpu {
 namespace {
 
-void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const View& b, PackedWeights packed,
+void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const View& b, const PackedWeights& packed,
                 Sums& sums) {
   const Shape batch = batch_of(sums.work.writes[0]);
-  const GemmShape shape{element_count(batch), rows_of(a), b.shape.back(), a.shape.back()};
+  const Gemm gemm(packed.matrix, rows_of(a), binder.threads(), {.size = element_count(batch)});
   const Strides a_strides = broadcast_strides(batch_of(a), {a.strides.begin(), a.strides.end() - 2}, batch);
   const Strides b_numbers = broadcast_strides(batch_of(b), batch);
+  const Address shared = sums.share(binder, gemm.shared_bytes());
   sums.work.kernel = "batched gemm";
   sums.work.reads.push_back(a);
   sums.work.reads.push_back({packed.address, b.type, b.shape, b.strides});
-  sums.work.flops = shape.flops();
-  binder.emit(sums.work, [=, &simd, tasks = GemmTasks(simd, shape, binder.threads()),
-                          a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.address,
+  sums.work.flops = gemm.flops();
+  sums.work.scratch_bytes = gemm.scratch_bytes();
+  binder.emit(sums.work, [=, &simd, a_stride = a.strides[a.rank() - 2], a = a.address, c = sums.address,
                           c_stride = sums.row_stride, bound = sums.epilogue](const Frame& frame) {
-    const Operands operands = bound.operands(frame);
-    const auto packed_b = [&](int64_t item) -> Weights {
-      return packed.in(frame) + offset_at(item, batch, b_numbers) * packed_size(simd, shape.depth, shape.cols);
+    const auto rows_of_a = [&](int64_t item, Range rows, std::byte*) {
+      return LeftRows{frame.at(a) + offset_at(item, batch, a_strides) + rows.begin * a_stride, a_stride};
     };
-    tasks.for_each(cores_of(simd, frame), packed_b, [&](GemmTasks::Task& task, int) {
-      const int64_t row = task.item * shape.rows + task.rows.begin;
-      task.block.a = {frame.at(a) + offset_at(task.item, batch, a_strides) + task.rows.begin * a_stride, a_stride};
-      task.block.c = {frame.at(c) + row * c_stride + task.cols.begin, c_stride};
-      multiply(simd, task.block, bound.epilogue(), operands.from(row, task.cols.begin));
-    });
+    const auto panels_of_b = [&](int64_t item) {
+      return packed.in(frame).item(offset_at(item, batch, b_numbers)).data;
+    };
+    gemm.run(cores_of(simd, frame), rows_of_a, panels_of_b,
+             {{frame.at(c), c_stride}, bound.epilogue(), bound.operands(frame)}, frame.at<std::byte>(shared));
   });
 }
 
@@ -47,13 +44,13 @@ class MatMulKernel final : public Kernel {
     if (b == nullptr || b->shape().size() < 2 || b->byte_size() == 0 || a_ == b_ || expression_.reads_input(b_)) return;
     const std::span<const int64_t> matrix = std::span(b->shape()).last(2);
     // A batch of thin matrices would be mostly padding. A vector times a batch is left to the reference kernel.
-    const bool is_thin = 2 * matrix[1] < simd_.panel_width;
+    const bool is_thin = 2 * matrix[1] < matrix_layout(simd_, matrix[0], matrix[1]).widest_part(1);
     if (b->shape().size() > 2 && (is_thin || lowering.group.first().input(0)->info.rank().value_or(0) < 2)) return;
     packed_ =
         pack_constant(lowering, *b, {matrix[transposes_b_ ? 1 : 0], matrix[transposes_b_ ? 0 : 1], transposes_b_});
   }
 
-  bool has_packed(size_t input) const override { return packed_ && std::cmp_equal(input, b_); }
+  bool has_packed(size_t input) const override { return packed_.data && std::cmp_equal(input, b_); }
 
   bool bind(Binder& binder) const override {
     const View a = transposes_a_ ? binder.input(a_).permuted({1, 0}) : binder.input(a_);
@@ -62,11 +59,11 @@ class MatMulKernel final : public Kernel {
     Shape shape = b.rank() > 2 ? with_matrix(common_batch(a, b), rows_of(a), 0) : a.shape;
     shape.back() = b.shape.back();
     const auto emit = [&](Sums& sums) {
-      const PackedWeights weights{packed_, packed_ ? Address() : emit_packing(binder, simd_, b).address};
-      if (element_count(batch_of(b)) == 1) return emit_gemm(binder, simd_, a, weights, shape.back(), sums);
+      const PackedWeights weights = packed_.data ? PackedWeights{packed_} : emit_packing(binder, simd_, b);
+      if (element_count(batch_of(b)) == 1) return emit_gemm(binder, simd_, a, weights, sums);
       emit_batch(binder, simd_, binder.dense_along(a, a.rank() - 1), b, weights, sums);
     };
-    const SumsLayout layout{shape, natural_order(shape.size()), Epilogue::Registers::kScaleAndAddends};
+    const SumsLayout layout{shape, natural_order(shape.size()), RegisterEpilogue::kScaleAndAddends};
     binder.set_output(0, expression_.bind_after(binder, layout, emit));
     return true;
   }
@@ -78,7 +75,7 @@ class MatMulKernel final : public Kernel {
   int b_;
   bool transposes_a_;
   bool transposes_b_;
-  Weights packed_;
+  PackedMatrix packed_;
 };
 
 }  // namespace
@@ -104,7 +101,7 @@ std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
     const View a = binder.dense_along(as_matrices(binder, first, product.a), 2);
     const View b = as_matrices(binder, second, product.b);
     Sums sums = Sums::plain(binder, {a.shape[0], a.shape[1], b.shape[2]});
-    emit_batch(binder, simd, a, b, {.address = emit_packing(binder, simd, b).address}, sums);
+    emit_batch(binder, simd, a, b, emit_packing(binder, simd, b), sums);
     binder.set_output(0, {sums.address, first.type, binder.output().shape, product.output_strides});
     return true;
   });

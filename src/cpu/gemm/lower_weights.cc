@@ -12,29 +12,28 @@ namespace {
 // Some lines of a matrix at a time pass through buffers that stay in the cache.
 class MatrixPacker {
  public:
-  MatrixPacker(const SimdKernels& simd, const Constant& source, const MatrixLayout& layout, DataType type)
+  MatrixPacker(const SimdKernels& simd, const Constant& source, const StoredMatrices& stored,
+               const PackedMatrix& layout)
       : simd_(simd),
         reader_(source.open()),
-        depth_(layout.depth),
-        cols_(layout.cols),
-        transposed_(layout.transposed),
-        taps_(layout.taps),
-        type_(type),
-        step_(std::min(round_up(ceil_div(kChunk, length()), transposed_ ? simd.panel_width : 4), lines())),
+        depth_(stored.depth),
+        cols_(stored.cols),
+        transposed_(stored.transposed),
+        taps_(stored.taps),
+        step_(std::min(round_up(ceil_div(kChunk, length()), transposed_ ? layout.widest_part(layout.panel_count()) : 4),
+                       lines())),
         chunk_(Tensor::empty(DataType::kFloat32, {step_, length()})),
         stored_(source.type() == DataType::kFloat32 ? chunk_ : Tensor::empty(source.type(), chunk_.shape())),
         line_(taps_ > 1 ? length() : 0),
-        panels_(Tensor::empty(DataType::kFloat32, {type == DataType::kFloat32 ? 0
-                                                   : transposed_              ? packed_size(simd, depth_, step_)
-                                                                              : packed_size(simd, step_, cols_)})) {}
+        upright_(transposed_ && layout.kernel->right->type != WeightType::kFloat32 ? step_ * depth_ : 0) {}
 
-  void pack(int64_t matrix, std::byte* packed) {
+  void pack(int64_t index, const PackedMatrix& target) {
     for (int64_t line = 0; line < lines(); line += step_) {
       check_cancellation();
-      const int64_t count = std::min(step_, lines() - line);
-      read_lines(matrix * lines() + line, count);
-      std::byte* const target = packed + line * (transposed_ ? depth_ : simd_.panel_width) * element_size(type_);
-      transposed_ ? pack_columns(count, target) : pack_some_rows(count, target);
+      const Range some{line, std::min(line + step_, lines())};
+      read_lines(index * lines() + line, some.size());
+      transposed_ ? pack_columns(target.columns(some))
+                  : pack_matrix(simd_, {chunk_.data(), cols_, 1}, target.rows(some));
     }
   }
 
@@ -43,8 +42,6 @@ class MatrixPacker {
 
   int64_t length() const { return transposed_ ? depth_ : cols_; }
   int64_t lines() const { return transposed_ ? cols_ : depth_; }
-  bool narrows() const { return type_ != DataType::kFloat32; }
-  float* floats_for(std::byte* target) { return static_cast<float*>(narrows() ? panels_.mutable_data() : target); }
 
   void read_lines(int64_t first, int64_t count) {
     const size_t line_bytes = length() * element_size(stored_.type());
@@ -58,20 +55,10 @@ class MatrixPacker {
     }
   }
 
-  void pack_columns(int64_t count, std::byte* target) {
-    float* const floats = floats_for(target);
-    pack_matrix(simd_, {chunk_.data(), 1, depth_}, depth_, count, floats);
-    if (narrows()) convert_fast(simd_, floats, DataType::kFloat32, target, type_, packed_size(simd_, depth_, count));
-  }
-
-  void pack_some_rows(int64_t count, std::byte* target) {
-    const int64_t width = simd_.panel_width;
-    float* const floats = floats_for(target);
-    pack_rows(simd_, {chunk_.data(), cols_, 1}, count, cols_, floats, (narrows() ? count : depth_) * width);
-    for (int64_t col = 0; narrows() && col < cols_; col += width) {
-      convert_fast(simd_, floats + col * count, DataType::kFloat32, target + col * depth_ * element_size(type_), type_,
-                   count * width);
-    }
+  void pack_columns(const PackedMatrix& target) {
+    if (upright_.empty()) return pack_matrix(simd_, {chunk_.data(), 1, depth_}, target);
+    simd_.transpose({chunk_.values<float>().data(), depth_}, target.cols, depth_, {upright_.data(), target.cols});
+    pack_matrix(simd_, {upright_.data(), target.cols, 1}, target);
   }
 
   const SimdKernels& simd_;
@@ -80,42 +67,37 @@ class MatrixPacker {
   int64_t cols_;
   bool transposed_;
   int64_t taps_;
-  DataType type_;
   int64_t step_;
   Tensor chunk_;
   Tensor stored_;  // The same lines in the source's type. For floats it is the chunk itself.
   std::vector<float> line_;
-  Tensor panels_;
+  std::vector<float> upright_;  // Columns that are turned into rows before they are narrowed.
 };
 
 }  // namespace
 
-DataType packed_type(const Lowering& lowering, const Constant& constant) {
-  if (constant.narrow_source()) return constant.narrow_source()->type();
+WeightType packed_type(const Lowering& lowering, const Constant& constant) {
+  if (const ConstantPtr& narrow = constant.narrow_source())
+    return narrow->type() == DataType::kFloat16 ? WeightType::kFloat16 : WeightType::kBFloat16;
   const bool is_large = constant.byte_size() > Constant::kSmallBytes;
-  return lowering.options.mixed_precision && is_large ? DataType::kFloat16 : DataType::kFloat32;
+  return lowering.options.mixed_precision && is_large ? WeightType::kFloat16 : WeightType::kFloat32;
 }
 
-Weights pack_constant(const Lowering& lowering, const Constant& constant, MatrixLayout layout) {
-  const int64_t matrices = element_count(constant.shape()) / (layout.depth * layout.cols);
-  const DataType type = packed_type(lowering, constant);
-  const int64_t matrix_bytes =
-      checked_multiply(packed_size(lowering.simd, layout.depth, layout.cols), static_cast<int64_t>(element_size(type)));
-  const std::string form =
-      format_text("matrix {} {} {} {} {}", layout.depth, layout.cols, int{layout.transposed}, layout.taps, type);
+PackedMatrix pack_constant(const Lowering& lowering, const Constant& constant, StoredMatrices stored) {
+  const int64_t count = element_count(constant.shape()) / (stored.depth * stored.cols);
+  const PackedMatrix layout = matrix_layout(lowering.simd, stored.depth, stored.cols, packed_type(lowering, constant));
+  const std::string form = format_text("{} {} {} {} {}", layout.kernel->right->name, stored.depth, stored.cols,
+                                       int{stored.transposed}, stored.taps);
   const Constant* source = constant.narrow_source() ? constant.narrow_source().get() : &constant;
   if (source->transposed_source()) {
     source = source->transposed_source().get();
-    layout.transposed = !layout.transposed;
+    stored.transposed = !stored.transposed;
   }
-  const void* const data =
-      lowering.weights.packed(constant, form, checked_multiply(matrices, matrix_bytes), [&](std::byte* packed) {
-        MatrixPacker packer(lowering.simd, *source, layout, type);
-        for (int64_t matrix = 0; matrix < matrices; ++matrix) packer.pack(matrix, packed + matrix * matrix_bytes);
-      });
-  return {data, type == DataType::kFloat32   ? WeightFormat::kFloat32
-                : type == DataType::kFloat16 ? WeightFormat::kFloat16
-                                             : WeightFormat::kBFloat16};
+  const auto pack = [&](std::byte* packed) {
+    MatrixPacker packer(lowering.simd, *source, stored, layout);
+    for (int64_t index = 0; index < count; ++index) packer.pack(index, layout.at(packed).item(index));
+  };
+  return layout.at(lowering.weights.packed(constant, form, checked_multiply(count, layout.byte_size()), pack));
 }
 
 }  // namespace ferrule::cpu

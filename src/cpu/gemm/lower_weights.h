@@ -2,12 +2,13 @@
 // precision.
 #pragma once
 
+#include "cpu/gemm/gemm_kernel.h"
 #include "cpu/lowering.h"
 
 namespace ferrule::cpu {
 
 /// A run of matrices, each [depth][cols] or, if `transposed`, [cols][depth].
-struct MatrixLayout {
+struct StoredMatrices {
   int64_t depth;
   int64_t cols;
   bool transposed = false;
@@ -16,9 +17,9 @@ struct MatrixLayout {
 };
 
 /// The type in which `pack_constant` keeps a constant.
-DataType packed_type(const Lowering& lowering, const Constant& constant);
+WeightType packed_type(const Lowering& lowering, const Constant& constant);
 
-/// Packs a constant a few lines at a time, so that no more of it is ever held as floats.
-Weights pack_constant(const Lowering& lowering, const Constant& constant, MatrixLayout layout);
+/// Packs a constant a few lines at a time, so that no more of it is ever held as floats. Returns its first matrix.
+PackedMatrix pack_constant(const Lowering& lowering, const Constant& constant, StoredMatrices stored);
 
 }  // namespace ferrule::cpu

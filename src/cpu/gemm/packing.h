@@ -1,33 +1,36 @@
-// The layout of the right-hand matrix of a product: panels of `panel_width` columns, each with its rows side by side.
-// The last panel is padded with zeros.
+// Choosing a GEMM kernel, and packing floats for it.
 #pragma once
 
 #include "core/integer_math.h"
 #include "cpu/common/cores.h"
 #include "cpu/elementwise/pointwise.h"
+#include "cpu/gemm/gemm_kernel.h"
 
 namespace ferrule::cpu {
 
-/// The floats that a matrix takes when packed.
-inline int64_t packed_size(const SimdKernels& simd, int64_t depth, int64_t cols) {
-  return depth * round_up(cols, simd.panel_width);
-}
+/// The layout of a matrix for the kernel that is cheapest on many rows.
+PackedMatrix matrix_layout(const SimdKernels& simd, int64_t depth, int64_t cols, WeightType type = WeightType::kFloat32,
+                           WeightQuantization quantization = {});
+/// The same matrix, with the cheapest of the kernels that read its format and are as accurate as asked.
+PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows, Accuracy accuracy);
+
+inline int64_t float_count(const PackedMatrix& matrix) { return matrix.byte_size() / int64_t{sizeof(float)}; }
 
 void copy_rows(const SimdKernels& simd, Rows source, int64_t rows, int64_t cols, MutableRows target);
 
-/// Packs `rows` rows of a matrix with any strides. `packed` points at the first of those rows in the first panel.
-void pack_rows(const SimdKernels& simd, const MatrixOperand& matrix, int64_t rows, int64_t cols, float* packed,
-               int64_t panel_stride);
+/// Writes a matrix with any strides into the memory of `target`. Unless its rows are dense, the target must keep
+/// floats.
+void pack_matrix(const SimdKernels& simd, const MatrixOperand& source, const PackedMatrix& target);
 
-/// Packs a whole matrix.
-inline void pack_matrix(const SimdKernels& simd, const MatrixOperand& matrix, int64_t depth, int64_t cols,
-                        float* packed) {
-  pack_rows(simd, matrix, depth, cols, packed, depth * simd.panel_width);
-}
-
-/// Packs one panel from up to `panel_width` filters, each a contiguous [channels][taps], into rows of [taps][channels].
+/// Packs one panel of floats from filters that are each a contiguous [channels][taps], into rows of [taps][channels].
 /// `spare` has room for a panel.
-void pack_filters(const SimdKernels& simd, const float* filters, int64_t count, int64_t channels, int64_t taps,
-                  float* panel, float* spare);
+void pack_filters(const SimdKernels& simd, const float* filters, int64_t taps, const PackedMatrix& panel, float* spare);
+
+/// Where the elements of a matrix that keeps floats lie, from a column to the end of its panel.
+struct PanelColumns {
+  MutableRows rows;
+  int64_t count;
+};
+PanelColumns panel_columns_from(const PackedMatrix& matrix, int64_t col);
 
 }  // namespace ferrule::cpu

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 #include <vector>
-
-#include "cpu/common/integer_kernels.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -32,9 +31,9 @@ bool fit_together(const int16_t* a, const int16_t* b, int64_t count) {
 
 }  // namespace
 
-void write_schedule(const int8_t* panel, int64_t panel_width, std::span<int32_t> schedule) {
-  const std::span<int32_t> starts = schedule.subspan(kScheduleHead);
-  const int64_t size = kIntegerDepthUnit * panel_width;
+void write_schedule(const int8_t* panel, int64_t depth, int64_t cols, int32_t* schedule) {
+  const std::span<int32_t> starts(schedule + kScheduleHead, depth / kIntegerDepthUnit);
+  const int64_t size = kIntegerDepthUnit * cols;
   // The reach of the waiting groups, of the new one, and of nothing.
   std::vector<int16_t> reaches((kMostWaiting + 2) * size);
   int16_t* const own = &reaches[kMostWaiting * size];

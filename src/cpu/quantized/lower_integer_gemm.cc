@@ -1,18 +1,27 @@
 // ConvInteger and MatMulInteger on constant weights, with the scaling and what follows it.
-#include "cpu/quantized/integer_gemm.h"
-
 #include <cmath>
 
+#include "core/cancellation.h"
 #include "core/convert.h"
 #include "core/hash.h"
 #include "core/tensor_internals.h"
 #include "cpu/conv/lower_window.h"
 #include "cpu/elementwise/lower_expression.h"
+#include "cpu/quantized/integer_convolution.h"
 
 namespace ferrule::cpu {
 namespace {
 
 using Kind = OutputStage::Kind;
+
+struct FilterSizes {
+  int64_t groups = 1;
+  int64_t inputs = 0;  // Of one group, as are the outputs.
+  int64_t outputs = 0;
+  int64_t taps = 1;
+
+  int64_t depth() const { return inputs * taps; }
+};
 
 bool is_bytes(DataType type) { return type == DataType::kUInt8 || type == DataType::kInt8; }
 
@@ -75,10 +84,11 @@ struct OutputNodes : ResultForm {
 class IntegerGemmKernel final : public Kernel {
  public:
   IntegerGemmKernel(const Lowering& lowering, const OutputNodes& output_stage, std::optional<CpuExpression> expression,
-                    const IntegerConvolution::Sizes& sizes, std::span<const int32_t> zeros, std::vector<int32_t> bias)
+                    const FilterSizes& sizes, std::span<const int32_t> zeros, std::vector<int32_t> bias)
       : simd_(lowering.simd),
         node_(lowering.group.first()),
         output_stage_(static_cast<const ResultForm&>(output_stage)),
+        clamp_(output_stage.clamp),
         expression_(std::move(expression)),
         sizes_(sizes),
         bias_(std::move(bias)),
@@ -91,18 +101,18 @@ class IntegerGemmKernel final : public Kernel {
                       sizes.taps <= IntegerDepthwise::kMostTaps) {
     const Constant& weights = *lowering.group.constant(node_.input(1));
     const bool is_signed = weights.type() == DataType::kInt8;
-    has_zero_points_ = std::ranges::count(zeros, is_signed ? 0 : 128) < std::ssize(zeros);
-    const std::string form = format_text("bytes {} {} {:x}", node_.op_type, sizes.groups,
+    const bool has_zeros = std::ranges::count(zeros, is_signed ? 0 : 128) < std::ssize(zeros);
+    packed_ = matrix_layout(simd_, sizes.depth(), sizes.outputs, WeightType::kInt8, {.has_zeros = has_zeros});
+    const std::string form = format_text("{} {} {} {:x}", packed_.kernel->right->name, node_.op_type, sizes.groups,
                                          hash_of({reinterpret_cast<const char*>(zeros.data()), zeros.size_bytes()}));
     const size_t bytes = is_depthwise_ ? IntegerDepthwise::packed_bytes(sizes.groups, sizes.taps)
-                                       : IntegerConvolution::packed_bytes(simd_, sizes);
-    packed_ = lowering.weights.packed(weights, form, bytes, [&](std::byte* packed) {
+                                       : checked_multiply(sizes.groups, packed_.byte_size());
+    packed_ = packed_.at(lowering.weights.packed(weights, form, bytes, [&](std::byte* packed) {
       const Tensor quants = weights.load();
-      const IntegerFilters filters{raw_elements<uint8_t>(quants), is_signed, is_conv() ? sizes.depth() : 1,
-                                   is_conv() ? sizes.taps : sizes.outputs, zeros};
-      is_depthwise_ ? IntegerDepthwise::pack(sizes.groups, sizes.taps, filters, packed)
-                    : IntegerConvolution::pack(simd_, sizes, filters, packed);
-    });
+      const ByteColumns filters{raw_elements<uint8_t>(quants),          is_signed,  is_conv() ? sizes.depth() : 1,
+                                is_conv() ? sizes.taps : sizes.outputs, sizes.taps, zeros.data()};
+      is_depthwise_ ? IntegerDepthwise::pack(filters, sizes.groups, packed) : pack_panels(filters, packed);
+    }));
   }
 
   bool has_packed(size_t input) const override { return std::cmp_equal(input, weights_); }
@@ -126,13 +136,12 @@ class IntegerGemmKernel final : public Kernel {
     }
     const Axes order = is_conv() ? channels_last(shape.size()) : natural_order(shape.size());
     const auto emit_sums = [&](Sums& sums) {
-      is_depthwise_
-          ? emit("integer depthwise", IntegerDepthwise(simd_, geometry, sizes_.groups), binder, x, sums)
-          : emit("integer gemm", IntegerConvolution(simd_, geometry, sizes_, has_zero_points_, binder.threads()),
-                 binder, x, sums);
+      is_depthwise_ ? emit("integer depthwise", IntegerDepthwise(geometry, sizes_.groups), binder, x, sums)
+                    : emit(packed_.kernel->name, IntegerConvolution(geometry, sizes_.groups, packed_, binder.threads()),
+                           binder, x, sums);
     };
     if (expression_) {
-      binder.set_output(0, expression_->bind_after(binder, {shape, order, Epilogue::Registers::kBias}, emit_sums));
+      binder.set_output(0, expression_->bind_after(binder, {shape, order, RegisterEpilogue::kBias}, emit_sums));
       return true;
     }
     const View output = binder.allocate_output_rows(order);
@@ -144,42 +153,58 @@ class IntegerGemmKernel final : public Kernel {
  private:
   bool is_conv() const { return node_.is("ConvInteger"); }
 
-  template <class Product>
-  void emit(std::string_view name, const Product& product, Binder& binder, const View& x, Sums& sums) const {
+  void pack_panels(const ByteColumns& filters, std::byte* packed) const {
+    const int64_t panels = packed_.panel_count();
+    for (int64_t index = 0; index < sizes_.groups * panels; ++index, packed += packed_.panel_stride) {
+      check_cancellation();
+      const Range cols = packed_.part(panels, index % panels);
+      const int64_t first = index / panels * sizes_.outputs + cols.begin;
+      ByteColumns some = filters;
+      some.data += first * filters.column_stride;
+      some.zeros += first;
+      packed_.kernel->right->pack_bytes(some, packed_.at(packed).columns({0, cols.size()}), packed);
+    }
+  }
+
+  template <class Convolution>
+  void emit(std::string_view name, const Convolution& convolution, Binder& binder, const View& x, Sums& sums) const {
     const View& zero = binder.input(input_zero_);
     const View scales = binder.contiguous(binder.input(scales_));
+    const Address shared = sums.share(binder, convolution.shared_bytes());
     sums.work.kernel = name;
     sums.work.reads.insert(sums.work.reads.end(), {x, zero, scales});
-    sums.work.flops = product.flops();
+    sums.work.flops = convolution.flops();
     sums.work.weight_bytes = sizes_.groups * sizes_.outputs * sizes_.depth();
-    sums.work.scratch_bytes = product.scratch_bytes();
-    binder.emit(sums.work, [this, product, is_signed = x.type == DataType::kInt8, input = x.address,
-                            zero = zero.address, scales = scales.address, scale_step = scales.size() > 1 ? 1 : 0,
-                            result = sums.address, stride = sums.row_stride, rest = sums.epilogue](const Frame& frame) {
-      const uint8_t zero_byte = input_zero_ < 0 ? 0 : *frame.at<uint8_t>(zero);
-      product.run(cores_of(simd_, frame), {.input = frame.at<uint8_t>(input),
-                                           .is_signed = is_signed,
-                                           .input_zero = is_signed ? static_cast<int8_t>(zero_byte) : zero_byte,
-                                           .weights = packed_,
-                                           .bias = bias_.data(),
-                                           .scales = scales_ < 0 ? &fixed_scale_ : frame.at(scales),
-                                           .scale_step = scale_step,
-                                           .divisor = output_stage_.quantization.scale,
-                                           .output_stage = {.kind = output_stage_.kind,
-                                                            .clamp = output_stage_.clamp,
-                                                            .zero = output_stage_.quantization.zero,
-                                                            .result = frame.at<std::byte>(result),
-                                                            .result_stride = stride},
-                                           .epilogue = expression_ ? &rest.epilogue() : nullptr,
-                                           .epilogue_operands = rest.operands(frame)});
-    });
+    sums.work.scratch_bytes = convolution.scratch_bytes();
+    binder.emit(sums.work,
+                [this, convolution, shared, is_signed = x.type == DataType::kInt8, input = x.address,
+                 zero = zero.address, scales = scales.address, scale_step = scales.size() > 1 ? 1 : 0,
+                 result = sums.address, stride = sums.row_stride, bound = sums.epilogue](const Frame& frame) {
+                  const uint8_t zero_byte = input_zero_ < 0 ? 0 : *frame.at<uint8_t>(zero);
+                  convolution.run(cores_of(simd_, frame),
+                                  {.input = frame.at<uint8_t>(input),
+                                   .is_signed = is_signed,
+                                   .input_zero = is_signed ? static_cast<int8_t>(zero_byte) : zero_byte,
+                                   .weights = packed_.data,
+                                   .shared = frame.at<std::byte>(shared)},
+                                  {.c = {frame.at(result), stride},
+                                   .epilogue = expression_ ? bound.epilogue() : clamp_,
+                                   .operands = bound.operands(frame),
+                                   .output_stage = {.kind = output_stage_.kind,
+                                                    .bias = bias_.data(),
+                                                    .scales = scales_ < 0 ? &fixed_scale_ : frame.at(scales),
+                                                    .scale_step = scale_step,
+                                                    .divisor = output_stage_.quantization.scale,
+                                                    .output_zero = output_stage_.quantization.zero}});
+                });
   }
 
   const SimdKernels& simd_;
   const Node& node_;
   ResultForm output_stage_;
+  Epilogue clamp_;  // For results that are not floats.
   std::optional<CpuExpression> expression_;
-  IntegerConvolution::Sizes sizes_;
+  FilterSizes sizes_;
   std::vector<int32_t> bias_;
   int input_;
   int weights_;
@@ -187,18 +212,17 @@ class IntegerGemmKernel final : public Kernel {
   int scales_;
   float fixed_scale_;
   bool is_depthwise_;
-  bool has_zero_points_ = false;
-  const void* packed_ = nullptr;
+  PackedMatrix packed_;  // Of the first group. Depthwise filters are not in its layout.
 };
 
-std::optional<IntegerConvolution::Sizes> sizes_of(const Node& node, const Shape& weights) {
+std::optional<FilterSizes> sizes_of(const Node& node, const Shape& weights) {
   if (element_count(weights) == 0) return std::nullopt;
   if (node.is("MatMulInteger"))
-    return weights.size() == 2 ? std::optional(IntegerConvolution::Sizes{1, weights[0], weights[1]}) : std::nullopt;
+    return weights.size() == 2 ? std::optional(FilterSizes{1, weights[0], weights[1]}) : std::nullopt;
   const int64_t groups = node.attributes.integer("group", 1);
   if (weights.size() < 3 || weights.size() > 2 + kMostImageAxes || groups < 1 || weights[0] % groups != 0)
     return std::nullopt;
-  return IntegerConvolution::Sizes{groups, weights[1], weights[0] / groups, size_between(weights, 2, weights.size())};
+  return FilterSizes{groups, weights[1], weights[0] / groups, size_between(weights, 2, weights.size())};
 }
 
 }  // namespace
@@ -209,7 +233,7 @@ std::unique_ptr<Kernel> lower_integer_gemm(const Lowering& lowering) {
   const Constant* const weights = group.constant(node.input(1));
   if (!weights || !is_bytes(weights->type()) || !is_bytes(node.input(0)->info.type) || node.input(0) == node.input(1))
     return nullptr;
-  const std::optional<IntegerConvolution::Sizes> sizes = sizes_of(node, weights->shape());
+  const std::optional<FilterSizes> sizes = sizes_of(node, weights->shape());
   const Edge* const input_zero = node.input(2);
   if (!sizes || (input_zero && element_count(input_zero->info.static_shape().value_or(Shape{0})) != 1)) return nullptr;
   const OutputNodes output_stage(group);

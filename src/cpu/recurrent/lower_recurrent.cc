@@ -1,8 +1,7 @@
-// LSTM and GRU. The inputs of all steps are multiplied at once, which leaves only the state's product to each step.
+// LSTM and GRU. The inputs of all steps are multiplied at once, which leaves only the state's GEMM to each step.
 #include "ops/recurrent.h"
 
 #include "cpu/gemm/lower_gemm.h"
-#include "cpu/gemm/packing.h"
 #include "cpu/recurrent/recurrence.h"
 
 namespace ferrule::cpu {
@@ -35,8 +34,7 @@ class RecurrentKernel final : public Kernel {
     for (int64_t direction = 0; direction < directions; ++direction) {
       Sums sums = Sums::plain(binder, {sizes.steps * sizes.batch, width});
       projections.at(direction) = sums.work.writes[0];
-      const PackedWeights weights{input_weights_ + direction * packed_size(simd_, inputs_, width)};
-      if (sizes.steps > 0) emit_gemm(binder, simd_, sequence, weights, width, sums);
+      if (sizes.steps > 0) emit_gemm(binder, simd_, sequence, {input_weights_.item(direction)}, sums);
     }
     const View state = start_state(binder, kInitialState, sizes.batch);
     const View cell = is_lstm() ? start_state(binder, kInitialCell, sizes.batch) : View();
@@ -46,12 +44,11 @@ class RecurrentKernel final : public Kernel {
     const View lengths = binder.contiguous(binder.input(kLengths));
     const View work = binder.allocate_floats(directions * recurrence.work_size());
 
-    const int64_t weights_size = recurrence.gates() * packed_size(simd_, hidden_, hidden_);
     binder.emit({.kernel = "recurrence",
                  .reads = {projections[0], projections[1], bias, lengths, state, cell},
                  .writes = {outputs, state, cell, work},
                  .flops = 2.0 * static_cast<double>(directions * sizes.steps * sizes.batch * width * hidden_),
-                 .weight_bytes = directions * weights_size * state_weights_.element_size()},
+                 .weight_bytes = directions * recurrence.gates() * state_weights_.byte_size()},
                 [=, this](const Frame& frame) {
                   std::array<Recurrence::Pass, 2> passes;
                   for (int64_t direction = 0; direction < directions; ++direction) {
@@ -60,7 +57,7 @@ class RecurrentKernel final : public Kernel {
                     };
                     passes.at(direction) = {.is_backward = settings_.runs_backward(direction),
                                             .projections = frame.at(projections.at(direction).address),
-                                            .weights = state_weights_ + direction * weights_size,
+                                            .weights = state_weights_.item(direction * recurrence.gates()),
                                             .bias = part(bias, 2 * width),
                                             .lengths = frame.at<int32_t>(lengths.address),
                                             .state = part(state, sizes.batch * hidden_),
@@ -98,8 +95,8 @@ class RecurrentKernel final : public Kernel {
   RecurrentSettings settings_;
   int64_t inputs_;
   int64_t hidden_;
-  Weights input_weights_;
-  Weights state_weights_;
+  PackedMatrix input_weights_;
+  PackedMatrix state_weights_;
 };
 
 }  // namespace

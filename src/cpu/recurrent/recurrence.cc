@@ -4,7 +4,6 @@
 
 #include "core/check.h"
 #include "cpu/gemm/gemm.h"
-#include "cpu/gemm/packing.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -66,21 +65,17 @@ class Recurrence::Stepper {
   }
 
   void multiply_state(Rows state, Range gates) const {
-    const int64_t bands = std::min<int64_t>(threads_.width(), ceil_div(hidden_, simd_.panel_width));
+    const int64_t bands = std::min<int64_t>(threads_.width(), pass_.weights.panel_count());
     threads_.for_each(bands, [&](int64_t band, int) {
-      const Range cols = part_of(hidden_, bands, band, simd_.panel_width);
+      const Range cols = pass_.weights.part(bands, band);
       for (int64_t i = 0; i < gates.size(); ++i) {
         // Going back and forth finds the weights of the last step still in the cache, even if not all of them fit.
         const int64_t gate = step_ % 2 == 0 ? gates.begin + i : gates.end - 1 - i;
         const float* const bias = pass_.bias ? pass_.bias + gate * hidden_ + cols.begin : nullptr;
         const bool keeps_input_bias_apart = cell_ == Cell::kGruLinearBeforeReset && gate == 2;
-        multiply(simd_,
-                 {.rows = rows_.size(),
-                  .cols = cols.size(),
-                  .depth = hidden_,
+        multiply({.rows = rows_.size(),
                   .a = {state.data + rows_.begin * state.stride, state.stride},
-                  .b = pass_.weights + gate * packed_size(simd_, hidden_, hidden_) + cols.begin * hidden_,
-                  .panel_stride = hidden_ * simd_.panel_width,
+                  .b = pass_.weights.item(gate).columns(cols),
                   .c = {work(rows_.begin, gate) + cols.begin, work_stride_},
                   .addends = {{keeps_input_bias_apart ? nullptr : bias}, {bias ? bias + gates_ * hidden_ : nullptr}}});
       }
@@ -152,7 +147,7 @@ void Recurrence::run(const Cores& cores, std::span<const Pass> passes) const {
   // Directions and rows of the batch never meet, so threads take those first. Any that are left share each step.
   const int64_t threads = cores.threads.width();
   const int64_t row_parts =
-      std::min(ceil_div(threads, std::ssize(passes)), ceil_div(sizes_.batch, cores.simd.tile_rows));
+      std::min(ceil_div(threads, std::ssize(passes)), ceil_div(sizes_.batch, passes[0].weights.kernel->tile.rows));
   const int64_t tasks = std::ssize(passes) * row_parts;
   const int64_t worthwhile = gates() * sizes_.hidden * sizes_.hidden / kWeightsWorthSharing;
   const Threads team =

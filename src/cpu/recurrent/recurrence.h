@@ -3,6 +3,7 @@
 #include <span>
 
 #include "cpu/common/cores.h"
+#include "cpu/gemm/gemm_kernel.h"
 
 namespace ferrule::cpu {
 
@@ -21,7 +22,7 @@ class Recurrence {
   struct Pass {
     bool is_backward = false;
     const float* projections = nullptr;  ///< Of the inputs, without bias: [steps][batch][gates * hidden].
-    Weights weights{};                   ///< A packed [hidden][hidden] for each gate.
+    PackedMatrix weights{};              ///< The first of a [hidden][hidden] for each gate.
     const float* bias = nullptr;         ///< Of the input and then of the state. It may be null.
     const int32_t* lengths = nullptr;    ///< May be null.
     float* state = nullptr;              ///< [batch][hidden], from the initial to the last.

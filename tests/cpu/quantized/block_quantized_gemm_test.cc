@@ -26,7 +26,7 @@ BlockQuantizedMatrix random_matrix(TestModel& model, int bits) {
 }
 
 TEST(BlockQuantizedGemm, AsFloats) {
-  expect_agreement(60, "blocked gemm", [](TestModel& model) {
+  expect_agreement(60, "block-quantized gemm", [](TestModel& model) {
     const BlockQuantizedMatrix matrix = random_matrix(model, model.pick({4, 8}));
     const auto rows = model.pick<int64_t>({1, 2, 3, 4, 61});
     Edge* const y = random_product(model, model.random({1, rows, matrix.depth}), matrix, model.between(0, 3));
@@ -36,7 +36,7 @@ TEST(BlockQuantizedGemm, AsFloats) {
 
 // Activations that are bytes already lose nothing by being rounded.
 TEST(BlockQuantizedGemm, AsBytes) {
-  expect_agreement(60, "blocked gemm", [](TestModel& model) {
+  expect_agreement(60, "block-quantized gemm", [](TestModel& model) {
     const BlockQuantizedMatrix matrix = random_matrix(model, 4);
     const auto rows = model.pick<int64_t>({1, 2, 5, 61});
     Tensor a = model.random({rows, matrix.depth}, -127, 127);
@@ -57,7 +57,7 @@ TEST(BlockQuantizedGemm, TwoBitsAreMultipliedAsFloats) {
 }
 
 TEST(BlockQuantizedGemm, DequantizedWeightsStayNarrow) {
-  expect_agreement(40, "blocked gemm", [](TestModel& model) {
+  expect_agreement(40, "block-quantized gemm", [](TestModel& model) {
     const Shape shape{model.between(1, 300), model.between(2, 50)};
     const DataType type = model.pick({DataType::kInt4, DataType::kUInt4, DataType::kInt8, DataType::kUInt8});
     const auto block_size = model.pick<int64_t>({0, 16, 64});

@@ -5,9 +5,7 @@
 
 namespace ferrule::cpu::FERRULE_ISA {
 
-void gemm(const GemmBlock& block);
 int64_t multiply_and_add(int64_t rounds);
-void pack(Rows x, int64_t rows, int64_t cols, float* panels, int64_t panel_stride);
 void pointwise(const PointwiseBlock& block);
 void depthwise(const DepthwiseRow& row);
 
@@ -34,9 +32,7 @@ void quantize(const float* x, int64_t count, Quantization quantization, uint8_t*
 void dequantize(const uint8_t* x, int64_t count, Quantization quantization, float* y);
 void look_up(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
 void extend_range(const float* x, int64_t count, Clamp& range);
-
-void dequantize_panel(const BlockQuantizedPanel& panel, int64_t count, float* floats);
-void multiply_block_quantized(Rows a, int64_t rows, int64_t depth, const BlockQuantizedPanel& panel, MutableRows c);
+void finish_sums(Rows sums, int64_t cols, const GemmBlock& block);
 
 void gemv(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
 void gemv_transposed(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);

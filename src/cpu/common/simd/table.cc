@@ -4,10 +4,6 @@ namespace ferrule::cpu::FERRULE_ISA {
 
 extern constinit const SimdKernels kKernels{
     .lanes = kLanes,
-    .tile_rows = kTileRows,
-    .panel_width = kPanelWidth,
-    .gemm = gemm,
-    .pack = pack,
     .pointwise = pointwise,
     .depthwise = depthwise,
     .winograd_weights = winograd_weights,
@@ -28,8 +24,7 @@ extern constinit const SimdKernels kKernels{
     .dequantize = dequantize,
     .look_up = look_up,
     .extend_range = extend_range,
-    .dequantize_panel = dequantize_panel,
-    .multiply_block_quantized = multiply_block_quantized,
+    .finish_sums = finish_sums,
     .gemv = gemv,
     .gemv_transposed = gemv_transposed,
     .rotate_halves = rotate_halves,

@@ -33,12 +33,9 @@ inline constexpr Floats kFloats;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 inline constexpr int kRegisters = HWY_ARCH_ARM_A64 || kLanes == 16 ? 32 : 16;
 
-/// The register tile of the matrix product: its sums, a row of `b` and an element of `a` fill the registers.
-inline constexpr int kTileRows = 6;
-inline constexpr int kPanelVectors = kRegisters / 8;
-inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
-
 HWY_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+HWY_INLINE int64_t rounded_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
 
 HWY_INLINE Vec zero() { return hn::Zero(kFloats); }
 HWY_INLINE Vec splat(float value) { return hn::Set(kFloats, value); }
@@ -73,6 +70,8 @@ HWY_INLINE void step(T*& pointer, int64_t elements) {
 
 /// Reads and writes whole vectors.
 struct Whole {
+  static constexpr int64_t count = kLanes;  // NOLINT(readability-identifier-naming): as in Partial.
+
   HWY_INLINE static Vec load(const float* source) { return hn::LoadU(kFloats, source); }
   HWY_INLINE static void store(Vec value, float* target) { hn::StoreU(value, kFloats, target); }
   HWY_INLINE static Vec or_else(Vec value, Vec /*filler*/) { return value; }
@@ -112,6 +111,14 @@ HWY_INLINE void for_each_vector(int64_t count, Body body) {
   int64_t index = 0;
   for (; index + kLanes <= count; index += kLanes) body(index, Whole());
   if (index < count) body(index, Partial{count - index});
+}
+
+/// Reads or writes a vector of which `count` lanes exist. That may be more than all, or none.
+HWY_INLINE Vec load_up_to(int64_t count, const float* source) {
+  return count >= kLanes ? Whole::load(source) : count > 0 ? Partial{count}.load(source) : zero();
+}
+HWY_INLINE void store_up_to(int64_t count, Vec value, float* target) {
+  if (count > 0) count >= kLanes ? Whole::store(value, target) : Partial{count}.store(value, target);
 }
 
 /// `x` raised to `low`, or lowered to `high`. NaN in `x` stays.

@@ -45,27 +45,6 @@ HWY_INLINE void interleave_three(Rows x, int64_t cols, float* y) {
 
 }  // namespace
 
-void pack(Rows x, int64_t rows, int64_t cols, float* panels, int64_t panel_stride) {
-  constexpr int64_t kBand = 8;  // Rows at a time: few enough streams for the processor to follow them all.
-  for (int64_t band = 0; band < rows; band += kBand) {
-    const int64_t end = smaller(band + kBand, rows);
-    float* panel = panels;
-    for (int64_t col = 0; col < cols; col += kPanelWidth, panel += panel_stride) {
-      for (int64_t row = band; row < end; ++row) {
-        const float* const source = x.data + row * x.stride + col;
-        __builtin_prefetch(source + kBand * x.stride);
-        FERRULE_UNROLL for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
-          const int64_t left = cols - col - lane;
-          const Vec value = left >= kLanes ? Whole::load(source + lane)
-                            : left > 0     ? Partial{left}.load(source + lane)
-                                           : zero();
-          Whole::store(value, panel + row * kPanelWidth + lane);
-        }
-      }
-    }
-  }
-}
-
 void transpose(Rows x, int64_t rows, int64_t cols, MutableRows y) {
   if (rows == 3 && y.stride == 3) return interleave_three(x, cols, y.data);
   constexpr int64_t kBand = 16;  // Rows at a time, so that whole cache lines are written.

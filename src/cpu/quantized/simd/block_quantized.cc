@@ -1,10 +1,52 @@
-// Weights that are quantized in blocks, multiplied as floats.
+// The GEMM kernels that widen block-quantized weights to floats: in registers for a few rows, and otherwise a panel at
+// a time into the cache.
 #include "cpu/quantized/simd/block_quantized.h"
-
-#include "cpu/common/simd/kernels.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
+
+constexpr int64_t kMostGemvRows = 3;
+
+int64_t panel_bytes(int64_t depth, WeightQuantization quantization) {
+  const int64_t block_bytes =
+      block_header_bytes(quantization) + quantization.block_size * quantization.bits / 32 * kWordRowBytes;
+  return rounded_up(depth, quantization.block_size) / quantization.block_size * block_bytes;
+}
+
+void pack_blocks(const BlockQuantizedColumns& source, const PackedMatrix& target, std::byte* panels) {
+  const WeightQuantization quantization = target.quantization;
+  const int64_t blocks = rounded_up(target.depth, quantization.block_size) / quantization.block_size;
+  const int64_t words = quantization.block_size * quantization.bits / 32;
+  const int64_t zero_bytes = (blocks * quantization.bits + 7) / 8;
+  for (int64_t first = 0; first < target.cols; first += kPanelWidth) {
+    const int64_t cols = smaller(kPanelWidth, target.cols - first);
+    std::byte* next = panels + first / kPanelWidth * target.panel_stride;
+    const auto write_row = [&](auto element_of) {
+      using Element = decltype(element_of(0));
+      for (int64_t i = 0; i < kPanelWidth; ++i)
+        reinterpret_cast<Element*>(next)[i] = i < cols ? element_of(first + i) : 0;
+      next += kPanelWidth * sizeof(Element);
+    };
+    for (int64_t block = 0; block < blocks; ++block) {
+      write_row([&](int64_t col) { return source.scales[col * blocks + block]; });
+      if (quantization.has_zeros) {
+        write_row([&](int64_t col) {
+          const int64_t bit = block * quantization.bits;
+          const int zero = source.zeros[col * zero_bytes + bit / 8] >> bit % 8 & ((1 << quantization.bits) - 1);
+          // A bfloat16 holds every byte.
+          return static_cast<uint16_t>(__builtin_bit_cast(uint32_t, static_cast<float>(zero)) >> 16);
+        });
+      }
+      for (int64_t index = block * words; index < (block + 1) * words; ++index) {
+        write_row([&](int64_t col) {
+          uint32_t word = 0;
+          __builtin_memcpy(&word, source.quants + (col * blocks * words + index) * sizeof(word), sizeof(word));
+          return word;
+        });
+      }
+    }
+  }
+}
 
 template <int kBits>
 HWY_INLINE Vec centered_quant(Ints words, int index, Vec zero) {
@@ -13,68 +55,127 @@ HWY_INLINE Vec centered_quant(Ints words, int index, Vec zero) {
 }
 
 template <int kBits>
-void dequantize_rows(const BlockQuantizedPanel panel, int64_t count, float* floats) {
+void dequantize_panel(const std::byte* panel, WeightQuantization quantization, int64_t depth, float* floats) {
   constexpr int kQuants = 32 / kBits;
-  const int shift = __builtin_ctzll(static_cast<uint64_t>(panel.block_size));
-  for (int64_t k = 0; k < count; k += kQuants, floats += kQuants * kPanelWidth) {
-    const uint32_t* const words = panel.words + k / kQuants * kPanelWidth;
-    prefetch_words(words);
-    FERRULE_UNROLL for (int64_t col = 0; col < kPanelWidth; col += kLanes) {
-      const Vec zero = load_zeros(panel, (k >> shift) * kPanelWidth + col);
-      const Vec scale = Whole::load(panel.scales + (k >> shift) * kPanelWidth + col);
-      const Ints quants = load_words(words + col);
-      FERRULE_UNROLL for (int i = 0; i < kQuants; ++i) {
-        Whole::store(centered_quant<kBits>(quants, i, zero) * scale, floats + i * kPanelWidth + col);
+  for (int64_t k = 0; k < depth;) {
+    const std::byte* const header = panel;
+    prefetch_ahead_of_header(header);
+    panel += block_header_bytes(quantization);
+    for (const int64_t end = smaller(k + quantization.block_size, depth); k < end;
+         k += kQuants, panel += kWordRowBytes) {
+      prefetch_ahead_of(panel, kWordRowBytes);
+      FERRULE_UNROLL for (int64_t col = 0; col < kPanelWidth; col += kLanes) {
+        const Vec zero = load_zeros(header, col, quantization);
+        const Vec scale = load_scales(header, col);
+        const Ints quants = load_words(panel, col);
+        FERRULE_UNROLL for (int i = 0; i < kQuants; ++i) {
+          Whole::store(centered_quant<kBits>(quants, i, zero) * scale, floats + (k + i) * kPanelWidth + col);
+        }
       }
     }
   }
 }
 
+void multiply_widened_panels(const GemmBlock& block) {
+  const PackedMatrix& b = block.b;
+  GemmBlock piece = block;
+  piece.b.data = block.scratch;
+  piece.next_b = nullptr;
+  for (int64_t col = 0; col < b.cols; col += kPanelWidth) {
+    (b.quantization.bits == 4 ? dequantize_panel<4> : dequantize_panel<8>)(b.data + col / kPanelWidth * b.panel_stride,
+                                                                           b.quantization, b.depth,
+                                                                           reinterpret_cast<float*>(block.scratch));
+    piece.b.cols = smaller(kPanelWidth, b.cols - col);
+    piece.c.data = block.c.data + col;
+    for (int i = 0; i < 2; ++i) piece.addends[i].data = block.addends[i].data ? block.addends[i].data + col : nullptr;
+    multiply_floats(piece);
+  }
+}
+
+int64_t padded_row_bytes(const PackedMatrix& b) {
+  return rounded_up(b.depth, b.quantization.block_size) * int64_t{sizeof(float)};
+}
+
+void pad_rows(const LeftRows& source, int64_t rows, const PackedMatrix& b, std::byte* packed) {
+  const int64_t bytes = b.depth * int64_t{sizeof(float)};
+  for (int64_t row = 0; row < rows; ++row, packed += padded_row_bytes(b)) {
+    __builtin_memcpy(packed, static_cast<const float*>(source.data) + row * source.stride, bytes);
+    __builtin_memset(packed + bytes, 0, padded_row_bytes(b) - bytes);
+  }
+}
+
+constexpr LeftFormat kWholeBlocks{padded_row_bytes, pad_rows};
+
 // Even and odd quantized values have sums of their own, to hide the latency of an addition.
 template <int kBits, int kRows>
-void multiply_rows(Rows a, int64_t depth, const BlockQuantizedPanel panel, MutableRows c) {
+void multiply_rows(const GemmBlock& block) {
   constexpr int kQuants = 32 / kBits;
-  for (int64_t col = 0; col < kPanelWidth; col += kLanes) {
+  const PackedMatrix b = block.b;
+  const Rows a{static_cast<const float*>(block.a.data), block.a.stride / int64_t{sizeof(float)}};
+  for (int64_t col = 0; col < b.cols; col += kLanes) {
+    const int64_t lane = col % kPanelWidth;
+    const std::byte* next = b.data + col / kPanelWidth * b.panel_stride;
+    const auto prefetch_next_panel = [&] { __builtin_prefetch(next + b.panel_stride + lane * sizeof(float), 0, 2); };
     Vec totals[kRows];
     FERRULE_UNROLL for (Vec& total : totals) total = zero();
-    const uint32_t* words = panel.words + col;
-    for (int64_t k = 0, offset = col; k < depth; offset += kPanelWidth) {
-      prefetch_scales(panel, offset);
-      const Vec middle = load_zeros(panel, offset);
+    for (int64_t k = 0; k < b.depth;) {
+      const std::byte* const header = next;
+      prefetch_next_panel();
+      if (b.quantization.has_zeros) __builtin_prefetch(header + b.panel_stride + kWordRowBytes + 2 * lane, 0, 2);
+      next += block_header_bytes(b.quantization);
+      const Vec middle = load_zeros(header, lane, b.quantization);
       Vec sums[kRows][2];
       FERRULE_UNROLL for (auto& pair : sums) pair[0] = pair[1] = zero();
-      for (const int64_t end = k + panel.block_size; k < end; k += kQuants, words += kPanelWidth) {
-        __builtin_prefetch(words + depth / kQuants * kPanelWidth, 0, 2);  // The next panel.
-        const Ints quants = load_words(words);
+      for (const int64_t end = k + b.quantization.block_size; k < end; k += kQuants, next += kWordRowBytes) {
+        prefetch_next_panel();
+        const Ints quants = load_words(next, lane);
         FERRULE_UNROLL for (int i = 0; i < kQuants; ++i) {
           const Vec weights = centered_quant<kBits>(quants, i, middle);
           FERRULE_UNROLL for (int r = 0; r < kRows; ++r)
               accumulate(sums[r][i % 2], splat(a.data[r * a.stride + k + i]), weights);
         }
       }
-      const Vec scale = Whole::load(panel.scales + offset);
+      const Vec scale = load_scales(header, lane);
       FERRULE_UNROLL for (int r = 0; r < kRows; ++r) accumulate(totals[r], sums[r][0] + sums[r][1], scale);
     }
-    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) Whole::store(totals[r], c.data + r * c.stride + col);
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r)
+        store_up_to(b.cols - col, totals[r], block.c.data + r * block.c.stride + col);
   }
 }
 
-template <int kBits>
-void multiply_some_rows(Rows a, int64_t rows, int64_t depth, const BlockQuantizedPanel& panel, MutableRows c) {
-  static_assert(kMostBlockQuantizedRows == 3);
-  (rows == 1   ? multiply_rows<kBits, 1>
-   : rows == 2 ? multiply_rows<kBits, 2>
-               : multiply_rows<kBits, 3>)(a, depth, panel, c);
+void multiply_few_rows(const GemmBlock& block) {
+  static constexpr void (*kByBitsAndRows[2][kMostGemvRows])(const GemmBlock&) = {
+      {multiply_rows<4, 1>, multiply_rows<4, 2>, multiply_rows<4, 3>},
+      {multiply_rows<8, 1>, multiply_rows<8, 2>, multiply_rows<8, 3>}};
+  kByBitsAndRows[block.b.quantization.bits / 8][block.rows - 1](block);
 }
+
+// Widening a vector takes four instructions, and two more to scale and store it.
+double gemv_cost(const GemmShape& shape) {
+  return shape.rows > kMostGemvRows ? kInfinity : cycles_for(shape, static_cast<double>(shape.rows + 4));
+}
+double gemm_cost(const GemmShape& shape) { return cycles_for(shape, static_cast<double>(shape.rows + 6)); }
 
 }  // namespace
 
-void dequantize_panel(const BlockQuantizedPanel& panel, int64_t count, float* floats) {
-  (panel.bits == 4 ? dequantize_rows<4> : dequantize_rows<8>)(panel, count, floats);
-}
+constinit const PanelFormat kBlockQuantizedPanels{
+    .name = "blocks", .type = WeightType::kBlockQuantized, .panel_bytes = panel_bytes, .pack_blocks = pack_blocks};
 
-void multiply_block_quantized(Rows a, int64_t rows, int64_t depth, const BlockQuantizedPanel& panel, MutableRows c) {
-  panel.bits == 4 ? multiply_some_rows<4>(a, rows, depth, panel, c) : multiply_some_rows<8>(a, rows, depth, panel, c);
-}
+extern constinit const GemmKernel kBlockQuantizedGemv{.name = "block-quantized gemm",
+                                                      .tile = {kMostGemvRows, kPanelWidth},
+                                                      .left = &kWholeBlocks,
+                                                      .right = &kBlockQuantizedPanels,
+                                                      .epilogue = RegisterEpilogue::kNothing,
+                                                      .run = multiply_few_rows,
+                                                      .cost = gemv_cost};
+
+extern constinit const GemmKernel kBlockQuantizedGemm{.name = "block-quantized gemm",
+                                                      .tile = {kTileRows, kPanelWidth},
+                                                      .right = &kBlockQuantizedPanels,
+                                                      .epilogue = RegisterEpilogue::kScaleAndAddends,
+                                                      .most_depth = 768,
+                                                      .scratch_per_depth = kPanelWidth * sizeof(float),
+                                                      .run = multiply_widened_panels,
+                                                      .cost = gemm_cost};
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,27 +1,43 @@
-// Reading a BlockQuantizedPanel.
+// The panels of block-quantized weights. Each block along the depth has a row of scales, then a row of zero points as
+// bfloat16 if there are any, and then rows of words. A word holds the next quantized values of one column, the first in
+// its lowest bits. So a kernel reads one stream of memory.
 #pragma once
 
-#include "cpu/common/simd/bytes.h"
+#include "cpu/gemm/simd/tile.h"
 
-namespace ferrule::cpu::FERRULE_ISA {
+namespace ferrule::cpu {
 
-HWY_INLINE Ints load_words(const uint32_t* source) { return hn::BitCast(kIntegers, hn::LoadU(kWords, source)); }
-
-/// The zero points at an offset into the panel's rows of them.
-HWY_INLINE Vec load_zeros(const BlockQuantizedPanel& panel, int64_t offset) {
-  return panel.zeros ? load_bfloat16(panel.zeros + offset) : splat(panel.bits == 4 ? 8 : 128);
+namespace FERRULE_VECTOR_ISA {
+extern const PanelFormat kBlockQuantizedPanels;
 }
 
-/// Asks for weights well before they are needed. A product of few rows does little else but wait for memory.
-HWY_INLINE void prefetch_words(const uint32_t* words) {
-  constexpr int64_t kWordsAhead = 1024;
-  FERRULE_UNROLL for (int64_t word = 0; word < kPanelWidth; word += 16) __builtin_prefetch(words + kWordsAhead + word);
+namespace FERRULE_ISA {
+
+inline constexpr int64_t kWordRowBytes = kPanelWidth * sizeof(uint32_t);
+
+HWY_INLINE int64_t block_header_bytes(WeightQuantization quantization) {
+  return kPanelWidth * static_cast<int64_t>(sizeof(float) + (quantization.has_zeros ? sizeof(uint16_t) : 0));
 }
 
-HWY_INLINE void prefetch_scales(const BlockQuantizedPanel& panel, int64_t offset) {
-  constexpr int64_t kAhead = 256;
-  __builtin_prefetch(panel.scales + offset + kAhead);
-  if (panel.zeros) __builtin_prefetch(panel.zeros + offset + kAhead);
+/// Each reads a vector of columns, from `col` on, out of the header of a block or a row of its words.
+HWY_INLINE Vec load_scales(const std::byte* header, int64_t col) {
+  return Whole::load(reinterpret_cast<const float*>(header) + col);
+}
+HWY_INLINE Vec load_zeros(const std::byte* header, int64_t col, WeightQuantization quantization) {
+  if (!quantization.has_zeros) return splat(quantization.bits == 4 ? 8 : 128);
+  return load_bfloat16(reinterpret_cast<const uint16_t*>(header + kPanelWidth * sizeof(float)) + col);
+}
+HWY_INLINE Ints load_words(const std::byte* row, int64_t col) {
+  return hn::BitCast(kIntegers, hn::LoadU(kWords, reinterpret_cast<const uint32_t*>(row) + col));
 }
 
-}  // namespace ferrule::cpu::FERRULE_ISA
+/// Asks for what lies well ahead of some bytes. A GEMM of few rows does little else but wait for memory.
+HWY_INLINE void prefetch_ahead_of(const std::byte* bytes, int64_t count) {
+  constexpr int64_t kAhead = 4096;
+  FERRULE_UNROLL for (int64_t offset = 0; offset < count; offset += kCacheLine)
+      __builtin_prefetch(bytes + kAhead + offset);
+}
+HWY_INLINE void prefetch_ahead_of_header(const std::byte* header) { prefetch_ahead_of(header, kWordRowBytes * 3 / 2); }
+
+}  // namespace FERRULE_ISA
+}  // namespace ferrule::cpu

@@ -1,6 +1,7 @@
 // Between floats and bytes.
 #include "cpu/common/simd/bytes.h"
 #include "cpu/common/simd/kernels.h"
+#include "cpu/quantized/simd/output_stage.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
@@ -61,6 +62,14 @@ void extend_range(const float* x, int64_t count, Clamp& range) {
   const bool is_nan = !hn::AllFalse(kFloats, has_nan);
   range.low = is_nan ? __builtin_nanf("") : hn::GetLane(hn::MinOfLanes(kFloats, hn::Min(lows[0], lows[1])));
   range.high = is_nan ? range.low : hn::GetLane(hn::MaxOfLanes(kFloats, hn::Max(highs[0], highs[1])));
+}
+
+void finish_sums(Rows sums, int64_t cols, const GemmBlock& block) {
+  // A few rows at a time, so that the lines which one vector of columns begins are still there for the next.
+  constexpr int64_t kRows = 28;
+  for (int64_t row = 0; row < block.rows; row += kRows)
+    finish_block(sums.data + row * sums.stride, sums.stride, {row, smaller(row + kRows, block.rows)}, {0, cols}, {},
+                 block);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,7 +1,6 @@
 // The one operation that differs between instruction sets: each 32-bit lane gains the dot product of its own bytes.
 #pragma once
 
-#include "cpu/common/integer_kernels.h"
 #include "cpu/common/simd/bytes.h"
 
 #if HWY_TARGET == HWY_SCALAR || defined(__AVXVNNI__) || defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
@@ -10,7 +9,7 @@
 #define FERRULE_DOTS_BYTES 0
 #endif
 
-// Without it, x86 adds pairs of products in 16 bits: see `IntegerBlock::schedule`.
+// Without it, x86 adds pairs of products in 16 bits: see integer_schedule.h.
 #define FERRULE_PAIRS_SATURATE (!FERRULE_DOTS_BYTES && HWY_ARCH_X86)
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -96,14 +95,5 @@ HWY_INLINE void add_dot(Ints& sum, Ints quants, Ints weights) {
 #endif
 
 inline constexpr int64_t kGroup = sizeof(int32_t) / sizeof(Quant);
-
-// IntegerKernels says what each does.
-void prepare_quants(const uint8_t* x, int64_t stride, int64_t rows, int64_t depth, bool is_signed, int64_t padded_depth,
-                    void* prepared, int32_t* row_sums);
-void integer_gemm(const IntegerBlock& block);
-void finish_sums(Rows sums, int64_t rows, int64_t cols, const OutputStage& output_stage);
-void quantize_blocks(const float* x, int64_t row, const BlockQuantizedRows& target);
-void multiply_nibbles(const BlockQuantizedRows& a, int64_t first, int64_t rows, const BlockQuantizedPanel& panel,
-                      MutableRows c);
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,18 +1,21 @@
-// The register tiles of the matrix product. Each element is summed in order of depth, whatever tile it falls in, so
-// results do not depend on how the work is divided.
-#include "cpu/common/simd/bytes.h"
+// The GEMM kernels that multiply and add floats. 16-bit weights are widened as they are loaded into registers.
+// A panel is a row-major matrix as wide as the tile.
 #include "cpu/common/simd/kernels.h"
+#include "cpu/gemm/simd/tile.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
 constexpr int64_t kUnroll = 4;
-constexpr int64_t kCacheLine = 64;
+// Both operands stream well from the second-level cache, and each further piece means another pass over `c`.
+constexpr int64_t kMostDepth = 768;
 
 struct Float16 {
+  static constexpr Conversion kFromFloat = Conversion::kToFloat16;
   uint16_t bits;
 };
 struct BFloat16 {
+  static constexpr Conversion kFromFloat = Conversion::kToBFloat16;
   uint16_t bits;
 };
 
@@ -112,28 +115,29 @@ struct Tile {
   }
 };
 
-// Rows that are found through the table are read at `a_offset`, which is where `k` starts.
+// Rows that are found through the table are read at their offset, which is where `k` starts.
 template <class Stored, int kRows, int kVectors, bool kIndirect>
 void multiply_strip(const GemmBlock& block, Strip& strip) {
-  const int64_t first = kIndirect ? block.a_offset : 0;
-  const int64_t end = first + block.depth;
-  const int64_t unrolled_end = end - block.depth % kUnroll;
-  const int64_t panel_stride = block.panel_stride;
+  const int64_t first = kIndirect ? block.a.offset : 0;
+  const int64_t run = kIndirect ? block.b.depth / block.a.taps : block.b.depth;
+  const int64_t end = first + run;
+  const int64_t unrolled_end = end - run % kUnroll;
+  const int64_t panel_stride = block.b.panel_stride / int64_t{sizeof(Stored)};
   const int64_t prefetch_step = strip.prefetch_step;
   const char* prefetch = strip.prefetch;
   for (; strip.tiles > 0; --strip.tiles, strip.row += kRows) {
     Tile<kRows, kVectors> tile;
     tile.for_each([](Vec& sum) { sum = zero(); });
     const auto* b = static_cast<const Stored*>(strip.b);
-    const float* const* table = kIndirect ? block.a_table + strip.row : nullptr;
-    int64_t taps = block.taps;
+    const float* const* table = kIndirect ? block.a.table + strip.row : nullptr;
+    int64_t taps = block.a.taps;
     do {
       const float* a[kRows];
       if constexpr (kIndirect) {
         FERRULE_UNROLL for (int r = 0; r < kRows; ++r) a[r] = table[r];
         table += block.rows;
       } else {
-        const float* next = block.a.data + strip.row * block.a.stride;
+        const float* next = static_cast<const float*>(block.a.data) + strip.row * block.a.stride;
         FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(next, block.a.stride)) a[r] = next;
       }
       int64_t k = first;
@@ -145,7 +149,7 @@ void multiply_strip(const GemmBlock& block, Strip& strip) {
       }
       _Pragma("GCC unroll 1") for (; k < end; ++k, b += kPanelWidth) tile.add_products(a, k, b, panel_stride);
     } while (kIndirect && --taps > 0);
-    const int64_t last_lanes = block.cols - strip.col - (kVectors - 1) * kLanes;
+    const int64_t last_lanes = block.b.cols - strip.col - (kVectors - 1) * kLanes;
     HWY_LIKELY(last_lanes >= kLanes) ? tile.finish(block, strip, Whole())
                                      : tile.finish(block, strip, Partial{last_lanes});
   }
@@ -154,7 +158,7 @@ void multiply_strip(const GemmBlock& block, Strip& strip) {
 
 template <class Stored, int kRows, int kVectors>
 HWY_INLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
-  block.a_table ? multiply_strip<Stored, kRows, kVectors, true>(block, strip)
+  block.a.table ? multiply_strip<Stored, kRows, kVectors, true>(block, strip)
                 : multiply_strip<Stored, kRows, kVectors, false>(block, strip);
 }
 
@@ -176,8 +180,8 @@ int64_t multiply_few_rows(const GemmBlock& block) {
   constexpr int kVectors = 8 / kRows;
   constexpr int64_t kWidth = kVectors * kLanes;
   int64_t col = 0;
-  for (; col + kWidth <= block.cols; col += kWidth) {
-    const Stored* const b = static_cast<const Stored*>(block.b.data) + col / kPanelWidth * block.panel_stride;
+  for (; col + kWidth <= block.b.cols; col += kWidth) {
+    const std::byte* const b = block.b.data + col / kPanelWidth * block.b.panel_stride;
     Strip strip{
         .epilogue = Epilogue(block), .tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
     multiply_strip<Stored, kRows, kVectors>(block, strip);
@@ -198,10 +202,10 @@ void multiply_panels(const GemmBlock& block) {
   constexpr int64_t kStepBytes = kUnroll * kPanelWidth * sizeof(Stored);
   const int64_t prefetch_step = (kStepBytes + tiles - 1) / tiles;
 
-  for (; col < block.cols; col += kPanelWidth) {
-    const int64_t vectors = (smaller(kPanelWidth, block.cols - col) + kLanes - 1) / kLanes;
-    const Stored* const b = static_cast<const Stored*>(block.b.data) + col / kPanelWidth * block.panel_stride;
-    const void* const next = col + kPanelWidth < block.cols ? b + block.panel_stride : block.next_b;
+  for (; col < block.b.cols; col += kPanelWidth) {
+    const int64_t vectors = (smaller(kPanelWidth, block.b.cols - col) + kLanes - 1) / kLanes;
+    const std::byte* const b = block.b.data + col / kPanelWidth * block.b.panel_stride;
+    const void* const next = col + kPanelWidth < block.b.cols ? b + block.b.panel_stride : block.next_b;
     Strip strip{.epilogue = Epilogue(block),
                 .tiles = tall_tiles,
                 .col = col,
@@ -214,16 +218,72 @@ void multiply_panels(const GemmBlock& block) {
   }
 }
 
-}  // namespace
-
-void gemm(const GemmBlock& block) {
-  switch (block.b.format) {
-    case WeightFormat::kFloat32: return multiply_panels<float>(block);
-    case WeightFormat::kFloat16: return multiply_panels<Float16>(block);
-    case WeightFormat::kBFloat16: return multiply_panels<BFloat16>(block);
-    case WeightFormat::kInt8: break;  // IntegerKernels has the product for these.
+void pack_floats(Rows source, const PackedMatrix& target, std::byte* panels) {
+  constexpr int64_t kBand = 8;  // Rows at a time: few enough streams for the processor to follow them all.
+  const int64_t cols = target.cols;
+  for (int64_t band = 0; band < target.depth; band += kBand) {
+    const int64_t end = smaller(band + kBand, target.depth);
+    for (int64_t col = 0; col < cols; col += kPanelWidth) {
+      auto* const panel = reinterpret_cast<float*>(panels + col / kPanelWidth * target.panel_stride);
+      for (int64_t row = band; row < end; ++row) {
+        const float* const from = source.data + row * source.stride + col;
+        __builtin_prefetch(from + kBand * source.stride);
+        FERRULE_UNROLL for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
+          Whole::store(load_up_to(cols - col - lane, from + lane), panel + row * kPanelWidth + lane);
+        }
+      }
+    }
   }
 }
+
+template <class Stored>
+void pack_narrowed(Rows source, const PackedMatrix& target, std::byte* panels) {
+  constexpr int64_t kBand = 32;
+  alignas(kCacheLine) float floats[kBand * kPanelWidth];
+  for (int64_t row = 0; row < target.depth; row += kBand) {
+    for (int64_t col = 0; col < target.cols; col += kPanelWidth) {
+      const PackedMatrix piece{.depth = smaller(kBand, target.depth - row),
+                               .cols = smaller(kPanelWidth, target.cols - col)};
+      pack_floats({source.data + row * source.stride + col, source.stride}, piece,
+                  reinterpret_cast<std::byte*>(floats));
+      auto* const to =
+          reinterpret_cast<uint16_t*>(panels + col / kPanelWidth * target.panel_stride) + row * kPanelWidth;
+      const int64_t count = piece.depth * kPanelWidth;
+      const int64_t done = convert(Stored::kFromFloat, floats, count, to);
+      narrow_singly(Stored::kFromFloat, floats + done, count - done, to + done);
+    }
+  }
+}
+
+template <class Stored>
+int64_t panel_bytes(int64_t depth, WeightQuantization /*quantization*/) {
+  return depth * kPanelWidth * int64_t{sizeof(Stored)};
+}
+
+constexpr PanelFormat kFloatPanels{"float", WeightType::kFloat32, panel_bytes<float>, pack_floats};
+constexpr PanelFormat kFloat16Panels{"float16", WeightType::kFloat16, panel_bytes<Float16>, pack_narrowed<Float16>};
+constexpr PanelFormat kBFloat16Panels{"bfloat16", WeightType::kBFloat16, panel_bytes<BFloat16>,
+                                      pack_narrowed<BFloat16>};
+
+double cost(const GemmShape& shape) { return cycles_for(shape, static_cast<double>(shape.rows)); }
+
+consteval GemmKernel kernel_of(const PanelFormat& format, void (*run)(const GemmBlock&)) {
+  return {.name = "gemm",
+          .tile = {kTileRows, kPanelWidth},
+          .right = &format,
+          .epilogue = RegisterEpilogue::kScaleAndAddends,
+          .most_depth = kMostDepth,
+          .run = run,
+          .cost = cost};
+}
+
+}  // namespace
+
+void multiply_floats(const GemmBlock& block) { multiply_panels<float>(block); }
+
+extern constinit const GemmKernel kFmaGemm = kernel_of(kFloatPanels, multiply_floats);
+extern constinit const GemmKernel kFmaGemmOfFloat16 = kernel_of(kFloat16Panels, multiply_panels<Float16>);
+extern constinit const GemmKernel kFmaGemmOfBFloat16 = kernel_of(kBFloat16Panels, multiply_panels<BFloat16>);
 
 int64_t multiply_and_add(int64_t rounds) {
   volatile float opaque = 0;
