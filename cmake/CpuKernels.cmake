@@ -14,6 +14,7 @@ function(ferrule_add_simd_kernels isa vector_isa highway_targets)
   endif()
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PRIVATE ferrule_highway)
+  ferrule_batch_sources(${target})
   # Optimized and without assertions in every build type: Highway's would abort, and need its library.
   # Fused multiply-adds are written out, so that every copy of a loop rounds alike.
   target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -fno-math-errno ${ARGN})

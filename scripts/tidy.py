@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CHECKED_FOLDERS = ("bench", "bindings", "examples", "fuzz", "src", "tests")
+INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 CLANG_TIDY = "clang-tidy-19"
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ferrule" / "clang-tidy"
 # Warnings are the compiler's business, and some of its options mean nothing to clang.
@@ -26,23 +28,25 @@ CLANG_FLAGS = ["-w", "-Qunused-arguments"]
 
 @dataclass(frozen=True)
 class Unit:
-    """A source file and one way in which it was compiled."""
+    """A source file, or a batch of them, and one way in which it was compiled."""
 
     source: Path
+    parts: tuple[Path, ...]
     flags: list[str]
     object_file: str
 
 
 def units_of(build: Path) -> list[Unit]:
-    """One unit for each of our files, even if it is compiled once for each instruction set."""
+    """One unit for each of our files or batches, even if it is compiled once for each instruction set."""
     units = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
+        parts = tuple(map(Path, INCLUDE.findall(source.read_text()))) if source.parent.name == "Unity" else (source,)
         # Clang cannot read this version of CUDA. The kernels are checked where the host compiles them.
-        if source.suffix != ".cu" and any(source.is_relative_to(ROOT / folder) for folder in CHECKED_FOLDERS):
+        if source.suffix != ".cu" and any(parts[0].is_relative_to(ROOT / folder) for folder in CHECKED_FOLDERS):
             words = shlex.split(entry["command"])
             output = words.index("-o")
-            units[source] = Unit(source, words[1:output], words[output + 1])
+            units[parts] = Unit(source, parts, words[1:output], words[output + 1])
     return list(units.values())
 
 
@@ -83,7 +87,9 @@ def main() -> int:
 
     build = args.build.resolve()
     wanted = [path.resolve() for path in args.only] or [ROOT]
-    units = [unit for unit in units_of(build) if any(unit.source.is_relative_to(path) for path in wanted)]
+    units = [
+        unit for unit in units_of(build) if any(part.is_relative_to(path) for part in unit.parts for path in wanted)
+    ]
     files = files_read(build)
     if unbuilt := [unit.source for unit in units if unit.object_file not in files]:
         sys.exit(f"{unbuilt[0]} has not been built; build first, so that its headers are known")
@@ -91,11 +97,11 @@ def main() -> int:
     records = [(unit, PASSES / fingerprint(unit, files[unit.object_file], version)) for unit in units]
     changed = [(unit, record) for unit, record in records if not record.exists()]
 
-    print(f"clang-tidy: checking {len(changed)} of {len(units)} files", flush=True)
+    print(f"clang-tidy: checking {len(changed)} of {len(units)} units", flush=True)
     PASSES.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(args.jobs) as pool:
         results = list(pool.map(lambda job: passes(job[0], build, job[1]), changed))
-    print(f"clang-tidy: {results.count(False)} files have findings")
+    print(f"clang-tidy: {results.count(False)} units have findings")
     return 0 if all(results) else 1
 
 

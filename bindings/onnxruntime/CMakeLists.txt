@@ -3,6 +3,7 @@ file(GLOB shim_sources CONFIGURE_DEPENDS *.cc)
 add_library(ferrule_onnxruntime SHARED ${shim_sources})
 target_include_directories(ferrule_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR}/src)  # For the queue of asynchronous runs.
 target_link_libraries(ferrule_onnxruntime PRIVATE ferrule_shared)
+ferrule_batch_sources(ferrule_onnxruntime)
 target_compile_definitions(ferrule_onnxruntime PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 set_target_properties(ferrule_onnxruntime PROPERTIES OUTPUT_NAME onnxruntime SOVERSION 1 INSTALL_RPATH $ORIGIN/../..
                                                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/onnxruntime)

@@ -7,6 +7,7 @@ file(GLOB native_sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${native_sources})
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_native PRIVATE ferrule Python::NumPy)
+ferrule_batch_sources(_native)
 # Exporting only the entry point keeps our libraries apart from other copies in the process, and loads sooner.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -40,7 +40,7 @@ auto with_gil(const Call& call) {
   }
 }
 
-nb::dict to_python(const AttributeMap& attributes) {
+nb::dict attributes_to_python(const AttributeMap& attributes) {
   const auto convert = []<class T>(const T& value) -> nb::object {
     if constexpr (std::is_same_v<T, Tensor>) {
       return python::to_python(value.clone());
@@ -68,7 +68,7 @@ std::vector<TensorType> call_shape_rule(nb::handle rule, std::span<const TensorT
                      ? nb::none()
                      : call_python(make_type, nb::make_tuple(to_dtype(type), to_tuple(shape))));
   std::vector<TensorType> outputs;
-  for (const nb::handle output : call_python(rule, nb::make_tuple(types, to_python(attributes)))) {
+  for (const nb::handle output : call_python(rule, nb::make_tuple(types, attributes_to_python(attributes)))) {
     check(nb::isinstance<nb::tuple>(output) && nb::len(output) == 2,
           "its shape rule must return a list with a TensorType for each output");
     outputs.push_back({from_dtype(output[0]), from_sizes(output[1])});
@@ -82,7 +82,7 @@ void call_kernel(nb::handle kernel, std::span<const Tensor> inputs, std::span<Te
   nb::list arrays;
   for (const Tensor& input : inputs)
     arrays.append(input.type() == DataType::kUndefined ? nb::none() : python::to_python(input.clone()));
-  const nb::object results = call_python(kernel, nb::make_tuple(arrays, to_python(attributes)));
+  const nb::object results = call_python(kernel, nb::make_tuple(arrays, attributes_to_python(attributes)));
   check((nb::isinstance<nb::list>(results) || nb::isinstance<nb::tuple>(results)) && nb::len(results) == outputs.size(),
         "its kernel must return a list of {} arrays", outputs.size());
   InputReader reader;

@@ -34,7 +34,7 @@ Json summarize(std::vector<double> times) {
           {"max", times.back()},    {"mean", std::accumulate(times.begin(), times.end(), 0.0) / count}};
 }
 
-void print_report(const Json& report) {
+void print_timings(const Json& report) {
   const auto number = [&](const char* key) { return report[key].get<double>(); };
   for (const auto& [name, shape] : report["inputs"].items()) print_line("input      {} {}", name, format_json(shape));
   print_line("engine     {} threads, {}", number("threads"), report["instruction_set"].get<std::string>());
@@ -81,7 +81,7 @@ int bench(const CommonOptions& common, const BenchOptions& options) {
                     {"runs", times.size()},
                     {"latency_ms", summarize(times)},
                     {"peak_memory_bytes", peak ? Json(*peak) : Json()}};
-  common.json ? print_json(report) : print_report(report);
+  common.json ? print_json(report) : print_timings(report);
   return 0;
 }
 

@@ -60,7 +60,7 @@ Json changes_in(const std::filesystem::path& built, const Samples& samples) {
   return changes;
 }
 
-void print_report(const Json& report) {
+void print_build_report(const Json& report) {
   const auto size = [&](const char* key) { return megabytes(report[key].get<int64_t>()); };
   print_line("wrote {}: {:.1f} MB, packed for {}", report["file"].get<std::string>(), size("bytes"),
              cpu_instruction_set());
@@ -111,7 +111,7 @@ int build(const CommonOptions& common, const BuildOptions& build) {
     report["weight_bytes_before"] = bytes_before;
   }
   if (!samples.outputs.empty()) report["outputs"] = changes_in(build.output_file, samples);
-  common.json ? print_json(report) : print_report(report);
+  common.json ? print_json(report) : print_build_report(report);
   return 0;
 }
 

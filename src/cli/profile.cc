@@ -77,7 +77,7 @@ std::vector<Row> rows_of(const Trace& trace, bool by_node) {
   return rows;
 }
 
-void print_report(const Json& report) {
+void print_profile(const Json& report) {
   const auto number = [](const Json& object, const char* key) { return object[key].get<double>(); };
   print_line("{:.3f} ms in kernels. The limits of {} threads here are {:.0f} GFLOP/s, and {:.1f} GB/s from memory.",
              number(report, "total_ms"), number(report, "threads"), number(report, "peak_gflops"),
@@ -134,7 +134,7 @@ int profile(const CommonOptions& common, const ProfileOptions& options) {
               {"total_ms", 1e3 * total},
               {"kernels", kernels}};
   if (const Json denormals = find_denormals(common, context); !denormals.is_null()) report["denormals"] = denormals;
-  common.json ? print_json(report) : print_report(report);
+  common.json ? print_json(report) : print_profile(report);
   return 0;
 }
 

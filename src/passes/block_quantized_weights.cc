@@ -14,7 +14,6 @@ namespace ferrule {
 namespace {
 
 using enum BlockQuantizedMatrix::Input;
-constexpr DataType kFloat = DataType::kFloat32;
 
 // For weights that have one scale for all of a column. A longer block would be padded more.
 constexpr int64_t kBlockOfColumns = 128;
@@ -44,7 +43,7 @@ Edge* product_of_dequantized(const GraphBuilder& build, const Node& product, con
     return (raw_elements<uint8_t>(tensor)[index] ^ sign_bit) & (2 * matrix.middle() - 1);
   };
   const Tensor quants = source.input(0)->constant()->load();
-  const Tensor scales = converted(source.input(1)->constant()->load(), kFloat);
+  const Tensor scales = converted(source.input(1)->constant()->load(), DataType::kFloat32);
   const Tensor zeros = source.input(2) ? source.input(2)->constant()->load() : Tensor::zeros(type, scales.shape());
   BlockQuantizedTensors weights(matrix);
   for (int64_t block = 0; block < matrix.blocks(); ++block) {
@@ -57,7 +56,7 @@ Edge* product_of_dequantized(const GraphBuilder& build, const Node& product, con
       }
     }
   }
-  return build.cast(block_quantized_gemm(build, build.cast(product.input(0), kFloat), weights.constants()),
+  return build.cast(block_quantized_gemm(build, build.cast(product.input(0), DataType::kFloat32), weights.constants()),
                     product.output()->info.type);
 }
 
@@ -79,13 +78,14 @@ Edge* dense_product(const GraphBuilder& build, const Node& node) {
       return constants[input] ? &(tensors[input] = constants[input]->load()) : nullptr;
     };
     const BlockQuantizedMatrix::Arrays arrays{load(kQuants), load(kScales), load(kZeros), load(kBlockIndices)};
-    Tensor columns = Tensor::empty(kFloat, {matrix.cols, matrix.depth});
+    Tensor columns = Tensor::empty(DataType::kFloat32, {matrix.cols, matrix.depth});
     for (int64_t col = 0; col < matrix.cols; ++col) {
       matrix.dequantize_column(arrays, col, columns.mutable_values<float>().subspan(col * matrix.depth, matrix.depth));
     }
     return columns;
   };
-  Edge* const columns = build.graph().add_constant(Constant::computed(kFloat, {matrix.cols, matrix.depth}, dequantize));
+  Edge* const columns =
+      build.graph().add_constant(Constant::computed(DataType::kFloat32, {matrix.cols, matrix.depth}, dequantize));
   return add_optional(build, build.op("MatMul", {node.input(kActivations), build.op("Transpose", {columns})}),
                       node.input(kBias));
 }
@@ -95,7 +95,7 @@ Edge* dense_product(const GraphBuilder& build, const Node& node) {
 BlockQuantizedTensors::BlockQuantizedTensors(const BlockQuantizedMatrix& matrix)
     : matrix_(matrix),
       quants_(Tensor::zeros(DataType::kUInt8, {matrix.cols, matrix.blocks(), matrix.block_size * matrix.bits / 8})),
-      scales_(Tensor::zeros(kFloat, {matrix.cols, matrix.blocks()})),
+      scales_(Tensor::zeros(DataType::kFloat32, {matrix.cols, matrix.blocks()})),
       zeros_(Tensor::zeros(DataType::kUInt8, {matrix.cols, matrix.zero_bytes()})),
       quant_bytes_(quants_.mutable_values<uint8_t>().data()) {}
 

@@ -13,8 +13,6 @@
 namespace ferrule {
 namespace {
 
-constexpr DataType kFloat = DataType::kFloat32;
-
 // The range of each block is stretched to hold 0, which so stays exact.
 BlockQuantizedTensors quantized(const Tensor& values, bool has_a_row_for_each_column, int bits, int64_t block_size) {
   const int64_t depth = values.dim(has_a_row_for_each_column ? 1 : 0);
@@ -85,7 +83,7 @@ class Compressor {
   Edge* table(const GraphBuilder& build, const Node& node, const ConstantPtr& constant, const Tensor& values) {
     const int64_t block_size = std::gcd<int64_t>(values.dim(1), 128);
     if (compression_ == WeightCompression::kFloat16 || block_size < 16) {
-      return build.cast(build.op("Gather", {fp16(build, constant), node.input(1)}), kFloat);
+      return build.cast(build.op("Gather", {fp16(build, constant), node.input(1)}), DataType::kFloat32);
     }
     const std::vector<Edge*> arrays = blocked(constant, values, true, 8, block_size).add_to(build.graph());
     return build.node(
@@ -99,7 +97,7 @@ class Compressor {
     const Attributes& attributes = node.attributes;
     if (compression_ == WeightCompression::kFloat16) {
       std::vector<Edge*> inputs = node.inputs();
-      inputs[1] = build.cast(fp16(build, constant), kFloat);
+      inputs[1] = build.cast(fp16(build, constant), DataType::kFloat32);
       return build.op(node.op_type, inputs, attributes);
     }
     const bool has_nibbles = compression_ == WeightCompression::kInt4;
@@ -108,7 +106,7 @@ class Compressor {
     Edge* const a = attributes.flag("transA") ? build.op("Transpose", {node.input(0)}) : node.input(0);
     const auto scaled = [&](Edge* x, std::string_view name) {
       const float factor = attributes.real(name, 1);
-      return x && factor != 1 ? build.op("Mul", {x, build.scalar(kFloat, factor)}) : x;
+      return x && factor != 1 ? build.op("Mul", {x, build.scalar(DataType::kFloat32, factor)}) : x;
     };
     return add_optional(
         build,

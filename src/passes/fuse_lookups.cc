@@ -10,14 +10,14 @@
 namespace ferrule {
 namespace {
 
-constexpr size_t kMostMembers = 24;
+constexpr size_t kMostLookupNodes = 24;
 
 class Lookup {
  public:
   /// Takes in a node, after those that it reads from. Returns false if they have more than one source.
   bool take(Node& node) {
     if (std::ranges::count(members, &node) > 0) return true;
-    if (++taken_ > kMostMembers) return false;
+    if (++taken_ > kMostLookupNodes) return false;
     for (const Edge* edge : node.inputs()) {
       const bool is_parameter =
           !edge || (is_pointwise(node) ? edge->value() && edge->value()->rank() == 0 : edge != node.input(0));

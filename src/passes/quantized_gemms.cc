@@ -14,8 +14,6 @@
 namespace ferrule {
 namespace {
 
-constexpr DataType kFloat = DataType::kFloat32;
-
 bool is_bytes(const Edge* edge) { return edge->info.type == DataType::kUInt8 || edge->info.type == DataType::kInt8; }
 
 bool has_size(const Edge* edge, int64_t count) {
@@ -55,7 +53,9 @@ class IntegerGemm {
   Edge* scaled_sums(Edge* bias, Edge* factors) const {
     Edge* sums = build_.op(is_conv_ ? "ConvInteger" : "MatMulInteger", {x_.data, weights_.data, x_.zero, weights_.zero},
                            is_conv_ ? node_.attributes : Attributes());
-    const auto scaled = [&](Edge* integers) { return build_.op("Mul", {build_.cast(integers, kFloat), factors}); };
+    const auto scaled = [&](Edge* integers) {
+      return build_.op("Mul", {build_.cast(integers, DataType::kFloat32), factors});
+    };
     if (!bias) return scaled(sums);
     if (can_add_to_integer_sums(*bias, depth_)) return scaled(build_.op("Add", {sums, per_channel(bias)}));
     return build_.op("Add", {scaled(sums), scaled(per_channel(bias))});
@@ -167,13 +167,13 @@ Edge* decompose_qlinear_gemm(const GraphBuilder& build, const Node& node) {
   const IntegerGemm product(build, node, is_conv, x, weights, depth_of(weights, is_conv ? 0 : 1));
   Edge* const factors = build.op("Div", {product.both_scales(), build.op("Reshape", {node.input(6), build.ints({})})});
   return build.op("QuantizeLinear",
-                  {product.scaled_sums(node.input(8), factors), build.scalar(kFloat, 1), node.input(7)});
+                  {product.scaled_sums(node.input(8), factors), build.scalar(DataType::kFloat32, 1), node.input(7)});
 }
 
 // Every byte is a float, and a window that holds only padding saturates to the type's lowest value.
 Edge* pool_bytes_as_floats(const GraphBuilder& build, const Node& node) {
   if (!node.is("MaxPool") || !is_bytes(node.input(0))) return nullptr;
-  Edge* const one = build.scalar(kFloat, 1);
+  Edge* const one = build.scalar(DataType::kFloat32, 1);
   Edge* const pooled = build.op("MaxPool", {build.op("DequantizeLinear", {node.input(0), one})}, node.attributes);
   return build.op("QuantizeLinear", {pooled, one, build.scalar(node.input(0)->info.type, 0)});
 }

@@ -62,7 +62,7 @@ class Pass {
   std::vector<Leaf>& leaves() { return leaves_; }
 
   Tensor gradient_of(const Tensor& target) const {
-    const Slot* const slot = slot_of(target);
+    const AutogradSlot* const slot = slot_of(target);
     if (!slot->producer) return leaf_positions_.contains(slot) ? leaves_[leaf_positions_.at(slot)].gradient : Tensor();
     const Tensors& found = inner_targets_.at(slot->producer.get());
     return slot->position < found.size() ? found[slot->position] : Tensor();
@@ -77,7 +77,7 @@ class Pass {
   void find_needed(const Tensors& outputs, const Tensors& targets) {
     for (const Tensor& target : targets) {
       check(target.requires_grad(), "a gradient is asked for a tensor that does not require one");
-      const Slot* const slot = slot_of(target);
+      const AutogradSlot* const slot = slot_of(target);
       slot->producer ? void(inner_targets_[slot->producer.get()]) : void(leaf_targets_.insert(slot));
     }
     std::map<uint64_t, const Record*> reached;
@@ -105,7 +105,7 @@ class Pass {
   void pass_on(const Tensor& tensor, Tensor gradient) {
     if (!is_defined(gradient) || !wants(tensor)) return;
     gradient = gradient.to(tensor.device());  // A single number may take part in an operation on another device.
-    const Slot& slot = *slot_of(tensor);
+    const AutogradSlot& slot = *slot_of(tensor);
     if (!slot.producer) {
       const auto [entry, is_new] = leaf_positions_.try_emplace(&slot, leaves_.size());
       if (is_new) leaves_.push_back({tensor});
@@ -135,12 +135,12 @@ class Pass {
   }
 
   bool has_targets_;
-  std::set<const Slot*> leaf_targets_;
+  std::set<const AutogradSlot*> leaf_targets_;
   std::map<const Record*, Tensors> inner_targets_;
   std::set<const Record*> needed_;
   std::map<uint64_t, Pending> pending_;  // By serial.
   std::vector<Leaf> leaves_;
-  std::unordered_map<const Slot*, size_t> leaf_positions_;
+  std::unordered_map<const AutogradSlot*, size_t> leaf_positions_;
 };
 
 /// Memory that has an owner, as ranges that do not overlap.

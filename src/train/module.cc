@@ -61,10 +61,10 @@ std::vector<Module::Member> Module::tensors() const {
 
 NamedTensors Module::named_parameters() const {
   NamedTensors named;
-  std::set<const train::Slot*> seen;  // Layers may share a weight.
+  std::set<const train::AutogradSlot*> seen;  // Layers may share a weight.
   for (const Member& member : tensors()) {
     // One that has been replaced by a plain tensor has no slot.
-    const train::Slot* const slot = train::slot_of(*member.tensor);
+    const train::AutogradSlot* const slot = train::slot_of(*member.tensor);
     if (member.is_parameter && (!slot || seen.insert(slot).second)) named.emplace_back(member.name, *member.tensor);
   }
   return named;

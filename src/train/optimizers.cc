@@ -84,9 +84,9 @@ struct Optimizer::Impl {
 Optimizer::Optimizer(const Tensors& parameters, std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {
   check(!parameters.empty(), "there are no parameters to optimize");
   const Rule rule = impl_->schedule(0, 1).rule;
-  std::set<const train::Slot*> seen;
+  std::set<const train::AutogradSlot*> seen;
   for (const Tensor& parameter : parameters) {
-    const train::Slot* const slot = train::slot_of(parameter);
+    const train::AutogradSlot* const slot = train::slot_of(parameter);
     const size_t number = impl_->states.size();
     check(slot && !slot->producer, "parameter {} must be a tensor that requires gradients, and no operation's result",
           number);

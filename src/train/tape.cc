@@ -49,15 +49,15 @@ Record::~Record() {
   pending = nullptr;
 }
 
-void Slot::record_copy(const Tensor& source, Tensor& copy) const {
+void AutogradSlot::record_copy(const Tensor& source, Tensor& copy) const {
   static const auto& kCopy =
       *new auto(std::make_shared<const Signature>(Signature{{.op_type = "Copy"}, &copy_gradient(), {false}}));
   if (Trace* const active = Trace::active()) active->add_copy(source, copy);
   if (requires_grad && is_grad_enabled()) record(kCopy, {&source, 1}, {&copy, 1});
 }
 
-Slot& ensure_slot(Tensor& tensor) {
-  if (!slot_of(tensor)) TensorInternals::gradient_slot(tensor) = std::make_shared<Slot>();
+AutogradSlot& ensure_slot(Tensor& tensor) {
+  if (!slot_of(tensor)) TensorInternals::gradient_slot(tensor) = std::make_shared<AutogradSlot>();
   return *slot_of(tensor);
 }
 
@@ -69,7 +69,7 @@ Tensor bare(const Tensor& tensor) {
 
 void set_producer(Tensor& output, std::shared_ptr<Record> producer, size_t position) {
   if (!is_float(output.type())) return;
-  Slot& slot = ensure_slot(output);
+  AutogradSlot& slot = ensure_slot(output);
   slot.requires_grad = true;
   slot.producer = std::move(producer);
   slot.position = position;

@@ -37,7 +37,7 @@ struct Record {
   std::vector<Hooks> hooks;        ///< By output, as far as any has one.
 };
 
-struct Slot final : GradientSlot {
+struct AutogradSlot final : GradientSlot {
   void record_copy(const Tensor& source, Tensor& copy) const override;
 
   bool requires_grad = false;
@@ -51,9 +51,11 @@ struct Slot final : GradientSlot {
 
 inline bool is_defined(const Tensor& tensor) { return tensor.type() != DataType::kUndefined; }
 /// Null if it has none.
-inline Slot* slot_of(const Tensor& tensor) { return static_cast<Slot*>(TensorInternals::gradient_slot(tensor).get()); }
+inline AutogradSlot* slot_of(const Tensor& tensor) {
+  return static_cast<AutogradSlot*>(TensorInternals::gradient_slot(tensor).get());
+}
 /// Gives it one if it has none.
-Slot& ensure_slot(Tensor& tensor);
+AutogradSlot& ensure_slot(Tensor& tensor);
 /// The same memory, with no slot.
 Tensor bare(const Tensor& tensor);
 

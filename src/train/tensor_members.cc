@@ -8,8 +8,8 @@
 
 namespace ferrule {
 
+using train::AutogradSlot;
 using train::bare;
-using train::Slot;
 using train::slot_of;
 
 namespace {
@@ -38,7 +38,7 @@ bool Tensor::requires_grad() const { return slot_of(*this) && slot_of(*this)->re
 Tensor& Tensor::set_requires_grad(bool on) {
   if (on == requires_grad()) return *this;
   check(is_float(type_), "only floats can require gradients, and this tensor holds {}", type_);
-  Slot& slot = train::ensure_slot(*this);
+  AutogradSlot& slot = train::ensure_slot(*this);
   check(!slot.producer, "the result of an operation keeps its history; use detach() for one that has none");
   slot.requires_grad = on;
   return *this;
@@ -68,7 +68,7 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph, bool create_gra
 
 std::function<void()> Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   check(requires_grad(), "a tensor that requires no gradient cannot have a hook");
-  Slot& slot = *slot_of(*this);
+  AutogradSlot& slot = *slot_of(*this);
   if (slot.producer && slot.producer->hooks.size() <= slot.position) slot.producer->hooks.resize(slot.position + 1);
   train::Hooks& hooks = slot.producer ? slot.producer->hooks[slot.position] : slot.hooks;
   std::erase_if(hooks, [](const auto& each) { return !*each; });

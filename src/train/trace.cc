@@ -21,7 +21,7 @@ Trace::~Trace() { active_trace = outer_; }
 Trace* Trace::active() { return active_trace; }
 
 void Trace::mark(Tensor& tensor, Edge* edge) const {
-  Slot& slot = ensure_slot(tensor);
+  AutogradSlot& slot = ensure_slot(tensor);
   slot.trace = id_;
   slot.edge = edge;
 }

@@ -128,7 +128,7 @@ void einsum_rule(ShapeContext& context) {
   context.set_shape(0, sizes.dims(sizes.output_labels(equation)));
 }
 
-struct Operand {
+struct Factor {
   Tensor tensor;
   Labels labels;
 };
@@ -151,7 +151,7 @@ Strides strides_along(const Labels& order, const Labels& labels, const Shape& sh
 }
 
 // Copies an operand into `target`, whose axes have the labels `order`.
-void arrange(const Operand& operand, const Labels& order, Tensor& target) {
+void arrange(const Factor& operand, const Labels& order, Tensor& target) {
   copy_view(operand.tensor, 0, strides_along(order, operand.labels, operand.tensor.shape(), operand.tensor.strides()),
             target);
 }
@@ -174,10 +174,10 @@ struct Roles {
   Labels summed;
 };
 
-Operand contract(KernelContext& context, const LabelSizes& sizes, const Operand& a, const Operand& b,
-                 const Labels& needed) {
+Factor contract(KernelContext& context, const LabelSizes& sizes, const Factor& a, const Factor& b,
+                const Labels& needed) {
   const Roles roles(sizes, a.labels, b.labels, needed);
-  const auto matrices = [&](const Operand& operand, const Labels& down, const Labels& across) {
+  const auto matrices = [&](const Factor& operand, const Labels& down, const Labels& across) {
     const Labels order = joined(roles.batch, down, across);
     Tensor result = context.scratch_tensor(operand.tensor.type(), sizes.shape(order));
     arrange(operand, order, result);
@@ -197,14 +197,14 @@ void einsum_kernel(KernelContext& context) {
   for (size_t i = 0; i < count; ++i) sizes.add(equation.inputs[i], to_dims(context.input(i).shape()));
   const auto labels_of = [&](size_t i) { return labels_for_rank(equation.inputs[i], context.input(i).rank()); };
   // A lone operand is summed by a product with 1.
-  const auto operand = [&](size_t i) -> Operand {
+  const auto operand = [&](size_t i) -> Factor {
     if (i < count) return {context.scratch_converted(context.input(i), type), labels_of(i)};
     Tensor one = context.scratch_tensor(type, {});
     generate(context, one, [](int64_t /*index*/) { return 1; });
     return {one, {}};
   };
   const Labels output = sizes.output_labels(equation);
-  Operand result = operand(0);
+  Factor result = operand(0);
   for (size_t i = 1; i < std::max<size_t>(count, 2); ++i) {
     Labels needed = output;
     for (size_t later = i + 1; later < count; ++later) needed = joined(needed, labels_of(later), {});

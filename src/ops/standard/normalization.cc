@@ -14,14 +14,16 @@
 namespace ferrule {
 namespace {
 
-int axis_of(const Attributes& attributes, size_t rank) { return normalize_axis(attributes.integer("axis", -1), rank); }
+int lane_axis(const Attributes& attributes, size_t rank) {
+  return normalize_axis(attributes.integer("axis", -1), rank);
+}
 
 double epsilon_of(const Attributes& attributes) { return attributes.real("epsilon", 1e-5F); }
 
 void lane_rule(ShapeContext& context) {
   require_class(context, 0, kFloats);
   same_shape_rule(context);
-  axis_of(context.attributes(), context.shape(0).size());
+  lane_axis(context.attributes(), context.shape(0).size());
 }
 
 // Calls `body(x, y, lane)` for each lane along an axis, with the elements of the input and the output.
@@ -36,7 +38,7 @@ void map_lanes(KernelContext& context, size_t axis, Body body) {
 
 template <class Body>
 void map_lanes(KernelContext& context, Body body) {
-  map_lanes(context, axis_of(context.attributes(), context.input(0).shape().size()), body);
+  map_lanes(context, lane_axis(context.attributes(), context.input(0).shape().size()), body);
 }
 
 // The index of the first of the largest elements.
@@ -161,7 +163,7 @@ void layer_statistics_rule(ShapeContext& context) {
   context.set_shape(0, shape);
   require_broadcasts_to(context, 1, shape, "the scale");
   require_broadcasts_to(context, 2, shape, "the bias");
-  std::fill(shape.begin() + axis_of(context.attributes(), shape.size()), shape.end(), 1);
+  std::fill(shape.begin() + lane_axis(context.attributes(), shape.size()), shape.end(), 1);
   for (size_t i = 1; i < context.num_outputs(); ++i) context.set_shape(i, shape);
 }
 
@@ -178,7 +180,7 @@ void rms_normalization_rule(ShapeContext& context) {
 template <bool kCentered>
 void layer_normalization_kernel(KernelContext& context) {
   const Shape& shape = context.input(0).shape();
-  const int64_t rows = size_between(shape, 0, axis_of(context.attributes(), shape.size()));
+  const int64_t rows = size_between(shape, 0, lane_axis(context.attributes(), shape.size()));
   const std::span<const Moments> moments = normalize_rows(context, rows, kCentered, nullptr);
   const double epsilon = epsilon_of(context.attributes());
   if (context.has_output(1)) generate(context, context.output(1), [&](int64_t row) { return moments[row].mean; });

@@ -15,7 +15,7 @@
 namespace ferrule {
 namespace {
 
-int64_t plane_size(const Tensor& tensor) { return size_between(tensor.shape(), 2, tensor.shape().size()); }
+int64_t pixel_count(const Tensor& tensor) { return size_between(tensor.shape(), 2, tensor.shape().size()); }
 
 template <unsigned kClasses>
 void pool_rule(ShapeContext& context) {
@@ -43,8 +43,8 @@ template <class Visit>
 void for_each_window(KernelContext& context, Visit visit) {
   const Tensor& x = context.input(0);
   const Window window = make_window(context.attributes(), x.shape(), context.attributes().integers("kernel_shape"));
-  const int64_t x_plane = plane_size(x);
-  const int64_t y_plane = plane_size(context.output());
+  const int64_t x_plane = pixel_count(x);
+  const int64_t y_plane = pixel_count(context.output());
   for_each_tile(context, window, [&](const WindowTile& tile) {
     for_each_item(context, x.dim(0) * x.dim(1), tile.taps * tile.width, [&](int64_t plane, int /*worker*/) {
       for (int64_t i = 0; i < tile.width; ++i)
@@ -139,7 +139,7 @@ void fold_planes(KernelContext& context, double initial, Step step, Finish finis
   dispatch(FloatTypes{}, context.output().type(), [&]<class T> {
     const std::span<const T> x = context.input(0).values<T>();
     const std::span<T> y = context.output().mutable_values<T>();
-    const int64_t size = plane_size(context.input(0));
+    const int64_t size = pixel_count(context.input(0));
     for_each_item(context, std::ssize(y), size, [&](int64_t plane, int /*worker*/) {
       double result = initial;
       for (const double value : x.subspan(plane * size, size)) result = step(result, value);
@@ -149,7 +149,7 @@ void fold_planes(KernelContext& context, double initial, Step step, Finish finis
 }
 
 void global_average_pool_kernel(KernelContext& context) {
-  const auto size = static_cast<double>(plane_size(context.input(0)));
+  const auto size = static_cast<double>(pixel_count(context.input(0)));
   fold_planes(context, 0, kPlus, [=](double sum) { return sum / size; });
 }
 

@@ -71,7 +71,7 @@ void length_kernel(KernelContext& context) {
   context.set_output(0, Tensor::scalar<int64_t>(std::ssize(context.input_value(0).items())));
 }
 
-void concat_kernel(KernelContext& context) {
+void concat_from_sequence_kernel(KernelContext& context) {
   const std::vector<Value>& items = context.input_value(0).items();
   check(!items.empty(), "cannot join an empty sequence");
   context.set_output(
@@ -95,7 +95,7 @@ Shape part_sizes(const Tensor* split, int64_t whole) {
   return sizes;
 }
 
-void split_kernel(KernelContext& context) {
+void split_to_sequence_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
   const int axis = normalize_axis(context.attributes().integer("axis", 0), x.shape().size());
   const bool keep_axis = context.has_input(1) || context.attributes().flag("keepdims", true);
@@ -140,14 +140,14 @@ void add_sequence_ops(Registry& registry) {
                   .kernel = kernel,
                   .traits = kDynamic});
   };
-  add("ConcatFromSequence", 1, item_rule, concat_kernel, "axis new_axis");
+  add("ConcatFromSequence", 1, item_rule, concat_from_sequence_kernel, "axis new_axis");
   add("SequenceAt", 2, item_rule, at_kernel);
   add("SequenceConstruct", {1, Arity::kAny}, construct_rule, construct_kernel);
   add("SequenceEmpty", 0, empty_rule, construct_kernel, "dtype");
   add("SequenceErase", {1, 2}, sequence_rule, erase_kernel);
   add("SequenceInsert", {2, 3}, insert_rule, insert_kernel);
   add("SequenceLength", 1, scalar_rule<DataType::kInt64>, length_kernel);
-  add("SplitToSequence", {1, 2}, sequence_rule, split_kernel, "axis keepdims");
+  add("SplitToSequence", {1, 2}, sequence_rule, split_to_sequence_kernel, "axis keepdims");
   add("Optional", {0, 1}, optional_rule, optional_kernel, "type");
   add("OptionalGetElement", 1, get_element_rule, get_element_kernel);
   add("OptionalHasElement", {0, 1}, scalar_rule<DataType::kBool>, has_element_kernel);

@@ -104,11 +104,11 @@ void causal_conv_kernel(KernelContext& context) {
   });
 }
 
-enum LinearInput : uint8_t { kQueries, kKeys, kValues, kPastState, kDecay, kRate };
+enum LinearInput : uint8_t { kLinearQueries, kLinearKeys, kLinearValues, kPastState, kDecay, kRate };
 
 void linear_attention_rule(ShapeContext& context) {
   const Attributes& attributes = context.attributes();
-  context.set_type(1, context.type(context.has_input(kPastState) ? kPastState : kQueries));
+  context.set_type(1, context.type(context.has_input(kPastState) ? kPastState : kLinearQueries));
   for (size_t i = 0; i < context.num_inputs(); ++i) require_single_precision(context, i);
   attributes.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   const std::string_view rule = attributes.text("update_rule", "gated_delta");
@@ -118,15 +118,15 @@ void linear_attention_rule(ShapeContext& context) {
   const int64_t query_heads = count_attribute(attributes, "q_num_heads");
   const int64_t heads = count_attribute(attributes, "kv_num_heads");
   divide_evenly(query_heads, heads, "the number of query heads");
-  const Dims& queries = context.shape(kQueries, 3);
+  const Dims& queries = context.shape(kLinearQueries, 3);
   const Dim key_size = divide_evenly(queries[2], query_heads, "the size of the queries");
-  const Dim value_size = divide_evenly(context.input(kValues).dim(2), heads, "the size of the values");
+  const Dim value_size = divide_evenly(context.input(kLinearValues).dim(2), heads, "the size of the values");
   const auto require_width = [&](LinearInput input, Dim usual, Dim other, std::string_view what) {
     const bool is_other = context.has_input(input) && !differs(context.input(input).dim(2), other);
     require_shape(context, input, {queries[0], queries[1], is_other ? other : usual}, what);
   };
-  require_shape(context, kKeys, {queries[0], queries[1], key_size * heads}, "the keys");
-  require_shape(context, kValues, {queries[0], queries[1], Dim()}, "the values");
+  require_shape(context, kLinearKeys, {queries[0], queries[1], key_size * heads}, "the keys");
+  require_shape(context, kLinearValues, {queries[0], queries[1], Dim()}, "the values");
   require_width(kDecay, heads, key_size * heads, "the decay");
   require_width(kRate, heads, 1, "beta");
   const Dims state{queries[0], heads, key_size, value_size};
@@ -139,10 +139,10 @@ void linear_attention_rule(ShapeContext& context) {
 void linear_attention_kernel(KernelContext& context) {
   const int64_t heads = context.attributes().integer("kv_num_heads");
   const int64_t sharing = context.attributes().integer("q_num_heads") / heads;
-  const int64_t batch = context.input(kKeys).dim(0);
-  const int64_t length = context.input(kKeys).dim(1);
-  const int64_t key_size = context.input(kKeys).dim(2) / heads;
-  const int64_t value_size = context.input(kValues).dim(2) / heads;
+  const int64_t batch = context.input(kLinearKeys).dim(0);
+  const int64_t length = context.input(kLinearKeys).dim(1);
+  const int64_t key_size = context.input(kLinearKeys).dim(2) / heads;
+  const int64_t value_size = context.input(kLinearValues).dim(2) / heads;
   float scale = context.attributes().real("scale", 0);
   if (scale == 0) scale = 1 / std::sqrt(static_cast<float>(key_size));
   Tensor states = context.has_output(1)
@@ -163,8 +163,8 @@ void linear_attention_kernel(KernelContext& context) {
     };
     for (int64_t token = item / heads * length; token < (item / heads + 1) * length; ++token) {
       const int64_t row = token * heads + item % heads;
-      const float* const key = floats_of(context, kKeys) + row * key_size;
-      const float* const value = floats_of(context, kValues) + row * value_size;
+      const float* const key = floats_of(context, kLinearKeys) + row * key_size;
+      const float* const value = floats_of(context, kLinearValues) + row * value_size;
       for (int64_t k = 0; decay && k < key_size; ++k) {
         const float factor = std::exp(decay[decay_per_head ? row : row * key_size + k]);
         for (int64_t v = 0; v < value_size; ++v) state[k * value_size + v] *= factor;
@@ -178,7 +178,7 @@ void linear_attention_kernel(KernelContext& context) {
         for (int64_t v = 0; v < value_size; ++v) state[k * value_size + v] += key[k] * (rates ? update : value)[v];
       }
       for (int64_t head = row * sharing; head < (row + 1) * sharing; ++head) {
-        read(floats_of(context, kQueries) + head * key_size, y + head * value_size);
+        read(floats_of(context, kLinearQueries) + head * key_size, y + head * value_size);
         for (float& result : std::span(y + head * value_size, value_size)) result *= scale;
       }
     }

@@ -11,7 +11,7 @@ namespace {
 
 enum class LossReduction : uint8_t { kMean, kSum, kNone };
 
-LossReduction reduction_of(const Attributes& attributes) {
+LossReduction loss_reduction_of(const Attributes& attributes) {
   return static_cast<LossReduction>(attributes.choice("reduction", {"mean", "sum", "none"}));
 }
 
@@ -22,7 +22,7 @@ void likelihood_loss_rule(ShapeContext& context) {
   require_shape(context, 2, {shape[1]}, "the weights");
   shape.erase(shape.begin() + 1);
   require_shape(context, 1, shape, "the targets");
-  context.set_shape(0, reduction_of(context.attributes()) == LossReduction::kNone ? shape : Dims());
+  context.set_shape(0, loss_reduction_of(context.attributes()) == LossReduction::kNone ? shape : Dims());
 }
 
 void likelihood_loss_kernel(KernelContext& context) {
@@ -42,7 +42,7 @@ void likelihood_loss_kernel(KernelContext& context) {
     total_weight += weight;
     return -weight * x.values<double>()[(i / inner * classes + target) * inner + i % inner];
   };
-  const LossReduction reduction = reduction_of(context.attributes());
+  const LossReduction reduction = loss_reduction_of(context.attributes());
   if (reduction == LossReduction::kNone) return generate(context, context.output(), loss_at);
   double total = 0;
   for (int64_t i = 0; i < std::ssize(targets); ++i) total += loss_at(i);

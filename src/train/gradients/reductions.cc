@@ -36,7 +36,7 @@ class Reduced {
 
 Tensor spread(const Backward& b, const Tensor& gradient) { return expand(Reduced(b).kept(gradient), b.x().shape()); }
 
-Tensors extreme(const Backward& b) {
+Tensors reduced_extreme(const Backward& b) {
   const Reduced reduced(b);
   const Tensor is_extreme = cast(eq(b.x(), reduced.kept(b.y())), b.x().type());
   return {is_extreme * (reduced.kept(b.g()) / reduced.total(is_extreme))};
@@ -92,7 +92,7 @@ void add_reduction_gradients(Gradients& table) {
   table["ReduceSum"] = {[](B b) { return Tensors{spread(b, b.g())}; }};
   table["ReduceMean"] = table["GlobalAveragePool"] = {
       [](B b) { return Tensors{spread(b, b.g() / static_cast<double>(Reduced(b).count()))}; }};
-  table["ReduceMax"] = table["ReduceMin"] = table["GlobalMaxPool"] = {extreme, kBoth};
+  table["ReduceMax"] = table["ReduceMin"] = table["GlobalMaxPool"] = {reduced_extreme, kBoth};
   table["ReduceProd"] = {multiplied, kInputs};
   table["ReduceSumSquare"] = {[](B b) { return Tensors{spread(b, 2 * b.g()) * b.x()}; }, kInputs};
   table["ReduceL2"] = {[](B b) { return Tensors{spread(b, b.g() / where(eq(b.y(), 0), 1, b.y())) * b.x()}; }, kBoth};

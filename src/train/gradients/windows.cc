@@ -96,7 +96,7 @@ Tensors convolved(const Backward& b) {
           bias_gradient(b)};
 }
 
-Tensors transposed(const Backward& b) {
+Tensors transposed_convolution(const Backward& b) {
   const Convolution conv(make_transposed_window(b.attributes(), b.x().shape(), taps_of(b.x(1))),
                          b.attributes().integer("group", 1));
   return {b.wants(0) ? conv.result(b.g(), b.x(1)) : Tensor(), b.wants(1) ? conv.weights(b.g(), b.x()) : Tensor(),
@@ -136,7 +136,7 @@ Tensors of_max_pool_gradient(const Backward& b) {
 
 void add_window_gradients(Gradients& table) {
   table["Conv"] = {convolved, kInputs};
-  table["ConvTranspose"] = {transposed, kInputs};
+  table["ConvTranspose"] = {transposed_convolution, kInputs};
   table[kConvWeightGradient] = {of_weight_gradient, kInputs};
   table["AveragePool"] = {averaged};
   table["MaxPool"] = {

@@ -1,0 +1,32 @@
+# Two thirds of the time that a file takes goes to parsing headers and instantiating their templates. So the files of a
+# folder are compiled in batches, and their private names must differ. Small batches keep the rebuild after an edit short.
+option(FERRULE_UNITY_BUILD "Compile the files of each folder in batches" ON)
+
+# Further arguments are files that are to be compiled alone. So is any that has compile options of its own.
+function(ferrule_batch_sources target)
+  set(most_files 10)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FERRULE_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  # GCC takes the files of a batch for headers, in which a private type would be a mistake.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  list(REMOVE_ITEM sources ${ARGN} "")
+  foreach(source IN LISTS sources)
+    get_filename_component(folder ${source} ABSOLUTE)
+    get_filename_component(folder ${folder} DIRECTORY)
+    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+    string(MAKE_C_IDENTIFIER ${folder} folder)
+    list(APPEND folders ${folder})
+    list(APPEND files_in_${folder} ${source})
+  endforeach()
+  list(REMOVE_DUPLICATES folders)
+  foreach(folder IN LISTS folders)
+    list(LENGTH files_in_${folder} count)
+    math(EXPR batches "(${count} + ${most_files} - 1) / ${most_files}")
+    set(index 0)
+    foreach(source IN LISTS files_in_${folder})
+      math(EXPR batch "${index} * ${batches} / ${count}")
+      math(EXPR index "${index} + 1")
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder}_${batch})
+    endforeach()
+  endforeach()
+endfunction()
