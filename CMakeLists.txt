@@ -39,12 +39,12 @@ include(cmake/UnityBuild.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc bindings/c/*.cc)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|cpu/[a-z]+/simd|cuda/plugin)/")
-set(dependencies Threads::Threads ferrule_fmt ferrule_json ferrule_protozero ferrule_re2 ferrule_stb ferrule_uchardet
-                 ferrule_utf8proc ferrule_xxhash ferrule_zlib ${CMAKE_DL_LIBS})
+set(dependencies Threads::Threads ferrule_fmt ferrule_jpeg ferrule_json ferrule_minizip ferrule_protozero ferrule_re2
+                 ferrule_spng ferrule_stb ferrule_uchardet ferrule_utf8proc ferrule_xxhash ferrule_zlib ${CMAKE_DL_LIBS})
 add_library(ferrule_objects OBJECT ${sources})
 target_include_directories(ferrule_objects PRIVATE include src)
 target_link_libraries(ferrule_objects PRIVATE ${dependencies})
-ferrule_batch_sources(ferrule_objects ${PROJECT_SOURCE_DIR}/src/io/image.cc)  # It defines the macros of stb_image.
+ferrule_batch_sources(ferrule_objects ${PROJECT_SOURCE_DIR}/src/io/bitmap.cc)  # It defines the macros of stb_image.
 set(objects $<TARGET_OBJECTS:ferrule_objects>)
 set_source_files_properties(src/core/version.cc PROPERTIES COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(src/cpu/quantized/integer_schedule.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

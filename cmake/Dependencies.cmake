@@ -1,5 +1,6 @@
 # Each dependency becomes a target ferrule_<name>: from the system if it is there, and otherwise from a pinned release.
 include(CheckCXXSourceCompiles)
+include(GNUInstallDirs)
 include(${CMAKE_CURRENT_LIST_DIR}/Releases.cmake)
 find_package(PkgConfig QUIET)
 find_package(Threads REQUIRED)
@@ -76,9 +77,24 @@ function(ferrule_add_to_wheel library)
   install(FILES ${file} DESTINATION ferrule RENAME ${CMAKE_MATCH_1})
 endfunction()
 
+# Builds and installs a release by its own CMake project, which refuses to be a part of ours.
+function(ferrule_build_apart release prefix)
+  if(EXISTS ${prefix}/lib)
+    return()
+  endif()
+  execute_process(COMMAND ${CMAKE_COMMAND} -S ${release} -B ${prefix}/build -G ${CMAKE_GENERATOR} ${ARGN}
+                          -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}
+                          -DCMAKE_C_COMPILER=${CMAKE_C_COMPILER} -DCMAKE_BUILD_TYPE=Release
+                          -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_INSTALL_PREFIX=${prefix} -DCMAKE_INSTALL_LIBDIR=lib
+                  OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${CMAKE_COMMAND} --build ${prefix}/build --target install
+                  OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
 # A compiled library, known to pkg-config as MODULE. HEADERS is a folder and SOURCES are patterns, within a release.
+# A release without SOURCES is built apart, with these OPTIONS.
 function(ferrule_compiled_dependency name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODULE;LIBRARY;HEADERS" "SOURCES;DEFINITIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODULE;LIBRARY;HEADERS" "SOURCES;DEFINITIONS;NEEDS;OPTIONS")
   if(FERRULE_DEPENDENCY_FOLDER)
     set(ferrule_system_${name}_INCLUDE_DIRS ${FERRULE_DEPENDENCY_FOLDER}/include)
     set(ferrule_system_${name}_LINK_LIBRARIES ${FERRULE_DEPENDENCY_FOLDER}/lib/lib${arg_LIBRARY}.so)
@@ -94,13 +110,26 @@ function(ferrule_compiled_dependency name)
     ferrule_download(${name} release)
   endif()
 
-  if(release)
+  if(release AND NOT arg_SOURCES)
+    set(prefix ${PROJECT_BINARY_DIR}/releases/${name}-installed)
+    set(archive ${prefix}/lib/lib${arg_LIBRARY}.a)
+    ferrule_build_apart(${release} ${prefix} ${arg_OPTIONS})
+    add_library(ferrule_${name} INTERFACE)
+    target_include_directories(ferrule_${name} SYSTEM INTERFACE $<BUILD_INTERFACE:${prefix}/include>)
+    target_link_libraries(ferrule_${name} INTERFACE $<BUILD_INTERFACE:${archive}>
+                          $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/libferrule_${name}.a>)
+    if(NOT SKBUILD)
+      install(FILES ${archive} TYPE LIB RENAME libferrule_${name}.a)
+    endif()
+    set_property(GLOBAL APPEND PROPERTY FERRULE_LINK_FLAGS -lferrule_${name})
+  elseif(release)
     list(TRANSFORM arg_SOURCES PREPEND ${release}/)
     file(GLOB sources ${arg_SOURCES})
     add_library(ferrule_${name} STATIC ${sources})
     target_include_directories(ferrule_${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${release}/${arg_HEADERS}>)
     target_compile_definitions(ferrule_${name} PUBLIC ${arg_DEFINITIONS})
     target_compile_options(ferrule_${name} PRIVATE -w)
+    target_link_libraries(ferrule_${name} PUBLIC ${arg_NEEDS})
     set_property(GLOBAL APPEND PROPERTY FERRULE_LINK_FLAGS -lferrule_${name})
   elseif(shared)
     if(NOT libraries AND SKBUILD AND FERRULE_${arg_LIBRARY}_ARCHIVE)
@@ -114,7 +143,7 @@ function(ferrule_compiled_dependency name)
     add_library(ferrule_${name} INTERFACE)
     target_include_directories(ferrule_${name} SYSTEM INTERFACE
                                "$<BUILD_INTERFACE:${ferrule_system_${name}_INCLUDE_DIRS}>")
-    target_link_libraries(ferrule_${name} INTERFACE ${libraries})
+    target_link_libraries(ferrule_${name} INTERFACE ${libraries} ${arg_NEEDS})
     set_property(GLOBAL APPEND PROPERTY FERRULE_LINK_FLAGS ${ferrule_system_${name}_LDFLAGS})
   else()
     ferrule_missing(${name})
@@ -131,10 +160,16 @@ ferrule_header_dependency(protozero protozero/varint.hpp include)
 ferrule_header_dependency(stb stb_image.h .)
 ferrule_header_dependency(xxhash xxhash.h .)
 
+ferrule_compiled_dependency(jpeg MODULE libjpeg LIBRARY jpeg
+                            OPTIONS -DENABLE_SHARED=OFF -DWITH_TESTS=OFF -DWITH_TOOLS=OFF -DWITH_TURBOJPEG=OFF)
+ferrule_compiled_dependency(minizip MODULE minizip LIBRARY minizip HEADERS contrib/minizip NEEDS ferrule_zlib
+                            SOURCES contrib/minizip/ioapi.c contrib/minizip/unzip.c contrib/minizip/zip.c)
 ferrule_compiled_dependency(re2 MODULE re2 LIBRARY re2 SOURCES re2/*.cc util/rune.cc util/strutil.cc)
+ferrule_compiled_dependency(spng MODULE spng LIBRARY spng HEADERS spng SOURCES spng/spng.c DEFINITIONS SPNG_STATIC
+                            NEEDS ferrule_zlib)
 ferrule_compiled_dependency(uchardet MODULE uchardet LIBRARY uchardet HEADERS src SOURCES src/*.cpp src/LangModels/*.cpp)
 ferrule_compiled_dependency(utf8proc MODULE libutf8proc LIBRARY utf8proc SOURCES utf8proc.c DEFINITIONS UTF8PROC_STATIC)
-ferrule_compiled_dependency(zlib MODULE zlib LIBRARY z SOURCES adler32.c crc32.c inf*.c zutil.c)
+ferrule_compiled_dependency(zlib MODULE zlib LIBRARY z SOURCES adler32.c crc32.c deflate.c inf*.c trees.c zutil.c)
 
 if(FERRULE_BUILD_TESTS)
   find_package(GTest QUIET)

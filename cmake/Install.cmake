@@ -1,6 +1,5 @@
 # The libraries, their headers, the command, and the files by which find_package and pkg-config find them.
 include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ferrule)
 get_property(dependencies GLOBAL PROPERTY FERRULE_DEPENDENCIES)

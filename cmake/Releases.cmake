@@ -7,6 +7,8 @@ set(ferrule_release_googletest https://github.com/google/googletest/archive/refs
     6e3191c1455468b3fc35a417fb565c1c5071aee1b7e7f85e30cf48a98d37d8b5)
 set(ferrule_release_highway https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
     e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c)
+set(ferrule_release_jpeg https://github.com/libjpeg-turbo/libjpeg-turbo/releases/download/3.1.2/libjpeg-turbo-3.1.2.tar.gz
+    8f0012234b464ce50890c490f18194f913a7b1f4e6a03d6644179fa0f867d0cf)
 set(ferrule_release_json https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
     4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
 set(ferrule_release_protozero https://github.com/mapbox/protozero/archive/v1.7.1.tar.gz
@@ -14,6 +16,8 @@ set(ferrule_release_protozero https://github.com/mapbox/protozero/archive/v1.7.1
 # The last release that does not need Abseil.
 set(ferrule_release_re2 https://github.com/google/re2/archive/refs/tags/2023-03-01.tar.gz
     7a9a4824958586980926a300b4717202485c4b4115ac031822e29aa4ef207e48)
+set(ferrule_release_spng https://github.com/randy408/libspng/archive/refs/tags/v0.7.4.tar.gz
+    47ec02be6c0a6323044600a9221b049f63e1953faf816903e7383d4dc4234487)
 set(ferrule_release_stb https://raw.githubusercontent.com/nothings/stb/31c1ad37456438565541f4919958214b6e762fb4/stb_image.h
     594c2fe35d49488b4382dbfaec8f98366defca819d916ac95becf3e75f4200b3)
 set(ferrule_release_uchardet https://www.freedesktop.org/software/uchardet/releases/uchardet-0.0.8.tar.xz
@@ -24,3 +28,4 @@ set(ferrule_release_xxhash https://github.com/Cyan4973/xxHash/archive/refs/tags/
     aae608dfe8213dfd05d909a57718ef82f30722c392344583d3f39050c7f29a80)
 set(ferrule_release_zlib https://gnupg.org/ftp/gcrypt/zlib/zlib-1.3.2.tar.gz
     bb329a0a2cd0274d05519d61c667c062e06990d72e125ee2dfa8de64f0119d16)
+set(ferrule_release_minizip ${ferrule_release_zlib})

@@ -6,8 +6,9 @@
 # Those for the build are always included.
 set -eu
 
-packages="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libfmt-dev libhwy-dev libprotozero-dev
-          libre2-dev libstb-dev libuchardet-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev"
+packages="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libfmt-dev libhwy-dev libjpeg-dev
+          libminizip-dev libprotozero-dev libre2-dev libspng-dev libstb-dev libuchardet-dev libutf8proc-dev libxxhash-dev
+          nlohmann-json3-dev zlib1g-dev"
 for group in "$@"; do
   case $group in
     test) packages="$packages crystal espeak-ng libgmock-dev libgtest-dev python3-dev python3-venv" ;;
@@ -15,6 +16,7 @@ for group in "$@"; do
     docs) packages="$packages doxygen" ;;
     bench) packages="$packages libbenchmark-dev libopenblas-dev" ;;
     emulate) packages="$packages qemu-user g++-aarch64-linux-gnu libgmock-dev:arm64 libgtest-dev:arm64 libre2-dev:arm64
+                       libjpeg-dev:arm64 libminizip-dev:arm64 libspng-dev:arm64
                        libuchardet-dev:arm64 libutf8proc-dev:arm64 zlib1g-dev:arm64" ;;
     sanitize) packages="$packages clang-19 libclang-rt-19-dev llvm-19" ;;
     data) packages="$packages dataset-fashion-mnist" ;;

@@ -9,7 +9,7 @@
 namespace ferrule {
 
 /// Decodes a PNG, JPEG, BMP or binary PNM file into uint8 [height, width, channels].
-/// `channels` is 1 for grey, 3 for RGB, or one more for opacity, whatever the file holds. 0 is as many as it holds.
-Tensor decode_image(std::span<const std::byte> bytes, int channels = 0, const Limits& limits = {});
+/// `channels` is 1 for grey, 3 for RGB, or one more for opacity, whatever the file holds.
+Tensor decode_image(std::span<const std::byte> bytes, int channels = 3, const Limits& limits = {});
 
 }  // namespace ferrule

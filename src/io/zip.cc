@@ -1,117 +1,129 @@
 #include "io/zip.h"
 
-#include <zlib.h>
+#include <unzip.h>
+#include <zip.h>
 
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "core/check.h"
 #include "io/encoding.h"
-#include "io/inflate.h"
-#include "io/little_endian.h"
 
 namespace ferrule {
 namespace {
 
-constexpr std::string_view kMemberMark = "PK\x03\x04";
-constexpr std::string_view kEntryMark = "PK\x01\x02";
-constexpr std::string_view kEndMark = "PK\x05\x06";
-constexpr std::string_view kEnd64LocatorMark = "PK\x06\x07";
-constexpr size_t kEnd64LocatorBytes = 20;
-// Stands in a 32-bit field whose value is in the 64-bit extension.
-constexpr uint64_t kOverflow = 0xFFFFFFFF;
-constexpr uint64_t kExtension64 = 1;
-constexpr uint64_t kNameIsUtf8 = 1U << 11U;
-constexpr uint64_t kStored = 0;
-constexpr uint64_t kDeflated = 8;
+constexpr size_t kPieceBytes = 32 << 10;
 
-uint64_t checksum_of(std::string_view bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
-// The output grows as data arrives, so a size that the archive merely claims allocates nothing.
-std::string inflated(std::string_view input, uint64_t size) {
-  std::string output;
-  inflate_stream(input, DeflateWrapper::kNone, [&](std::string_view piece) {
-    check(piece.size() <= size - output.size(), "the compressed data is damaged or cut short");
-    output += piece;
-  });
-  return output;
-}
-
-LittleEndianReader find_directory(std::string_view archive) {
-  const size_t end = archive.rfind(kEndMark);
-  check(end != std::string_view::npos, "the file is not a zip archive, or is cut short");
-  if (end >= kEnd64LocatorBytes && archive.substr(end - kEnd64LocatorBytes).starts_with(kEnd64LocatorMark)) {
-    LittleEndianReader end64(archive, LittleEndianReader(archive, end - kEnd64LocatorBytes + 8).number(8));
-    end64.take(48);
-    return LittleEndianReader(archive, end64.number(8));
+// A file in memory, as minizip reads and writes one.
+struct MemoryFile {
+  zlib_filefunc64_def functions() {
+    zlib_filefunc64_def calls{};
+    calls.opaque = this;
+    calls.zopen64_file = [](void* self, const void*, int) { return self; };
+    calls.zclose_file = calls.zerror_file = [](void*, void*) { return 0; };
+    calls.ztell64_file = [](void* self, void*) -> ZPOS64_T { return of(self).position; };
+    calls.zseek64_file = [](void* self, void*, ZPOS64_T offset, int origin) -> long {
+      MemoryFile& file = of(self);
+      if (origin != ZLIB_FILEFUNC_SEEK_SET)
+        offset += origin == ZLIB_FILEFUNC_SEEK_CUR ? file.position : file.bytes.size();
+      if (offset > file.bytes.size()) return -1;
+      file.position = offset;
+      return 0;
+    };
+    calls.zread_file = [](void* self, void*, void* target, uLong size) -> uLong {
+      const size_t count = of(self).bytes.copy(static_cast<char*>(target), size, of(self).position);
+      of(self).position += count;
+      return count;
+    };
+    calls.zwrite_file = [](void* self, void*, const void* source, uLong size) -> uLong {
+      MemoryFile& file = of(self);
+      // An exception may not pass through the library, so this never allocates.
+      if (file.position + size > file.written.capacity()) return 0;
+      file.bytes = file.written.replace(file.position, size, static_cast<const char*>(source), size);
+      file.position += size;
+      return size;
+    };
+    return calls;
   }
-  return LittleEndianReader(archive, LittleEndianReader(archive, end + 16).number(4));
+  static MemoryFile& of(void* self) { return *static_cast<MemoryFile*>(self); }
+
+  std::string_view bytes{};
+  std::string written{};
+  size_t position = 0;
+};
+
+ZipMember read_member(unzFile archive) {
+  unz_file_info64 info{};
+  const auto describe = [&](std::string& name) {
+    return unzGetCurrentFileInfo64(archive, &info, name.data(), name.size(), nullptr, 0, nullptr, 0) == UNZ_OK;
+  };
+  ZipMember member;
+  check(describe(member.name), "its directory is damaged");
+  member.name.resize(info.size_filename);
+  check(describe(member.name), "its directory is damaged");
+  check(info.compression_method == 0 || info.compression_method == Z_DEFLATED,
+        "'{}' is compressed by method {}, not by deflate", member.name, info.compression_method);
+  check(unzOpenCurrentFile(archive) == UNZ_OK, "'{}' is damaged or cut short", member.name);
+  // The bytes grow as data arrives, so a size that the archive merely claims allocates nothing.
+  std::array<char, kPieceBytes> piece;
+  for (int count = 0; (count = unzReadCurrentFile(archive, piece.data(), piece.size())) > 0;)
+    member.bytes.append(piece.data(), count);
+  check(member.bytes.size() == info.uncompressed_size, "'{}' is damaged or cut short", member.name);
+  check(unzCloseCurrentFile(archive) == UNZ_OK, "'{}' is damaged: its checksum is wrong", member.name);
+  return member;
 }
 
-ZipMember read_member(LittleEndianReader& entry, std::string_view archive) {
-  entry.take(10);  // The mark, versions and flags.
-  const uint64_t method = entry.number(2);
-  entry.take(4);  // The time and date.
-  const uint64_t checksum = entry.number(4);
-  uint64_t packed_size = entry.number(4);
-  uint64_t size = entry.number(4);
-  const uint64_t name_size = entry.number(2);
-  const uint64_t extensions_size = entry.number(2);
-  const uint64_t comment_size = entry.number(2);
-  entry.take(8);  // The disk and attributes.
-  uint64_t offset = entry.number(4);
-  const std::string_view name = entry.take(name_size);
-  for (LittleEndianReader extensions(entry.take(extensions_size)); !extensions.rest().empty();) {
-    const uint64_t kind = extensions.number(2);
-    LittleEndianReader extension(extensions.take(extensions.number(2)));
-    for (uint64_t* field : {&size, &packed_size, &offset}) {
-      if (kind == kExtension64 && *field == kOverflow) *field = extension.number(8);
-    }
+bool write_member(zipFile archive, const ZipMember& member) {
+  constexpr uLong kNameIsUtf8 = 1U << 11U;
+  zip_fileinfo info{};
+  info.dosDate = 0x00210000;  // The first day of 1980, so that equal arrays make equal files.
+  bool is_fine = zipOpenNewFileInZip4_64(archive, member.name.c_str(), &info, nullptr, 0, nullptr, 0, nullptr,
+                                         /*method=*/0, /*level=*/0, /*raw=*/0, 0, 0, 0, nullptr, 0, 0,
+                                         is_utf8(member.name) ? kNameIsUtf8 : 0,
+                                         /*zip64=*/member.bytes.size() >= UINT32_MAX) == ZIP_OK;
+  for (size_t done = 0; is_fine && done < member.bytes.size(); done += kPieceBytes) {
+    is_fine =
+        zipWriteInFileInZip(archive, &member.bytes[done], std::min(kPieceBytes, member.bytes.size() - done)) == ZIP_OK;
   }
-  entry.take(comment_size);
-
-  LittleEndianReader member(archive, offset);
-  member.take(26);  // What the directory has already said.
-  const uint64_t local_name_size = member.number(2);
-  member.take(local_name_size + member.number(2));
-  check(method == kStored || method == kDeflated, "'{}' is compressed by method {}, not by deflate", name, method);
-  const std::string_view packed = member.take(packed_size);
-  std::string bytes = method == kStored ? std::string(packed) : inflated(packed, size);
-  check(checksum_of(bytes) == checksum, "'{}' is damaged: its checksum is wrong", name);
-  return {std::string(name), std::move(bytes)};
+  return is_fine && zipCloseFileInZip(archive) == ZIP_OK;
 }
 
 }  // namespace
 
 std::vector<ZipMember> parse_zip(std::string_view archive) {
+  // An archive without members is only its closing record, which minizip takes for no archive at all.
+  if (archive.starts_with("PK\x05\x06")) return {};
+  MemoryFile file{archive};
+  zlib_filefunc64_def functions = file.functions();
+  const std::unique_ptr<void, decltype(&unzClose)> reader(unzOpen2_64(nullptr, &functions), unzClose);
+  check(reader != nullptr, "the file is not a zip archive, or is cut short");
   std::vector<ZipMember> members;
-  LittleEndianReader directory = find_directory(archive);
-  while (directory.rest().starts_with(kEntryMark)) members.push_back(read_member(directory, archive));
-  check(directory.rest().starts_with("PK\x05") || directory.rest().starts_with("PK\x06"), "its directory is damaged");
+  for (int status = unzGoToFirstFile(reader.get()); status != UNZ_END_OF_LIST_OF_FILE;
+       status = unzGoToNextFile(reader.get())) {
+    check(status == UNZ_OK, "its directory is damaged");
+    members.push_back(read_member(reader.get()));
+  }
   return members;
 }
 
 std::string format_zip(const std::vector<ZipMember>& members) {
-  const auto zeros = [](size_t count) { return std::string(count, '\0'); };
-  const std::string version = little_endian(20, 2);
-  const std::string first_of_1980 = little_endian(0x00210000, 4);
-  std::string archive;
-  std::string directory;
+  constexpr size_t kMostRecordBytes = 256;  // Of a member's headers, without its name, and of the archive's end.
+  size_t most_bytes = kMostRecordBytes;
   for (const auto& [name, bytes] : members) {
     check(name.size() <= UINT16_MAX, "a name of {} bytes is too long for a zip archive", name.size());
-    const std::string flags = little_endian(is_utf8(name) ? kNameIsUtf8 : 0, 2);
-    const std::string size = little_endian(bytes.size(), 4);
-    const std::string common = version + flags + little_endian(kStored, 2) + first_of_1980 +
-                               little_endian(checksum_of(bytes), 4) + size + size + little_endian(name.size(), 2) +
-                               zeros(2);
-    directory += std::string(kEntryMark) + version + common + zeros(10) + little_endian(archive.size(), 4) + name;
-    archive.append(kMemberMark).append(common).append(name).append(bytes);
+    check(name.find('\0') == std::string::npos, "the name '{}' holds a null character, which a zip archive cannot",
+          name);
+    most_bytes += kMostRecordBytes + 2 * name.size() + bytes.size();
   }
-  if (archive.size() >= kOverflow || members.size() >= UINT16_MAX) {
-    fail(ErrorCode::kUnsupported, "the archive would be too large; write the arrays to files of their own");
-  }
-  const std::string count = little_endian(members.size(), 2);
-  const std::string place = little_endian(directory.size(), 4) + little_endian(archive.size(), 4);
-  archive.append(directory).append(kEndMark).append(zeros(4) + count + count + place + zeros(2));
-  return archive;
+  MemoryFile file;
+  file.written.reserve(most_bytes);
+  zlib_filefunc64_def functions = file.functions();
+  zipFile archive = zipOpen2_64(nullptr, APPEND_STATUS_CREATE, nullptr, &functions);
+  const bool is_written =
+      archive && std::ranges::all_of(members, [&](const ZipMember& member) { return write_member(archive, member); });
+  if (zipClose(archive, nullptr) != ZIP_OK || !is_written) throw std::bad_alloc();
+  return std::move(file.written);
 }
 
 }  // namespace ferrule

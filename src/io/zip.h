@@ -1,4 +1,4 @@
-// As much of the zip format as NumPy's archives use.
+// Zip archives in memory, through minizip.
 #pragma once
 
 #include <string>
@@ -15,7 +15,7 @@ struct ZipMember {
 /// Takes stored and deflated members, with 32-bit or 64-bit sizes, and verifies their checksums.
 std::vector<ZipMember> parse_zip(std::string_view archive);
 
-/// Stores the members without compression. Throws if the archive would reach 4 GiB.
+/// Stores the members without compression.
 std::string format_zip(const std::vector<ZipMember>& members);
 
 }  // namespace ferrule

@@ -41,20 +41,28 @@ TEST(Image, RefusesWhatIsNotAWholePicture) {
 }
 
 TEST(Image, NumbersInACommentAreNotTheHeader) {
-  EXPECT_THAT(elements_of<uint8_t>(decode_image(bytes_of("P5 # 9 9 255 \n1 1 255\n\x07"))), ElementsAre(7));
+  EXPECT_THAT(elements_of<uint8_t>(decode_image(bytes_of("P5 # 9 9 255 \n1 1 255\n\x07"), 1)), ElementsAre(7));
   EXPECT_TRUE(is_refused("8-bit", [] { decode_image(bytes_of("P5 # 1 1 255\n1 1 65535\n\x07\x07"), 3); }));
 }
 
 TEST(Image, RefusesAHuffmanTableWithTooManyCodes) {
   const std::string file = std::string("\xFF\xD8\xFF\xC4\0\x13\0"sv) + std::string(16, '\xFF');
-  EXPECT_TRUE(is_refused("4080 codes", [&] { decode_image(bytes_of(file)); }));
+  EXPECT_TRUE(is_refused("Huffman", [&] { decode_image(bytes_of(file)); }));
 }
 
 TEST(Image, RefusesAJpegWithoutItsTablesOrItsPixels) {
   const std::string frame("\xFF\xD8\xFF\xC0\0\x0B\x08\0\x01\0\x01\x01\x01\x11\0"sv);
   const std::string scan("\xFF\xDA\0\x08\x01\x01\0\0\x3F\0\x7F"sv);
-  EXPECT_TRUE(is_refused("does not define", [&] { decode_image(bytes_of(frame + scan + "\xFF\xD9")); }));
-  EXPECT_TRUE(is_refused("no pixels", [&] { decode_image(bytes_of(frame + "\xFF\xD9")); }));
+  EXPECT_TRUE(is_refused("table", [&] { decode_image(bytes_of(frame + scan + "\xFF\xD9")); }));
+  EXPECT_TRUE(is_refused("missing SOS", [&] { decode_image(bytes_of(frame + "\xFF\xD9")); }));
+}
+
+TEST(Image, RefusesAJpegOfEndlessScans) {
+  std::string file = std::string("\xFF\xD8\xFF\xDB\0\x43\0"sv) + std::string(64, '\1');
+  file += "\xFF\xC2\0\x0B\x08\0\x01\0\x01\x01\x01\x11\0"sv;
+  file += std::string("\xFF\xC4\0\x14\0\x01"sv) + std::string(16, '\0');
+  for (int scan = 0; scan < 600; ++scan) file += "\xFF\xDA\0\x08\x01\x01\0\0\0\0\x7F"sv;
+  EXPECT_TRUE(is_refused("more than 500 scans", [&] { decode_image(bytes_of(file + "\xFF\xD9")); }));
 }
 
 TEST(Image, APngMayBeginWithAnEmptyChunkOfPixels) {
@@ -62,7 +70,7 @@ TEST(Image, APngMayBeginWithAnEmptyChunkOfPixels) {
       "\0\0\0\0IDAT\x35\xAF\x06\x1E"
       "\0\0\0\x0AIDAT\x78\x9C\x63\x60\x07\0\0\x09\0\x08\x20\x23\xC3\x8C"
       "\0\0\0\0IEND\xAE\x42\x60\x82"sv;
-  EXPECT_THAT(elements_of<uint8_t>(decode_image(bytes_of(png_of_one_pixel(kChunks)))), ElementsAre(7));
+  EXPECT_THAT(elements_of<uint8_t>(decode_image(bytes_of(png_of_one_pixel(kChunks)), 1)), ElementsAre(7));
 }
 
 TEST(Image, RefusesAChunkThatIsLongerThanItsFile) {

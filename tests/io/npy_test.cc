@@ -38,5 +38,7 @@ TEST(Npy, DamageGivesErrors) {
       500);
 }
 
+TEST(Npz, AnArchiveMayBeEmpty) { EXPECT_TRUE(parse_npz(format_npz({})).empty()); }
+
 }  // namespace
 }  // namespace ferrule

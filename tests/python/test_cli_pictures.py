@@ -13,11 +13,22 @@ def picture(tmp_path):
     return Image.fromarray(noise).resize((90, 60), Image.Resampling.BICUBIC)
 
 
-@pytest.mark.parametrize(("name", "largest_error"), [("x.png", 0), ("x.bmp", 0), ("x.ppm", 0), ("x.JPG", 3)])
-def test_pictures_decode_as_in_pillow(read_back, picture, tmp_path, name, largest_error):
-    picture.save(tmp_path / name, subsampling=0)
-    pixels = read_back(np.uint8, ["H", "W", 3], name)
-    np.testing.assert_allclose(pixels, np.asarray(Image.open(tmp_path / name), int), rtol=0, atol=largest_error)
+@pytest.mark.parametrize("name", ["x.png", "x.bmp", "x.ppm", "x.JPG"])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_pictures_decode_as_in_pillow(read_back, picture, tmp_path, name, mode):
+    picture.save(tmp_path / name)
+    pixels = read_back(np.uint8, ["H", "W", len(mode)], name)
+    assert_same(pixels, np.atleast_3d(Image.open(tmp_path / name).convert(mode)))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_every_kind_of_jpeg_has_the_pixels_of_pillow(read_back, picture, tmp_path, mode, subsampling, progressive):
+    odd = picture.crop((0, 0, 83, 55))
+    stored = Image.merge(mode, [*odd.split(), odd.convert("L")]) if mode == "CMYK" else odd.convert(mode)
+    stored.save(tmp_path / "x.jpg", subsampling=subsampling, progressive=progressive)
+    assert_same(read_back(np.uint8, ["H", "W", 3], "x.jpg"), np.asarray(Image.open(tmp_path / "x.jpg").convert("RGB")))
 
 
 @pytest.mark.parametrize(
@@ -56,11 +67,11 @@ def test_black_ink_on_nothing_can_be_seen_in_grey(read_back, tmp_path):
 
 
 @pytest.mark.parametrize("orientation", range(10))
-@pytest.mark.parametrize(("name", "byte_order", "error"), [("x.jpg", ">", 3), ("x.jpg", "<", 3), ("x.png", ">", 0)])
-def test_a_photograph_is_turned_upright(read_back, picture, tmp_path, orientation, name, byte_order, error):
+@pytest.mark.parametrize(("name", "byte_order"), [("x.jpg", ">"), ("x.jpg", "<"), ("x.png", ">")])
+def test_a_photograph_is_turned_upright(read_back, picture, tmp_path, orientation, name, byte_order):
     exif = Image.Exif()
     exif.endian = byte_order
     exif.update({ExifTags.Base.Make: "camera", ExifTags.Base.Orientation: orientation})
     picture.save(tmp_path / name, exif=exif, subsampling=0)
-    seen = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / name)), int)
-    np.testing.assert_allclose(read_back(np.uint8, ["H", "W", 3], name), seen, rtol=0, atol=error)
+    seen = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / name)))
+    assert_same(read_back(np.uint8, ["H", "W", 3], name), seen)
