@@ -34,6 +34,7 @@ SYSTEM_INCLUDE = re.compile(
     r"^\s*#\s*include\s+<((?:sys|linux)/.*|(?:dlfcn|fcntl|malloc|pthread|sched|signal|unistd)\.h|csignal)>",
     re.MULTILINE,
 )
+ATTRIBUTE_BY_NAME = re.compile(r'attributes_?(?:\(\))?\.(?:choice|data_type|flag|integers?|reals?|texts?)\("(\w+)"')
 
 
 def allowed_folders(source: Path) -> list[str]:
@@ -71,6 +72,9 @@ def violations_in(root: Path, source: Path) -> Iterator[str]:
     if source.is_relative_to("src") and not source.is_relative_to("src/core/os"):
         for header in SYSTEM_INCLUDE.findall(text):
             yield f"{source} includes {header}, but only core/os may call the operating system"
+    if source.is_relative_to("src") and source.parts[1] not in ("ops", "onnx"):
+        for name in ATTRIBUTE_BY_NAME.findall(text):
+            yield f"{source} reads '{name}' by name, but its default belongs in ops/typed_attributes.h"
 
 
 def violations(root: Path) -> Iterator[str]:

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "backend/step.h"
+#include "ops/typed_attributes.h"
 
 namespace ferrule {
 

@@ -1,18 +1,12 @@
 #include "backend/expression.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/convert.h"
 #include "ops/fused/fused.h"
-#include "ops/fused/gradients.h"
+#include "ops/pointwise_writer.h"
 
 namespace ferrule {
-namespace {
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-}  // namespace
 
 std::optional<float> scalar_of(const NodeGroup& group, const Edge* edge) {
   const Constant* const constant = group.constant(edge);
@@ -63,14 +57,6 @@ bool Expression::append(const NodeGroup& group, std::span<const Node* const> nod
   return program_.terms().size() <= PointwiseProgram::kMaxTerms;
 }
 
-int Expression::compile_power(const NodeGroup& group, const Node& node) {
-  const int x = term_for(group, node.input(0));
-  const std::optional<float> exponent = scalar_of(group, node.input(1));
-  if (exponent == 2.0F) return program_.apply(Opcode::kMul, {x, x});
-  if (exponent == 3.0F) return program_.apply(Opcode::kMul, {program_.apply(Opcode::kMul, {x, x}), x});
-  return program_.apply(Opcode::kPow, {x, term_for(group, node.input(1))});
-}
-
 // The last term of a program must be an operation.
 int Expression::compile_quantization(const NodeGroup& group, const Node& node) {
   const Quantization quantization = quantization_of(group, node);
@@ -87,61 +73,10 @@ int Expression::compile_quantization(const NodeGroup& group, const Node& node) {
 }
 
 int Expression::compile(const NodeGroup& group, const Node& node) {
-  static const auto& kUnary = *new std::map<std::string_view, Opcode>{{"Abs", Opcode::kAbs},
-                                                                      {"Ceil", Opcode::kCeil},
-                                                                      {"Cos", Opcode::kCos},
-                                                                      {"Erf", Opcode::kErf},
-                                                                      {"Exp", Opcode::kExp},
-                                                                      {"Floor", Opcode::kFloor},
-                                                                      {"HardSwish", Opcode::kHardSwish},
-                                                                      {"Log", Opcode::kLog},
-                                                                      {"Mish", Opcode::kMish},
-                                                                      {"Neg", Opcode::kNeg},
-                                                                      {"Reciprocal", Opcode::kReciprocal},
-                                                                      {"Round", Opcode::kRound},
-                                                                      {"Sigmoid", Opcode::kSigmoid},
-                                                                      {"Sin", Opcode::kSin},
-                                                                      {"Softplus", Opcode::kSoftplus},
-                                                                      {"Sqrt", Opcode::kSqrt},
-                                                                      {"Tanh", Opcode::kTanh}};
-  static const auto& kBinary = *new std::map<std::string_view, Opcode>{
-      {"Add", Opcode::kAdd}, {"Div", Opcode::kDiv},     {"Max", Opcode::kMax}, {"Min", Opcode::kMin},
-      {"Mul", Opcode::kMul}, {"PRelu", Opcode::kPRelu}, {"Sub", Opcode::kSub}, {"Sum", Opcode::kAdd}};
-  if (node.is("Pow")) return compile_power(group, node);
   if (is_quantization(node)) return compile_quantization(group, node);
-  const Attributes& attributes = node.attributes;
-  const auto argument = [&](size_t index) { return term_for(group, node.input(index)); };
-  const int x = argument(0);
-  const auto unary = [&](Opcode opcode, float alpha = 0, float beta = 0) {
-    return program_.apply(opcode, {x}, alpha, beta);
-  };
-  if (const auto found = kUnary.find(node.op_type); found != kUnary.end()) return unary(found->second);
-  if (const auto found = kBinary.find(node.op_type); found != kBinary.end()) {
-    if (node.inputs().size() == 1) return unary(Opcode::kCopy);
-    int result = x;
-    for (size_t i = 1; i < node.inputs().size(); ++i) result = program_.apply(found->second, {result, argument(i)});
-    return result;
-  }
-  if (node.is("Where") || node.op_type == kSelect)
-    return program_.apply(Opcode::kSelect, {x, argument(1), argument(2)});
-  if (node.is("Relu")) return unary(Opcode::kClamp, 0, kInfinity);
-  if (node.is("Clip")) {
-    return unary(Opcode::kClamp, scalar_of(group, node.input(1)).value_or(-kInfinity),
-                 scalar_of(group, node.input(2)).value_or(kInfinity));
-  }
-  if (node.is("LeakyRelu"))
-    return program_.apply(Opcode::kPRelu, {x, program_.constant(attributes.real("alpha", 0.01F))});
-  if (node.is("Gelu"))
-    return unary(attributes.choice("approximate", {"none", "tanh"}) ? Opcode::kGeluTanh : Opcode::kGelu);
-  if (node.is("Swish")) return unary(Opcode::kSwish, attributes.real("alpha", 1));
-  if (node.is("Elu")) return unary(Opcode::kElu, attributes.real("alpha", 1), 1);
-  if (node.is("Selu")) {
-    return unary(Opcode::kElu, attributes.real("alpha", 1.67326319F), attributes.real("gamma", 1.05070102F));
-  }
-  if (node.is("HardSigmoid")) {
-    return unary(Opcode::kHardSigmoid, attributes.real("alpha", 0.2F), attributes.real("beta", 0.5F));
-  }
-  fail(ErrorCode::kInternal, "{} has no elementwise instruction", node.op_type);
+  const auto input = [&](size_t index) { return term_for(group, node.input(index)); };
+  const auto scalar = [&](size_t index) { return scalar_of(group, node.input(index)); };
+  return node.def->pointwise.write({node.attributes, node.inputs().size(), input, scalar, program_});
 }
 
 bool Expression::reads_input(int position) const {

@@ -5,7 +5,7 @@
 
 #include "backend/binder.h"
 #include "backend/node_group.h"
-#include "backend/pointwise_program.h"
+#include "ops/pointwise_program.h"
 
 namespace ferrule {
 
@@ -42,7 +42,6 @@ class Expression {
   int operand_term(Source source);
   int compile(const NodeGroup& group, const Node& node);
   int compile_quantization(const NodeGroup& group, const Node& node);
-  int compile_power(const NodeGroup& group, const Node& node);
 
   const Edge* sums_;
   PointwiseProgram program_;

@@ -9,8 +9,9 @@
 namespace ferrule {
 namespace {
 
+template <class Typed>
 size_t axis_of(const Binder& binder) {
-  return static_cast<size_t>(normalize_axis(binder.attributes().integer("axis", 0), binder.input(0).rank()));
+  return static_cast<size_t>(normalize_axis(binder.attributes().as<Typed>().axis, binder.input(0).rank()));
 }
 
 bool bind_reshape(Binder& binder) {
@@ -25,7 +26,7 @@ bool bind_expand(Binder& binder) {
 
 bool bind_transpose(Binder& binder) {
   const View& x = binder.input(0);
-  Axes order = binder.attributes().integers("perm");
+  Axes order = binder.attributes().as<TransposeAttributes>().order;
   for (int64_t& axis : order) axis = normalize_axis(axis, x.rank());
   if (order.empty()) {
     order = natural_order(x.rank());
@@ -47,7 +48,7 @@ bool bind_slice(Binder& binder) {
 }
 
 bool bind_split(Binder& binder) {
-  const size_t axis = axis_of(binder);
+  const size_t axis = axis_of<SplitAttributes>(binder);
   for (size_t i = 0; i < binder.num_outputs(); ++i) {
     if (!binder.output(i).exists()) return false;
   }
@@ -63,7 +64,7 @@ bool bind_split(Binder& binder) {
 bool bind_gather(Binder& binder) {
   const Tensor* const indices = binder.value(1);
   if (indices == nullptr || indices->size() != 1) return false;
-  const size_t axis = axis_of(binder);
+  const size_t axis = axis_of<GatherAttributes>(binder);
   const int64_t size = binder.input(0).shape[axis];
   const int64_t index = to_int(*indices);
   if (index < -size || index >= size) return false;
@@ -75,13 +76,13 @@ bool bind_gather(Binder& binder) {
 // Parts that were made in their places need no copy.
 class ConcatKernel final : public Kernel {
  public:
-  explicit ConcatKernel(const Node& node) : axis_(node.attributes.integer("axis", 0)) {}
+  explicit ConcatKernel(const Node& node) : axis_(node.attributes.as<ConcatAttributes>().axis) {}
 
   std::optional<int64_t> joining_axis() const override { return axis_; }
   bool takes_fp16() const override { return true; }
 
   bool bind(Binder& binder) const override {
-    const size_t axis = axis_of(binder);
+    const size_t axis = axis_of<ConcatAttributes>(binder);
     const View* largest = &binder.input(0);
     DataType type = largest->type;
     for (size_t i = 1; i < binder.num_inputs(); ++i) {
@@ -111,9 +112,9 @@ bool bind_tile(Binder& binder) {
 
 bool bind_depth_to_space(Binder& binder) {
   const View& x = binder.input(0);
-  const int64_t block = binder.attributes().integer("blocksize");
+  const auto [block, mode] = binder.attributes().as<DepthToSpaceAttributes>();
   const int64_t channels = binder.output().shape[1];
-  const bool channels_first = binder.attributes().text("mode", "DCR") == "CRD";
+  const bool channels_first = mode == DepthToSpaceAttributes::Mode::kColumnRowDepth;
   const View source = channels_first ? binder.reshaped(x, {x.shape[0], channels, block, block, x.shape[2], x.shape[3]})
                                            .permuted({0, 1, 4, 2, 5, 3})
                                      : binder.reshaped(x, {x.shape[0], block, block, channels, x.shape[2], x.shape[3]})
@@ -122,25 +123,27 @@ bool bind_depth_to_space(Binder& binder) {
   return true;
 }
 
+using PadMode = PadAttributes::Mode;
+
 // What fills `count` positions from `start` on, outside the `size` positions that begin at `before`.
-View border_source(const View& padded, std::string_view mode, size_t axis, int64_t before, int64_t size, int64_t start,
+View border_source(const View& padded, PadMode mode, size_t axis, int64_t before, int64_t size, int64_t start,
                    int64_t count) {
   const bool is_leading = start == 0;
   const int64_t edge = is_leading ? before : before + size - 1;
-  if (mode == "edge") return padded.sliced(axis, edge, count, 0);
-  if (mode == "reflect") return padded.sliced(axis, 2 * edge - start, count, -1);
+  if (mode == PadMode::kEdge) return padded.sliced(axis, edge, count, 0);
+  if (mode == PadMode::kReflect) return padded.sliced(axis, 2 * edge - start, count, -1);
   return padded.sliced(axis, is_leading ? size : before, count);
 }
 
 bool bind_pad(Binder& binder) {
   const View& x = binder.input(0);
-  const std::string_view mode = binder.attributes().text("mode", "constant");
+  const PadMode mode = binder.attributes().as<PadAttributes>().mode;
   const Shape pads = to_ints(*binder.value(1));
   const Axes axes = binder.value(3) ? to_ints(*binder.value(3)) : natural_order(x.rank());
   Shape before(x.rank());
   for (size_t i = 0; i < pads.size(); ++i) {
     const int axis = normalize_axis(axes[i % axes.size()], x.rank());
-    const bool needs_repeats = (mode == "reflect" || mode == "wrap") && pads[i] >= x.shape[axis];
+    const bool needs_repeats = (mode == PadMode::kReflect || mode == PadMode::kWrap) && pads[i] >= x.shape[axis];
     if (pads[i] < 0 || needs_repeats || x.size() == 0) return false;
     if (i < axes.size()) before[axis] = pads[i];
   }
@@ -162,8 +165,9 @@ bool bind_pad(Binder& binder) {
     for (const auto& [start, count] : {std::pair{int64_t{0}, before[axis]}, std::pair{end, whole.shape[axis] - end}}) {
       if (count == 0) continue;
       const View border = grown.sliced(axis, start, count);
-      binder.copy(mode == "constant" ? filler.broadcast(border.shape)
-                                     : border_source(grown, mode, axis, before[axis], x.shape[axis], start, count),
+      binder.copy(mode == PadMode::kConstant
+                      ? filler.broadcast(border.shape)
+                      : border_source(grown, mode, axis, before[axis], x.shape[axis], start, count),
                   border);
     }
   }

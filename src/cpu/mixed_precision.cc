@@ -15,29 +15,27 @@ constexpr int64_t kMostPieces = 16;
 /// What a kernel computes apart: the items of the first axis, or every row.
 enum class Independent : uint8_t { kNothing, kItems, kRows };
 
-Independent independence_of(const NodeGroup& group, const Kernel& kernel) {
-  Independent result = Independent::kRows;
-  for (const Node* node : group.nodes()) {
-    const bool has_packed_weights = kernel.has_packed(group.position(node->input(1)));
-    const int64_t axis = node->attributes.integer("axis", -1);
-    if (node->is("Conv") || node->is("ConvTranspose")) {
-      if (!has_packed_weights) return Independent::kNothing;
-      result = Independent::kItems;
-    } else if (node->is("MatMul") || node->is("Gemm")) {
-      const bool is_attention =
-          std::ranges::any_of(group.nodes(), [](const Node* part) { return part->is("Softmax"); });
-      if (is_attention)
-        return group.nodes().back()->output()->info.rank() > 2 ? Independent::kItems : Independent::kNothing;
-      if (!has_packed_weights || node->input(1)->info.rank() != 2 || node->attributes.flag("transA"))
-        return Independent::kNothing;
-    } else if (node->is("MaxPool") || node->is("AveragePool") || node->is("InstanceNormalization")) {
-      result = Independent::kItems;
-    } else if (node->is("LayerNormalization") || node->is("RMSNormalization") || node->is("Softmax")) {
-      if (axis != -1 && node->input(0)->info.rank() != axis + 1) return Independent::kNothing;
-    } else if (!is_pointwise(*node)) {
-      return Independent::kNothing;
-    }
+Independent independence_of(const Node& part, bool has_packed_weights) {
+  const OpDef& def = *part.def;
+  if (def.has(kContracts) && !has_packed_weights) return Independent::kNothing;
+  if (def.has(kPerItem)) return Independent::kItems;
+  bool is_by_rows = is_pointwise(part);
+  if (part.is("MatMul") || part.is("Gemm"))
+    is_by_rows = part.input(1)->info.rank() == 2 && !part.attributes.as<GemmAttributes>().transposes_a;
+  if (def.has(kRowWise)) {
+    const int64_t axis = part.attributes.as<SoftmaxAttributes>().axis;
+    is_by_rows = axis == -1 || part.input(0)->info.rank() == axis + 1;
   }
+  return is_by_rows ? Independent::kRows : Independent::kNothing;
+}
+
+Independent independence_of(const Node& node, const Kernel& kernel) {
+  if (is_fused(node, kFusedAttention))
+    return node.output()->info.rank() > 2 ? Independent::kItems : Independent::kNothing;
+  const NodeGroup group(node);
+  Independent result = Independent::kRows;
+  for (const Node* part : group.nodes())
+    result = std::min(result, independence_of(*part, kernel.has_packed(group.position(part->input(1)))));
   return result;
 }
 
@@ -127,7 +125,7 @@ std::unique_ptr<Kernel> with_fp16_activations(const Node& node, std::unique_ptr<
       std::ranges::any_of(node.inputs(), is_half)) {
     return kernel;
   }
-  const Independent independent = independence_of(NodeGroup(node), *kernel);
+  const Independent independent = independence_of(node, *kernel);
   return independent == Independent::kNothing ? std::move(kernel)
                                               : std::make_unique<Fp16Activations>(node, std::move(kernel), independent);
 }

@@ -62,7 +62,7 @@ class ConvolutionKernel final : public Kernel {
   }
 
  private:
-  int64_t groups() const { return node_.attributes.integer("group", 1); }
+  int64_t groups() const { return node_.attributes.as<ConvAttributes>().groups; }
 
   View emit_forward(Binder& binder, const View& w, Epilogue& epilogue) const {
     const View& x = binder.input(x_);

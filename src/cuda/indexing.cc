@@ -14,8 +14,8 @@ struct Indexing {
     const View& given = binder.input(1);
     const std::string& name = binder.operation().op_type;
     const bool has_tuples = name.ends_with("ND");
-    const size_t first = has_tuples ? binder.attributes().integer("batch_dims", 0)
-                                    : normalize_axis(binder.attributes().integer("axis", 0), data.rank());
+    const size_t first = has_tuples ? binder.attributes().as<GatherNdAttributes>().batch_axes
+                                    : normalize_axis(binder.attributes().as<GatherAttributes>().axis, data.rank());
     if (has_tuples) picked = {.count = static_cast<int>(given.shape.back()), .tuple_step = given.strides.back()};
     std::copy_n(data.shape.begin() + first, picked.count, picked.sizes.begin());
     std::copy_n(data.strides.begin() + first, picked.count, picked.strides.begin());
@@ -93,9 +93,10 @@ std::unique_ptr<Kernel> lower_gather(const Lowering& lowering) {
 std::unique_ptr<Kernel> lower_scatter(const Lowering& lowering) {
   const Node& node = lowering.group.first();
   if (!node.is("ScatterElements") && !node.is("ScatterND")) return nullptr;
-  const std::string_view reduction = node.attributes.text("reduction", "none");
-  const bool adds_floats = reduction == "add" && node.input(0)->info.type == DataType::kFloat32;
-  if (reduction != "none" && !adds_floats) return nullptr;
+  using enum ScatterAttributes::Reduction;
+  const auto reduction = node.attributes.as<ScatterAttributes>().reduction;
+  const bool adds_floats = reduction == kAdd && node.input(0)->info.type == DataType::kFloat32;
+  if (reduction != kNone && !adds_floats) return nullptr;
   return make_kernel([adds_floats](Binder& binder) {
     const View result = binder.allocate_output();
     binder.copy(binder.input(0), result);
@@ -126,8 +127,9 @@ std::unique_ptr<Kernel> lower_likelihood_loss(const Lowering& /*lowering*/) {
     Emitter<Likelihood> kernel;
     kernel->classes = logs.shape[1];
     kernel->class_step = logs.strides[1];
-    kernel->ignores = binder.attributes().has("ignore_index");
-    kernel->ignored = binder.attributes().integer("ignore_index", 0);
+    const auto [ignored, reduction] = binder.attributes().as<LossAttributes>();
+    kernel->ignores = ignored.has_value();
+    kernel->ignored = ignored.value_or(0);
     kernel.writes(kernel->losses, losses);
     kernel.writes(kernel->weights, weights);
     kernel.reads(kernel->logs, logs.sliced(1, 0, 1).reshaped(targets.shape).value());
@@ -139,9 +141,11 @@ std::unique_ptr<Kernel> lower_likelihood_loss(const Lowering& /*lowering*/) {
     const auto total = [&](const View& terms) {
       return binder.reshaped(emit_reduction(binder, terms, SmallVector<bool>(terms.rank(), true), Reduction::kSum), {});
     };
-    const std::string_view reduction = binder.attributes().text("reduction", "mean");
-    const View result = reduction == "none" ? losses : total(losses);
-    binder.set_output(0, reduction == "mean" ? emit_binary(binder, Opcode::kDiv, result, total(weights), {}) : result);
+
+    const View result = reduction == LossAttributes::Reduction::kNone ? losses : total(losses);
+    binder.set_output(0, reduction == LossAttributes::Reduction::kMean
+                             ? emit_binary(binder, Opcode::kDiv, result, total(weights), {})
+                             : result);
     return true;
   });
 }

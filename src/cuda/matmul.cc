@@ -86,8 +86,8 @@ class MatMulKernel final : public Kernel {
         arithmetic_(lowering.settings.arithmetic),
         a_(lowering.group.position(lowering.group.first().input(0))),
         b_(lowering.group.position(lowering.group.first().input(1))),
-        transposes_a_(lowering.group.first().attributes.flag("transA")),
-        transposes_b_(lowering.group.first().attributes.flag("transB")) {
+        transposes_a_(lowering.group.first().attributes.as<GemmAttributes>().transposes_a),
+        transposes_b_(lowering.group.first().attributes.as<GemmAttributes>().transposes_b) {
     if (wants_fp16(lowering))
       weights_ = {lowering, expression_, natural_order(lowering.group.first().input(1)->info.rank().value())};
   }
@@ -175,8 +175,8 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
   const Node& product = group.first();
   if (group.position(product.input(0)) < 0 || group.position(product.input(1)) < 0) return nullptr;
   Expression expression(product.output());
-  expression.scale_sums(product.attributes.real("alpha", 1));
-  expression.add_to_sums(group, product.input(2), product.attributes.real("beta", 1));
+  expression.scale_sums(product.attributes.as<GemmAttributes>().alpha);
+  expression.add_to_sums(group, product.input(2), product.attributes.as<GemmAttributes>().beta);
   if (!expression.append(group, std::span(group.nodes()).subspan(1)) || !formula_of(expression.program()))
     return nullptr;
   return std::make_unique<MatMulKernel>(lowering, std::move(expression));

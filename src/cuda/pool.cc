@@ -8,8 +8,7 @@ namespace {
 using Mode = Pooling::Mode;
 
 bool suits_cudnn(const Node& node) {
-  const auto is_one = [](int64_t dilation) { return dilation == 1; };
-  return has_image_rank(node.input(0)) && std::ranges::all_of(node.attributes.integers("dilations"), is_one);
+  return has_image_rank(node.input(0)) && !node.attributes.as<WindowAttributes>().is_dilated();
 }
 
 Pooling::Form form_of(Mode mode, const ImageWindow& window, const View& x, const View& y) {
@@ -47,7 +46,7 @@ Tensor corrections(const WindowAxis& axis, bool counts_padding) {
 View emit_average(Binder& binder, const ImageWindow& window, const View& x) {
   View y = emit_pooling(binder, Mode::kAverageWithPadding, window, window.pad(binder, x, 0));
   for (size_t i = 0; i < 2; ++i) {
-    const Tensor factors = corrections(window.axis(i), binder.attributes().flag("count_include_pad"));
+    const Tensor factors = corrections(window.axis(i), binder.attributes().as<AveragePoolAttributes>().counts_padding);
     if (std::ranges::count(factors.values<float>(), 1.0F) == factors.size()) continue;
     const Shape along = i == 0 ? Shape{factors.size(), 1} : factors.shape();
     y = emit_binary(binder, Opcode::kMul, y, binder.constant(factors.reshaped(along)), y.shape);
@@ -62,7 +61,8 @@ std::unique_ptr<Kernel> lower_pool(const Lowering& lowering) {
   return make_kernel([is_max = lowering.group.first().is("MaxPool")](Binder& binder) {
     const View& x = binder.input(0);
     if (x.size() == 0) return false;
-    const ImageWindow window(make_window(binder.attributes(), x.shape, binder.attributes().integers("kernel_shape")));
+    const ImageWindow window(
+        make_window(binder.attributes(), x.shape, binder.attributes().as<WindowAttributes>().kernel_shape));
     const View y = is_max ? emit_pooling(binder, Mode::kMax, window, window.pad(binder, x, -kFloatInfinity))
                           : emit_average(binder, window, x);
     binder.set_output(0, binder.reshaped(y, binder.output().shape));

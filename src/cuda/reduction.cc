@@ -16,9 +16,10 @@ Flags axes_between(size_t rank, size_t first, size_t last) {
   return flags;
 }
 
-Flags named_axis(const Binder& binder, int64_t fallback) {
+template <class Typed>
+Flags named_axis(const Binder& binder) {
   const size_t rank = binder.input(0).rank();
-  const size_t axis = normalize_axis(binder.attributes().integer("axis", fallback), rank);
+  const size_t axis = normalize_axis(binder.attributes().as<Typed>().axis, rank);
   return axes_between(rank, axis, axis + 1);
 }
 
@@ -49,7 +50,7 @@ View emit_normalization(Binder& binder, const View& x, size_t first, const View&
   View result = binder.allocate(DataType::kFloat32, x.shape, order_like(x, x.shape));
   Emitter<Normalize> kernel;
   kernel->is_centered = is_centered;
-  kernel->epsilon = binder.attributes().real("epsilon", 1e-5F);
+  kernel->epsilon = binder.attributes().as<NormalizationAttributes>().epsilon;
   kernel.reads(kernel->x, x);
   kernel.reads(kernel->scale, scale.broadcast(x.shape));
   if (bias.exists()) kernel.reads(kernel->bias, bias.broadcast(x.shape));
@@ -108,8 +109,9 @@ std::unique_ptr<Kernel> lower_arg_extreme(const Lowering& lowering) {
     if (binder.input(0).size() == 0) return false;
     Emitter<ArgExtreme> kernel;
     kernel->sign = sign;
-    kernel->prefers_last = binder.attributes().flag("select_last_index");
-    const View result = emit_per_line(binder, kernel, binder.input(0), named_axis(binder, 0), DataType::kInt64);
+    kernel->prefers_last = binder.attributes().as<ArgExtremeAttributes>().prefers_last;
+    const View result =
+        emit_per_line(binder, kernel, binder.input(0), named_axis<ArgExtremeAttributes>(binder), DataType::kInt64);
     binder.set_output(0, binder.reshaped(result, binder.output().shape));
     return true;
   });
@@ -122,7 +124,7 @@ std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering) {
     kernel->takes_log = takes_log;
     kernel.reads(kernel->x, x);
     kernel.writes(kernel->result, binder.allocate_output(0, order_like(x, x.shape)));
-    kernel->walk = kernel.walk_lines(x.shape, named_axis(binder, -1));
+    kernel->walk = kernel.walk_lines(x.shape, named_axis<SoftmaxAttributes>(binder));
     kernel.emit(binder, "softmax");
     return true;
   });
@@ -132,7 +134,7 @@ std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering) {
   if (!is_plain(lowering.group.first())) return nullptr;
   return make_kernel([is_centered = lowering.group.first().is("LayerNormalization")](Binder& binder) {
     const View& x = binder.input(0);
-    const size_t axis = normalize_axis(binder.attributes().integer("axis", -1), x.rank());
+    const size_t axis = normalize_axis(binder.attributes().as<LayerNormalizationAttributes>().axis, x.rank());
     binder.set_output(0, emit_normalization(binder, x, axis, binder.input(1), binder.input(2), is_centered));
     return true;
   });
@@ -142,7 +144,9 @@ std::unique_ptr<Kernel> lower_group_normalization(const Lowering& lowering) {
   if (!is_plain(lowering.group.first())) return nullptr;
   return make_kernel([](Binder& binder) {
     const View& x = binder.input(0);
-    const int64_t groups = binder.attributes().integer("num_groups", x.shape[1]);
+    const int64_t groups = binder.operation().is("InstanceNormalization")
+                               ? x.shape[1]
+                               : binder.attributes().as<GroupNormalizationAttributes>().groups;
     const View grouped =
         binder.reshaped(x, {x.shape[0], groups, x.shape[1] / groups, size_between(x.shape, 2, x.rank())});
     const auto per_channel = [&](const View& view) { return binder.reshaped(view, {groups, view.size() / groups, 1}); };
@@ -156,10 +160,12 @@ std::unique_ptr<Kernel> lower_group_normalization(const Lowering& lowering) {
 
 std::unique_ptr<Kernel> lower_batch_normalization(const Lowering& lowering) {
   const Node& node = lowering.group.first();
-  if (!is_plain(node) || node.attributes.flag("training_mode") || node.input(0)->info.rank() < 2) return nullptr;
+  if (!is_plain(node) || node.attributes.as<BatchNormalizationAttributes>().is_training ||
+      node.input(0)->info.rank() < 2)
+    return nullptr;
   PointwiseProgram program;
   const int centered = program.apply(Opcode::kSub, {program.operand(0), program.operand(3)});
-  const int epsilon = program.constant(node.attributes.real("epsilon", 1e-5F));
+  const int epsilon = program.constant(node.attributes.as<NormalizationAttributes>().epsilon);
   const int deviation = program.apply(Opcode::kSqrt, {program.apply(Opcode::kAdd, {program.operand(4), epsilon})});
   const int gain = program.apply(Opcode::kDiv, {program.operand(1), deviation});
   program.apply(Opcode::kAdd, {program.apply(Opcode::kMul, {centered, gain}), program.operand(2)});

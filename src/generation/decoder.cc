@@ -10,6 +10,7 @@
 #include "ops/contrib/block_quantized.h"
 #include "ops/custom.h"
 #include "ops/fused/fused.h"
+#include "ops/typed_attributes.h"
 #include "passes/optimize.h"
 
 namespace ferrule {
@@ -53,7 +54,8 @@ bool works_by_position(const Node& node) {
     return !edge || edge->info.rank() == 3 || edge->info.rank().value_or(2) < 2;
   };
   if (node.is("LayerNormalization") || node.is("RMSNormalization"))
-    return normalize_axis(node.attributes.integer("axis", -1), 3) == 2 && std::ranges::all_of(node.inputs(), is_simple);
+    return normalize_axis(node.attributes.as<SoftmaxAttributes>().axis, 3) == 2 &&
+           std::ranges::all_of(node.inputs(), is_simple);
   return is_block_quantized_gemm(node) || node.is("Cast") ||
          (is_pointwise(node) && std::ranges::all_of(node.inputs(), is_simple));
 }

@@ -108,7 +108,7 @@ std::optional<KvCacheRewrite::Path> KvCacheRewrite::path_to(Node& reader, size_t
   const Dim heads = path.update->info.dim(1);
   const Dim head_size = path.update->info.dim(3);
   const auto pair = std::ranges::find(pairs, uncast(past), &Pair::past);
-  if (normalize_axis(join->attributes.integer("axis", -2), 4) != kLengthAxis || pair == pairs.end() ||
+  if (normalize_axis(join->attributes.as<TensorScatterAttributes>().axis, 4) != kLengthAxis || pair == pairs.end() ||
       pair->is_in_place || uncast(graph_.outputs()[pair->present]) != join->output() || !heads.is_constant() ||
       !head_size.is_constant()) {
     return std::nullopt;
@@ -129,7 +129,7 @@ std::optional<KvCacheRewrite::Path> KvCacheRewrite::path_to(Node& reader, size_t
       shape = Shape{shape[1], -1, shape[3]};
     }
     const Shape before = shape;
-    const std::span<const int64_t> order = step->attributes.integers("perm");
+    const std::span<const int64_t> order = step->attributes.as<TransposeAttributes>().order;
     if (step->is("Transpose") && order.empty()) return std::nullopt;
     for (size_t axis = 0; axis < order.size(); ++axis) shape[axis] = before[normalize_axis(order[axis], before.size())];
     path.stages.push_back({step->output(), shape, false});

@@ -44,6 +44,62 @@ Attribute& Attribute::operator=(const Attribute&) = default;
 Attribute& Attribute::operator=(Attribute&&) noexcept = default;
 Attribute::~Attribute() = default;
 
+AttributeReader::AttributeReader(std::vector<std::string_view>& names) : names_(&names) {
+  static const Attributes& kNone = *new Attributes;
+  attributes_ = &kNone;
+}
+
+void AttributeReader::note(std::string_view name) {
+  if (names_) names_->push_back(name);
+}
+
+void AttributeReader::operator()(std::string_view name, int64_t& field) {
+  note(name);
+  field = attributes_->integer(name, field);
+}
+
+void AttributeReader::operator()(std::string_view name, std::optional<int64_t>& field) {
+  note(name);
+  if (attributes_->has(name)) field = attributes_->integer(name);
+}
+
+void AttributeReader::operator()(std::string_view name, bool& field) {
+  note(name);
+  field = attributes_->flag(name, field);
+}
+
+void AttributeReader::operator()(std::string_view name, float& field) {
+  note(name);
+  field = attributes_->real(name, field);
+}
+
+void AttributeReader::operator()(std::string_view name, DataType& field) {
+  note(name);
+  field = attributes_->data_type(name, field);
+}
+
+void AttributeReader::operator()(std::string_view name, std::span<const int64_t>& field) {
+  note(name);
+  field = attributes_->integers(name);
+}
+
+void AttributeReader::required(std::string_view name, int64_t& field) {
+  if (names_) return note(name);
+  field = attributes_->integer(name);
+}
+
+void AttributeReader::count(std::string_view name, int64_t& field) {
+  if (names_) return note(name);
+  field < 1 ? required(name, field) : (*this)(name, field);
+  if (field < 1 || field > INT32_MAX) fail(ErrorCode::kInvalidModel, "attribute '{}' is out of range: {}", name, field);
+}
+
+// Some exporters write an empty text for the default.
+int AttributeReader::choice(std::string_view name, int fallback, std::initializer_list<std::string_view> choices) {
+  note(name);
+  return attributes_->text(name, "").empty() ? fallback : attributes_->choice(name, choices);
+}
+
 const Attribute* Attributes::find(std::string_view name) const {
   const auto found = std::ranges::find(items_, name, &Attribute::name);
   return found == items_.end() ? nullptr : &*found;

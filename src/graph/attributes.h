@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,12 +34,57 @@ struct Attribute {
   Content content;
 };
 
+class Attributes;
+
+/// Fills a struct of typed attributes, whose `read` calls this for each of its fields. A field whose attribute is
+/// absent keeps its default.
+class AttributeReader {
+ public:
+  explicit AttributeReader(const Attributes& attributes) : attributes_(&attributes) {}
+  /// This one reads nothing, and only lists the names that it is asked for.
+  explicit AttributeReader(std::vector<std::string_view>& names);
+
+  void operator()(std::string_view name, int64_t& field);
+  void operator()(std::string_view name, std::optional<int64_t>& field);
+  void operator()(std::string_view name, bool& field);
+  void operator()(std::string_view name, float& field);
+  void operator()(std::string_view name, DataType& field);
+  /// The span points into the attributes.
+  void operator()(std::string_view name, std::span<const int64_t>& field);
+  /// A text, as the enumerator at its position among `choices`.
+  template <class Enum>
+  void operator()(std::string_view name, Enum& field, std::initializer_list<std::string_view> choices) {
+    field = static_cast<Enum>(choice(name, static_cast<int>(field), choices));
+  }
+  void required(std::string_view name, int64_t& field);
+  /// An integer of at least 1. It is required unless its default is one.
+  void count(std::string_view name, int64_t& field);
+  /// For an attribute that is allowed, and changes nothing here.
+  void ignore(std::string_view name) { note(name); }
+
+ private:
+  void note(std::string_view name);
+  int choice(std::string_view name, int fallback, std::initializer_list<std::string_view> choices);
+
+  const Attributes* attributes_;
+  std::vector<std::string_view>* names_ = nullptr;
+};
+
 /// The attributes of a node. Reading never allocates. A getter throws if the attribute has another type, or if it is
 /// absent and there is no fallback. Absent lists are empty.
 class Attributes {
  public:
   Attributes() = default;
   Attributes(std::initializer_list<Attribute> items) : items_(items) {}
+
+  /// As one of the structs of ops/typed_attributes.h. Only an operator's own definition reads attributes by name.
+  template <class Typed>
+  Typed as() const {
+    Typed typed;
+    AttributeReader reader(*this);
+    typed.read(reader);
+    return typed;
+  }
 
   const Attribute* find(std::string_view name) const;
   bool has(std::string_view name) const { return find(name) != nullptr; }

@@ -34,6 +34,17 @@ void check_arity(std::span<Edge* const> edges, Arity arity, std::string_view wha
   }
 }
 
+void check_attributes(const Attributes& attributes, const AttributeList& allowed) {
+  std::vector<std::string_view> names;
+  if (AttributeReader lister(names); allowed.read) allowed.read(lister);
+  for (const Attribute& attribute : attributes) {
+    if (!lists(allowed.names, attribute.name) && std::ranges::count(names, attribute.name) == 0) {
+      fail(ErrorCode::kInvalidModel, "'{}' is not an attribute of this operator", attribute.name);
+    }
+  }
+  if (AttributeReader reader(attributes); allowed.read) allowed.read(reader);
+}
+
 void count_unsupported(const Graph& graph, std::map<std::string, int>& counts) {
   for (const Node& node : graph.nodes()) {
     if (!node.def && !Registry::instance().find(node.domain, node.op_type)) ++counts[qualified_name(node)];
@@ -81,11 +92,7 @@ void resolve(Node& node) {
   if (def == nullptr) fail(ErrorCode::kUnsupported, "the operator {} is not supported", qualified_name(node));
   check_arity(std::span(node.inputs()).first(node.inputs().size() - node.num_captures), def->inputs, "input");
   check_arity(node.outputs(), def->outputs, "output");
-  for (const Attribute& attribute : node.attributes) {
-    if (!lists(def->attributes, attribute.name)) {
-      fail(ErrorCode::kInvalidModel, "'{}' is not an attribute of this operator", attribute.name);
-    }
-  }
+  check_attributes(node.attributes, def->attributes);
   if (def->prepare) node.prepared = def->prepare(node.attributes);
   node.def = def;
 }

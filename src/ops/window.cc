@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "core/check.h"
+#include "ops/typed_attributes.h"
 
 namespace ferrule {
 namespace {
 
-enum class AutoPad : uint8_t { kNotSet, kSameUpper, kSameLower, kValid };
+using AutoPad = WindowAttributes::AutoPad;
 
 // Bounded, so that no position in a window can overflow.
-int64_t setting(const Attributes& attributes, std::string_view name, size_t index, size_t count, int64_t least) {
-  const std::span<const int64_t> values = attributes.integers(name);
+int64_t setting(std::span<const int64_t> values, std::string_view name, size_t index, size_t count, int64_t least) {
   if (values.empty()) return least;
   check(values.size() == count, "attribute '{}' has {} values, but needs {}", name, values.size(), count);
   check(values[index] >= least && values[index] <= INT32_MAX, "attribute '{}' is out of range: {}", name,
@@ -19,28 +19,25 @@ int64_t setting(const Attributes& attributes, std::string_view name, size_t inde
   return values[index];
 }
 
-WindowAxis make_axis(const Attributes& attributes, size_t index, size_t rank, int64_t input, int64_t taps) {
+WindowAxis make_axis(const PoolAttributes& given, size_t index, size_t rank, int64_t input, int64_t taps) {
   check(taps > 0 && taps <= INT32_MAX, "the kernel has size {} on spatial axis {}", taps, index);
   WindowAxis axis{.input = input,
                   .taps = taps,
-                  .stride = setting(attributes, "strides", index, rank, 1),
-                  .dilation = setting(attributes, "dilations", index, rank, 1)};
+                  .stride = setting(given.strides, "strides", index, rank, 1),
+                  .dilation = setting(given.dilations, "dilations", index, rank, 1)};
   const int64_t extent = (taps - 1) * axis.dilation + 1;
-  const auto mode = attributes.text("auto_pad", "").empty()
-                        ? AutoPad::kNotSet
-                        : AutoPad(attributes.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"}));
-  if (mode == AutoPad::kSameUpper || mode == AutoPad::kSameLower) {
+  if (given.pads_to_same()) {
     axis.output = checked_add(input, axis.stride - 1) / axis.stride;
     const int64_t total = std::max<int64_t>(0, (axis.output - 1) * axis.stride - input + extent);
-    axis.pad_begin = mode == AutoPad::kSameUpper ? total / 2 : total - total / 2;
+    axis.pad_begin = given.auto_pad == AutoPad::kSameUpper ? total / 2 : total - total / 2;
     axis.pad_end = total - axis.pad_begin;
     return axis;
   }
-  if (mode == AutoPad::kNotSet) {
-    axis.pad_begin = setting(attributes, "pads", index, 2 * rank, 0);
-    axis.pad_end = setting(attributes, "pads", rank + index, 2 * rank, 0);
+  if (given.auto_pad == AutoPad::kNotSet) {
+    axis.pad_begin = setting(given.pads, "pads", index, 2 * rank, 0);
+    axis.pad_end = setting(given.pads, "pads", rank + index, 2 * rank, 0);
   }
-  const bool ceil_mode = attributes.flag("ceil_mode");
+  const bool ceil_mode = given.ceil_mode;
   const int64_t padded = checked_add(input, axis.pad_begin + axis.pad_end);
   const int64_t room = checked_add(padded - extent, ceil_mode ? axis.stride - 1 : 0);
   check(room >= -axis.stride, "a window of {} does not fit spatial axis {}, whose padded size is {}", extent, index,
@@ -62,20 +59,22 @@ void check_ranks(size_t input_rank, size_t kernel_rank) {
 
 Window make_window(const Attributes& attributes, const Shape& input, std::span<const int64_t> kernel_shape) {
   check_ranks(input.size(), kernel_shape.size());
+  const auto given = attributes.as<PoolAttributes>();
   Window window;
   for (size_t i = 0; i < kernel_shape.size(); ++i) {
-    window.push_back(make_axis(attributes, i, kernel_shape.size(), input[i + 2], kernel_shape[i]));
+    window.push_back(make_axis(given, i, kernel_shape.size(), input[i + 2], kernel_shape[i]));
   }
   return window;
 }
 
 Dims window_output_shape(const Attributes& attributes, const Dims& input, Dim channels, const Dims& kernel_shape) {
   check_ranks(input.size(), kernel_shape.size());
+  const auto given = attributes.as<PoolAttributes>();
   Dims output{input[0], channels};
   for (size_t i = 0; i < kernel_shape.size(); ++i) {
     const Dim& size = input[i + 2];
     const bool known = size.is_constant() && kernel_shape[i].is_constant();
-    output.push_back(known ? make_axis(attributes, i, kernel_shape.size(), size.value(), kernel_shape[i].value()).output
+    output.push_back(known ? make_axis(given, i, kernel_shape.size(), size.value(), kernel_shape[i].value()).output
                            : Dim());
   }
   return output;

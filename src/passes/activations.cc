@@ -46,8 +46,8 @@ Edge* recognize(const GraphBuilder& build, double coefficient, Edge* x, const Ed
   }
   const Node* const ramp = made_by(gate, "HardSigmoid");
   const bool has_ramp = ramp && coefficient == 1 && ramp->input(0) == x &&
-                        is_about(ramp->attributes.real("alpha", 0.2F), 1.0 / 6) &&
-                        ramp->attributes.real("beta", 0.5F) == 0.5F;
+                        is_about(ramp->attributes.as<HardSigmoidAttributes>().alpha, 1.0 / 6) &&
+                        ramp->attributes.as<HardSigmoidAttributes>().beta == 0.5F;
   const Node* const clip = made_by(gate, "Clip");
   const bool has_clip = clip && is_about(coefficient, 1.0 / 6) && addend_beside(clip->input(0), 3) == x &&
                         is_constant_equal_to(clip->input(1), 0) && is_constant_equal_to(clip->input(2), 6);

@@ -29,7 +29,8 @@ Edge* absorb_into(const GraphBuilder& build, const Node& target, const Node& nod
   const std::optional<int> rank = target.output()->info.rank();
   if (!rank || shape.empty() || (bias && bias->constant()->shape() != Shape{shape[0]})) return nullptr;
   const bool is_conv = target.is("Conv");
-  if (!is_conv && (shape.size() != 1 || !is_last_axis(target, target.attributes.integer("axis", -1)))) return nullptr;
+  if (!is_conv && (shape.size() != 1 || !is_last_axis(target, target.attributes.as<SoftmaxAttributes>().axis)))
+    return nullptr;
   if (!varies_only_along(*constant, *rank, is_conv ? 1 : *rank - 1, shape[0])) return nullptr;
   if (node.is("Add") && target.is("RMSNormalization")) return nullptr;
   // Scaled weights are a new copy in float, which is not worth making of shared ones, or of 16-bit ones.
@@ -53,13 +54,13 @@ Edge* absorb_into(const GraphBuilder& build, const Node& target, const Node& nod
 }  // namespace
 
 Edge* decompose_batch_normalization(const GraphBuilder& build, const Node& node) {
-  if (!node.is("BatchNormalization") || node.attributes.flag("training_mode")) return nullptr;
+  if (!node.is("BatchNormalization") || node.attributes.as<BatchNormalizationAttributes>().is_training) return nullptr;
   const int rank = node.input(0)->info.rank().value_or(0);
   if (rank < 2 || !std::ranges::all_of(node.inputs(), is_float32)) return nullptr;
   Shape per_channel(static_cast<size_t>(rank - 1), 1);
   per_channel[0] = -1;
   const auto spread = [&](Edge* vector) { return build.op("Reshape", {vector, build.ints(per_channel)}); };
-  Edge* const epsilon = build.scalar(DataType::kFloat32, node.attributes.real("epsilon", 1e-5F));
+  Edge* const epsilon = build.scalar(DataType::kFloat32, node.attributes.as<NormalizationAttributes>().epsilon);
   Edge* const factor = build.op("Div", {node.input(1), build.op("Sqrt", {build.op("Add", {node.input(4), epsilon})})});
   Edge* const offset = build.op("Sub", {node.input(2), build.op("Mul", {node.input(3), factor})});
   return build.op("Add", {build.op("Mul", {node.input(0), spread(factor)}), spread(offset)});

@@ -30,8 +30,9 @@ Edge* product_of_dequantized(const GraphBuilder& build, const Node& product, con
   if (!std::ranges::all_of(source.inputs(), is_constant_or_omitted) || !source.output()->sole_consumer())
     return nullptr;
   const bool has_one_scale = element_count(source.input(1)->constant()->shape()) == 1;
-  const int64_t block_size = has_one_scale ? 0 : source.attributes.integer("block_size", 0);
-  if (!has_one_scale && normalize_axis(source.attributes.integer("axis", 1), 2) != (block_size > 0 ? 0 : 1))
+  const int64_t block_size = has_one_scale ? 0 : source.attributes.as<DequantizeAttributes>().block_size;
+  if (!has_one_scale &&
+      normalize_axis(source.attributes.as<DequantizeAttributes>().axis, 2) != (block_size > 0 ? 0 : 1))
     return nullptr;
   if (block_size > 0 && (block_size < 16 || !std::has_single_bit(static_cast<uint64_t>(block_size)))) return nullptr;
 

@@ -7,6 +7,7 @@
 
 #include "core/narrow_float.h"
 #include "ops/inference.h"
+#include "ops/typed_attributes.h"
 #include "passes/block_quantized_weights.h"
 #include "passes/patterns.h"
 
@@ -51,7 +52,7 @@ class Compressor {
 
   /// What is to replace a node's result, or null.
   Edge* compress(const GraphBuilder& build, const Node& node) {
-    const bool is_table = node.is("Gather") && node.attributes.integer("axis", 0) == 0;
+    const bool is_table = node.is("Gather") && node.attributes.as<GatherAttributes>().axis == 0;
     const Edge* const weights = is_table                               ? node.input(0)
                                 : node.is("MatMul") || node.is("Gemm") ? node.input(1)
                                                                        : nullptr;
@@ -100,18 +101,19 @@ class Compressor {
       inputs[1] = build.cast(fp16(build, constant), DataType::kFloat32);
       return build.op(node.op_type, inputs, attributes);
     }
+    const auto gemm = attributes.as<GemmAttributes>();
     const bool has_nibbles = compression_ == WeightCompression::kInt4;
     const BlockQuantizedConstants& weights =
-        blocked(constant, values, attributes.flag("transB"), has_nibbles ? 4 : 8, has_nibbles ? 32 : 128);
-    Edge* const a = attributes.flag("transA") ? build.op("Transpose", {node.input(0)}) : node.input(0);
-    const auto scaled = [&](Edge* x, std::string_view name) {
-      const float factor = attributes.real(name, 1);
+        blocked(constant, values, gemm.transposes_b, has_nibbles ? 4 : 8, has_nibbles ? 32 : 128);
+    Edge* const a = gemm.transposes_a ? build.op("Transpose", {node.input(0)}) : node.input(0);
+    const auto scaled = [&](Edge* x, float factor) {
       return x && factor != 1 ? build.op("Mul", {x, build.scalar(DataType::kFloat32, factor)}) : x;
     };
     return add_optional(
         build,
-        scaled(block_quantized_gemm(build, a, weights, has_nibbles ? BlockQuantizedMatrix::kByteAccuracy : 0), "alpha"),
-        scaled(node.input(2), "beta"));
+        scaled(block_quantized_gemm(build, a, weights, has_nibbles ? BlockQuantizedMatrix::kByteAccuracy : 0),
+               gemm.alpha),
+        scaled(node.input(2), gemm.beta));
   }
 
   WeightCompression compression_;

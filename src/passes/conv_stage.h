@@ -22,10 +22,12 @@ class ConvStage {
     filters_ = weights->shape();
   }
 
-  bool is_depthwise() const { return conv_ && groups() > 1 && filters_[0] == groups() && filters_[1] == 1; }
+  bool is_depthwise() const {
+    return conv_ && attributes().groups > 1 && filters_[0] == attributes().groups && filters_[1] == 1;
+  }
   bool is_one_by_one() const {
-    return conv_ && groups() == 1 && filters_[2] == 1 && filters_[3] == 1 && all_are("strides", 1) &&
-           all_are("pads", 0);
+    return conv_ && attributes().groups == 1 && filters_[2] == 1 && filters_[3] == 1 && !attributes().is_strided() &&
+           !attributes().has_pads();
   }
 
   /// Whether nothing in the stage but its Conv reads the image.
@@ -38,10 +40,7 @@ class ConvStage {
   }
 
  private:
-  int64_t groups() const { return conv_->attributes.integer("group", 1); }
-  bool all_are(std::string_view attribute, int64_t value) const {
-    return std::ranges::all_of(conv_->attributes.integers(attribute), [&](int64_t each) { return each == value; });
-  }
+  ConvAttributes attributes() const { return conv_->attributes.as<ConvAttributes>(); }
 
   const Node* node_;
   const Node* conv_ = nullptr;

@@ -2,7 +2,6 @@
 // That is harmless in a learned layer, but not in one that counts, or whose result is compared or rounded.
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "core/data_type.h"
 #include "core/strided.h"
@@ -15,17 +14,9 @@ namespace {
 
 bool holds_floats(const Edge* edge) { return edge && is_float(edge->info.type); }
 
-bool is_rounding(const Node& node) {
-  return node.is("Ceil") || node.is("Floor") || node.is("Round") || node.is("Sign");
-}
-
-// Whether the least error in a float input can make the result jump.
 bool is_step_function(const Node& node) {
-  static const auto& kNames =
-      *new std::set<std::string_view>{"Equal",       "Greater", "GreaterOrEqual", "IsInf",  "IsNaN",          "Less",
-                                      "LessOrEqual", "Mod",     "NonZero",        "Shrink", "ThresholdedRelu"};
-  if (!holds_floats(node.input(0))) return false;
-  return is_rounding(node) || kNames.contains(node.op_type) || (node.is("Cast") && !holds_floats(node.output()));
+  return holds_floats(node.input(0)) &&
+         (node.def->has(kDiscontinuous) || (node.is("Cast") && !holds_floats(node.output())));
 }
 
 bool has_step_function(const Graph& graph) {
@@ -35,23 +26,14 @@ bool has_step_function(const Graph& graph) {
   });
 }
 
-// Another layer's own rounding hides that of the one before.
-bool is_layer(const Node& node) {
-  static const auto& kNames = *new std::set<std::string_view>{"Conv", "ConvTranspose", "Einsum",      "GRU", "Gemm",
-                                                              "LSTM", "MatMul",        "MatMulNBits", "RNN"};
-  return kNames.contains(node.op_type);
-}
-
 // Whether floats were made of a mask or of integers, and have at most been moved since.
 bool is_made_of_whole_numbers(const Edge* edge) {
   constexpr int kMostSteps = 16;
   for (int step = 0; step < kMostSteps && edge->producer(); ++step) {
     const Node& node = *edge->producer();
-    if (is_rounding(node) || node.is("ConstantOfShape") || (node.is("Cast") && !holds_floats(node.input(0))))
+    if (node.def->has(kRounds) || node.is("ConstantOfShape") || (node.is("Cast") && !holds_floats(node.input(0))))
       return true;
-    const bool keeps_values = node.def->moved_inputs.contains(0) || node.is("Cast") || node.is("MaxPool") ||
-                              node.is("Pad") || node.is("Tile");
-    if (!keeps_values) break;
+    if (!node.def->only_moves() && !node.is("Cast")) break;
     edge = node.input(0);
   }
   return false;
@@ -85,7 +67,8 @@ void mark(Graph& graph, bool are_outputs_sensitive) {
     for (const Graph* subgraph : node->subgraphs()) feeds_step = feeds_step || has_step_function(*subgraph);
     for (Graph* subgraph : node->subgraphs()) mark(*subgraph, feeds_step);
     if (node->is("Conv")) node->needs_exact_sums = feeds_step || sums_whole_numbers(*node);
-    if (!feeds_step || is_layer(*node)) continue;
+    // Another layer's own rounding hides that of the one before.
+    if (!feeds_step || node->def->has(kContracts)) continue;
     for (const Edge* input : node->inputs()) {
       if (input) is_sensitive[input->id()] = true;
     }

@@ -10,6 +10,8 @@
 namespace ferrule {
 namespace {
 
+bool swaps_two_axes(const Shape& order) { return order.empty() || order == Shape{1, 0}; }
+
 // A result may be this much larger than its inputs. A broadcast that is larger still is cheaper to redo than to keep.
 constexpr size_t kMostGrowth = 8;
 constexpr size_t kBytesAlwaysWorthKeeping = size_t{1} << 20;
@@ -69,7 +71,7 @@ bool is_float_conversion(const Node& node) {
 
 bool transposes_float_matrix(const Node& node) {
   return node.is("Transpose") && is_float(node.input(0)->info.type) && node.input(0)->info.rank() == 2 &&
-         (!node.attributes.has("perm") || Shape(node.attributes.integers("perm")) == Shape{1, 0});
+         swaps_two_axes(node.attributes.as<TransposeAttributes>().order);
 }
 
 bool only_reshapes(const Node& node) {

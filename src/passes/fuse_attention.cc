@@ -64,7 +64,8 @@ std::optional<std::pair<Edge*, double>> as_scaling(const Node* node) {
 std::vector<Node*> attention_from(Node& scores) {
   if (!is_matmul_of_activations(&scores)) return {};
   std::vector<Node*> members = path_to_softmax(scores, is_pointwise);
-  if (members.empty() || !is_last_axis(*members.back(), members.back()->attributes.integer("axis", -1))) return {};
+  if (members.empty() || !is_last_axis(*members.back(), members.back()->attributes.as<SoftmaxAttributes>().axis))
+    return {};
   const std::vector<Node*> guard = nan_guard(members.back()->output());
   members.insert(members.end(), guard.begin(), guard.end());
   const Edge* const weights = members.back()->output();

@@ -21,11 +21,11 @@ Edge* swap_last_axes(const GraphBuilder& build, Edge* x, int rank) {
 
 Edge* gemm_with_operands_swapped(const GraphBuilder& build, const Node& gemm) {
   const Attributes& attributes = gemm.attributes;
-  const Attributes swapped{{"alpha", attributes.real("alpha", 1)},
-                           {"transA", !attributes.flag("transB")},
-                           {"transB", !attributes.flag("transA")}};
+  const Attributes swapped{{"alpha", attributes.as<GemmAttributes>().alpha},
+                           {"transA", !attributes.as<GemmAttributes>().transposes_b},
+                           {"transB", !attributes.as<GemmAttributes>().transposes_a}};
   Edge* const product = swap_last_axes(build, build.op("Gemm", {gemm.input(1), gemm.input(0)}, swapped), 2);
-  const float beta = attributes.real("beta", 1);
+  const float beta = attributes.as<GemmAttributes>().beta;
   if (!gemm.input(2) || beta == 0) return product;
   return build.op("Add", {product, build.op("Mul", {gemm.input(2), build.scalar(DataType::kFloat32, beta)})});
 }

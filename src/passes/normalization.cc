@@ -14,8 +14,8 @@ constexpr int64_t kLongestRow = 1 << 20;
 Edge* averaged(const Edge* edge) {
   const Node* const mean = made_by(edge, "ReduceMean");
   const std::optional<Shape> axes = mean ? constant_ints(mean->input(1)) : std::nullopt;
-  const bool matches =
-      axes && axes->size() == 1 && is_last_axis(*mean, axes->front()) && mean->attributes.flag("keepdims", true);
+  const bool matches = axes && axes->size() == 1 && is_last_axis(*mean, axes->front()) &&
+                       mean->attributes.as<ReduceAttributes>().keeps_axes;
   return matches ? mean->input(0) : nullptr;
 }
 

@@ -9,17 +9,18 @@ namespace ferrule {
 
 Edge* absorb_padding(const GraphBuilder& build, const Node& node) {
   const Node* const pad = node.is("Conv") ? made_by(node.input(0), "Pad") : nullptr;
-  if (!pad || pad->attributes.text("mode", "constant") != "constant" || pad->input(3)) return nullptr;
+  if (!pad || pad->attributes.as<PadAttributes>().mode != PadAttributes::Mode::kConstant || pad->input(3))
+    return nullptr;
   const Edge* const filler = pad->input(2);
   if (filler && !(filler->value() && filler->value()->size() == 1 && to_double(*filler->value()) == 0)) return nullptr;
-  const std::string_view auto_pad = node.attributes.text("auto_pad", "NOTSET");
+  const auto window = node.attributes.as<WindowAttributes>();
   const std::optional<Shape> added = constant_ints(pad->input(1));
-  if (!added || added->size() < 6 || added->size() % 2 != 0 || (auto_pad != "NOTSET" && auto_pad != "VALID")) {
+  if (!added || added->size() < 6 || added->size() % 2 != 0 || window.pads_to_same()) {
     return nullptr;
   }
 
   const size_t rank = added->size() / 2;
-  Shape pads = auto_pad == "VALID" ? Shape() : Shape(node.attributes.integers("pads"));
+  Shape pads = window.auto_pad == WindowAttributes::AutoPad::kValid ? Shape() : Shape(window.pads);
   if (pads.empty()) pads.resize(2 * (rank - 2));
   if (pads.size() != 2 * (rank - 2)) return nullptr;
   for (size_t i = 0; i < added->size(); ++i) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/graph.h"
+#include "ops/op_def.h"
 
 namespace ferrule {
 

@@ -133,21 +133,19 @@ Edge* recognize_quantized_gemm(const GraphBuilder& build, const Node& node) {
   if (!(is_conv || node.is("MatMul") || node.is("Gemm")) || !is_float32(node.output())) return nullptr;
   const Node* const x_source = made_by(node.input(0), "DequantizeLinear");
   const Node* const weights_source = made_by(node.input(1), "DequantizeLinear");
-  const Attributes& attributes = node.attributes;
-  if (!x_source || !weights_source || attributes.flag("transA") || attributes.real("alpha", 1) != 1 ||
-      attributes.real("beta", 1) != 1)
-    return nullptr;
+  const auto gemm = node.attributes.as<GemmAttributes>();
+  if (!x_source || !weights_source || gemm.transposes_a || gemm.alpha != 1 || gemm.beta != 1) return nullptr;
   const Quants x = quants_of(*x_source);
   Quants weights = quants_of(*weights_source);
-  const int output_axis = is_conv || attributes.flag("transB") ? 0 : 1;
+  const int output_axis = is_conv || gemm.transposes_b ? 0 : 1;
   if (!IntegerGemm::suits(is_conv, x, weights, output_axis)) return nullptr;
   const Shape shape = weights.data->constant()->shape();
   if (!has_size(weights.scale, 1) &&
-      normalize_axis(weights_source->attributes.integer("axis", 1), shape.size()) != output_axis)
+      normalize_axis(weights_source->attributes.as<DequantizeAttributes>().axis, shape.size()) != output_axis)
     return nullptr;
   if (may_wrap(weights, output_axis)) return nullptr;
   const int64_t depth = depth_of(weights, output_axis);
-  if (attributes.flag("transB")) weights.data = build.op("Transpose", {weights.data});
+  if (gemm.transposes_b) weights.data = build.op("Transpose", {weights.data});
 
   const IntegerGemm product(build, node, is_conv, x, weights, depth);
   Edge* const bias = integer_bias(node.input(2), x, weights, shape[output_axis]);

@@ -97,8 +97,8 @@ Edge* remove_no_op(const GraphBuilder& /*build*/, const Node& node) {
     does_nothing = !training || (training->value() && training->info.type == DataType::kBool &&
                                  std::ranges::count(training->value()->values<bool>(), true) == 0);
   } else if (node.is("Transpose")) {
-    does_nothing =
-        node.attributes.has("perm") && input->info.shape && std::ranges::is_sorted(node.attributes.integers("perm"));
+    does_nothing = node.attributes.has("perm") && input->info.shape &&
+                   std::ranges::is_sorted(node.attributes.as<TransposeAttributes>().order);
   } else if (node.is("Reshape") || node.is("Expand")) {
     // Symbols cannot show this: a size of 0 has a meaning of its own in Reshape.
     does_nothing = keeps_shape(node) && input->info.static_shape() && node.input(1)->constant();

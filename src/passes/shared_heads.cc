@@ -30,12 +30,13 @@ Edge* gather_for_expansion(const GraphBuilder& build, const Node& reshape) {
 }  // namespace
 
 Edge* part_of_shape(const GraphBuilder& build, const Node& reader, Edge* shape) {
-  return build.op("Slice", {shape, build.ints({reader.attributes.integer("start", 0)}),
-                            build.ints({reader.attributes.integer("end", INT64_MAX)})});
+  const auto [start, end] = reader.attributes.as<ShapeAttributes>();
+  return build.op("Slice", {shape, build.ints({start}), build.ints({end})});
 }
 
 bool repeats_heads(const Node* node) {
-  if (!node || !node->is("Gather") || node->input(0)->info.rank() != 4 || node->attributes.integer("axis", 0) != 1)
+  if (!node || !node->is("Gather") || node->input(0)->info.rank() != 4 ||
+      node->attributes.as<GatherAttributes>().axis != 1)
     return false;
   const std::optional<Shape> indices = node->input(1)->info.rank() == 1 ? constant_ints(node->input(1)) : std::nullopt;
   const Dim heads = node->input(0)->info.dim(1);
@@ -56,7 +57,8 @@ Edge* repeat_heads_last(const GraphBuilder& build, const Node& node) {
     return part_of_shape(build, node,
                          build.op("Mul", {build.op("Shape", {repeat->input(0)}), build.ints({1, times, 1, 1})}));
   }
-  const bool swaps_last_axes = node.is("Transpose") && node.attributes.integers("perm") == Shape{0, 1, 3, 2};
+  const bool swaps_last_axes =
+      node.is("Transpose") && node.attributes.as<TransposeAttributes>().order == Shape{0, 1, 3, 2};
   if (!swaps_last_axes && !node.is("Cast")) return nullptr;
   return build.op("Gather", {build.op(node.op_type, {repeat->input(0)}, node.attributes), repeat->input(1)},
                   repeat->attributes);

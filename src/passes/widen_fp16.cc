@@ -1,6 +1,5 @@
 // Has operators on 16-bit floats run on the float kernels. A value that goes from one to the next stays a float, which
 // is more exact than the model asks for, and lets the two be fused. A Cast is always given the rounded value.
-#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -12,23 +11,10 @@
 namespace ferrule {
 namespace {
 
-// Those that models spend their time in, or that lie between those.
-bool computes(const Node& node) {
-  // clang-format off
-  static const auto& kNames = *new std::set<std::string_view>{
-      "Abs", "Add", "AveragePool", "BatchNormalization", "Clip", "Conv", "ConvTranspose", "Cos", "Div", "Einsum", "Elu",
-      "Erf", "Exp", "GRU", "Gelu", "Gemm", "GlobalAveragePool", "HardSigmoid", "HardSwish", "InstanceNormalization",
-      "LSTM", "LayerNormalization", "LeakyRelu", "LogSoftmax", "MatMul", "MatMulNBits", "MaxPool", "Mul", "Neg", "PRelu",
-      "Pow", "RMSNormalization", "Reciprocal", "ReduceMean", "ReduceSum", "Relu", "Resize", "RotaryEmbedding", "Sigmoid",
-      "Sin", "Softmax", "Softplus", "Sqrt", "Sub", "Swish", "Tanh"};
-  // clang-format on
-  return kNames.contains(node.op_type) && node.def->has(kWidens);
-}
-
-bool only_moves(const Node& node) {
-  static const auto& kNames = *new std::set<std::string_view>{
-      "Concat", "Expand", "Flatten", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze", "Where"};
-  return node.domain.empty() && kNames.contains(node.op_type);
+bool takes_unrounded_floats(const OpDef& def) {
+  const bool is_smooth = (def.traits & (kSmooth | kContracts | kRowWise | kPerItem)) != 0 ||
+                         (def.pointwise.write && !def.has(kDiscontinuous));
+  return is_smooth && def.has(kWidens);
 }
 
 class Widener {
@@ -38,7 +24,8 @@ class Widener {
       return graph.set_input(node, 0, node.input(0)->producer()->input(0));
     if (prepares_weights(node) || !is_half(node.output())) return;
     const bool follows_floats = std::ranges::any_of(node.inputs(), [&](const Edge* edge) { return is_ours(edge); });
-    if (!computes(node) && !(only_moves(node) && follows_floats)) return;
+    const bool moves = node.def->only_moves() || node.is("Where");
+    if (!takes_unrounded_floats(*node.def) && !(moves && follows_floats)) return;
     const GraphBuilder build(graph, node);
     std::vector<Edge*> inputs = node.inputs();
     for (Edge*& input : inputs) {

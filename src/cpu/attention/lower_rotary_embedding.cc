@@ -10,7 +10,7 @@ bool bind_rotary_embedding(Binder& binder, const SimdKernels& simd) {
   // Both are seen as [batch, tokens, heads, features], and the result lies in that order.
   const Shape shape = binder.input(0).shape;
   const bool has_heads = shape.size() == 4;
-  const int64_t heads = has_heads ? shape[1] : binder.attributes().integer("num_heads");
+  const int64_t heads = has_heads ? shape[1] : binder.attributes().as<RotaryEmbeddingAttributes>().heads;
   const auto by_token = [&](const View& view) {
     return has_heads ? view.permuted({0, 2, 1, 3})
                      : binder.reshaped(view, {shape[0], shape[1], heads, shape[2] / heads});
@@ -50,7 +50,7 @@ bool bind_rotary_embedding(Binder& binder, const SimdKernels& simd) {
 }  // namespace
 
 std::unique_ptr<Kernel> lower_rotary_embedding(const Lowering& lowering) {
-  if (lowering.group.first().attributes.flag("interleaved")) return nullptr;
+  if (lowering.group.first().attributes.as<RotaryEmbeddingAttributes>().is_interleaved) return nullptr;
   return make_kernel([&simd = lowering.simd](Binder& binder) { return bind_rotary_embedding(binder, simd); });
 }
 

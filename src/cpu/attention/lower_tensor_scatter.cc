@@ -7,7 +7,7 @@ namespace ferrule::cpu {
 
 std::unique_ptr<Kernel> lower_tensor_scatter(const Lowering& lowering) {
   const Node& node = lowering.group.first();
-  if (node.attributes.text("mode", "linear") != "linear" || !node.input(2) ||
+  if (node.attributes.as<TensorScatterAttributes>().mode != TensorScatterAttributes::Mode::kLinear || !node.input(2) ||
       node.input(2)->info.type != DataType::kInt64)
     return nullptr;
   return make_kernel([&simd = lowering.simd](Binder& binder) {
@@ -16,7 +16,7 @@ std::unique_ptr<Kernel> lower_tensor_scatter(const Lowering& lowering) {
     const View update = binder.input(1);
     const View starts = binder.contiguous(binder.input(2));
     const View result = binder.allocate_output();
-    const int axis = normalize_axis(binder.attributes().integer("axis", -2), cache.rank());
+    const int axis = normalize_axis(binder.attributes().as<TensorScatterAttributes>().axis, cache.rank());
     const auto size = static_cast<int64_t>(element_size(cache.type));
     const Copy keep(cache.shape, size, cache.strides, result.strides);
     const Copy write(update.sliced(0, 0, 1).shape, size, update.strides, result.strides);

@@ -14,11 +14,9 @@ constexpr int64_t kFewChannels = 12;
 constexpr int64_t kMostWideWeights = 600 << 10;
 
 std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv, const Shape& filters) {
-  const auto all_ones = [&](std::string_view name) {
-    return std::ranges::all_of(conv.attributes.integers(name), [](int64_t value) { return value == 1; });
-  };
+  const auto given = conv.attributes.as<ConvAttributes>();
   if (!lowering.options.allow_winograd || conv.needs_exact_sums || filters.size() != 4 || filters[2] != 3 ||
-      filters[3] != 3 || conv.attributes.integer("group", 1) != 1 || !all_ones("strides") || !all_ones("dilations")) {
+      filters[3] != 3 || given.groups != 1 || given.is_strided() || given.is_dilated()) {
     return std::nullopt;
   }
   // Where the size is open, wide layers are taken to be late ones, on small images.
@@ -103,9 +101,9 @@ Conv::Conv(const Lowering& lowering, const Node& node, CpuExpression expression)
 
 void Conv::pack(const Lowering& lowering) {
   const Constant* const constant = lowering.group.constant(node_->input(1));
-  const int64_t groups = node_->attributes.integer("group", 1);
+  const int64_t groups = node_->attributes.as<ConvAttributes>().groups;
   if (!constant) return choose_method_for_changing_weights(lowering);
-  if (!has_fast_kernel(constant->shape()) || groups < 1 || constant->shape()[0] % groups != 0) return;
+  if (!has_fast_kernel(constant->shape()) || constant->shape()[0] % groups != 0) return;
   const ConvFilters& filters =
       filters_.emplace(*simd_, constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
   if (filters.method() == Method::kGemm && packed_type(lowering, *constant) != WeightType::kFloat32) {
@@ -140,7 +138,7 @@ void Conv::choose_method_for_changing_weights(const Lowering& lowering) {
 
 ConvFilters Conv::filters(const Binder& binder) const {
   return filters_ ? *filters_
-                  : ConvFilters(*simd_, binder.input(weights_).shape, node_->attributes.integer("group", 1));
+                  : ConvFilters(*simd_, binder.input(weights_).shape, node_->attributes.as<ConvAttributes>().groups);
 }
 
 Window Conv::window(const Binder& binder, const Shape& image) const {

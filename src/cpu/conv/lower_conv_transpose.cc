@@ -85,7 +85,7 @@ class ConvTransposeKernel final : public Kernel {
         expression_(std::move(expression)),
         image_(lowering.group.position(lowering.group.first().input(0))),
         weights_(lowering.group.position(lowering.group.first().input(1))),
-        groups_(attributes_.integer("group", 1)),
+        groups_(attributes_.as<ConvAttributes>().groups),
         inputs_(shape[0] / groups_),
         cols_(size_between(shape, 1, shape.size())),
         is_depthwise_(groups_ > 1 && inputs_ == 1 && shape[1] == 1) {
@@ -172,10 +172,10 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
   const Node& node = group.first();
   const std::optional<Shape> shape = node.input(1)->info.static_shape();
-  const int64_t groups = node.attributes.integer("group", 1);
+  const int64_t groups = node.attributes.as<ConvAttributes>().groups;
   std::optional<CpuExpression> expression = convolution_expression(lowering, group.nodes());
   if (!expression || !shape || element_count(*shape) == 0 || shape->size() > 2 + kMostImageAxes || shape->size() < 3 ||
-      groups < 1 || (*shape)[0] % groups != 0) {
+      (*shape)[0] % groups != 0) {
     return nullptr;
   }
   const bool is_read_as_it_is =

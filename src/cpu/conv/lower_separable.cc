@@ -13,7 +13,7 @@ class SeparableKernel final : public Kernel {
       : simd_(lowering.simd),
         convs_(std::move(convs)),
         workspace_limit_(lowering.options.workspace_limit),
-        has_expansion_(lowering.group.first().attributes.integer("group", 1) == 1) {
+        has_expansion_(lowering.group.first().attributes.as<ConvAttributes>().groups == 1) {
     for (Conv& conv : convs_) conv.pack(lowering);
   }
 

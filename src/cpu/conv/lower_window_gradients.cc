@@ -26,7 +26,7 @@ std::unique_ptr<Kernel> lower_conv_weight_gradient(const Lowering& lowering) {
     if (!has_fast_kernel(binder)) return false;
     const View image = with_channels_last(binder, 0);
     const View gradient = with_channels_last(binder, 1);
-    const int64_t groups = binder.attributes().integer("group", 1);
+    const int64_t groups = binder.attributes().as<ConvAttributes>().groups;
     const Shape shape = binder.output().shape;
     const WeightGradient kernel(simd, window_over(binder, image), groups, shape[1], shape[0] / groups);
     View sums = binder.allocate(DataType::kFloat32, {kernel.parts(), element_count(shape)}, {0, 1});

@@ -2,9 +2,9 @@
 
 #include <span>
 
-#include "backend/pointwise_program.h"
 #include "cpu/common/simd_kernels.h"
 #include "ferrule/small_vector.h"
+#include "ops/pointwise_program.h"
 
 namespace ferrule::cpu {
 

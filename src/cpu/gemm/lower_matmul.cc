@@ -37,8 +37,8 @@ class MatMulKernel final : public Kernel {
         expression_(std::move(expression)),
         a_(lowering.group.position(lowering.group.first().input(0))),
         b_(lowering.group.position(lowering.group.first().input(1))),
-        transposes_a_(lowering.group.first().attributes.flag("transA")),
-        transposes_b_(lowering.group.first().attributes.flag("transB")) {
+        transposes_a_(lowering.group.first().attributes.as<GemmAttributes>().transposes_a),
+        transposes_b_(lowering.group.first().attributes.as<GemmAttributes>().transposes_b) {
     const Constant* const b = lowering.group.constant(lowering.group.first().input(1));
     // A constant that is also read as it is would have to be kept twice.
     if (b == nullptr || b->shape().size() < 2 || b->byte_size() == 0 || a_ == b_ || expression_.reads_input(b_)) return;
@@ -84,8 +84,8 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
   const Node& product = group.first();
   CpuExpression expression(lowering, product.output());
-  expression.scale_sums(product.attributes.real("alpha", 1));
-  expression.add_to_sums(group, product.input(2), product.attributes.real("beta", 1));
+  expression.scale_sums(product.attributes.as<GemmAttributes>().alpha);
+  expression.add_to_sums(group, product.input(2), product.attributes.as<GemmAttributes>().beta);
   if (!expression.append(group, std::span(group.nodes()).subspan(1))) return nullptr;
   return std::make_unique<MatMulKernel>(lowering, std::move(expression));
 }

@@ -92,7 +92,7 @@ View emit_axis(Binder& binder, const SimdKernels& simd, const View& x, size_t ax
 }  // namespace
 
 std::unique_ptr<Kernel> lower_resize(const Lowering& lowering) {
-  if (lowering.group.first().attributes.text("coordinate_transformation_mode", "") == "tf_crop_and_resize")
+  if (ResizeSettings(lowering.group.first().attributes).coordinates == ResizeSettings::Coordinates::kCropAndResize)
     return nullptr;
   return make_kernel([&simd = lowering.simd](Binder& binder) {
     View x = binder.input(0);

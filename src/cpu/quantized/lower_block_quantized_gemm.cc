@@ -57,7 +57,7 @@ class BlockQuantizedGemmKernel final : public Kernel {
   BlockQuantizedGemmKernel(const Lowering& lowering, const BlockQuantizedMatrix& matrix, CpuExpression expression)
       : simd_(lowering.simd), expression_(std::move(expression)), weights_(pack_weights(lowering, matrix)) {
     const Node& node = lowering.group.first();
-    if (matrix.bits == 4 && node.attributes.integer("accuracy_level", 0) == BlockQuantizedMatrix::kByteAccuracy)
+    if (matrix.bits == 4 && matrix.accuracy_level == BlockQuantizedMatrix::kByteAccuracy)
       accuracy_ = Accuracy::kInt8Activations;
     for (size_t i = 0; i < positions_.size(); ++i) positions_[i] = lowering.group.position(node.input(i));
   }

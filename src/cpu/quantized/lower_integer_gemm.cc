@@ -219,9 +219,8 @@ std::optional<FilterSizes> sizes_of(const Node& node, const Shape& weights) {
   if (element_count(weights) == 0) return std::nullopt;
   if (node.is("MatMulInteger"))
     return weights.size() == 2 ? std::optional(FilterSizes{1, weights[0], weights[1]}) : std::nullopt;
-  const int64_t groups = node.attributes.integer("group", 1);
-  if (weights.size() < 3 || weights.size() > 2 + kMostImageAxes || groups < 1 || weights[0] % groups != 0)
-    return std::nullopt;
+  const int64_t groups = node.attributes.as<ConvAttributes>().groups;
+  if (weights.size() < 3 || weights.size() > 2 + kMostImageAxes || weights[0] % groups != 0) return std::nullopt;
   return FilterSizes{groups, weights[1], weights[0] / groups, size_between(weights, 2, weights.size())};
 }
 

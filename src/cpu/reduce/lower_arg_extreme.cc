@@ -35,13 +35,13 @@ int64_t position_of_extreme(const SimdKernels& simd, const float* row, int64_t l
 
 std::unique_ptr<Kernel> lower_arg_extreme(const Lowering& lowering) {
   const Node& node = lowering.group.first();
-  const bool prefers_last = node.attributes.flag("select_last_index");
+  const bool prefers_last = node.attributes.as<ArgExtremeAttributes>().prefers_last;
   const auto find = node.is("ArgMax")
                         ? (prefers_last ? position_of_extreme<true, true> : position_of_extreme<true, false>)
                         : (prefers_last ? position_of_extreme<false, true> : position_of_extreme<false, false>);
   return make_kernel([&simd = lowering.simd, find](Binder& binder) {
     Shape shape = binder.input(0).shape;
-    const int64_t axis = normalize_axis(binder.attributes().integer("axis", 0), shape.size());
+    const int64_t axis = normalize_axis(binder.attributes().as<ArgExtremeAttributes>().axis, shape.size());
     Axes order = order_like(binder.input(0), shape);
     std::ranges::stable_partition(order, [&](int64_t other) { return other != axis; });
     const View x = binder.in_order(binder.input(0), order);

@@ -50,7 +50,7 @@ std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering) {
   const auto softmax = lowering.group.first().is("Softmax") ? lowering.simd.softmax : lowering.simd.log_softmax;
   return make_kernel([softmax](Binder& binder) {
     const View& x = binder.input(0);
-    const size_t axis = normalize_axis(binder.attributes().integer("axis", -1), x.rank());
+    const size_t axis = normalize_axis(binder.attributes().as<SoftmaxAttributes>().axis, x.rank());
     const int64_t length = x.shape[axis];
     emit_row_by_row(binder, {.kernel = "softmax"}, order_ending_with(x, axis, axis + 1), length,
                     [=](const Frame&, const float* from, float* to) { softmax(from, length, to); });
@@ -63,7 +63,7 @@ std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering) {
   if (node.output(1) || node.output(2) || node.output()->info.type != DataType::kFloat32) return nullptr;
   return make_kernel([normalize = lowering.simd.normalize, centered = node.is("LayerNormalization")](Binder& binder) {
     const View& x = binder.input(0);
-    const size_t axis = normalize_axis(binder.attributes().integer("axis", -1), x.rank());
+    const size_t axis = normalize_axis(binder.attributes().as<SoftmaxAttributes>().axis, x.rank());
     const Shape row = std::span(x.shape).subspan(axis);
     const std::optional<View> scale = as_row(binder, binder.input(1), row);
     const std::optional<View> bias = as_row(binder, binder.input(2), row);
@@ -71,7 +71,7 @@ std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering) {
     const int64_t length = element_count(row);
     emit_row_by_row(binder, {.kernel = "layer norm", .reads = {*scale, *bias}}, order_ending_with(x, axis, x.rank()),
                     length,
-                    [=, epsilon = binder.attributes().real("epsilon", 1e-5F), scale = scale->address,
+                    [=, epsilon = binder.attributes().as<NormalizationAttributes>().epsilon, scale = scale->address,
                      bias = bias->address](const Frame& frame, const float* from, float* to) {
                       normalize(from, length, centered, epsilon, frame.at(scale), frame.at(bias), to);
                     });
@@ -83,7 +83,7 @@ std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering) {
   PointwiseProgram center;
   center.apply(Opcode::kSub, {center.operand(0), center.operand(1)});
   PointwiseProgram gain;
-  const int epsilon = gain.constant(lowering.group.first().attributes.real("epsilon", 1e-5F));
+  const int epsilon = gain.constant(lowering.group.first().attributes.as<NormalizationAttributes>().epsilon);
   const int deviation = gain.apply(Opcode::kSqrt, {gain.apply(Opcode::kAdd, {gain.operand(0), epsilon})});
   gain.apply(Opcode::kDiv, {gain.operand(1), deviation});
   PointwiseProgram affine;

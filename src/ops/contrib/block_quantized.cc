@@ -166,7 +166,7 @@ BlockQuantizedMatrix BlockQuantizedMatrix::of(const Attributes& attributes) {
   if (attributes.flag("weight_prepacked"))
     fail(ErrorCode::kUnsupported, "weights that were packed for another engine's kernels are not supported");
   return {count_attribute(attributes, "K"), count_attribute(attributes, "N"), bits_of(attributes),
-          block_size_of(attributes)};
+          block_size_of(attributes), attributes.integer("accuracy_level", 0)};
 }
 
 void BlockQuantizedMatrix::dequantize_column(const Arrays& arrays, int64_t col, std::span<float> weights) const {
@@ -198,7 +198,7 @@ void add_contrib_block_quantized_ops(Registry& registry) {
                 .attributes = "K N accuracy_level bits block_size weight_prepacked",
                 .shape_rule = product_rule,
                 .kernel = product_kernel,
-                .traits = kWidens});
+                .traits = kWidens | kContracts});
 }
 
 }  // namespace ferrule

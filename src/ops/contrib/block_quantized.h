@@ -28,7 +28,11 @@ struct BlockQuantizedMatrix {
   /// Throws if the attributes are not valid.
   static BlockQuantizedMatrix of(const Attributes& attributes);
   Attributes attributes() const {
-    return {{"K", depth}, {"N", cols}, {"bits", int64_t{bits}}, {"block_size", block_size}};
+    return {{"K", depth},
+            {"N", cols},
+            {"bits", int64_t{bits}},
+            {"block_size", block_size},
+            {"accuracy_level", accuracy_level}};
   }
 
   int64_t blocks() const { return ceil_div(depth, block_size); }
@@ -52,6 +56,7 @@ struct BlockQuantizedMatrix {
   int64_t cols = 0;
   int bits = 4;
   int64_t block_size = 0;
+  int64_t accuracy_level = 0;
 };
 
 }  // namespace ferrule

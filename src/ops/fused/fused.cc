@@ -1,9 +1,7 @@
 #include "ops/fused/fused.h"
 
 #include <algorithm>
-#include <set>
 
-#include "ops/fused/gradients.h"
 #include "ops/kernel_context.h"
 #include "ops/shape_context.h"
 
@@ -39,23 +37,20 @@ std::string operator_names(const Operation& operation) {
 }
 
 bool is_pointwise(const Node& node) {
-  static const auto& kNames = *new std::set<std::string_view>{
-      "Abs",   "Add",      "Ceil",        "Clip",      "Cos",        "Div",   "Elu",   "Erf",  "Exp",
-      "Floor", "Gelu",     "HardSigmoid", "HardSwish", "LeakyRelu",  "Log",   "Max",   "Min",  "Mish",
-      "Mul",   "Neg",      "PRelu",       "Pow",       "Reciprocal", "Relu",  "Round", "Selu", "Sigmoid",
-      "Sin",   "Softplus", "Sqrt",        "Sub",       "Sum",        "Swish", "Tanh",  "Where"};
-  const bool selects = node.domain == kFusedDomain && node.op_type == kSelect;
-  if (!selects && (!node.domain.empty() || !kNames.contains(node.op_type))) return false;
-  const auto is_float = [](const Edge* edge) {
-    return edge == nullptr || (edge->info.is_plain_tensor() && edge->info.type == DataType::kFloat32);
+  if (!node.def || !node.def->pointwise.write || node.inputs().size() > 3) return false;
+  const PointwiseRule& rule = node.def->pointwise;
+  const auto has_type = [](const Edge* edge, DataType type) {
+    return edge->info.is_plain_tensor() && edge->info.type == type;
   };
-  if (node.is("Where")) {
-    return node.input(0)->info.type == DataType::kBool && is_float(node.input(1)) && is_float(node.input(2));
+  for (size_t i = 0; i < node.inputs().size(); ++i) {
+    const Edge* const input = node.input(i);
+    // A single constant, such as an exponent, may have any type.
+    if (input == nullptr || (i > 0 && input->value() && input->value()->size() == 1)) continue;
+    if (rule.fixed_inputs.contains(i) ||
+        !has_type(input, rule.boolean_inputs.contains(i) ? DataType::kBool : DataType::kFloat32))
+      return false;
   }
-  if (node.is("Pow") && node.input(1)->value() && node.input(1)->value()->size() == 1) return is_float(node.input(0));
-  if (node.is("Clip") && !(is_constant_or_omitted(node.input(1)) && is_constant_or_omitted(node.input(2))))
-    return false;
-  return node.inputs().size() <= 3 && std::ranges::all_of(node.inputs(), is_float);
+  return node.output() && has_type(node.output(), DataType::kFloat32);
 }
 
 bool is_quantization(const Node& node) {
@@ -63,11 +58,12 @@ bool is_quantization(const Node& node) {
   if (!quantizes && !node.is("DequantizeLinear")) return false;
   const DataType quants = (quantizes ? node.output() : node.input(0))->info.type;
   const DataType values = (quantizes ? node.input(0) : node.output())->info.type;
+  const DataType precision = node.attributes.as<QuantizeAttributes>().precision;
   const auto is_single = [](const Edge* edge) {
     return !edge || (edge->info.shape && product(*edge->info.shape) == 1);
   };
   return (quants == DataType::kUInt8 || quants == DataType::kInt8) && values == DataType::kFloat32 &&
-         node.input(1)->info.type == values && node.attributes.data_type("precision", values) == values &&
+         node.input(1)->info.type == values && (precision == DataType::kUndefined || precision == values) &&
          is_single(node.input(1)) && is_single(node.input(2));
 }
 

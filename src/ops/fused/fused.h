@@ -30,6 +30,10 @@ inline constexpr std::string_view kFusedAttention = "Attention";
 /// This one has no body. It passes its input on, and has what comes after it bound apart from what comes before.
 inline constexpr std::string_view kStageBreak = "StageBreak";
 
+inline bool is_fused(const Operation& operation, std::string_view op_type) {
+  return operation.domain == kFusedDomain && operation.op_type == op_type;
+}
+
 /// Null unless the node is a fused one.
 const Graph* fused_body(const Operation& operation);
 

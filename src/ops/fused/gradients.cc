@@ -6,6 +6,7 @@
 #include "ops/broadcast.h"
 #include "ops/fused/fused.h"
 #include "ops/kernel_tools.h"
+#include "ops/pointwise_writer.h"
 #include "ops/shape_context.h"
 
 namespace ferrule {
@@ -45,11 +46,11 @@ std::pair<Shape, Shape> checked_shapes(ShapeContext& context) {
 
 void weight_gradient_rule(ShapeContext& context) {
   const auto [image, gradient] = checked_shapes(context);
-  const int64_t groups = context.attributes().integer("group", 1);
+  const int64_t groups = context.attributes().as<ConvAttributes>().groups;
   check(groups > 0 && image[1] % groups == 0 && gradient[1] % groups == 0, "the channels do not make {} groups",
         groups);
   Shape weights{gradient[1], image[1] / groups};
-  for (const int64_t taps : context.attributes().integers("kernel_shape")) weights.push_back(taps);
+  for (const int64_t taps : context.attributes().as<WindowAttributes>().kernel_shape) weights.push_back(taps);
   context.set_shape(0, to_dims(weights));
 }
 
@@ -145,7 +146,7 @@ void max_pool_gradient_kernel(KernelContext& context) {
 }  // namespace
 
 Window gradient_window(const Attributes& attributes, const Shape& image, const Shape& gradient) {
-  Window window = make_window(attributes, image, attributes.integers("kernel_shape"));
+  Window window = make_window(attributes, image, attributes.as<WindowAttributes>().kernel_shape);
   bool fits = gradient.size() == image.size() && gradient[0] == image[0];
   for (size_t i = 0; fits && i < window.size(); ++i) {
     fits = gradient[2 + i] <= window[i].output;
@@ -161,18 +162,19 @@ void add_gradient_ops(Registry& registry) {
                 .inputs = 3,
                 .shape_rule = select_rule,
                 .kernel = select_kernel,
-                .traits = kWidens});
+                .traits = kWidens | kDiscontinuous,
+                .pointwise = {write_select}});
   registry.add({.domain = kFusedDomain,
                 .name = kConvWeightGradient,
                 .inputs = 2,
-                .attributes = "dilations group kernel_shape pads strides",
+                .attributes = typed<ConvAttributes>,
                 .shape_rule = weight_gradient_rule,
                 .kernel = weight_gradient_kernel,
                 .traits = kWidens});
   registry.add({.domain = kFusedDomain,
                 .name = kMaxPoolGradient,
                 .inputs = 2,
-                .attributes = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
+                .attributes = typed<MaxPoolAttributes>,
                 .shape_rule = max_pool_gradient_rule,
                 .kernel = max_pool_gradient_kernel,
                 .traits = kWidens});

@@ -6,6 +6,7 @@
 #include "ops/broadcast.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
+#include "ops/pointwise_writer.h"
 #include "ops/scalar_math.h"
 #include "ops/standard/families.h"
 
@@ -136,6 +137,13 @@ void pow_kernel(KernelContext& context) {
   }
 }
 
+int write_power(const PointwiseWriter& write) {
+  const int x = write.input(0);
+  if (write.scalar(1) == 2.0F) return write.apply(Opcode::kMul, {x, x});
+  if (write.scalar(1) == 3.0F) return write.apply(Opcode::kMul, {write.apply(Opcode::kMul, {x, x}), x});
+  return write_fold<Opcode::kPow>(write);
+}
+
 void prelu_rule(ShapeContext& context) {
   require_common_type(context, kNumbers, {1});
   same_shape_rule(context);
@@ -157,22 +165,34 @@ void bit_shift_kernel(KernelContext& context) {
 
 void add_arithmetic_ops(Registry& registry) {
   const auto add = [&](std::string_view name, Arity inputs, void (*rule)(ShapeContext&), void (*kernel)(KernelContext&),
-                       std::string_view attributes = {}) {
+                       int (*write)(const PointwiseWriter&) = nullptr) {
     registry.add({.name = name,
                   .inputs = inputs,
-                  .attributes = attributes,
                   .shape_rule = rule,
                   .kernel = kernel,
-                  .traits = kWidens});
+                  .traits = kWidens,
+                  .pointwise = {write}});
   };
-  add("Add", 2, size_arithmetic_rule<std::plus<>>, fold_kernel<NumberTypes, decltype(kPlus)>);
-  add("Sub", 2, size_arithmetic_rule<std::minus<>>, fold_kernel<NumberTypes, decltype(kMinus)>);
-  add("Mul", 2, size_arithmetic_rule<std::multiplies<>>, fold_kernel<NumberTypes, decltype(kTimes)>);
-  add("Div", 2, size_arithmetic_rule<std::divides<>>, fold_kernel<NumberTypes, decltype(kQuotient)>);
-  add("Mod", 2, mod_rule, mod_kernel, "fmod");
-  add("Pow", 2, pow_rule, pow_kernel);
-  add("PRelu", 2, prelu_rule, fold_kernel<NumberTypes, decltype(kLeakyRelu)>);
-  add("BitShift", 2, arithmetic_rule<kIntegers>, bit_shift_kernel, "direction");
+  add("Add", 2, size_arithmetic_rule<std::plus<>>, fold_kernel<NumberTypes, decltype(kPlus)>, write_fold<Opcode::kAdd>);
+  add("Sub", 2, size_arithmetic_rule<std::minus<>>, fold_kernel<NumberTypes, decltype(kMinus)>,
+      write_fold<Opcode::kSub>);
+  add("Mul", 2, size_arithmetic_rule<std::multiplies<>>, fold_kernel<NumberTypes, decltype(kTimes)>,
+      write_fold<Opcode::kMul>);
+  add("Div", 2, size_arithmetic_rule<std::divides<>>, fold_kernel<NumberTypes, decltype(kQuotient)>,
+      write_fold<Opcode::kDiv>);
+  registry.add({.name = "Mod",
+                .inputs = 2,
+                .attributes = "fmod",
+                .shape_rule = mod_rule,
+                .kernel = mod_kernel,
+                .traits = kWidens | kDiscontinuous});
+  add("Pow", 2, pow_rule, pow_kernel, write_power);
+  add("PRelu", 2, prelu_rule, fold_kernel<NumberTypes, decltype(kLeakyRelu)>, write_fold<Opcode::kPRelu>);
+  registry.add({.name = "BitShift",
+                .inputs = 2,
+                .attributes = "direction",
+                .shape_rule = arithmetic_rule<kIntegers>,
+                .kernel = bit_shift_kernel});
   add("BitwiseAnd", 2, arithmetic_rule<kIntegers>, fold_kernel<IntegerTypes, std::bit_and<>>);
   add("BitwiseOr", 2, arithmetic_rule<kIntegers>, fold_kernel<IntegerTypes, std::bit_or<>>);
   add("BitwiseXor", 2, arithmetic_rule<kIntegers>, fold_kernel<IntegerTypes, std::bit_xor<>>);
@@ -180,9 +200,11 @@ void add_arithmetic_ops(Registry& registry) {
   add("Or", 2, arithmetic_rule<kBools>, fold_kernel<Types<bool>, std::logical_or<>>);
   add("Xor", 2, arithmetic_rule<kBools>, fold_kernel<Types<bool>, std::not_equal_to<>>);
   constexpr Arity kOneOrMore{1, Arity::kAny};
-  add("Max", kOneOrMore, arithmetic_rule<kNumbers>, fold_kernel<NumberTypes, decltype(kLarger)>);
-  add("Min", kOneOrMore, arithmetic_rule<kNumbers>, fold_kernel<NumberTypes, decltype(kSmaller)>);
-  add("Sum", kOneOrMore, arithmetic_rule<kFloats>, fold_kernel<NumberTypes, decltype(kPlus)>);
+  add("Max", kOneOrMore, arithmetic_rule<kNumbers>, fold_kernel<NumberTypes, decltype(kLarger)>,
+      write_fold<Opcode::kMax>);
+  add("Min", kOneOrMore, arithmetic_rule<kNumbers>, fold_kernel<NumberTypes, decltype(kSmaller)>,
+      write_fold<Opcode::kMin>);
+  add("Sum", kOneOrMore, arithmetic_rule<kFloats>, fold_kernel<NumberTypes, decltype(kPlus)>, write_fold<Opcode::kAdd>);
   add("Mean", kOneOrMore, arithmetic_rule<kFloats>, mean_kernel);
 }
 

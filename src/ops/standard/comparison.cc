@@ -5,6 +5,7 @@
 #include "core/tensor_internals.h"
 #include "ops/broadcast.h"
 #include "ops/input_checks.h"
+#include "ops/pointwise_writer.h"
 #include "ops/standard/families.h"
 
 namespace ferrule {
@@ -59,8 +60,11 @@ void where_kernel(KernelContext& context) {
 
 void add_comparison_ops(Registry& registry) {
   const auto add_order = [&](std::string_view name, void (*kernel)(KernelContext&)) {
-    registry.add(
-        {.name = name, .inputs = 2, .shape_rule = comparison_rule<kNumbers>, .kernel = kernel, .traits = kWidens});
+    registry.add({.name = name,
+                  .inputs = 2,
+                  .shape_rule = comparison_rule<kNumbers>,
+                  .kernel = kernel,
+                  .traits = kWidens | kDiscontinuous});
   };
   add_order("Less", order_kernel<std::less<>, 0>);
   add_order("Greater", order_kernel<std::less<>, 1>);
@@ -68,9 +72,14 @@ void add_comparison_ops(Registry& registry) {
   add_order("GreaterOrEqual", order_kernel<std::less_equal<>, 1>);
   registry.add({.name = "Equal",
                 .inputs = 2,
-                .shape_rule = comparison_rule < kNumbers | kBools | kStrings >
-                , .kernel = equal_kernel, .traits = kWidens});
-  registry.add({.name = "Where", .inputs = 3, .shape_rule = where_rule, .kernel = where_kernel});
+                .shape_rule = comparison_rule<(kNumbers | kBools | kStrings)>,
+                .kernel = equal_kernel,
+                .traits = kWidens | kDiscontinuous});
+  registry.add({.name = "Where",
+                .inputs = 3,
+                .shape_rule = where_rule,
+                .kernel = where_kernel,
+                .pointwise = {.write = write_select, .boolean_inputs = {0}}});
 }
 
 }  // namespace ferrule

@@ -23,7 +23,7 @@ int64_t plane_size(const Tensor& tensor) { return element_count(spatial_sizes(te
 
 Dims checked_kernel_shape(const Attributes& attributes, const Dims& weights) {
   Dims kernel(weights.begin() + 2, weights.end());
-  const Shape stated(attributes.integers("kernel_shape"));
+  const Shape stated(attributes.as<WindowAttributes>().kernel_shape);
   check(stated.empty() || std::ranges::equal(kernel, stated, [](Dim a, Dim b) { return !differs(a, b); }),
         "attribute 'kernel_shape' is {}, but the weights have shape {}", stated, weights);
   return stated.empty() ? kernel : to_dims(stated);
@@ -54,7 +54,7 @@ void multiply_columns(KernelContext& context, const Tensor& x, const Tensor& wei
                       FillColumns fill_columns) {
   const int64_t channels = x.dim(1);
   const int64_t filters = y.dim(1);
-  const int64_t filters_in_group = filters / context.attributes().integer("group", 1);
+  const int64_t filters_in_group = filters / context.attributes().as<ConvAttributes>().groups;
   const int64_t depth = weights.size() / filters;
   const int64_t plane = plane_size(y);
   const T* const filter_data = weights.values<T>().data();
@@ -166,18 +166,17 @@ WindowAxis transposed_axis(const Attributes& attributes, size_t index, size_t ra
   const int64_t full =
       checked_add(checked_multiply(size - 1, axis.stride),
                   (taps - 1) * axis.dilation + 1 + list_entry(attributes, "output_padding", index, rank, 0));
-  const std::string_view mode = attributes.text("auto_pad", "");
-  if (!mode.empty()) attributes.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
-  const size_t stated = attributes.integers("output_shape").size();
-  if (stated > 0 || mode.starts_with("SAME")) {
+  const auto given = attributes.as<ConvTransposeAttributes>();
+  const size_t stated = given.output_shape.size();
+  if (stated > 0 || given.pads_to_same()) {
     // Some exporters state the batch and channel sizes too.
     const size_t lead = stated == rank + 2 ? 2 : 0;
     axis.input = stated > 0 ? list_entry(attributes, "output_shape", lead + index, lead + rank, 0)
                             : checked_multiply(size, axis.stride);
     // An output larger than the windows reach grows at its end.
     const int64_t total = std::max<int64_t>(full - axis.input, 0);
-    axis.pad_begin = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
-  } else if (mode == "VALID") {
+    axis.pad_begin = given.auto_pad == WindowAttributes::AutoPad::kSameUpper ? total / 2 : total - total / 2;
+  } else if (given.auto_pad == WindowAttributes::AutoPad::kValid) {
     axis.input = full;
   } else {
     axis.pad_begin = list_entry(attributes, "pads", index, 2 * rank, 0);
@@ -191,7 +190,7 @@ WindowAxis transposed_axis(const Attributes& attributes, size_t index, size_t ra
 void conv_transpose_rule(ShapeContext& context) {
   require_common_type(context, kFloats, {1, 2});
   const auto [x, weights] = operand_shapes(context, 1);
-  const int64_t groups = count_attribute(context.attributes(), "group", 1);
+  const int64_t groups = context.attributes().as<ConvAttributes>().groups;
   check(!differs(x[1], weights[0]), "the input has {} channels, but the weights, of shape {}, are for {}", x[1],
         weights, weights[0]);
   divide_evenly(weights[0], groups, "the number of channels");
@@ -217,7 +216,7 @@ void add_tap(const WindowTile& tile, int64_t tap, const T* values, T* plane) {
 
 template <class T>
 void convolve_transposed(KernelContext& context, const Tensor& x, const Tensor& weights, Tensor& y) {
-  const int64_t groups = context.attributes().integer("group", 1);
+  const int64_t groups = context.attributes().as<ConvAttributes>().groups;
   const int64_t depth = x.dim(1) / groups;
   const int64_t filters_in_group = weights.dim(1);
   const int64_t x_plane = plane_size(x);
@@ -290,7 +289,7 @@ Window make_transposed_window(const Attributes& attributes, const Shape& input, 
 
 void set_convolution_shape(ShapeContext& context, size_t weights_index, size_t bias_index) {
   const auto [x, weights] = operand_shapes(context, weights_index);
-  const int64_t groups = count_attribute(context.attributes(), "group", 1);
+  const int64_t groups = context.attributes().as<ConvAttributes>().groups;
   check(!differs(x[1], weights[1] * groups),
         "the input has {} channels, but weights of shape {} with group={} are for {}", x[1], weights, groups,
         weights[1] * groups);
@@ -324,16 +323,16 @@ void add_convolution_ops(Registry& registry) {
                 .traits = kWidens});
   registry.add({.name = "Conv",
                 .inputs = {2, 3},
-                .attributes = kConvAttributes,
+                .attributes = typed<ConvAttributes>,
                 .shape_rule = conv_rule,
                 .kernel = conv_kernel,
-                .traits = kWidens});
+                .traits = kWidens | kContracts | kPerItem});
   registry.add({.name = "ConvTranspose",
                 .inputs = {2, 3},
-                .attributes = "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+                .attributes = typed<ConvTransposeAttributes>,
                 .shape_rule = conv_transpose_rule,
                 .kernel = conv_transpose_kernel,
-                .traits = kWidens});
+                .traits = kWidens | kContracts | kPerItem});
   registry.add({.name = "DeformConv",
                 .inputs = {3, 5},
                 .attributes = "dilations group kernel_shape offset_group pads strides",

@@ -6,8 +6,6 @@
 
 namespace ferrule {
 
-inline constexpr std::string_view kConvAttributes = "auto_pad dilations group kernel_shape pads strides";
-
 /// Checks the shapes of input 0, the weights and the bias against the attributes, and sets that of the output.
 void set_convolution_shape(ShapeContext& context, size_t weights_index, size_t bias_index);
 /// All tensors have one type: float, double or int32. `bias` may be null.

@@ -272,7 +272,7 @@ void add_einsum_ops(Registry& registry) {
                 .attributes = "equation",
                 .shape_rule = einsum_rule,
                 .kernel = einsum_kernel,
-                .traits = kWidens,
+                .traits = kWidens | kContracts,
                 .prepare = prepare_equation});
 }
 

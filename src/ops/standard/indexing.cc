@@ -48,11 +48,9 @@ void combine_blocks(const Tensor& updates, Offsets offsets, Tensor& y, Combine c
   }
 }
 
-enum class Reduction : uint8_t { kNone, kAdd, kMul, kMax, kMin };
+using Reduction = ScatterAttributes::Reduction;
 
-Reduction reduction_of(const Attributes& attributes) {
-  return static_cast<Reduction>(attributes.choice("reduction", {"none", "add", "mul", "max", "min"}));
-}
+Reduction reduction_of(const Attributes& attributes) { return attributes.as<ScatterAttributes>().reduction; }
 
 template <class T>
 void reduce_blocks(const Tensor& updates, Offsets offsets, Tensor& y, Reduction reduction) {
@@ -92,7 +90,9 @@ void check_scatter(ShapeContext& context) {
   context.output().shape = context.input(0).shape;
 }
 
-int axis_of(const Attributes& attributes, size_t rank) { return normalize_axis(attributes.integer("axis", 0), rank); }
+int axis_of(const Attributes& attributes, size_t rank) {
+  return normalize_axis(attributes.as<GatherAttributes>().axis, rank);
+}
 
 void gather_rule(ShapeContext& context) {
   require_class(context, 1, kIntegers);
@@ -169,7 +169,7 @@ Dims selection_shape(const ShapeContext& context) {
   require_class(context, 1, kIntegers);
   const Dims& data = context.shape(0);
   const Dims& indices = shape_of_least_rank(context, 1, 1);
-  const int64_t batch_axes = context.attributes().integer("batch_dims", 0);
+  const int64_t batch_axes = context.attributes().as<GatherNdAttributes>().batch_axes;
   check(batch_axes >= 0 && batch_axes < std::ssize(indices) && batch_axes <= std::ssize(data),
         "{} batch axes do not fit data of shape {} and indices of shape {}", batch_axes, data, indices);
   for (int64_t axis = 0; axis < batch_axes; ++axis) {
@@ -187,7 +187,7 @@ Dims selection_shape(const ShapeContext& context) {
 Offsets tuple_offsets(KernelContext& context) {
   const Tensor& data = context.input(0);
   const Shape& shape = context.input(1).shape();
-  const int64_t batch_axes = context.attributes().integer("batch_dims", 0);
+  const int64_t batch_axes = context.attributes().as<GatherNdAttributes>().batch_axes;
   const int64_t tuples_in_batch = size_between(shape, batch_axes, shape.size() - 1);
   const int64_t batch_size = size_between(data.shape(), batch_axes, data.shape().size());
   const std::span<int64_t> offsets = context.scratch<int64_t>(size_between(shape, 0, shape.size() - 1));
@@ -215,7 +215,7 @@ void scatter_nd_kernel(KernelContext& context) {
 }
 
 int sequence_axis_of(const Attributes& attributes, size_t rank) {
-  const int axis = normalize_axis(attributes.integer("axis", -2), rank);
+  const int axis = normalize_axis(attributes.as<TensorScatterAttributes>().axis, rank);
   check(axis > 0, "the sequence axis cannot be the batch axis");
   return axis;
 }
@@ -237,7 +237,8 @@ void tensor_scatter_rule(ShapeContext& context) {
 void tensor_scatter_kernel(KernelContext& context) {
   const Tensor& cache = context.input(0);
   const int axis = sequence_axis_of(context.attributes(), cache.shape().size());
-  const bool circular = context.attributes().choice("mode", {"linear", "circular"}) == 1;
+  const bool circular =
+      context.attributes().as<TensorScatterAttributes>().mode == TensorScatterAttributes::Mode::kCircular;
   const int64_t capacity = cache.dim(axis);
   const int64_t length = context.input(1).dim(axis);
   const int64_t rows = size_between(cache.shape(), 0, axis);
@@ -284,18 +285,18 @@ void reverse_sequence_kernel(KernelContext& context) {
 void add_indexing_ops(Registry& registry) {
   registry.add({.name = "Gather",
                 .inputs = 2,
-                .attributes = "axis",
+                .attributes = typed<GatherAttributes>,
                 .shape_rule = gather_rule,
                 .kernel = gather_kernel,
                 .moved_inputs = {0}});
   registry.add({.name = "GatherElements",
                 .inputs = 2,
-                .attributes = "axis",
+                .attributes = typed<GatherAttributes>,
                 .shape_rule = gather_elements_rule,
                 .kernel = gather_elements_kernel});
   registry.add({.name = "GatherND",
                 .inputs = 2,
-                .attributes = "batch_dims",
+                .attributes = typed<GatherNdAttributes>,
                 .shape_rule = gather_nd_rule,
                 .kernel = gather_nd_kernel});
   registry.add({.name = "ReverseSequence",
@@ -305,17 +306,17 @@ void add_indexing_ops(Registry& registry) {
                 .kernel = reverse_sequence_kernel});
   registry.add({.name = "ScatterElements",
                 .inputs = 3,
-                .attributes = "axis reduction",
+                .attributes = typed<ScatterElementsAttributes>,
                 .shape_rule = scatter_elements_rule,
                 .kernel = scatter_elements_kernel});
   registry.add({.name = "ScatterND",
                 .inputs = 3,
-                .attributes = "reduction",
+                .attributes = typed<ScatterAttributes>,
                 .shape_rule = scatter_nd_rule,
                 .kernel = scatter_nd_kernel});
   registry.add({.name = "TensorScatter",
                 .inputs = {2, 3},
-                .attributes = "axis mode",
+                .attributes = typed<TensorScatterAttributes>,
                 .shape_rule = tensor_scatter_rule,
                 .kernel = tensor_scatter_kernel});
 }

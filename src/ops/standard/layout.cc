@@ -12,7 +12,7 @@ namespace ferrule {
 namespace {
 
 Axes permutation_of(const Attributes& attributes, size_t rank) {
-  const std::span<const int64_t> given = attributes.integers("perm");
+  const std::span<const int64_t> given = attributes.as<TransposeAttributes>().order;
   if (given.empty()) {
     Axes reversed = natural_order(rank);
     std::ranges::reverse(reversed);
@@ -24,7 +24,8 @@ Axes permutation_of(const Attributes& attributes, size_t rank) {
 }
 
 void transpose_rule(ShapeContext& context) {
-  if (const size_t rank = context.attributes().integers("perm").size(); rank > 0) context.set_shape(0, Dims(rank));
+  if (const size_t rank = context.attributes().as<TransposeAttributes>().order.size(); rank > 0)
+    context.set_shape(0, Dims(rank));
   const Dims& input = context.shape(0);
   Dims shape;
   for (const int64_t axis : permutation_of(context.attributes(), input.size())) shape.push_back(input[axis]);
@@ -62,11 +63,9 @@ void tile_kernel(KernelContext& context) {
   remap(context, x, context.output(), nullptr, [&](size_t axis, int64_t index) { return index % x.shape()[axis]; });
 }
 
-enum class PadMode : uint8_t { kConstant, kReflect, kEdge, kWrap };
+using PadMode = PadAttributes::Mode;
 
-PadMode pad_mode(const Attributes& attributes) {
-  return static_cast<PadMode>(attributes.choice("mode", {"constant", "reflect", "edge", "wrap"}));
-}
+PadMode pad_mode(const Attributes& attributes) { return attributes.as<PadAttributes>().mode; }
 
 void pad_rule(ShapeContext& context) {
   context.require_same_type(0, 2);
@@ -154,7 +153,7 @@ void depth_to_space_kernel(KernelContext& context) {
   const int64_t block = context.attributes().integer("blocksize");
   const Tensor& x = context.input(0);
   Tensor& y = context.output();
-  if (context.attributes().choice("mode", {"DCR", "CRD"}) == 0) {
+  if (context.attributes().as<DepthToSpaceAttributes>().mode == DepthToSpaceAttributes::Mode::kDepthColumnRow) {
     copy_permuted(x, {x.dim(0), block, block, y.dim(1), x.dim(2), x.dim(3)}, {0, 3, 4, 1, 5, 2}, y);
   } else {
     copy_permuted(x, {x.dim(0), y.dim(1), block, block, x.dim(2), x.dim(3)}, {0, 1, 4, 2, 5, 3}, y);
@@ -206,24 +205,34 @@ void add_layout_ops(Registry& registry) {
                 .kernel = center_crop_pad_kernel,
                 .shape_inputs = {1}});
   registry.add({.name = "DepthToSpace",
-                .attributes = "blocksize mode",
+                .attributes = typed<DepthToSpaceAttributes>,
                 .shape_rule = depth_to_space_rule,
                 .kernel = depth_to_space_kernel});
-  registry.add(
-      {.name = "Expand", .inputs = 2, .shape_rule = expand_rule, .kernel = expand_kernel, .shape_inputs = {1}});
+  registry.add({.name = "Expand",
+                .inputs = 2,
+                .shape_rule = expand_rule,
+                .kernel = expand_kernel,
+                .shape_inputs = {1},
+                .traits = kMovesElements});
   registry.add({.name = "Pad",
                 .inputs = {2, 4},
-                .attributes = "mode",
+                .attributes = typed<PadAttributes>,
                 .shape_rule = pad_rule,
                 .kernel = pad_kernel,
-                .shape_inputs = {1, 3}});
+                .shape_inputs = {1, 3},
+                .traits = kMovesElements});
   registry.add({.name = "SpaceToDepth",
                 .attributes = "blocksize",
                 .shape_rule = space_to_depth_rule,
                 .kernel = space_to_depth_kernel});
-  registry.add({.name = "Tile", .inputs = 2, .shape_rule = tile_rule, .kernel = tile_kernel, .shape_inputs = {1}});
+  registry.add({.name = "Tile",
+                .inputs = 2,
+                .shape_rule = tile_rule,
+                .kernel = tile_kernel,
+                .shape_inputs = {1},
+                .traits = kMovesElements});
   registry.add({.name = "Transpose",
-                .attributes = "perm",
+                .attributes = typed<TransposeAttributes>,
                 .shape_rule = transpose_rule,
                 .kernel = transpose_kernel,
                 .moved_inputs = {0}});

@@ -30,12 +30,13 @@ void matmul_kernel(KernelContext& context) { matmul(context, context.input(0), c
 void gemm_rule(ShapeContext& context) {
   require_common_type(context, kNumbers, {1, 2});
   context.set_shape(0, Dims(2));
-  const auto operand = [&](size_t index, std::string_view transposed) {
+  const auto gemm = context.attributes().as<GemmAttributes>();
+  const auto operand = [&](size_t index, bool is_transposed) {
     Dims shape = context.input(index).shape ? context.shape(index, 2) : Dims(2);
-    if (context.attributes().flag(transposed)) std::swap(shape[0], shape[1]);
+    if (is_transposed) std::swap(shape[0], shape[1]);
     return shape;
   };
-  const Dims shape = matmul_shape(operand(0, "transA"), operand(1, "transB"));
+  const Dims shape = matmul_shape(operand(0, gemm.transposes_a), operand(1, gemm.transposes_b));
   require_broadcasts_to(context, 2, shape, "C");
   context.set_shape(0, shape);
 }
@@ -54,21 +55,21 @@ T scaled(T value, float factor) {
 }
 
 void gemm_kernel(KernelContext& context) {
-  const auto operand = [&](size_t index, std::string_view transposed) {
+  const auto gemm = context.attributes().as<GemmAttributes>();
+  const auto operand = [&](size_t index, bool is_transposed) {
     const Tensor& given = context.input(index);
-    if (!context.attributes().flag(transposed)) return given;
+    if (!is_transposed) return given;
     Tensor result = context.scratch_tensor(given.type(), {given.dim(1), given.dim(0)});
     copy_permuted(given, given.shape(), {1, 0}, result);
     return result;
   };
   Tensor& y = context.output();
-  matmul(context, operand(0, "transA"), operand(1, "transB"), y);
-  const float alpha = context.attributes().real("alpha", 1);
-  const float beta = context.attributes().real("beta", 1);
+  matmul(context, operand(0, gemm.transposes_a), operand(1, gemm.transposes_b), y);
   dispatch(ProductTypes{}, y.type(), [&]<class T> {
-    for (T& value : y.mutable_values<T>()) value = scaled(value, alpha);
-    if (!context.has_input(2) || beta == 0) return;
-    map_broadcast<T, T, T>(y, context.input(2), y, [=](T product, T c) { return kPlus(product, scaled(c, beta)); });
+    for (T& value : y.mutable_values<T>()) value = scaled(value, gemm.alpha);
+    if (!context.has_input(2) || gemm.beta == 0) return;
+    map_broadcast<T, T, T>(y, context.input(2), y,
+                           [=](T product, T c) { return kPlus(product, scaled(c, gemm.beta)); });
   });
 }
 
@@ -147,11 +148,15 @@ void add_matmul_ops(Registry& registry) {
   registry.add({.name = "Det", .shape_rule = det_rule, .kernel = det_kernel});
   registry.add({.name = "Gemm",
                 .inputs = {2, 3},
-                .attributes = "alpha beta transA transB",
+                .attributes = typed<GemmAttributes>,
                 .shape_rule = gemm_rule,
                 .kernel = gemm_kernel,
-                .traits = kWidens});
-  registry.add({.name = "MatMul", .inputs = 2, .shape_rule = matmul_rule, .kernel = matmul_kernel, .traits = kWidens});
+                .traits = kWidens | kContracts});
+  registry.add({.name = "MatMul",
+                .inputs = 2,
+                .shape_rule = matmul_rule,
+                .kernel = matmul_kernel,
+                .traits = kWidens | kContracts});
 }
 
 }  // namespace ferrule

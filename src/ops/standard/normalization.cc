@@ -15,10 +15,10 @@ namespace ferrule {
 namespace {
 
 int lane_axis(const Attributes& attributes, size_t rank) {
-  return normalize_axis(attributes.integer("axis", -1), rank);
+  return normalize_axis(attributes.as<SoftmaxAttributes>().axis, rank);
 }
 
-double epsilon_of(const Attributes& attributes) { return attributes.real("epsilon", 1e-5F); }
+double epsilon_of(const Attributes& attributes) { return attributes.as<NormalizationAttributes>().epsilon; }
 
 void lane_rule(ShapeContext& context) {
   require_class(context, 0, kFloats);
@@ -154,7 +154,7 @@ std::span<const Moments> normalize_rows(KernelContext& context, int64_t rows, bo
 }
 
 void layer_statistics_rule(ShapeContext& context) {
-  const DataType stash = context.attributes().data_type("stash_type", DataType::kFloat32);
+  const DataType stash = context.attributes().as<LayerNormalizationAttributes>().stash_type;
   check(is_float(stash), "the stash type must be a floating-point type, not {}", stash);
   for (size_t i = 1; i < context.num_outputs(); ++i) context.set_type(i, stash);
   require_class(context, 0, kFloats);
@@ -206,14 +206,14 @@ void normalize_groups(KernelContext& context, int64_t groups) {
 }
 
 void group_normalization_kernel(KernelContext& context) {
-  normalize_groups(context, context.attributes().integer("num_groups"));
+  normalize_groups(context, context.attributes().as<GroupNormalizationAttributes>().groups);
 }
 
 void instance_normalization_kernel(KernelContext& context) { normalize_groups(context, context.input(0).dim(1)); }
 
 void batch_normalization_rule(ShapeContext& context) {
   static constexpr std::array<std::string_view, 4> kNames{"the scale", "the bias", "the mean", "the variance"};
-  check(context.num_outputs() == 1 || context.attributes().flag("training_mode"),
+  check(context.num_outputs() == 1 || context.attributes().as<BatchNormalizationAttributes>().is_training,
         "running statistics are outputs only in training mode");
   for (size_t i = 1; i < context.num_outputs(); ++i)
     context.output(i) = {.type = context.type(3), .shape = context.input(3).shape};
@@ -235,7 +235,7 @@ void batch_normalization_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
   const int64_t channels = std::ssize(scale);
   const int64_t plane = x.rank() > 2 ? size_between(x.shape(), 2, x.shape().size()) : 1;
-  const bool training = context.attributes().flag("training_mode");
+  const bool training = context.attributes().as<BatchNormalizationAttributes>().is_training;
   const double epsilon = epsilon_of(context.attributes());
   const std::span<Moments> moments = context.scratch<Moments>(channels);
   dispatch(FloatTypes{}, x.type(), [&]<class T> {
@@ -251,7 +251,7 @@ void batch_normalization_kernel(KernelContext& context) {
       }
     });
   });
-  const double momentum = context.attributes().real("momentum", 0.9F);
+  const double momentum = context.attributes().as<BatchNormalizationAttributes>().momentum;
   if (context.has_output(1)) {
     generate(context, context.output(1), [&](int64_t c) { return std::lerp(moments[c].mean, mean[c], momentum); });
   }
@@ -276,41 +276,53 @@ std::vector<Edge*> expand_mean_variance_normalization(const GraphBuilder& build,
 
 void add_normalization_ops(Registry& registry) {
   const auto add = [&](OpDef def) {
-    def.traits = kWidens;
+    def.traits |= kWidens;
     registry.add(def);
   };
-  add({.name = "Hardmax", .attributes = "axis", .shape_rule = lane_rule, .kernel = hardmax_kernel});
-  add({.name = "LogSoftmax", .attributes = "axis", .shape_rule = lane_rule, .kernel = softmax_kernel<true>});
-  add({.name = "Softmax", .attributes = "axis", .shape_rule = lane_rule, .kernel = softmax_kernel<false>});
+  add({.name = "Hardmax", .attributes = typed<SoftmaxAttributes>, .shape_rule = lane_rule, .kernel = hardmax_kernel});
+  add({.name = "LogSoftmax",
+       .attributes = typed<SoftmaxAttributes>,
+       .shape_rule = lane_rule,
+       .kernel = softmax_kernel<true>,
+       .traits = kRowWise});
+  add({.name = "Softmax",
+       .attributes = typed<SoftmaxAttributes>,
+       .shape_rule = lane_rule,
+       .kernel = softmax_kernel<false>,
+       .traits = kRowWise});
   add({.name = "LpNormalization", .attributes = "axis p", .shape_rule = lane_rule, .kernel = lp_normalization_kernel});
   add({.name = "LRN", .attributes = "alpha beta bias size", .shape_rule = lrn_rule, .kernel = lrn_kernel});
   add({.name = "BatchNormalization",
        .inputs = 5,
        .outputs = {1, 3},
-       .attributes = "epsilon momentum training_mode",
+       .attributes = typed<BatchNormalizationAttributes>,
        .shape_rule = batch_normalization_rule,
-       .kernel = batch_normalization_kernel});
+       .kernel = batch_normalization_kernel,
+       .traits = kSmooth});
   add({.name = "GroupNormalization",
        .inputs = 3,
-       .attributes = "epsilon num_groups stash_type",
+       .attributes = typed<GroupNormalizationAttributes>,
        .shape_rule = group_normalization_rule,
        .kernel = group_normalization_kernel});
   add({.name = "InstanceNormalization",
        .inputs = 3,
-       .attributes = "epsilon",
+       .attributes = typed<NormalizationAttributes>,
        .shape_rule = group_normalization_rule,
-       .kernel = instance_normalization_kernel});
+       .kernel = instance_normalization_kernel,
+       .traits = kPerItem});
   add({.name = "LayerNormalization",
        .inputs = {2, 3},
        .outputs = {1, 3},
-       .attributes = "axis epsilon stash_type",
+       .attributes = typed<LayerNormalizationAttributes>,
        .shape_rule = layer_normalization_rule,
-       .kernel = layer_normalization_kernel<true>});
+       .kernel = layer_normalization_kernel<true>,
+       .traits = kRowWise});
   add({.name = "RMSNormalization",
        .inputs = 2,
-       .attributes = "axis epsilon stash_type",
+       .attributes = typed<LayerNormalizationAttributes>,
        .shape_rule = rms_normalization_rule,
-       .kernel = layer_normalization_kernel<false>});
+       .kernel = layer_normalization_kernel<false>,
+       .traits = kRowWise});
   registry.add(
       {.name = "MeanVarianceNormalization", .attributes = "axes", .expand = expand_mean_variance_normalization});
 }

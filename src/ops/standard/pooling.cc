@@ -21,7 +21,7 @@ template <unsigned kClasses>
 void pool_rule(ShapeContext& context) {
   context.set_type(1, DataType::kInt64);
   require_class(context, 0, kClasses);
-  const Dims kernel = to_dims(context.attributes().integers("kernel_shape"));
+  const Dims kernel = to_dims(context.attributes().as<WindowAttributes>().kernel_shape);
   check(!kernel.empty(), "attribute 'kernel_shape' is missing");
   const Dims x = context.input(0).shape.value_or(Dims(kernel.size() + 2));
   check(x.size() >= 2, "the input, of shape {}, needs a batch and a channel axis", x);
@@ -42,7 +42,8 @@ struct PoolWindow {
 template <class Visit>
 void for_each_window(KernelContext& context, Visit visit) {
   const Tensor& x = context.input(0);
-  const Window window = make_window(context.attributes(), x.shape(), context.attributes().integers("kernel_shape"));
+  const Window window =
+      make_window(context.attributes(), x.shape(), context.attributes().as<WindowAttributes>().kernel_shape);
   const int64_t x_plane = pixel_count(x);
   const int64_t y_plane = pixel_count(context.output());
   for_each_tile(context, window, [&](const WindowTile& tile) {
@@ -67,7 +68,7 @@ void max_pool(KernelContext& context) {
   const T* const x = context.input(0).values<T>().data();
   T* const y = context.output().mutable_values<T>().data();
   int64_t* const indices = context.has_output(1) ? context.output(1).mutable_values<int64_t>().data() : nullptr;
-  const bool column_major = context.attributes().flag("storage_order");
+  const bool column_major = context.attributes().as<MaxPoolAttributes>().indices_are_column_major;
   for_each_window(context, [&](const PoolWindow& window) {
     T largest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
     int64_t where = -1;
@@ -111,7 +112,7 @@ void sum_windows(KernelContext& context, Term term, Finish finish) {
 }
 
 void average_pool_kernel(KernelContext& context) {
-  const bool count_padding = context.attributes().flag("count_include_pad");
+  const bool count_padding = context.attributes().as<AveragePoolAttributes>().counts_padding;
   sum_windows(context, std::identity(), [=](double sum, int64_t inside, int64_t padding) {
     return sum / static_cast<double>(std::max<int64_t>(inside + (count_padding ? padding : 0), 1));
   });
@@ -167,7 +168,8 @@ void global_lp_pool_kernel(KernelContext& context) {
 // The shape of the tensor that was pooled, if no window was cut off.
 Shape unpooled_shape(const Attributes& attributes, const Shape& pooled) {
   Shape shape{pooled[0], pooled[1]};
-  for (const WindowAxis& axis : make_transposed_window(attributes, pooled, attributes.integers("kernel_shape"))) {
+  for (const WindowAxis& axis :
+       make_transposed_window(attributes, pooled, attributes.as<WindowAttributes>().kernel_shape)) {
     shape.push_back(axis.input);
   }
   return shape;
@@ -176,7 +178,7 @@ Shape unpooled_shape(const Attributes& attributes, const Shape& pooled) {
 void max_unpool_rule(ShapeContext& context) {
   require_class(context, 0, kFloats);
   require_type(context, 1, {DataType::kInt64});
-  const size_t rank = context.attributes().integers("kernel_shape").size() + 2;
+  const size_t rank = context.attributes().as<WindowAttributes>().kernel_shape.size() + 2;
   context.set_shape(0, Dims(rank));
   const Dims& x = context.shape(0, rank);
   require_shape(context, 1, x, "the indices");
@@ -207,10 +209,10 @@ void max_unpool_kernel(KernelContext& context) {
 
 void add_pooling_ops(Registry& registry) {
   registry.add({.name = "AveragePool",
-                .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
+                .attributes = typed<AveragePoolAttributes>,
                 .shape_rule = pool_rule<kFloats>,
                 .kernel = average_pool_kernel,
-                .traits = kWidens});
+                .traits = kWidens | kPerItem});
   registry.add({.name = "LpPool",
                 .attributes = "auto_pad ceil_mode dilations kernel_shape p pads strides",
                 .shape_rule = pool_rule<kFloats>,
@@ -218,10 +220,10 @@ void add_pooling_ops(Registry& registry) {
                 .traits = kWidens});
   registry.add({.name = "MaxPool",
                 .outputs = {1, 2},
-                .attributes = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
+                .attributes = typed<MaxPoolAttributes>,
                 .shape_rule = pool_rule<kNumbers>,
                 .kernel = max_pool_kernel,
-                .traits = kWidens});
+                .traits = kWidens | kPerItem | kMovesElements});
   registry.add({.name = "MaxUnpool",
                 .inputs = {2, 3},
                 .attributes = "kernel_shape pads strides",
@@ -229,8 +231,11 @@ void add_pooling_ops(Registry& registry) {
                 .kernel = max_unpool_kernel,
                 .shape_inputs = {2}});
   const auto add_global = [&](std::string_view name, void (*kernel)(KernelContext&), std::string_view attributes = {}) {
-    registry.add(
-        {.name = name, .attributes = attributes, .shape_rule = global_pool_rule, .kernel = kernel, .traits = kWidens});
+    registry.add({.name = name,
+                  .attributes = attributes,
+                  .shape_rule = global_pool_rule,
+                  .kernel = kernel,
+                  .traits = kWidens | kSmooth});
   };
   add_global("GlobalAveragePool", global_average_pool_kernel);
   add_global("GlobalLpPool", global_lp_pool_kernel, "p");

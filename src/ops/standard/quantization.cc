@@ -16,10 +16,12 @@
 namespace ferrule {
 namespace {
 
+DataType given_or(DataType given, DataType implied) { return given == DataType::kUndefined ? implied : given; }
+
 // Checks that the scale and the zero point are for the whole tensor, for each position of an axis, or for blocks.
 void check_granularity(ShapeContext& context) {
   same_shape_rule(context);
-  const int64_t block = context.attributes().integer("block_size", 0);
+  const int64_t block = context.attributes().as<DequantizeAttributes>().block_size;
   check(block >= 0 && block <= INT32_MAX, "attribute 'block_size' is out of range: {}", block);
   const Dims& scale = context.shape(1);
   const Dim count = product(scale);
@@ -27,7 +29,7 @@ void check_granularity(ShapeContext& context) {
   require_shape(context, 2, scale, "the zero point");
   if (!count.is_constant()) return;
   Dims expected = context.shape(0);
-  const int axis = normalize_axis(context.attributes().integer("axis", 1), expected.size());
+  const int axis = normalize_axis(context.attributes().as<DequantizeAttributes>().axis, expected.size());
   if (block > 0) expected[axis] = (expected[axis] + (block - 1)) / block;
   require_shape(context, 1, block > 0 ? expected : Dims{expected[axis]}, "the scale");
 }
@@ -49,8 +51,8 @@ Tensor map_with_parameters(KernelContext& context, Function function) {
     for (int64_t i = 0; i < result.size(); ++i) apply(i, 0);
     return result;
   }
-  const int64_t block = context.attributes().integer("block_size", 0);
-  const int axis = normalize_axis(context.attributes().integer("axis", 1), shape.size());
+  const int64_t block = context.attributes().as<DequantizeAttributes>().block_size;
+  const int axis = normalize_axis(context.attributes().as<DequantizeAttributes>().axis, shape.size());
   const int64_t blocks = block > 0 ? context.input(1).dim(axis) : 0;
   for_each_lane(context, shape, axis, [&](const Lane& lane) {
     for (int64_t i = 0; i < lane.length; ++i) apply(lane[i], block > 0 ? lane.within(blocks, i / block) : i);
@@ -60,7 +62,7 @@ Tensor map_with_parameters(KernelContext& context, Function function) {
 
 void quantize_rule(ShapeContext& context) {
   const DataType implied = context.has_input(2) ? context.type(2) : DataType::kUInt8;
-  const DataType type = context.attributes().data_type("output_dtype", implied);
+  const DataType type = given_or(context.attributes().as<DequantizeAttributes>().output_type, implied);
   context.set_type(0, type);
   if (context.has_input(2)) require_type(context, 2, {type});
   for (size_t i = 0; i < context.num_inputs(); ++i) require_class(context, i, kNumbers);
@@ -86,17 +88,17 @@ double quant_of(double quotient, double zero, bool whole) {
 }
 
 void quantize_kernel(KernelContext& context) {
-  const DataType precision = context.attributes().data_type("precision", context.input(1).type());
+  const DataType precision = given_or(context.attributes().as<QuantizeAttributes>().precision, context.input(1).type());
   const bool whole = is_integer(context.output().type());
   Tensor quants = map_with_parameters(context, [=](double x, double scale, double zero) {
     return quant_of(rounded_to(precision, rounded_to(precision, x) / rounded_to(precision, scale)), zero, whole);
   });
-  store_quants(quants, context.output(), {.saturate = context.attributes().flag("saturate", true)});
+  store_quants(quants, context.output(), {.saturate = context.attributes().as<QuantizeAttributes>().saturates});
 }
 
 void dequantize_rule(ShapeContext& context) {
   const DataType implied = context.type(1) == DataType::kFloat8E8M0 ? DataType::kFloat32 : context.type(1);
-  context.set_type(0, context.attributes().data_type("output_dtype", implied));
+  context.set_type(0, given_or(context.attributes().as<DequantizeAttributes>().output_type, implied));
   require_common_type(context, kNumbers, {2});
   require_class(context, 1, kFloats);
   check_granularity(context);
@@ -281,12 +283,12 @@ void qlinear_conv_kernel(KernelContext& context) {
 void add_quantization_ops(Registry& registry) {
   registry.add({.name = "ConvInteger",
                 .inputs = {2, 4},
-                .attributes = kConvAttributes,
+                .attributes = typed<ConvAttributes>,
                 .shape_rule = quantized_conv_rule<kIntegerLeft, kIntegerRight>,
                 .kernel = conv_integer_kernel});
   registry.add({.name = "DequantizeLinear",
                 .inputs = {2, 3},
-                .attributes = "axis block_size output_dtype",
+                .attributes = typed<DequantizeAttributes>,
                 .shape_rule = dequantize_rule,
                 .kernel = dequantize_kernel});
   registry.add({.name = "DynamicQuantizeLinear",
@@ -299,7 +301,7 @@ void add_quantization_ops(Registry& registry) {
                 .kernel = matmul_integer_kernel});
   registry.add({.name = "QLinearConv",
                 .inputs = {8, 9},
-                .attributes = kConvAttributes,
+                .attributes = typed<ConvAttributes>,
                 .shape_rule = quantized_conv_rule<kLinearLeft, kLinearRight>,
                 .kernel = qlinear_conv_kernel});
   registry.add({.name = "QLinearMatMul",
@@ -308,7 +310,7 @@ void add_quantization_ops(Registry& registry) {
                 .kernel = qlinear_matmul_kernel});
   registry.add({.name = "QuantizeLinear",
                 .inputs = {2, 3},
-                .attributes = "axis block_size output_dtype precision saturate",
+                .attributes = typed<QuantizeAttributes>,
                 .shape_rule = quantize_rule,
                 .kernel = quantize_kernel});
 }

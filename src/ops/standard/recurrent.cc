@@ -263,7 +263,7 @@ void add_recurrent_ops(Registry& registry) {
   const auto add = [&](OpDef def) {
     def.shape_rule = recurrent_rule;
     def.kernel = recurrent_kernel;
-    def.traits = kWidens;
+    def.traits = kWidens | kContracts;
     registry.add(def);
   };
   add({.name = "RNN",

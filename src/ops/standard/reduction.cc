@@ -22,13 +22,13 @@ using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
 DataType wide_type(DataType type) { return is_float(type) || type == DataType::kUInt64 ? type : DataType::kInt64; }
 
 SmallVector<bool> flag_axes(const Attributes& attributes, size_t rank, const Axes& axes) {
-  SmallVector<bool> reduced(rank, axes.empty() && !attributes.flag("noop_with_empty_axes"));
+  SmallVector<bool> reduced(rank, axes.empty() && !attributes.as<ReduceAttributes>().no_axes_means_none);
   for (const int64_t axis : axes) reduced[normalize_axis(axis, rank)] = true;
   return reduced;
 }
 
 Dims reduced_shape(const Attributes& attributes, const Dims& input, const SmallVector<bool>& reduced) {
-  const bool keep = attributes.flag("keepdims", true);
+  const bool keep = attributes.as<ReduceAttributes>().keeps_axes;
   Dims shape;
   for (size_t axis = 0; axis < input.size(); ++axis) {
     if (keep || !reduced[axis]) shape.push_back(reduced[axis] ? 1 : input[axis]);
@@ -41,7 +41,7 @@ void reduce_rule(ShapeContext& context) {
   require_class(context, 0, kClasses);
   const Attributes& attributes = context.attributes();
   const Dims& input = context.shape(0);
-  if (attributes.flag("keepdims", true)) context.set_shape(0, Dims(input.size()));
+  if (attributes.as<ReduceAttributes>().keeps_axes) context.set_shape(0, Dims(input.size()));
   const Axes axes = context.has_input(1) ? context.ints(1) : Axes();
   context.set_shape(0, reduced_shape(attributes, input, flag_axes(attributes, input.size(), axes)));
 }
@@ -173,7 +173,7 @@ void arg_extreme_rule(ShapeContext& context) {
   require_class(context, 0, kNumbers);
   const Attributes& attributes = context.attributes();
   const Dims& input = context.shape(0);
-  const int axis = normalize_axis(attributes.integer("axis", 0), input.size());
+  const int axis = normalize_axis(attributes.as<ArgExtremeAttributes>().axis, input.size());
   const Dims shape = reduced_shape(attributes, input, flag_axes(attributes, input.size(), {axis}));
   check(input[axis] != 0 || !differs(product(shape), 0), "axis {} of {} has no element to choose", axis, input);
   context.set_shape(0, shape);
@@ -183,8 +183,8 @@ void arg_extreme_rule(ShapeContext& context) {
 template <bool kMaximum>
 void arg_extreme_kernel(KernelContext& context) {
   const Tensor x = context.scratch_converted(context.input(0), wide_type(context.input(0).type()));
-  const int axis = normalize_axis(context.attributes().integer("axis", 0), x.shape().size());
-  const bool prefer_last = context.attributes().flag("select_last_index");
+  const int axis = normalize_axis(context.attributes().as<ArgExtremeAttributes>().axis, x.shape().size());
+  const bool prefer_last = context.attributes().as<ArgExtremeAttributes>().prefers_last;
   int64_t* const y = context.output().mutable_values<int64_t>().data();
   dispatch(WideTypes{}, x.type(), [&]<class T> {
     const T* const data = x.values<T>().data();
@@ -241,11 +241,11 @@ void add_reduction_ops(Registry& registry) {
                               void (*rule)(ShapeContext&) = reduce_rule<kNumbers>) {
     registry.add({.name = name,
                   .inputs = {1, 2},
-                  .attributes = "keepdims noop_with_empty_axes",
+                  .attributes = typed<ReduceAttributes>,
                   .shape_rule = rule,
                   .kernel = kernel,
                   .shape_inputs = {1},
-                  .traits = kWidens});
+                  .traits = kWidens | kSmooth});
   };
   add_reduce("ReduceL1", reduce_sum_kernel<decltype(kMagnitude)>);
   add_reduce("ReduceL2", reduce_l2_kernel);
@@ -260,7 +260,7 @@ void add_reduction_ops(Registry& registry) {
 
   const auto add_arg = [&](std::string_view name, Kernel kernel) {
     registry.add({.name = name,
-                  .attributes = "axis keepdims select_last_index",
+                  .attributes = typed<ArgExtremeAttributes>,
                   .shape_rule = arg_extreme_rule,
                   .kernel = kernel,
                   .traits = kWidens});

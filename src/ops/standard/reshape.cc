@@ -14,7 +14,7 @@ void reshape_rule(ShapeContext& context) {
   const std::optional<Dims> requested = context.elements(1);
   if (!requested) return;
   const std::optional<Dims>& input = context.input(0).shape;
-  const bool allow_zero = context.attributes().flag("allowzero");
+  const bool allow_zero = context.attributes().as<ReshapeAttributes>().allows_zero;
   Dims shape = *requested;
   std::optional<size_t> free_axis;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -45,7 +45,7 @@ void reshape_rule(ShapeContext& context) {
 void flatten_rule(ShapeContext& context) {
   context.set_shape(0, Dims(2));
   const Dims& shape = context.shape(0);
-  const int64_t given = context.attributes().integer("axis", 1);
+  const int64_t given = context.attributes().as<FlattenAttributes>().axis;
   const size_t axis = given == std::ssize(shape) ? shape.size() : normalize_axis(given, shape.size());
   context.set_shape(0, {product(shape, 0, axis), product(shape, axis)});
 }
@@ -85,8 +85,8 @@ void size_kernel(KernelContext& context) { context.output().mutable_values<int64
 // The axes that Shape reports, as [first, last).
 std::pair<int64_t, int64_t> reported_axes(const Attributes& attributes, int64_t rank) {
   const auto clamp = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
-  const int64_t first = clamp(attributes.integer("start", 0));
-  return {first, std::max(first, clamp(attributes.integer("end", rank)))};
+  const int64_t first = clamp(attributes.as<ShapeAttributes>().start);
+  return {first, std::max(first, clamp(attributes.as<ShapeAttributes>().end))};
 }
 
 void shape_rule(ShapeContext& context) {
@@ -111,13 +111,13 @@ void add_reshape_ops(Registry& registry) {
   registry.add({.name = "Identity", .expand = expand_identity});
   registry.add({.name = "Reshape",
                 .inputs = 2,
-                .attributes = "allowzero",
+                .attributes = typed<ReshapeAttributes>,
                 .shape_rule = reshape_rule,
                 .kernel = copy_kernel,
                 .shape_inputs = {1},
                 .moved_inputs = {0}});
   registry.add({.name = "Flatten",
-                .attributes = "axis",
+                .attributes = typed<FlattenAttributes>,
                 .shape_rule = flatten_rule,
                 .kernel = copy_kernel,
                 .moved_inputs = {0}});
@@ -135,7 +135,7 @@ void add_reshape_ops(Registry& registry) {
                 .moved_inputs = {0}});
   registry.add({.name = "Size", .shape_rule = size_rule, .kernel = size_kernel, .traits = kReadsOnlyShapes});
   registry.add({.name = "Shape",
-                .attributes = "start end",
+                .attributes = typed<ShapeAttributes>,
                 .shape_rule = shape_rule,
                 .kernel = shape_kernel,
                 .traits = kReadsOnlyShapes});

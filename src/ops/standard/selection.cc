@@ -174,7 +174,8 @@ void add_selection_ops(Registry& registry) {
                 .shape_rule = selection_rule,
                 .kernel = compress_kernel,
                 .traits = kDynamic});
-  registry.add({.name = "NonZero", .shape_rule = non_zero_rule, .kernel = non_zero_kernel, .traits = kDynamic});
+  registry.add(
+      {.name = "NonZero", .shape_rule = non_zero_rule, .kernel = non_zero_kernel, .traits = kDynamic | kDiscontinuous});
   registry.add({.name = "TopK",
                 .inputs = 2,
                 .outputs = {1, 2},

@@ -82,10 +82,10 @@ Dim equal_part(const Dim& size, int64_t parts, int64_t index) {
 
 void split_rule(ShapeContext& context) {
   const auto parts = static_cast<int64_t>(context.num_outputs());
-  const int64_t stated = context.attributes().integer("num_outputs", parts);
+  const int64_t stated = context.attributes().as<SplitAttributes>().num_outputs.value_or(parts);
   check(stated == parts, "attribute 'num_outputs' is {}, but there are {} outputs", stated, parts);
   Dims shape = context.shape(0);
-  const int axis = normalize_axis(context.attributes().integer("axis", 0), shape.size());
+  const int axis = normalize_axis(context.attributes().as<SplitAttributes>().axis, shape.size());
   const Dim whole = shape[axis];
   Dims sizes;
   if (context.has_input(1)) {
@@ -104,7 +104,7 @@ void split_rule(ShapeContext& context) {
 
 void split_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
-  const int axis = normalize_axis(context.attributes().integer("axis", 0), x.shape().size());
+  const int axis = normalize_axis(context.attributes().as<SplitAttributes>().axis, x.shape().size());
   const Tensor sizes = context.has_input(1) ? context.scratch_converted(context.input(1), DataType::kInt64) : Tensor();
   const auto parts = static_cast<int64_t>(context.num_outputs());
   int64_t start = 0;
@@ -135,7 +135,7 @@ void concat_rule(ShapeContext& context) {
       append_shape(*shape, *part, axis);
     } else {
       shape = part;
-      axis = normalize_axis(context.attributes().integer("axis"), part->size());
+      axis = normalize_axis(context.attributes().as<ConcatAttributes>().axis, part->size());
     }
   }
   if (shape && !all_known) (*shape)[axis] = Dim();
@@ -144,7 +144,7 @@ void concat_rule(ShapeContext& context) {
 
 void concat_kernel(KernelContext& context) {
   Tensor& y = context.output();
-  const int axis = normalize_axis(context.attributes().integer("axis"), y.shape().size());
+  const int axis = normalize_axis(context.attributes().as<ConcatAttributes>().axis, y.shape().size());
   int64_t start = 0;
   for (size_t i = 0; i < context.num_inputs(); ++i) {
     write_part(context.input(i), axis, start, y);
@@ -212,7 +212,7 @@ Tensor concatenate(const KernelContext& context, std::span<const Value> parts, i
 void add_slicing_ops(Registry& registry) {
   registry.add({.name = "Concat",
                 .inputs = {1, Arity::kAny},
-                .attributes = "axis",
+                .attributes = typed<ConcatAttributes>,
                 .shape_rule = concat_rule,
                 .kernel = concat_kernel,
                 .moved_inputs = InputSet::all()});
@@ -225,7 +225,7 @@ void add_slicing_ops(Registry& registry) {
   registry.add({.name = "Split",
                 .inputs = {1, 2},
                 .outputs = {0, Arity::kAny},
-                .attributes = "axis num_outputs",
+                .attributes = typed<SplitAttributes>,
                 .shape_rule = split_rule,
                 .kernel = split_kernel,
                 .shape_inputs = {1},

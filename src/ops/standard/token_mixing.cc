@@ -29,7 +29,7 @@ void rotary_rule(ShapeContext& context) {
   check(x.size() == 3 || x.size() == 4, "the input must have rank 3 or 4, but its shape is {}", x);
   const Dim head =
       x.size() == 4 ? x[3] : divide_evenly(x[2], count_attribute(context.attributes(), "num_heads"), "the hidden size");
-  const int64_t stated = context.attributes().integer("rotary_embedding_dim", 0);
+  const int64_t stated = context.attributes().as<RotaryEmbeddingAttributes>().rotated_size;
   check(stated >= 0 && !is_negative(head - stated), "cannot rotate {} of {} features", stated, head);
   const Dim pairs = divide_evenly(stated > 0 ? stated : head, 2, "the number of rotated features");
   const Dim length = x[x.size() - 2];
@@ -44,11 +44,11 @@ void rotary_rule(ShapeContext& context) {
 void rotary_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
   const int64_t length = x.dim(-2);
-  const int64_t heads = x.rank() == 4 ? x.dim(1) : context.attributes().integer("num_heads");
+  const int64_t heads = x.rank() == 4 ? x.dim(1) : context.attributes().as<RotaryEmbeddingAttributes>().heads;
   const int64_t head_size = x.rank() == 4 ? x.dim(3) : x.dim(2) / heads;
   const int64_t pairs = context.input(1).dim(-1);
   const int64_t rows = size_between(context.input(1).shape(), 0, context.input(1).shape().size() - 1);
-  const bool interleaved = context.attributes().flag("interleaved");
+  const bool interleaved = context.attributes().as<RotaryEmbeddingAttributes>().is_interleaved;
   const auto positions = context.has_input(3) ? context.input(3).values<int64_t>() : std::span<const int64_t>();
   store(x, context.output());
   float* const y = context.output().mutable_values<float>().data();
@@ -204,10 +204,10 @@ void add_token_mixing_ops(Registry& registry) {
                 .traits = kWidens});
   registry.add({.name = "RotaryEmbedding",
                 .inputs = {3, 4},
-                .attributes = "interleaved num_heads rotary_embedding_dim",
+                .attributes = typed<RotaryEmbeddingAttributes>,
                 .shape_rule = rotary_rule,
                 .kernel = rotary_kernel,
-                .traits = kWidens});
+                .traits = kWidens | kSmooth});
 }
 
 }  // namespace ferrule

@@ -9,11 +9,9 @@
 namespace ferrule {
 namespace {
 
-enum class LossReduction : uint8_t { kMean, kSum, kNone };
+using LossReduction = LossAttributes::Reduction;
 
-LossReduction loss_reduction_of(const Attributes& attributes) {
-  return static_cast<LossReduction>(attributes.choice("reduction", {"mean", "sum", "none"}));
-}
+LossReduction loss_reduction_of(const Attributes& attributes) { return attributes.as<LossAttributes>().reduction; }
 
 void likelihood_loss_rule(ShapeContext& context) {
   require_common_type(context, kFloats, {2});
@@ -30,13 +28,12 @@ void likelihood_loss_kernel(KernelContext& context) {
   const auto targets = context.scratch_converted(context.input(1), DataType::kInt64).values<int64_t>();
   const Tensor weights =
       context.has_input(2) ? context.scratch_converted(context.input(2), DataType::kFloat64) : Tensor();
-  const bool ignores = context.attributes().has("ignore_index");
-  const int64_t ignored = context.attributes().integer("ignore_index", 0);
+  const std::optional<int64_t> ignored = context.attributes().as<LossAttributes>().ignore_index;
   const int64_t classes = x.dim(1);
   const int64_t inner = x.strides()[1];
   double total_weight = 0;
   const auto loss_at = [&](int64_t i) {
-    if (ignores && targets[i] == ignored) return 0.0;
+    if (targets[i] == ignored) return 0.0;
     const int64_t target = normalize_index(targets[i], classes);
     const double weight = context.has_input(2) ? weights.values<double>()[target] : 1;
     total_weight += weight;
@@ -141,13 +138,13 @@ std::vector<Term> momentum(const Attributes& attributes, const Update& update) {
 void add_training_ops(Registry& registry) {
   registry.add({.name = "NegativeLogLikelihoodLoss",
                 .inputs = {2, 3},
-                .attributes = "ignore_index reduction",
+                .attributes = typed<LossAttributes>,
                 .shape_rule = likelihood_loss_rule,
                 .kernel = likelihood_loss_kernel});
   registry.add({.name = "SoftmaxCrossEntropyLoss",
                 .inputs = {2, 3},
                 .outputs = {1, 2},
-                .attributes = "ignore_index reduction",
+                .attributes = typed<LossAttributes>,
                 .expand = expand_cross_entropy});
   const auto add_optimizer = [&](std::string_view name, std::string_view attributes, decltype(OpDef::expand) expand) {
     registry.add({.domain = "ai.onnx.preview.training",

@@ -1,11 +1,13 @@
 // Operators that map each element by itself: mathematical functions and activations.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "core/data_type.h"
 #include "ops/broadcast.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
+#include "ops/pointwise_writer.h"
 #include "ops/scalar_math.h"
 #include "ops/standard/families.h"
 
@@ -33,18 +35,31 @@ void unary_kernel(KernelContext& context) {
   map_elements<Allowed>(context.input(0), context.output(), Make()(context.attributes()));
 }
 
+using Write = int (*)(const PointwiseWriter&);
+
 template <unsigned kClasses = kFloats, class Allowed = FloatTypes, class Make>
-void add_parametric(Registry& registry, std::string_view name, std::string_view attributes, Make /*make*/) {
-  registry.add({.name = name,
-                .attributes = attributes,
-                .shape_rule = unary_rule<kClasses>,
-                .kernel = unary_kernel<Allowed, Make>,
-                .traits = kWidens});
+void add_kernel(Registry& registry, OpDef def, Make /*make*/) {
+  def.shape_rule = def.shape_rule ? def.shape_rule : unary_rule<kClasses>;
+  def.kernel = unary_kernel<Allowed, Make>;
+  def.traits |= kWidens;
+  registry.add(def);
 }
 
 template <unsigned kClasses = kFloats, class Allowed = FloatTypes, class Function>
-void add_function(Registry& registry, std::string_view name, Function /*function*/) {
-  add_parametric<kClasses, Allowed>(registry, name, "", [](const Attributes&) { return Function(); });
+void add_function(Registry& registry, std::string_view name, Function /*function*/, Write write = nullptr,
+                  unsigned traits = 0) {
+  add_kernel<kClasses, Allowed>(registry, {.name = name, .traits = traits, .pointwise = {write}},
+                                [](const Attributes&) { return Function(); });
+}
+
+// `Function` takes an element and the typed attributes.
+template <class Typed, class Function>
+void add_parametric(Registry& registry, std::string_view name, Function /*function*/, Write write,
+                    unsigned traits = 0) {
+  add_kernel(registry, {.name = name, .attributes = typed<Typed>, .traits = traits, .pointwise = {write}},
+             [](const Attributes& attributes) {
+               return [given = attributes.as<Typed>()](auto x) { return Function()(x, given); };
+             });
 }
 
 // For a function of real numbers that the standard also allows on integers.
@@ -69,22 +84,17 @@ void shrink_kernel(KernelContext& context) {
   });
 }
 
-bool gelu_uses_tanh(const Attributes& attributes) { return attributes.choice("approximate", {"none", "tanh"}) == 1; }
+constexpr auto kGelu = []<class T>(T x, GeluAttributes given) {
+  constexpr T kRootOfHalf = std::numbers::sqrt2_v<T> / 2;
+  constexpr T kRootOfTwoOverPi = std::numbers::sqrt2_v<T> * std::numbers::inv_sqrtpi_v<T>;
+  // Both forms avoid adding 1 to a value near -1.
+  if (given.uses_tanh()) return x * sigmoid(2 * kRootOfTwoOverPi * (x + T(0.044715) * x * x * x));
+  return x * std::erfc(-x * kRootOfHalf) / 2;
+};
 
-void gelu_rule(ShapeContext& context) {
-  gelu_uses_tanh(context.attributes());
-  unary_rule<kFloats>(context);
-}
-
-void gelu_kernel(KernelContext& context) {
-  const bool use_tanh = gelu_uses_tanh(context.attributes());
-  map_elements<FloatTypes>(context.input(0), context.output(), [=]<class T>(T x) {
-    constexpr T kRootOfHalf = std::numbers::sqrt2_v<T> / 2;
-    constexpr T kRootOfTwoOverPi = std::numbers::sqrt2_v<T> * std::numbers::inv_sqrtpi_v<T>;
-    // Both forms avoid adding 1 to a value near -1.
-    if (use_tanh) return x * sigmoid(2 * kRootOfTwoOverPi * (x + T(0.044715) * x * x * x));
-    return x * std::erfc(-x * kRootOfHalf) / 2;
-  });
+int write_clamp(const PointwiseWriter& write, std::optional<float> low, std::optional<float> high) {
+  constexpr float kUnbounded = std::numeric_limits<float>::infinity();
+  return write.apply(Opcode::kClamp, {write.input(0)}, low.value_or(-kUnbounded), high.value_or(kUnbounded));
 }
 
 void clip_rule(ShapeContext& context) {
@@ -105,17 +115,9 @@ void clip_kernel(KernelContext& context) {
   });
 }
 
-template <class Make>
-void add_predicate(Registry& registry, std::string_view name, std::string_view attributes, Make /*make*/) {
-  const auto rule = [](ShapeContext& context) {
-    context.set_type(0, DataType::kBool);
-    unary_rule<kFloats>(context);
-  };
-  registry.add({.name = name,
-                .attributes = attributes,
-                .shape_rule = rule,
-                .kernel = unary_kernel<FloatTypes, Make>,
-                .traits = kWidens});
+void predicate_rule(ShapeContext& context) {
+  context.set_type(0, DataType::kBool);
+  unary_rule<kFloats>(context);
 }
 
 void add_real_functions(Registry& registry) {
@@ -125,71 +127,110 @@ void add_real_functions(Registry& registry) {
   add_function(registry, "Asinh", [](auto x) { return std::asinh(x); });
   add_function(registry, "Atan", [](auto x) { return std::atan(x); });
   add_function(registry, "Atanh", [](auto x) { return std::atanh(x); });
-  add_function(registry, "Ceil", [](auto x) { return std::ceil(x); });
-  add_function(registry, "Cos", [](auto x) { return std::cos(x); });
+  add_function(
+      registry, "Ceil", [](auto x) { return std::ceil(x); }, write_unary<Opcode::kCeil>, kRounds | kDiscontinuous);
+  add_function(registry, "Cos", [](auto x) { return std::cos(x); }, write_unary<Opcode::kCos>);
   add_function(registry, "Cosh", [](auto x) { return std::cosh(x); });
-  add_function(registry, "Exp", [](auto x) { return std::exp(x); });
-  add_function(registry, "Floor", [](auto x) { return std::floor(x); });
-  add_function(registry, "Log", [](auto x) { return std::log(x); });
-  add_function(registry, "Reciprocal", [](auto x) { return 1 / x; });
-  add_function(registry, "Round", [](auto x) { return std::nearbyint(x); });
-  add_function(registry, "Sin", [](auto x) { return std::sin(x); });
+  add_function(registry, "Exp", [](auto x) { return std::exp(x); }, write_unary<Opcode::kExp>);
+  add_function(
+      registry, "Floor", [](auto x) { return std::floor(x); }, write_unary<Opcode::kFloor>, kRounds | kDiscontinuous);
+  add_function(registry, "Log", [](auto x) { return std::log(x); }, write_unary<Opcode::kLog>);
+  add_function(registry, "Reciprocal", [](auto x) { return 1 / x; }, write_unary<Opcode::kReciprocal>);
+  add_function(
+      registry, "Round", [](auto x) { return std::nearbyint(x); }, write_unary<Opcode::kRound>,
+      kRounds | kDiscontinuous);
+  add_function(registry, "Sin", [](auto x) { return std::sin(x); }, write_unary<Opcode::kSin>);
   add_function(registry, "Sinh", [](auto x) { return std::sinh(x); });
-  add_function(registry, "Sqrt", [](auto x) { return std::sqrt(x); });
+  add_function(registry, "Sqrt", [](auto x) { return std::sqrt(x); }, write_unary<Opcode::kSqrt>);
   add_function(registry, "Tan", [](auto x) { return std::tan(x); });
-  add_function(registry, "Tanh", [](auto x) { return std::tanh(x); });
-  registry.add({.name = "Erf", .shape_rule = unary_rule<kNumbers>, .kernel = erf_kernel, .traits = kWidens});
+  add_function(registry, "Tanh", [](auto x) { return std::tanh(x); }, write_unary<Opcode::kTanh>);
+  registry.add({.name = "Erf",
+                .shape_rule = unary_rule<kNumbers>,
+                .kernel = erf_kernel,
+                .traits = kWidens,
+                .pointwise = {write_unary<Opcode::kErf>}});
 }
 
 void add_signs_and_tests(Registry& registry) {
-  add_function<kNumbers, NumberTypes>(registry, "Abs", kMagnitude);
-  add_function<kNumbers, NumberTypes>(registry, "Neg", kNegative);
-  add_function<kNumbers, NumberTypes>(registry, "Sign",
-                                      []<class T>(T x) { return is_nan(x) ? x : T(int{x > T()} - int{T() > x}); });
+  add_function<kNumbers, NumberTypes>(registry, "Abs", kMagnitude, write_unary<Opcode::kAbs>);
+  add_function<kNumbers, NumberTypes>(registry, "Neg", kNegative, write_unary<Opcode::kNeg>);
+  add_function<kNumbers, NumberTypes>(
+      registry, "Sign", []<class T>(T x) { return is_nan(x) ? x : T(int{x > T()} - int{T() > x}); }, nullptr,
+      kRounds | kDiscontinuous);
   add_function<kIntegers, IntegerTypes>(registry, "BitwiseNot", []<class T>(T x) { return T(~x); });
   add_function<kBools, Types<bool>>(registry, "Not", [](bool x) { return !x; });
-  add_predicate(registry, "IsNaN", "", [](const Attributes&) { return [](auto x) { return std::isnan(x); }; });
-  add_predicate(registry, "IsInf", "detect_negative detect_positive", [](const Attributes& attributes) {
-    return [negative = attributes.flag("detect_negative", true), positive = attributes.flag("detect_positive", true)](
-               auto x) { return std::isinf(x) && (x < 0 ? negative : positive); };
-  });
+  add_kernel(registry, {.name = "IsNaN", .shape_rule = predicate_rule, .traits = kDiscontinuous},
+             [](const Attributes&) { return [](auto x) { return std::isnan(x); }; });
+  add_kernel(registry,
+             {.name = "IsInf",
+              .attributes = "detect_negative detect_positive",
+              .shape_rule = predicate_rule,
+              .traits = kDiscontinuous},
+             [](const Attributes& attributes) {
+               return [negative = attributes.flag("detect_negative", true),
+                       positive = attributes.flag("detect_positive", true)](auto x) {
+                 return std::isinf(x) && (x < 0 ? negative : positive);
+               };
+             });
 }
 
 void add_plain_activations(Registry& registry) {
-  add_function<kNumbers, NumberTypes>(registry, "Relu", []<class T>(T x) { return kLarger(x, T()); });
-  add_function(registry, "HardSwish", []<class T>(T x) { return x * hard_sigmoid(x, T(1) / 6, T(0.5)); });
-  add_function(registry, "Mish", [](auto x) { return x * std::tanh(softplus(x)); });
-  add_function(registry, "Sigmoid", [](auto x) { return sigmoid(x); });
-  add_function(registry, "Softplus", [](auto x) { return softplus(x); });
-  add_function(registry, "Softsign", [](auto x) { return x / (1 + std::abs(x)); });
+  add_function<kNumbers, NumberTypes>(
+      registry, "Relu", []<class T>(T x) { return kLarger(x, T()); },
+      [](const PointwiseWriter& write) { return write_clamp(write, 0, std::nullopt); });
+  add_function(
+      registry, "HardSwish", []<class T>(T x) { return x * hard_sigmoid(x, T(1) / 6, T(0.5)); },
+      write_unary<Opcode::kHardSwish>);
+  add_function(registry, "Mish", [](auto x) { return x * std::tanh(softplus(x)); }, write_unary<Opcode::kMish>);
+  add_function(registry, "Sigmoid", [](auto x) { return sigmoid(x); }, write_unary<Opcode::kSigmoid>);
+  add_function(registry, "Softplus", [](auto x) { return softplus(x); }, write_unary<Opcode::kSoftplus>);
+  add_function(
+      registry, "Softsign", [](auto x) { return x / (1 + std::abs(x)); },
+      [](const PointwiseWriter& write) {
+        const int magnitude = write.apply(Opcode::kAbs, {write.input(0)});
+        return write.apply(Opcode::kDiv, {write.input(0), write.apply(Opcode::kAdd, {magnitude, write.constant(1)})});
+      });
 }
 
 void add_parametric_activations(Registry& registry) {
-  add_parametric(registry, "Celu", "alpha", [](const Attributes& attributes) {
-    return [alpha = attributes.real("alpha", 1)](auto x) { return x < 0 ? alpha * std::expm1(x / alpha) : x; };
+  using Writer = const PointwiseWriter&;
+  add_parametric<AlphaAttributes>(
+      registry, "Celu", [](auto x, auto given) { return x < 0 ? given.alpha * std::expm1(x / given.alpha) : x; },
+      nullptr);
+  add_parametric<AlphaAttributes>(
+      registry, "Elu", []<class T>(T x, auto given) { return elu<T>(x, given.alpha); },
+      [](Writer write) {
+        return write.apply(Opcode::kElu, {write.input(0)}, write.attributes.as<AlphaAttributes>().alpha, 1);
+      });
+  add_parametric<GeluAttributes>(registry, "Gelu", kGelu, [](Writer write) {
+    return write.apply(write.attributes.as<GeluAttributes>().uses_tanh() ? Opcode::kGeluTanh : Opcode::kGelu,
+                       {write.input(0)});
   });
-  add_parametric(registry, "Elu", "alpha", [](const Attributes& attributes) {
-    return [alpha = attributes.real("alpha", 1)]<class T>(T x) { return elu<T>(x, alpha); };
-  });
-  add_parametric(registry, "HardSigmoid", "alpha beta", [](const Attributes& attributes) {
-    return [alpha = attributes.real("alpha", 0.2F), beta = attributes.real("beta", 0.5F)]<class T>(T x) {
-      return hard_sigmoid<T>(x, alpha, beta);
-    };
-  });
-  add_parametric(registry, "LeakyRelu", "alpha", [](const Attributes& attributes) {
-    return [alpha = attributes.real("alpha", 0.01F)](auto x) { return x < 0 ? alpha * x : x; };
-  });
-  add_parametric(registry, "Selu", "alpha gamma", [](const Attributes& attributes) {
-    return [alpha = attributes.real("alpha", 1.6732632F), gamma = attributes.real("gamma", 1.050701F)]<class T>(T x) {
-      return gamma * elu<T>(x, alpha);
-    };
-  });
-  add_parametric(registry, "Swish", "alpha", [](const Attributes& attributes) {
-    return [alpha = attributes.real("alpha", 1)](auto x) { return x * sigmoid(alpha * x); };
-  });
-  add_parametric(registry, "ThresholdedRelu", "alpha", [](const Attributes& attributes) {
-    return [alpha = attributes.real("alpha", 1)](auto x) { return x > alpha ? x : 0; };
-  });
+  add_parametric<HardSigmoidAttributes>(
+      registry, "HardSigmoid", []<class T>(T x, auto given) { return hard_sigmoid<T>(x, given.alpha, given.beta); },
+      [](Writer write) {
+        const auto [alpha, beta] = write.attributes.as<HardSigmoidAttributes>();
+        return write.apply(Opcode::kHardSigmoid, {write.input(0)}, alpha, beta);
+      });
+  add_parametric<LeakyReluAttributes>(
+      registry, "LeakyRelu", [](auto x, auto given) { return x < 0 ? given.alpha * x : x; },
+      [](Writer write) {
+        return write.apply(Opcode::kPRelu,
+                           {write.input(0), write.constant(write.attributes.as<LeakyReluAttributes>().alpha)});
+      });
+  add_parametric<SeluAttributes>(
+      registry, "Selu", []<class T>(T x, auto given) { return given.gamma * elu<T>(x, given.alpha); },
+      [](Writer write) {
+        const auto [alpha, gamma] = write.attributes.as<SeluAttributes>();
+        return write.apply(Opcode::kElu, {write.input(0)}, alpha, gamma);
+      });
+  add_parametric<AlphaAttributes>(
+      registry, "Swish", [](auto x, auto given) { return x * sigmoid(given.alpha * x); },
+      [](Writer write) {
+        return write.apply(Opcode::kSwish, {write.input(0)}, write.attributes.as<AlphaAttributes>().alpha);
+      });
+  add_parametric<AlphaAttributes>(
+      registry, "ThresholdedRelu", [](auto x, auto given) { return x > given.alpha ? x : 0; }, nullptr, kDiscontinuous);
 }
 
 }  // namespace
@@ -199,14 +240,20 @@ void add_unary_ops(Registry& registry) {
   add_signs_and_tests(registry);
   add_plain_activations(registry);
   add_parametric_activations(registry);
-  registry.add({.name = "Clip", .inputs = {1, 3}, .shape_rule = clip_rule, .kernel = clip_kernel, .traits = kWidens});
-  registry.add(
-      {.name = "Gelu", .attributes = "approximate", .shape_rule = gelu_rule, .kernel = gelu_kernel, .traits = kWidens});
+  const auto write_clip = [](const PointwiseWriter& write) {
+    return write_clamp(write, write.scalar(1), write.scalar(2));
+  };
+  registry.add({.name = "Clip",
+                .inputs = {1, 3},
+                .shape_rule = clip_rule,
+                .kernel = clip_kernel,
+                .traits = kWidens,
+                .pointwise = {.write = write_clip, .fixed_inputs = {1, 2}}});
   registry.add({.name = "Shrink",
                 .attributes = "bias lambd",
                 .shape_rule = unary_rule<kNumbers>,
                 .kernel = shrink_kernel,
-                .traits = kWidens});
+                .traits = kWidens | kDiscontinuous});
 }
 
 }  // namespace ferrule

@@ -56,7 +56,7 @@ Tensors gaussian_unit(const Backward& b) {
   constexpr double kRootOfTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double kCubic = 0.044715;
   const Tensor& x = b.x();
-  if (b.attributes().text("approximate", "none") == "none")
+  if (!b.attributes().as<GeluAttributes>().uses_tanh())
     return {b.g() * (0.5 + 0.5 * erf(x / std::numbers::sqrt2) + x * exp(-0.5 * x * x) * (kRootOfTwoOverPi / 2))};
   const Tensor curve = tanh(kRootOfTwoOverPi * x * (1 + kCubic * x * x));
   return {b.g() * 0.5 * (1 + curve + x * (1 - curve * curve) * kRootOfTwoOverPi * (1 + 3 * kCubic * x * x))};
@@ -74,7 +74,7 @@ Tensors hard_swish(const Backward& b) {
 }
 
 Tensors swish(const Backward& b) {
-  const Tensor scaled = b.x() * b.attributes().real("alpha", 1);
+  const Tensor scaled = b.x() * b.attributes().as<AlphaAttributes>().alpha;
   const Tensor gate = sigmoid(scaled);
   return {b.g() * gate * (1 + scaled * (1 - gate))};
 }
@@ -114,14 +114,14 @@ void add_elementwise_gradients(Gradients& table) {
   add("Softplus", kInputs, [](B b) { return Tensors{b.g() * sigmoid(b.x())}; });
   add("Relu", kOutputs, [](B b) { return Tensors{where_nonzero(b.y(), b.g(), 0)}; });
   add("LeakyRelu", kInputs,
-      [](B b) { return Tensors{b.g() * where_positive(b.x(), 1, b.attributes().real("alpha", 0.01F))}; });
+      [](B b) { return Tensors{b.g() * where_positive(b.x(), 1, b.attributes().as<LeakyReluAttributes>().alpha)}; });
   add("PRelu", kInputs, [](B b) { return Tensors{b.g() * where_positive(b.x(), 1, b.x(1)), -b.g() * relu(-b.x())}; });
-  add("Elu", kBoth, [](B b) { return exponential_unit(b, b.attributes().real("alpha", 1), 1); });
+  add("Elu", kBoth, [](B b) { return exponential_unit(b, b.attributes().as<AlphaAttributes>().alpha, 1); });
   add("Selu", kBoth, [](B b) {
-    return exponential_unit(b, b.attributes().real("alpha", 1.67326319F), b.attributes().real("gamma", 1.05070102F));
+    return exponential_unit(b, b.attributes().as<SeluAttributes>().alpha, b.attributes().as<SeluAttributes>().gamma);
   });
   add("HardSigmoid", kOutputs,
-      [](B b) { return Tensors{b.g() * hard_sigmoid_slope(b.y(), b.attributes().real("alpha", 0.2F))}; });
+      [](B b) { return Tensors{b.g() * hard_sigmoid_slope(b.y(), b.attributes().as<HardSigmoidAttributes>().alpha)}; });
   add("HardSwish", kInputs, hard_swish);
   add("Swish", kInputs, swish);
   add("Mish", kInputs, mish);

@@ -8,7 +8,7 @@ namespace {
 Tensor zeros_like(const Tensor& x) { return filled(x.type(), x.shape(), 0, x.device()); }
 
 Tensors transposed(const Backward& b) {
-  const std::span order = b.attributes().integers("perm");
+  const std::span order = b.attributes().as<TransposeAttributes>().order;
   Axes inverse(b.x().rank());
   for (int64_t i = 0; i < b.x().rank(); ++i)
     inverse[order.empty() ? b.x().rank() - 1 - i : normalize_axis(order[i], order.size())] = i;
@@ -63,14 +63,14 @@ Tensors padded(const Backward& b) {
 
 Tensors concatenated(const Backward& b) {
   Shape sizes;
-  for (const Tensor& part : b.inputs) sizes.push_back(part.dim(b.axis(0)));
-  return split(b.g(), sizes, b.axis(0));
+  for (const Tensor& part : b.inputs) sizes.push_back(part.dim(b.axis<ConcatAttributes>()));
+  return split(b.g(), sizes, b.axis<ConcatAttributes>());
 }
 
 Tensors was_split(const Backward& b) {
   Tensors parts;
   for (size_t i = 0; i < b.outputs.size(); ++i) parts.push_back(b.g(i));
-  return {concat(parts, b.axis(0))};
+  return {concat(parts, b.axis<SplitAttributes>())};
 }
 
 Tensors tiled(const Backward& b) {
@@ -84,13 +84,15 @@ Tensors tiled(const Backward& b) {
   return {sum(with_shape(b.g(), apart), repeats)};
 }
 
-bool adds(const Attributes& attributes) { return attributes.text("reduction", "none") == "add"; }
+bool adds(const Attributes& attributes) {
+  return attributes.as<ScatterAttributes>().reduction == ScatterAttributes::Reduction::kAdd;
+}
 bool adds_or_replaces(const Attributes& attributes) {
-  return adds(attributes) || attributes.text("reduction", "none") == "none";
+  return adds(attributes) || attributes.as<ScatterAttributes>().reduction == ScatterAttributes::Reduction::kNone;
 }
 
 Tensors scattered_elements(const Backward& b) {
-  const Attributes axis{{"axis", b.axis(0)}};
+  const Attributes axis{{"axis", b.axis<ScatterElementsAttributes>()}};
   return {adds(b.attributes()) ? b.g() : op("ScatterElements", {b.g(), b.x(1), zeros_like(b.x(2))}, axis),
           {},
           op("GatherElements", {b.g(), b.x(1)}, axis)};
@@ -117,14 +119,14 @@ void add_layout_gradients(Gradients& table) {
   table["Pad"] = {.rule = padded,
                   .covers = [](const Attributes& given) { return given.text("mode", "constant") == "constant"; }};
   table["Trilu"] = {[](B b) { return Tensors{op("Trilu", {b.g(), b.x(1)}, b.attributes())}; }};
-  table["Gather"] = {[](B b) { return Tensors{index_add(b.x().shape(), b.axis(0), b.x(1), b.g())}; }};
+  table["Gather"] = {[](B b) { return Tensors{index_add(b.x().shape(), b.axis<GatherAttributes>(), b.x(1), b.g())}; }};
   table["GatherElements"] = {[](B b) {
-    return Tensors{
-        op("ScatterElements", {zeros_like(b.x()), b.x(1), b.g()}, {{"axis", b.axis(0)}, {"reduction", "add"}})};
+    return Tensors{op("ScatterElements", {zeros_like(b.x()), b.x(1), b.g()},
+                      {{"axis", b.axis<GatherAttributes>()}, {"reduction", "add"}})};
   }};
   table["GatherND"] = {
       .rule = [](B b) { return Tensors{op("ScatterND", {zeros_like(b.x()), b.x(1), b.g()}, {{"reduction", "add"}})}; },
-      .covers = [](const Attributes& given) { return given.integer("batch_dims", 0) == 0; }};
+      .covers = [](const Attributes& given) { return given.as<GatherNdAttributes>().batch_axes == 0; }};
   table["ScatterElements"] = {.rule = scattered_elements, .covers = adds_or_replaces};
   table["ScatterND"] = {.rule = scattered_slices, .covers = adds_or_replaces};
 }

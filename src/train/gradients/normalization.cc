@@ -3,8 +3,6 @@
 namespace ferrule::train {
 namespace {
 
-constexpr float kUsualEpsilon = 1e-5F;
-
 // Of `(x - mean) / deviation * scale + bias`, where the mean may be left out.
 Tensors normalized(const Backward& b, const Axes& axes, const Tensor& scale, bool is_centered) {
   const auto average = [&](const Tensor& values) {
@@ -12,7 +10,7 @@ Tensors normalized(const Backward& b, const Axes& axes, const Tensor& scale, boo
     return axes.empty() ? values : mean(values, axes, /*keepdim=*/true);
   };
   const Tensor centered = is_centered ? b.x() - average(b.x()) : b.x();
-  const Tensor factor = 1 / sqrt(average(centered * centered) + b.attributes().real("epsilon", kUsualEpsilon));
+  const Tensor factor = 1 / sqrt(average(centered * centered) + b.attributes().as<NormalizationAttributes>().epsilon);
   const Tensor standard = centered * factor;
   const Tensor scaled = b.g() * scale;
   const Tensor across = scaled - standard * average(scaled * standard);
@@ -21,7 +19,7 @@ Tensors normalized(const Backward& b, const Axes& axes, const Tensor& scale, boo
 
 template <bool kIsCentered>
 Tensors over_last_axes(const Backward& b) {
-  return normalized(b, axes_between(b.axis(-1), b.x().rank()), b.x(1), kIsCentered);
+  return normalized(b, axes_between(b.axis<LayerNormalizationAttributes>(), b.x().rank()), b.x(1), kIsCentered);
 }
 
 Tensors over_each_channel(const Backward& b) {
@@ -32,7 +30,7 @@ Tensors over_each_channel(const Backward& b) {
 }
 
 Tensors with_given_statistics(const Call& call) {
-  const Tensor factor = call.x(1) / sqrt(call.x(4) + call.attributes().real("epsilon", kUsualEpsilon));
+  const Tensor factor = call.x(1) / sqrt(call.x(4) + call.attributes().as<NormalizationAttributes>().epsilon);
   const auto per_channel = [&](const Tensor& values) {
     return cast(along_channels(values, call.x()), call.x().type());
   };

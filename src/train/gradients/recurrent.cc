@@ -6,6 +6,12 @@
 namespace ferrule::train {
 namespace {
 
+using Cell = RecurrentSettings::Cell;
+
+RecurrentSettings settings_of(const Call& call) {
+  return {call.attributes(), call.operation.is("LSTM") ? Cell::kLstm : Cell::kGru};
+}
+
 using enum RecurrentInput;
 
 /// One direction of a node.
@@ -73,7 +79,7 @@ class Direction {
     const Tensor update = sigmoid(given[0] + recalled[0]);
     const Tensor reset = sigmoid(given[1] + recalled[1]);
     const auto last_third = [&](const Tensor& x) { return is_defined(x) ? slice(x, -1, 2 * hidden_, 3 * hidden_) : x; };
-    const Tensor kept = call_.attributes().flag("linear_before_reset")
+    const Tensor kept = settings_of(call_).linear_before_reset
                             ? reset * recalled[2]
                             : op("Gemm", {reset * state, last_third(weights_), last_third(bias)});
     const Tensor candidate = tanh(given[2] + kept);
@@ -95,9 +101,9 @@ Tensors step_by_step(const Call& call) {
   check(call.x(kStateWeights).size() > 0, "{} needs a state of at least one feature", call.operation.op_type);
   for (const int64_t length : call.integers(kLengths))
     check(length >= 0 && length <= steps, "a sequence has length {}, but there are {} steps", length, steps);
-  const std::string_view direction = call.attributes().text("direction", "forward");
-  std::vector<Tensors> results{Direction(call, 0).run(direction == "reverse")};
-  if (direction == "bidirectional") results.push_back(Direction(call, 1).run(true));
+  const RecurrentSettings settings = settings_of(call);
+  std::vector<Tensors> results{Direction(call, 0).run(settings.runs_backward(0))};
+  if (settings.directions() == 2) results.push_back(Direction(call, 1).run(true));
   Tensors outputs;
   for (size_t k = 0; k < results[0].size(); ++k) {
     const int64_t axis = k == 0 ? 1 : 0;
@@ -107,20 +113,17 @@ Tensors step_by_step(const Call& call) {
   return outputs;
 }
 
-template <size_t kGates>
+template <Cell kCell>
 bool has_usual_form(const Attributes& attributes) {
-  const std::span activations = attributes.texts("activations");
-  for (size_t i = 0; i < activations.size(); ++i) {
-    if (activations[i] != (i % kGates == 0 ? "Sigmoid" : "Tanh")) return false;
-  }
-  return !attributes.has("clip") && !attributes.flag("input_forget") && !attributes.flag("layout");
+  const RecurrentSettings settings(attributes, kCell);
+  return settings.has_usual_gates() && !settings.batch_first;
 }
 
 }  // namespace
 
 void add_recurrent_gradients(Gradients& table) {
-  table["LSTM"] = {.parts = step_by_step, .covers = has_usual_form<3>, .most_outputs = 3};
-  table["GRU"] = {.parts = step_by_step, .covers = has_usual_form<2>, .most_outputs = 2};
+  table["LSTM"] = {.parts = step_by_step, .covers = has_usual_form<Cell::kLstm>, .most_outputs = 3};
+  table["GRU"] = {.parts = step_by_step, .covers = has_usual_form<Cell::kGru>, .most_outputs = 2};
 }
 
 }  // namespace ferrule::train

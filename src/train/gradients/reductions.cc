@@ -71,14 +71,15 @@ Tensors likelihood_loss(const Backward& b) {
   const DataType type = b.x().type();
   Tensor targets = cast(b.x(1), DataType::kInt64);
   Tensor weights = filled(type, targets.shape(), 1, b.x().device());
-  if (b.attributes().has("ignore_index")) {
-    const Tensor counts = ne(targets, Tensor::scalar(b.attributes().integer("ignore_index")));
+  const auto [ignored, reduction] = b.attributes().as<LossAttributes>();
+  if (ignored) {
+    const Tensor counts = ne(targets, Tensor::scalar(*ignored));
     targets = where(counts, targets, 0);
     weights = cast(counts, type).to(b.x().device());
   }
   if (b.has(2)) weights = weights * index_select(b.x(2).detach(), 0, targets);
   if (b.wants(2)) fail(ErrorCode::kUnsupported, "the weights of the classes of a loss have no gradient");
-  if (b.attributes().text("reduction", "mean") == "mean") weights = where(eq(weights, 0), 0, weights / sum(weights));
+  if (reduction == LossAttributes::Reduction::kMean) weights = where(eq(weights, 0), 0, weights / sum(weights));
   return {
       op("ScatterElements",
          {filled(type, b.x().shape(), 0, b.x().device()), expand_dims(targets, 1), expand_dims(-b.g() * weights, 1)},
@@ -99,8 +100,10 @@ void add_reduction_gradients(Gradients& table) {
   table["ReduceL1"] = {[](B b) { return Tensors{spread(b, b.g()) * op("Sign", {b.x().detach()})}; }, kInputs};
   table["ReduceLogSumExp"] = {[](B b) { return Tensors{spread(b, b.g()) * exp(b.x() - Reduced(b).kept(b.y()))}; },
                               kBoth};
-  table["Softmax"] = {[](B b) { return Tensors{b.y() * (b.g() - sum(b.g() * b.y(), {b.axis(-1)}, true))}; }, kOutputs};
-  table["LogSoftmax"] = {[](B b) { return Tensors{b.g() - exp(b.y()) * sum(b.g(), {b.axis(-1)}, true)}; }, kOutputs};
+  table["Softmax"] = {
+      [](B b) { return Tensors{b.y() * (b.g() - sum(b.g() * b.y(), {b.axis<SoftmaxAttributes>()}, true))}; }, kOutputs};
+  table["LogSoftmax"] = {
+      [](B b) { return Tensors{b.g() - exp(b.y()) * sum(b.g(), {b.axis<SoftmaxAttributes>()}, true)}; }, kOutputs};
   table["NegativeLogLikelihoodLoss"] = {likelihood_loss, kInputs};
 }
 

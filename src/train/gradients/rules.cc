@@ -24,7 +24,7 @@ const Gradient* find_gradient(const Operation& operation, size_t num_outputs) {
   static const Gradients& kTable = []() -> Gradients& {
     Gradients& table = *new Gradients;
     for (const auto add :
-         {add_elementwise_gradients, add_layout_gradients, add_normalization_gradients, add_product_gradients,
+         {add_elementwise_gradients, add_layout_gradients, add_normalization_gradients, add_gemm_gradients,
           add_recurrent_gradients, add_reduction_gradients, add_window_gradients}) {
       add(table);
     }
@@ -33,8 +33,13 @@ const Gradient* find_gradient(const Operation& operation, size_t num_outputs) {
   const auto found = kTable.find(operation.op_type);
   if (found == kTable.end() || (!operation.domain.empty() && operation.domain != kFusedDomain)) return nullptr;
   const Gradient& gradient = found->second;
-  return num_outputs <= gradient.most_outputs && (!gradient.covers || gradient.covers(operation.attributes)) ? &gradient
-                                                                                                             : nullptr;
+  try {
+    return num_outputs <= gradient.most_outputs && (!gradient.covers || gradient.covers(operation.attributes))
+               ? &gradient
+               : nullptr;
+  } catch (const Error&) {
+    return nullptr;  // The attributes are not valid, which running the operation will report.
+  }
 }
 
 const Gradient& copy_gradient() {

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "ops/typed_attributes.h"
 #include "train/dispatch.h"
 
 namespace ferrule::train {
@@ -18,7 +19,10 @@ struct Call {
   const Tensor& x(size_t index = 0) const;
   /// The elements of an integer input, which in a rule must be one that decides shapes. Empty if it is omitted.
   Shape integers(size_t index) const;
-  int64_t axis(int64_t fallback) const { return normalize_axis(attributes().integer("axis", fallback), x().rank()); }
+  template <class Typed>
+  int64_t axis() const {
+    return normalize_axis(attributes().as<Typed>().axis, x().rank());
+  }
 };
 
 struct Backward : Call {
@@ -57,7 +61,7 @@ using Gradients = std::map<std::string_view, Gradient>;
 void add_elementwise_gradients(Gradients& table);
 void add_layout_gradients(Gradients& table);
 void add_normalization_gradients(Gradients& table);
-void add_product_gradients(Gradients& table);
+void add_gemm_gradients(Gradients& table);
 void add_recurrent_gradients(Gradients& table);
 void add_reduction_gradients(Gradients& table);
 void add_window_gradients(Gradients& table);

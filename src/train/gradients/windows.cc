@@ -91,27 +91,27 @@ Tensor bias_gradient(const Backward& b) {
 
 Tensors convolved(const Backward& b) {
   const Convolution conv(make_window(b.attributes(), b.x().shape(), taps_of(b.x(1))),
-                         b.attributes().integer("group", 1));
+                         b.attributes().as<ConvAttributes>().groups);
   return {b.wants(0) ? conv.image(b.g(), b.x(1)) : Tensor(), b.wants(1) ? conv.weights(b.x(), b.g()) : Tensor(),
           bias_gradient(b)};
 }
 
 Tensors transposed_convolution(const Backward& b) {
   const Convolution conv(make_transposed_window(b.attributes(), b.x().shape(), taps_of(b.x(1))),
-                         b.attributes().integer("group", 1));
+                         b.attributes().as<ConvAttributes>().groups);
   return {b.wants(0) ? conv.result(b.g(), b.x(1)) : Tensor(), b.wants(1) ? conv.weights(b.g(), b.x()) : Tensor(),
           bias_gradient(b)};
 }
 
 Tensors of_weight_gradient(const Backward& b) {
   const Convolution conv(gradient_window(b.attributes(), b.x(0).shape(), b.x(1).shape()),
-                         b.attributes().integer("group", 1));
+                         b.attributes().as<ConvAttributes>().groups);
   return {b.wants(0) ? conv.image(b.x(1), b.g()) : Tensor(), b.wants(1) ? conv.result(b.x(0), b.g()) : Tensor()};
 }
 
 Tensors averaged(const Backward& b) {
   const DataType type = b.x().type();
-  const Shape taps = b.attributes().integers("kernel_shape");
+  const Shape taps = b.attributes().as<WindowAttributes>().kernel_shape;
   const Window window = make_window(b.attributes(), b.x().shape(), taps);
   const auto ones_of = [&](int64_t leading, std::span<const int64_t> sizes) {
     Shape shape{leading, 1};

@@ -55,15 +55,18 @@ HWY_INLINE Vec centered_quant(Ints words, int index, Vec zero) {
 }
 
 template <int kBits>
-void dequantize_panel(const std::byte* panel, WeightQuantization quantization, int64_t depth, float* floats) {
+void dequantize_panel(const std::byte* panel, const PackedMatrix& b, float* floats) {
   constexpr int kQuants = 32 / kBits;
+  const WeightQuantization quantization = b.quantization;
+  const int64_t depth = b.depth;
+  const int64_t next_panel = b.panel_stride;
   for (int64_t k = 0; k < depth;) {
     const std::byte* const header = panel;
-    prefetch_ahead_of_header(header);
+    prefetch_lines(header + next_panel, kLargestHeaderBytes);
     panel += block_header_bytes(quantization);
     for (const int64_t end = smaller(k + quantization.block_size, depth); k < end;
          k += kQuants, panel += kWordRowBytes) {
-      prefetch_ahead_of(panel, kWordRowBytes);
+      prefetch_lines(panel + next_panel, kWordRowBytes);
       FERRULE_UNROLL for (int64_t col = 0; col < kPanelWidth; col += kLanes) {
         const Vec zero = load_zeros(header, col, quantization);
         const Vec scale = load_scales(header, col);
@@ -83,8 +86,7 @@ void multiply_widened_panels(const GemmBlock& block) {
   piece.next_b = nullptr;
   for (int64_t col = 0; col < b.cols; col += kPanelWidth) {
     (b.quantization.bits == 4 ? dequantize_panel<4> : dequantize_panel<8>)(b.data + col / kPanelWidth * b.panel_stride,
-                                                                           b.quantization, b.depth,
-                                                                           reinterpret_cast<float*>(block.scratch));
+                                                                           b, reinterpret_cast<float*>(block.scratch));
     piece.b.cols = smaller(kPanelWidth, b.cols - col);
     piece.c.data = block.c.data + col;
     for (int i = 0; i < 2; ++i) piece.addends[i].data = block.addends[i].data ? block.addends[i].data + col : nullptr;

@@ -14,6 +14,7 @@ extern const PanelFormat kBlockQuantizedPanels;
 namespace FERRULE_ISA {
 
 inline constexpr int64_t kWordRowBytes = kPanelWidth * sizeof(uint32_t);
+inline constexpr int64_t kLargestHeaderBytes = kPanelWidth * (sizeof(float) + sizeof(uint16_t));
 
 HWY_INLINE int64_t block_header_bytes(WeightQuantization quantization) {
   return kPanelWidth * static_cast<int64_t>(sizeof(float) + (quantization.has_zeros ? sizeof(uint16_t) : 0));
@@ -31,13 +32,9 @@ HWY_INLINE Ints load_words(const std::byte* row, int64_t col) {
   return hn::BitCast(kIntegers, hn::LoadU(kWords, reinterpret_cast<const uint32_t*>(row) + col));
 }
 
-/// Asks for what lies well ahead of some bytes. A GEMM of few rows does little else but wait for memory.
-HWY_INLINE void prefetch_ahead_of(const std::byte* bytes, int64_t count) {
-  constexpr int64_t kAhead = 4096;
-  FERRULE_UNROLL for (int64_t offset = 0; offset < count; offset += kCacheLine)
-      __builtin_prefetch(bytes + kAhead + offset);
+HWY_INLINE void prefetch_lines(const std::byte* bytes, int64_t count) {
+  FERRULE_UNROLL for (int64_t offset = 0; offset < count; offset += kCacheLine) __builtin_prefetch(bytes + offset);
 }
-HWY_INLINE void prefetch_ahead_of_header(const std::byte* header) { prefetch_ahead_of(header, kWordRowBytes * 3 / 2); }
 
 }  // namespace FERRULE_ISA
 }  // namespace ferrule::cpu

@@ -15,6 +15,9 @@ constexpr int64_t kQuantsInWord = 8;
 // Sums of 16 bits hold no more products. Smaller blocks also round less.
 constexpr int64_t kLargestRowBlock = 32;
 
+// A GEMM of few rows does little else but wait for memory, so it asks for weights well before they are needed.
+constexpr int64_t kBytesAhead = 4096;
+
 struct RowBlock {
   float scale;
   float sum;  // Of the quantized values.
@@ -75,7 +78,7 @@ HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col
     if ((start & (quantization.block_size - 1)) == 0) {
       header = words;
       words += block_header_bytes(quantization);
-      if (kRows < kMostRows) prefetch_ahead_of_header(header);
+      if (kRows < kMostRows) prefetch_lines(header + kBytesAhead, kLargestHeaderBytes);
     }
     Ints sums[kRows][kVectors];
     FERRULE_UNROLL for (auto& line : sums) { FERRULE_UNROLL for (Ints& sum : line) sum = hn::Zero(kIntegers); }
@@ -87,7 +90,7 @@ HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col
     };
     _Pragma("GCC unroll 1") for (int64_t k = start; k < start + kBlockSize;
                                  k += kQuantsInWord, words += kWordRowBytes) {
-      prefetch_ahead_of(words, kWordRowBytes);
+      prefetch_lines(words + kBytesAhead, kWordRowBytes);
       const Ints both[kVectors] = {load_words(words, lane), load_words(words, lane + kLanes)};
       add_half(k, {hn::And(both[0], low_nibbles), hn::And(both[1], low_nibbles)});
       add_half(k + 4,

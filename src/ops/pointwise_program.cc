@@ -1,4 +1,4 @@
-#include "backend/pointwise_program.h"
+#include "ops/pointwise_program.h"
 
 #include <algorithm>
 

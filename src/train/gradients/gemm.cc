@@ -8,10 +8,7 @@ Tensor gemm(const Tensor& a, bool transposes_a, const Tensor& b, bool transposes
 }
 
 Tensors general_product(const Backward& b) {
-  const bool transposes_a = b.attributes().flag("transA");
-  const bool transposes_b = b.attributes().flag("transB");
-  const float alpha = b.attributes().real("alpha", 1);
-  const float beta = b.attributes().real("beta", 1);
+  const auto [alpha, beta, transposes_a, transposes_b] = b.attributes().as<GemmAttributes>();
   const Tensor g = b.g();
   Tensors results{{}, {}, beta == 1 ? g : g * beta};
   if (b.wants(0))
@@ -47,7 +44,7 @@ Tensors product(const Backward& b) {
 
 }  // namespace
 
-void add_product_gradients(Gradients& table) {
+void add_gemm_gradients(Gradients& table) {
   table["Gemm"] = {general_product, kInputs};
   table["MatMul"] = {product, kInputs};
 }
