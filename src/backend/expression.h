@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "backend/binder.h"
-#include "backend/node_group.h"
+#include "backend/fused_views.h"
 #include "ops/pointwise_program.h"
 
 namespace ferrule {
@@ -17,10 +17,10 @@ Quantization quantization_of(const NodeGroup& group, const Node& node);
 /// The elementwise nodes of a group, as a program over the group's inputs.
 class Expression {
  public:
-  /// With `sums`, the expression starts from that edge, which is the result of a product and becomes operand 0.
+  /// With `sums`, the expression starts from that edge, which is the result of a GEMM and becomes operand 0.
   explicit Expression(const Edge* sums);
 
-  /// For what the product itself does to its sums. Both come before `append`.
+  /// For what the GEMM itself does to its sums. Both come before `append`.
   void scale_sums(float factor);
   /// `trailing_axes` of size 1 are appended to the addend's shape.
   void add_to_sums(const NodeGroup& group, const Edge* addend, float factor = 1, size_t trailing_axes = 0);

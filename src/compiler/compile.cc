@@ -91,7 +91,7 @@ void prepare_model(Model& model, const Options& options, Target target) {
   resolve_custom_operators(model.graph, options.operators);
   require_supported_operators(model.graph);
   try {
-    optimize(model.graph, options.optimization, options.precision, target);
+    optimize(model.graph, options.optimization, options.precision, target, options.logger);
   } catch (const Error& error) {
     // No caller has given any data yet, so an operand that does not fit is the model's fault.
     throw error.code() == ErrorCode::kInvalidArgument ? Error(ErrorCode::kInvalidModel, error.what()) : error;

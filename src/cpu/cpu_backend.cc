@@ -47,10 +47,10 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"Softmax", lower_softmax},
   };
   if (is_sdpa(node)) return lower_sdpa;
-  if (node.domain == kFusedDomain && node.op_type == kFusedAttention) return lower_attention;
-  if (node.domain == kFusedDomain && node.op_type == kFusedSeparable) return lower_separable;
-  if (node.domain == kFusedDomain && node.op_type == kFusedGated) return lower_gated;
-  if (node.domain == kFusedDomain && node.op_type == kFusedLookup) return lower_lookup;
+  if (is_fused(node, kFusedAttention)) return lower_attention;
+  if (is_fused(node, kFusedSeparable)) return lower_separable;
+  if (is_fused(node, kFusedGated)) return lower_gated;
+  if (is_fused(node, kFusedLookup)) return lower_lookup;
   if (node.domain == kFusedDomain && node.input(0)->info.type == DataType::kFloat32) {
     if (node.op_type == kConvWeightGradient) return lower_conv_weight_gradient;
     if (node.op_type == kMaxPoolGradient) return lower_max_pool_gradient;

@@ -75,16 +75,10 @@ bool bind_attention(Binder& binder, const AttentionParts& parts) {
 
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
-  const std::vector<const Node*>& nodes = group.nodes();
-  if (!group.first().is("MatMul")) return nullptr;
-  const auto softmax = std::ranges::find_if(nodes, [](const Node* node) { return node->is("Softmax"); });
-  AttentionParts parts{.scores = Expression(group.first().output()),
-                       .queries = group.position(group.first().input(0)),
-                       .keys = group.position(group.first().input(1)),
-                       .values = group.position(nodes.back()->input(1)),
-                       .zeroes_nan = softmax[1]->is("IsNaN")};
-  if (std::min({parts.queries, parts.keys, parts.values}) < 0 ||
-      !parts.scores.append(group, {nodes.begin() + 1, softmax}) ||
+  const AttentionView view(group);
+  AttentionParts parts{Expression(view.products), view.queries, view.keys.position, view.values.position,
+                       view.zeroes_nan};
+  if (view.keys.sharers * view.values.sharers > 1 || !parts.scores.append(group, view.score_steps) ||
       parts.scores.program().reads(Attention::kMaxMasks + 1)) {
     return nullptr;
   }

@@ -115,14 +115,13 @@ class ConvolutionKernel final : public Kernel {
 
 std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
-  const Node& conv = group.first();
+  const auto [conv, epilogue] = GemmView(group);
   if (!has_image_rank(conv.input(1)) || group.position(conv.input(0)) < 0 || group.position(conv.input(1)) < 0)
     return nullptr;
   const size_t rank = conv.input(1)->info.rank().value();
   Expression expression(conv.output());
   expression.add_to_sums(group, conv.input(2), 1, rank - 2);
-  if (!expression.append(group, std::span(group.nodes()).subspan(1)) || !formula_of(expression.program()))
-    return nullptr;
+  if (!expression.append(group, epilogue) || !formula_of(expression.program())) return nullptr;
   return std::make_unique<ConvolutionKernel>(lowering, std::move(expression), rank);
 }
 

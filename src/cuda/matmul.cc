@@ -172,13 +172,13 @@ void emit_gemm(Binder& binder, Arithmetic arithmetic, View a, View b, const View
 
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
-  const Node& product = group.first();
-  if (group.position(product.input(0)) < 0 || group.position(product.input(1)) < 0) return nullptr;
-  Expression expression(product.output());
-  expression.scale_sums(product.attributes.as<GemmAttributes>().alpha);
-  expression.add_to_sums(group, product.input(2), product.attributes.as<GemmAttributes>().beta);
-  if (!expression.append(group, std::span(group.nodes()).subspan(1)) || !formula_of(expression.program()))
-    return nullptr;
+  const auto [gemm, epilogue] = GemmView(group);
+  const auto factors = gemm.attributes.as<GemmAttributes>();
+  if (group.position(gemm.input(0)) < 0 || group.position(gemm.input(1)) < 0) return nullptr;
+  Expression expression(gemm.output());
+  expression.scale_sums(factors.alpha);
+  expression.add_to_sums(group, gemm.input(2), factors.beta);
+  if (!expression.append(group, epilogue) || !formula_of(expression.program())) return nullptr;
   return std::make_unique<MatMulKernel>(lowering, std::move(expression));
 }
 

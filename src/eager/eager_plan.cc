@@ -11,6 +11,7 @@
 #include "ops/interpreter.h"
 #include "ops/op_def.h"
 #include "passes/rewrites.h"
+#include "plan/execute.h"
 
 namespace ferrule {
 namespace {
@@ -105,6 +106,7 @@ void EagerPlan::compile(Graph graph, Inputs inputs) {
   stage.outputs = program.outputs;
   plan_ =
       bind_segment(*compiled_, program, stage, values, environment_with(threads_), /*in_waves=*/false, Layouts::kKept);
+  buffers_ = plan_.buffers;
   if (!device_.is_cpu()) warn_of_steps_on_cpu(plan_, device_);
   for (const SlotId slot : program.inputs)
     input_buffers_.push_back(std::ranges::find(plan_.inputs, slot, &Plan::Port::slot)->buffer);
@@ -125,7 +127,7 @@ std::vector<Tensor> EagerPlan::make_outputs(Inputs inputs) {
   for (const Plan::Port& port : plan_.outputs) {
     const auto view_in = [&](const Tensor& owner) {
       return TensorInternals::view(owner, port.shape, port.strides,
-                                   plan_.buffers[port.buffer] + port.offset - address_of(owner));
+                                   buffers_[port.buffer] + port.offset - address_of(owner));
     };
     const auto* const input = std::ranges::find(input_buffers_, port.buffer);
     const size_t first = std::ranges::find(plan_.outputs, port.buffer, &Plan::Port::buffer) - plan_.outputs.begin();
@@ -135,7 +137,7 @@ std::vector<Tensor> EagerPlan::make_outputs(Inputs inputs) {
       outputs.push_back(view_in(outputs[first]));
     } else {
       const Tensor whole = allocate(port);
-      plan_.buffers[port.buffer] = address_of(whole);
+      buffers_[port.buffer] = address_of(whole);
       outputs.push_back(view_in(whole));
     }
   }
@@ -144,26 +146,20 @@ std::vector<Tensor> EagerPlan::make_outputs(Inputs inputs) {
 
 std::vector<Tensor> EagerPlan::run(Inputs inputs) {
   if (interpreted_) return interpret(inputs);
-  for (size_t i = 0; i < inputs.size(); ++i) plan_.buffers[input_buffers_[i]] = address_of(*inputs[i]);
+  for (size_t i = 0; i < inputs.size(); ++i) buffers_[input_buffers_[i]] = address_of(*inputs[i]);
   std::vector<Tensor> outputs = make_outputs(inputs);
 
   std::array<std::shared_ptr<std::byte>, 2> arenas;  // The CPU's, and the device's.
-  for (size_t i = 0; i < plan_.arena.arenas.size(); ++i) {
-    const auto& [device, bytes] = plan_.arena.arenas[i];
-    const size_t total = bytes + (device.is_cpu() ? plan_.scratch_stride * threads_.width() : 0);
-    if (total > 0) arenas.at(i) = device.is_cpu() ? recycled_memory(total) : DeviceDriver::of(device).allocate(total);
-  }
-  for (const auto& [buffer, arena, offset] : plan_.arena.places) plan_.buffers[buffer] = arenas[arena].get() + offset;
-  Frame frame{plan_.buffers.data(), environment_with(threads_), arenas[0].get() + plan_.arena.arenas[0].bytes,
-              plan_.scratch_stride};
-  for (const Step& step : plan_.steps) {
-    frame.queue = step.device.is_cpu() ? nullptr : DeviceDriver::of(step.device).default_queue().get();
-    try {
-      step.run(frame);
-    } catch (...) {
-      rethrow_with_context(describe(*step.origin));
-    }
-  }
+  const auto arena_of = [&](Device device, size_t bytes) {
+    std::shared_ptr<std::byte>& arena = arenas.at(device.is_cpu() ? 0 : 1);
+    if (bytes > 0) arena = device.is_cpu() ? recycled_memory(bytes) : DeviceDriver::of(device).allocate(bytes);
+    return arena.get();
+  };
+  Environment& environment = environment_with(threads_);
+  execute(plan_, buffers_,
+          {.environment_of = [&](int) -> Environment& { return environment; },
+           .arena_of = arena_of,
+           .queue_of = [](Device device) -> Queue& { return *DeviceDriver::of(device).default_queue(); }});
   for (Tensor& output : outputs) {
     if (output.device() != device_) output = output.to(device_);
   }

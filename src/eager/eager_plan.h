@@ -29,6 +29,7 @@ class EagerPlan {
   std::optional<cpu::WeightStore> weights_;
   std::optional<CompiledGraph> compiled_;
   Plan plan_;
+  std::vector<std::byte*> buffers_;  // Their addresses in the present run.
   SmallVector<int> input_buffers_;
 };
 

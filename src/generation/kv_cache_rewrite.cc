@@ -9,7 +9,7 @@
 #include "ops/fused/fused.h"
 #include "ops/fused/sdpa.h"
 #include "passes/attention.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 
 namespace ferrule {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
@@ -21,23 +21,29 @@ bool varies_only_along(const Edge& constant, int rank, int axis, const Dim& size
 }
 
 // Conv and LayerNormalization alike have weights as input 1 and a bias as input 2, with a row for each channel.
-Edge* absorb_into(const GraphBuilder& build, const Node& target, const Node& node, Edge* constant) {
+Outcome absorb_affine(const GraphBuilder& build, const Match& match) {
+  const Node& node = match.root;
+  const Node& target = match.producer("layer");
+  Edge* const constant = match["constant"];
+  if (!std::ranges::all_of(node.inputs(), is_float32) || target.outputs().size() > 1) return nullptr;
+  if (!match["layer"]->sole_consumer()) return "other nodes read that layer's result";
   Edge* weights = target.input(1);
   Edge* bias = target.input(2);
-  if (!is_constant(weights) || (bias && !is_constant(bias))) return nullptr;
+  if (!is_constant(weights) || (bias && !is_constant(bias))) return "the weights are not constant";
   const Shape& shape = weights->constant()->shape();
   const std::optional<int> rank = target.output()->info.rank();
   if (!rank || shape.empty() || (bias && bias->constant()->shape() != Shape{shape[0]})) return nullptr;
   const bool is_conv = target.is("Conv");
   if (!is_conv && (shape.size() != 1 || !is_last_axis(target, target.attributes.as<SoftmaxAttributes>().axis)))
     return nullptr;
-  if (!varies_only_along(*constant, *rank, is_conv ? 1 : *rank - 1, shape[0])) return nullptr;
+  if (!varies_only_along(*constant, *rank, is_conv ? 1 : *rank - 1, shape[0]))
+    return "its constant is not one finite value for each channel";
   if (node.is("Add") && target.is("RMSNormalization")) return nullptr;
   // Scaled weights are a new copy in float, which is not worth making of shared ones, or of 16-bit ones.
   if (node.is("Mul") && is_conv && (weights->consumers().size() > 1 || weights->constant()->narrow_source()))
-    return nullptr;
+    return "the weights are shared, or have 16 bits";
   // A count that is scaled as a whole is rounded once, and not in every term.
-  if (node.is("Mul") && is_conv && sums_whole_numbers(target)) return nullptr;
+  if (node.is("Mul") && is_conv && sums_whole_numbers(target)) return "the convolution sums whole numbers";
 
   Edge* const each = build.op("Expand", {build.op("Reshape", {constant, build.ints({-1})}), build.ints({shape[0]})});
   if (node.is("Add")) {
@@ -66,15 +72,13 @@ Edge* decompose_batch_normalization(const GraphBuilder& build, const Node& node)
   return build.op("Add", {build.op("Mul", {node.input(0), spread(factor)}), spread(offset)});
 }
 
-Edge* absorb_affine(const GraphBuilder& build, const Node& node) {
-  if (!(node.is("Mul") || node.is("Add")) || !std::ranges::all_of(node.inputs(), is_float32)) return nullptr;
-  for (size_t side = 0; side < 2; ++side) {
-    for (const std::string_view op_type : {"Conv", "LayerNormalization", "RMSNormalization"}) {
-      const Node* const target = made_only_for_one(node.input(side), op_type);
-      if (target && target->outputs().size() == 1) return absorb_into(build, *target, node, node.input(1 - side));
-    }
-  }
-  return nullptr;
+void add_affine_rules(Rules& rules) {
+  using namespace pattern;
+  const Pattern layer =
+      either({op("Conv").as("layer"), op("LayerNormalization").as("layer"), op("RMSNormalization").as("layer")});
+  rules.push_back({"part of the weights before it",
+                   either({op("Mul", {layer, constant("constant")}), op("Add", {layer, constant("constant")})}),
+                   absorb_affine});
 }
 
 }  // namespace ferrule

@@ -1,12 +1,12 @@
 // The parts of attention, for the rewrites that look at it.
 #pragma once
 
-#include "graph/builder.h"
+#include "passes/rule.h"
 
 namespace ferrule {
 
 /// The nodes from the product of queries and keys to the product with the values. Empty if `scores` starts none.
-std::vector<Node*> attention_from(Node& scores);
+std::vector<Node*> attention_from(Node& scores, NearMisses* misses = nullptr);
 
 /// Whether a node is a Gather that repeats each head of a tensor of rank 4 equally often.
 bool repeats_heads(const Node* node);

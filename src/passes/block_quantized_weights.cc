@@ -7,7 +7,7 @@
 #include "core/data_type.h"
 #include "core/strided.h"
 #include "core/tensor_internals.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
@@ -20,21 +20,24 @@ constexpr int64_t kBlockOfColumns = 128;
 
 bool is_constant_or_omitted(const Edge* edge) { return !edge || edge->constant(); }
 
-Edge* product_of_dequantized(const GraphBuilder& build, const Node& product, const Node& source) {
+Outcome to_block_quantized_gemm(const GraphBuilder& build, const Match& match) {
+  const Node& product = match.root;
+  const Node& source = match.producer("weights");
   const DataType type = source.input(0)->info.type;
   const std::optional<Shape> shape = source.input(0)->info.static_shape();
   const bool is_signed = type == DataType::kInt4 || type == DataType::kInt8;
   if (!(is_signed || type == DataType::kUInt4 || type == DataType::kUInt8) || !shape || shape->size() != 2 ||
       element_count(*shape) == 0)
-    return nullptr;
+    return "its weights are not a matrix of 4-bit or 8-bit integers";
   if (!std::ranges::all_of(source.inputs(), is_constant_or_omitted) || !source.output()->sole_consumer())
-    return nullptr;
+    return "its weights are shared, or their scales are not constant";
   const bool has_one_scale = element_count(source.input(1)->constant()->shape()) == 1;
   const int64_t block_size = has_one_scale ? 0 : source.attributes.as<DequantizeAttributes>().block_size;
   if (!has_one_scale &&
       normalize_axis(source.attributes.as<DequantizeAttributes>().axis, 2) != (block_size > 0 ? 0 : 1))
-    return nullptr;
-  if (block_size > 0 && (block_size < 16 || !std::has_single_bit(static_cast<uint64_t>(block_size)))) return nullptr;
+    return "the scales are neither by column nor by blocks along the depth";
+  if (block_size > 0 && (block_size < 16 || !std::has_single_bit(static_cast<uint64_t>(block_size))))
+    return "the size of its blocks is not a power of two from 16 on";
 
   const BlockQuantizedMatrix matrix{(*shape)[0], (*shape)[1], static_cast<int>(bit_width(type)),
                                     block_size > 0 ? block_size : kBlockOfColumns};
@@ -115,9 +118,10 @@ Edge* block_quantized_gemm(const GraphBuilder& build, Edge* a, const BlockQuanti
   return build.node(std::move(product), std::move(inputs), 1)[0];
 }
 
-Edge* recognize_block_quantized_gemm(const GraphBuilder& build, const Node& node) {
-  const Node* const source = node.is("MatMul") ? made_by(node.input(1), "DequantizeLinear") : nullptr;
-  return source ? product_of_dequantized(build, node, *source) : nullptr;
+void add_block_quantized_gemm_rules(Rules& rules) {
+  using namespace pattern;
+  rules.push_back({"a block-quantized GEMM", op("MatMul", {"", op("DequantizeLinear", {constant("")}).as("weights")}),
+                   to_block_quantized_gemm});
 }
 
 Edge* decompose_block_quantized_gemm(const GraphBuilder& build, const Node& node) {

@@ -9,7 +9,7 @@
 #include "ops/inference.h"
 #include "ops/typed_attributes.h"
 #include "passes/block_quantized_weights.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 
 namespace ferrule {
 namespace {

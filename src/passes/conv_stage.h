@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/fused/fused.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 
 namespace ferrule {
 
@@ -12,8 +12,7 @@ class ConvStage {
  public:
   explicit ConvStage(const Node* node) : node_(node) {
     if (node == nullptr) return;
-    const Graph* const body = node->op_type == kFusedGemm ? fused_body(*node) : nullptr;
-    const Node& first = body ? body->nodes().front() : *node;
+    const Node& first = without_epilogue(*node);
     // In a fused node, the first inputs are those of its first part.
     if (!first.is("Conv") || !is_float32(node->output()) || first.input(0) == first.input(1)) return;
     const ConstantPtr& weights = node->input(1)->constant();

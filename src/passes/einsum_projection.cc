@@ -6,15 +6,20 @@
 
 namespace ferrule {
 
-Edge* recognize_einsum_projection(const GraphBuilder& build, const Node& node) {
-  if (!node.is("Einsum") || node.inputs().size() != 2 || node.output()->info.type != DataType::kFloat32) return nullptr;
+namespace {
+
+Outcome to_matmul(const GraphBuilder& build, const Match& match) {
+  const Node& node = match.root;
+  if (node.inputs().size() != 2 || node.output()->info.type != DataType::kFloat32) return nullptr;
   const size_t weights_input = node.input(1)->constant() ? 1 : 0;
   Edge* const x = node.input(1 - weights_input);
   Edge* const weights = node.input(weights_input);
-  if (!weights->constant() || weights->constant()->byte_size() == 0 || !x->info.shape) return nullptr;
+  if (weights->constant()->byte_size() == 0) return nullptr;
+  if (!x->info.shape) return "the rank of its input is not known";
   const Shape& stored = weights->constant()->shape();
   const std::optional<EinsumProjection> projection = einsum_as_projection(node, *x->info.shape, stored, weights_input);
-  if (!projection || projection->summed_axes == 0 || projection->summed_axes == stored.size()) return nullptr;
+  if (!projection || projection->summed_axes == 0 || projection->summed_axes == stored.size())
+    return "it is not one matrix of weights applied to every row";
 
   const auto transposed = [&](Edge* edge, const Axes& order) {
     return std::ranges::is_sorted(order) ? edge : build.op("Transpose", {edge}, {{"perm", order}});
@@ -38,6 +43,14 @@ Edge* recognize_einsum_projection(const GraphBuilder& build, const Node& node) {
   Edge* product = build.op("MatMul", {rows, matrix});
   if (columns.size() > 1) product = with_last_axes(product, columns);
   return transposed(product, projection->output_order);
+}
+
+}  // namespace
+
+void add_einsum_rules(Rules& rules) {
+  using namespace pattern;
+  rules.push_back(
+      {"a MatMul", either({op("Einsum", {"", constant("")}), op("Einsum", {constant(""), ""})}), to_matmul});
 }
 
 }  // namespace ferrule

@@ -6,7 +6,7 @@
 #include "core/data_type.h"
 #include "core/strided.h"
 #include "ops/op_def.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {

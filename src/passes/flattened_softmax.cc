@@ -1,22 +1,35 @@
 // Before opset 13, Softmax and its kin work on all axes from `axis` on. They are imported between a Flatten and a
 // Reshape, which can go once it is known that only the last axis is meant.
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
 
-Edge* simplify_flattened_softmax(const GraphBuilder& build, const Node& node) {
-  const Node* const softmax = node.is("Reshape") ? node.input(0)->producer() : nullptr;
-  if (!softmax || !(softmax->is("Softmax") || softmax->is("LogSoftmax") || softmax->is("Hardmax"))) return nullptr;
-  const Node* const flatten = made_by(softmax->input(0), "Flatten");
-  if (!flatten || !is_last_axis(*softmax, softmax->attributes.as<SoftmaxAttributes>().axis)) return nullptr;
-  Edge* const x = flatten->input(0);
-  const Node* const shape = made_by(node.input(1), "Shape");
+namespace {
+
+Outcome to_plain_softmax(const GraphBuilder& build, const Match& match) {
+  Edge* const x = match["x"];
+  const Node& softmax = match.producer("softmax");
+  const Node& flatten = match.producer("rows");
+  const Node* const shape = made_by(match["shape"], "Shape");
   const bool restores_shape = (shape && shape->input(0) == x && shape->attributes.size() == 0) ||
-                              (x->info.static_shape() && constant_ints(node.input(1)) == x->info.static_shape());
-  if (!restores_shape || !node.attributes.as<ReshapeAttributes>().allows_zero) return nullptr;
-  if (!is_last_axis(*flatten, flatten->attributes.as<FlattenAttributes>().axis)) return nullptr;
-  return build.op(softmax->op_type, {x}, {{"axis", -1}});
+                              (x->info.static_shape() && constant_ints(match["shape"]) == x->info.static_shape());
+  if (!restores_shape || !match.root.attributes.as<ReshapeAttributes>().allows_zero) return nullptr;
+  if (!is_last_axis(softmax, softmax.attributes.as<SoftmaxAttributes>().axis) ||
+      !is_last_axis(flatten, flatten.attributes.as<FlattenAttributes>().axis))
+    return "it works on more than the last axis";
+  return build.op(softmax.op_type, {x}, {{"axis", -1}});
+}
+
+}  // namespace
+
+void add_flattened_softmax_rules(Rules& rules) {
+  using namespace pattern;
+  const auto on_rows = [](std::string_view op_type) {
+    return op(op_type, {op("Flatten", {"x"}).as("rows")}).as("softmax");
+  };
+  const Pattern softmax = either({on_rows("Softmax"), on_rows("LogSoftmax"), on_rows("Hardmax")});
+  rules.push_back({"a plain softmax", op("Reshape", {softmax, "shape"}), to_plain_softmax});
 }
 
 }  // namespace ferrule

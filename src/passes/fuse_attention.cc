@@ -5,7 +5,7 @@
 #include "ops/fused/fused.h"
 #include "passes/attention.h"
 #include "passes/fusion.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
@@ -61,16 +61,25 @@ std::optional<std::pair<Edge*, double>> as_scaling(const Node* node) {
 
 }  // namespace
 
-std::vector<Node*> attention_from(Node& scores) {
-  if (!is_matmul_of_activations(&scores)) return {};
+std::vector<Node*> attention_from(Node& scores, NearMisses* misses) {
+  if (!scores.is("MatMul") || scores.input(1)->constant()) return {};
+  const auto miss = [&](std::string_view why_not) {
+    if (misses) misses->add(scores, "fused attention", why_not);
+    return std::vector<Node*>();
+  };
+  if (!is_float32(scores.output()))
+    return leads_to_softmax(scores) ? miss("it does not compute in float32") : std::vector<Node*>();
   std::vector<Node*> members = path_to_softmax(scores, is_pointwise);
-  if (members.empty() || !is_last_axis(*members.back(), members.back()->attributes.as<SoftmaxAttributes>().axis))
-    return {};
+  if (members.empty()) return {};
+  if (!is_last_axis(*members.back(), members.back()->attributes.as<SoftmaxAttributes>().axis))
+    return miss("its softmax is not along the last axis");
   const std::vector<Node*> guard = nan_guard(members.back()->output());
   members.insert(members.end(), guard.begin(), guard.end());
   const Edge* const weights = members.back()->output();
   Node* const mix = weights->sole_consumer();
-  if (!is_matmul_of_activations(mix) || mix->input(0) != weights) return {};
+  if (mix == nullptr) return miss("the result of its softmax is an output, or has several readers");
+  if (!is_matmul_of_activations(mix) || mix->input(0) != weights)
+    return miss("its softmax does not go straight to a MatMul with the values");
   members.insert(members.begin(), &scores);
   members.push_back(mix);
   return members;
@@ -97,9 +106,9 @@ Edge* gather_attention_scales(const GraphBuilder& build, const Node& node) {
   return inputs == node.inputs() ? nullptr : scaled(build.op("MatMul", inputs), factor);
 }
 
-void fuse_attention(Graph& graph) {
+void fuse_attention(Graph& graph, NearMisses& misses) {
   for (Node& node : graph.nodes()) {
-    std::vector<Node*> members = attention_from(node);
+    std::vector<Node*> members = attention_from(node, &misses);
     if (members.empty()) continue;
     for (const Edge* operand : {members.back()->input(1), node.input(1)}) {
       if (operand->sole_consumer() && repeats_heads(operand->producer()))

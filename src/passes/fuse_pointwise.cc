@@ -1,4 +1,4 @@
-// Groups elementwise nodes so that they make one pass over memory, and joins each group to the product that feeds it.
+// Groups elementwise nodes so that they make one pass over memory, and joins each group to the GEMM that feeds it.
 #include <algorithm>
 #include <ranges>
 #include <unordered_map>
@@ -7,7 +7,7 @@
 #include "ops/contrib/block_quantized.h"
 #include "ops/fused/fused.h"
 #include "passes/fusion.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
@@ -16,8 +16,8 @@ namespace {
 // Keeps the values of a group few enough to stay in the first-level cache.
 constexpr size_t kMostMembers = 10;
 
-bool is_product(const Node& node) {
-  const bool is_integer_gemm = fused_body(node) && node.op_type == kFusedGemm;
+bool is_gemm(const Node& node) {
+  const bool is_integer_gemm = is_fused(node, kFusedGemm);
   return (node.is("Conv") || node.is("ConvTranspose") || node.is("MatMul") || node.is("Gemm") ||
           is_block_quantized_gemm(node) || is_integer_gemm) &&
          is_float32(node.output());
@@ -95,15 +95,15 @@ void fuse_pointwise(Graph& graph) {
     if (std::ranges::all_of(root->inputs(), [](const Edge* edge) { return !edge || edge->constant(); })) continue;
     Group group(*root, order);
     while (group.members().size() < kMostMembers && group.take_latest(is_pointwise)) continue;
-    const bool has_product = group.take_latest(is_product);
-    // A product writes floats, and its nodes are better left to it.
-    if (has_product && quantizes(*root)) continue;
-    while (!has_product && group.members().size() < 2 * kMostMembers && group.take_latest(dequantizes)) continue;
+    const bool has_gemm = group.take_latest(is_gemm);
+    // A GEMM writes floats, and its nodes are better left to it.
+    if (has_gemm && quantizes(*root)) continue;
+    while (!has_gemm && group.members().size() < 2 * kMostMembers && group.take_latest(dequantizes)) continue;
     std::vector<Node*>& members = group.members();
     if (members.size() == 1) continue;
-    // The product reads no other member, so it may come first.
-    std::ranges::sort(members, {}, [&](const Node* node) { return is_product(*node) ? 0 : order.at(node) + 1; });
-    fuse(graph, has_product ? kFusedGemm : kFusedPointwise, members);
+    // The GEMM reads no other member, so it may come first.
+    std::ranges::sort(members, {}, [&](const Node* node) { return is_gemm(*node) ? 0 : order.at(node) + 1; });
+    fuse(graph, has_gemm ? kFusedGemm : kFusedPointwise, members);
     fused.insert(members.begin(), members.end());
   }
   graph.remove_unused();

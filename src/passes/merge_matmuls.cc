@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {

@@ -2,7 +2,7 @@
 #include <unordered_map>
 
 #include "ops/inference.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {

@@ -3,7 +3,7 @@
 
 #include "core/strided.h"
 #include "ops/op_def.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {

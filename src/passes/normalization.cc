@@ -1,7 +1,6 @@
 // Recognizes layer and RMS normalization of the last axis, as exporters spell them out.
 #include <algorithm>
 
-#include "passes/patterns.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
@@ -10,49 +9,41 @@ namespace {
 // The fused operator needs a row of ones, and a declared size costs a file nothing.
 constexpr int64_t kLongestRow = 1 << 20;
 
-// What an edge is the mean of along the last axis, with that axis kept, or null.
-Edge* averaged(const Edge* edge) {
-  const Node* const mean = made_by(edge, "ReduceMean");
-  const std::optional<Shape> axes = mean ? constant_ints(mean->input(1)) : std::nullopt;
-  const bool matches = axes && axes->size() == 1 && is_last_axis(*mean, axes->front()) &&
-                       mean->attributes.as<ReduceAttributes>().keeps_axes;
-  return matches ? mean->input(0) : nullptr;
+bool averages_rows(const Node& mean) {
+  const std::optional<Shape> axes = constant_ints(mean.input(1));
+  return axes && axes->size() == 1 && is_last_axis(mean, axes->front()) &&
+         mean.attributes.as<ReduceAttributes>().keeps_axes;
 }
 
-// What an edge is the reciprocal of, or null.
-Edge* inverted(const Edge* edge) {
-  if (const Node* const reciprocal = made_by(edge, "Reciprocal")) return reciprocal->input(0);
-  const Node* const division = made_by(edge, "Div");
-  return division && scalar_operand(*division, 0) == 1.0 ? division->input(1) : nullptr;
-}
-
-// Matches value / sqrt(mean(value²) + epsilon).
-Edge* recognize(const GraphBuilder& build, Edge* value, const Edge* divisor) {
-  const Node* const root = made_by(divisor, "Sqrt");
-  const auto variance = split_scalar(root ? made_by(root->input(0), "Add") : nullptr);
-  Edge* const squares = variance ? averaged(variance->first) : nullptr;
+Outcome to_normalization(const GraphBuilder& build, const Match& match) {
+  Edge* const value = match["value"];
   const Dim size = value->info.dim(-1);
-  if (!variance || !squares || !size.is_constant() || size.value() == 0 || size.value() > kLongestRow) return nullptr;
-  const Monomial square = monomial_of(squares);
-  if (square.coefficient != 1 || !square.is(1, value, 2)) return nullptr;
+  if (match.number("factor") != 1 || (match["inverse"] && scalar_operand(match.producer("inverse"), 0) != 1.0))
+    return nullptr;
+  if (!is_float32(match.root.output())) return "it does not compute in float32";
+  if (!averages_rows(match.producer("variance"))) return "it does not average the last axis alone, and keep that";
+  if (!size.is_constant()) return "the length of its rows is not fixed";
+  if (size.value() == 0 || size.value() > kLongestRow) return "its rows are empty or very long";
 
   const Node* const difference = made_by(value, "Sub");
-  const bool is_centered = difference && averaged(difference->input(1)) == difference->input(0);
+  const Node* const mean = difference ? made_by(difference->input(1), "ReduceMean") : nullptr;
+  const bool is_centered = mean && averages_rows(*mean) && mean->input(0) == difference->input(0);
   Tensor ones = Tensor::empty(DataType::kFloat32, {size.value()});
   std::ranges::fill(ones.mutable_values<float>(), 1.0F);
   return build.op(is_centered ? "LayerNormalization" : "RMSNormalization",
                   {is_centered ? difference->input(0) : value, build.constant(ones)},
-                  {{"axis", -1}, {"epsilon", static_cast<float>(variance->second)}});
+                  {{"axis", -1}, {"epsilon", static_cast<float>(match.number("epsilon"))}});
 }
 
 }  // namespace
 
-Edge* recognize_normalization(const GraphBuilder& build, const Node& node) {
-  if (!is_float32(node.output())) return nullptr;
-  if (node.is("Div")) return recognize(build, node.input(0), node.input(1));
-  if (!node.is("Mul")) return nullptr;
-  Edge* const normalized = recognize(build, node.input(0), inverted(node.input(1)));
-  return normalized ? normalized : recognize(build, node.input(1), inverted(node.input(0)));
+void add_normalization_rules(Rules& rules) {
+  using namespace pattern;
+  const Pattern variance = op("ReduceMean", {times("factor", {"value", "value"})}).as("variance");
+  const Pattern deviation = op("Sqrt", {plus("epsilon", variance)});
+  const Pattern inverse = either({op("Reciprocal", {deviation}), op("Div", {constant(""), deviation}).as("inverse")});
+  rules.push_back({"a layer or RMS normalization",
+                   either({op("Div", {"value", deviation}), op("Mul", {"value", inverse})}), to_normalization});
 }
 
 }  // namespace ferrule

@@ -1,40 +1,62 @@
 #include "passes/optimize.h"
 
 #include <algorithm>
-#include <array>
 
 #include "core/function_ref.h"
 #include "ops/inference.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
 namespace {
 
-constexpr auto kBasicRewrites = std::to_array<Rewrite>({remove_no_op, simplify_sizes, simplify_flattened_softmax,
-                                                        decompose_batch_normalization, absorb_affine, absorb_padding});
-constexpr auto kExtendedRewrites =
-    std::to_array<Rewrite>({recognize_activation, recognize_normalization, recognize_einsum_projection,
-                            gather_attention_scales, repeat_heads_last, decompose_qlinear_gemm,
-                            decompose_block_quantized_gemm, pool_bytes_as_floats, put_narrow_weights_right});
-constexpr auto kWeightRewrites = std::to_array<Rewrite>({recognize_quantized_gemm, recognize_block_quantized_gemm});
+struct Rewrites {
+  Rewrites(std::vector<Canonicalization> canonicalizations, std::initializer_list<void (*)(Rules&)> families)
+      : canonicalizations(std::move(canonicalizations)) {
+    for (const auto add : families) add(rules);
+  }
+
+  std::vector<Canonicalization> canonicalizations;
+  Rules rules;
+};
+
+const Rewrites& basic_rewrites() {
+  static const auto& kAll = *new Rewrites({remove_no_op, simplify_sizes, decompose_batch_normalization},
+                                          {add_flattened_softmax_rules, add_affine_rules, add_padding_rules});
+  return kAll;
+}
+
+const Rewrites& extended_rewrites() {
+  static const auto& kAll =
+      *new Rewrites({gather_attention_scales, repeat_heads_last, decompose_qlinear_gemm, decompose_block_quantized_gemm,
+                     pool_bytes_as_floats, put_narrow_weights_right},
+                    {add_activation_rules, add_normalization_rules, add_einsum_rules, add_shared_head_rules});
+  return kAll;
+}
+
+const Rewrites& weight_rewrites() {
+  static const auto& kAll = *new Rewrites({}, {add_quantized_gemm_rules, add_block_quantized_gemm_rules});
+  return kAll;
+}
 
 // A sweep leaves work for the next only where dead nodes hid a pattern, or a subgraph has learnt of a constant.
 constexpr int kMostSweeps = 8;
 
-bool apply_first(std::span<const Rewrite> rewrites, Graph& graph, Node& node) {
+bool apply_first(const Rewrites& rewrites, Graph& graph, Node& node, NearMisses& misses) {
   const auto is_used = [](const Edge* edge) { return edge && edge->is_used(); };
   if (!is_used(node.output()) || std::any_of(node.outputs().begin() + 1, node.outputs().end(), is_used)) return false;
   const GraphBuilder build(graph, node);
-  return std::ranges::any_of(rewrites, [&](Rewrite rewrite) {
-    Edge* const replacement = rewrite(build, node);
-    if (replacement) graph.replace_uses(node.output(), replacement);
-    return replacement != nullptr;
-  });
+  Edge* replacement = nullptr;
+  for (const Canonicalization rewrite : rewrites.canonicalizations) {
+    if (replacement == nullptr) replacement = rewrite(build, node);
+  }
+  if (replacement == nullptr) replacement = apply_rules(rewrites.rules, build, node, misses);
+  if (replacement) graph.replace_uses(node.output(), replacement);
+  return replacement != nullptr;
 }
 
 // What is done for narrow types comes first, in sweeps that other models are spared.
-void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites composites) {
+void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites composites, NearMisses& misses) {
   bool dequantizes = false;
   bool has_fp16 = false;
   for_each_graph(main, [&](const Graph& graph) {
@@ -46,28 +68,28 @@ void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites compos
   const auto rewrite_weights = [&](Graph& graph, Node& node) {
     if (simplify_captures(graph, node) || node.is("DequantizeLinear") || fold_constants(graph, node, bytes_to_spare))
       return;
-    apply_first(kWeightRewrites, graph, node);
+    apply_first(weight_rewrites(), graph, node, misses);
   };
   if (dequantizes) infer_shapes(main, rewrite_weights, composites);
   if (has_fp16) infer_shapes(main, fp16_widener(), composites);
 }
 
-}  // namespace
-
-void simplify(Graph& main, Optimization level, Target target) {
+void sweep_until_simple(Graph& main, Optimization level, Target target, NearMisses& misses) {
   const Composites composites = target == Target::kCpu ? Composites::kKeep : Composites::kExpand;
   if (level == Optimization::kNone) return infer_shapes(main, nullptr, composites);
   size_t bytes_to_spare = main.limits.folded_bytes;
-  if (level >= Optimization::kExtended) rewrite_narrow_types(main, bytes_to_spare, composites);
+  if (level >= Optimization::kExtended) rewrite_narrow_types(main, bytes_to_spare, composites, misses);
+  const size_t earlier_misses = misses.sentences.size();
   bool changed = true;
   const auto rewrite = [&](Graph& graph, Node& node) {
     changed |= (level >= Optimization::kExtended && move_before_widening(graph, node)) ||
                fold_constants(graph, node, bytes_to_spare) || inline_constant_if(graph, node) ||
-               simplify_captures(graph, node) || apply_first(kBasicRewrites, graph, node) ||
-               (level >= Optimization::kExtended && apply_first(kExtendedRewrites, graph, node));
+               simplify_captures(graph, node) || apply_first(basic_rewrites(), graph, node, misses) ||
+               (level >= Optimization::kExtended && apply_first(extended_rewrites(), graph, node, misses));
   };
   for (int sweep = 0; changed && sweep < kMostSweeps; ++sweep) {
     changed = false;
+    misses.sentences.resize(earlier_misses);  // Only what the last sweep leaves is a miss.
     infer_shapes(main, rewrite, composites);
     for_each_graph(main, [&](Graph& graph) {
       changed |= merge_duplicates(graph);
@@ -77,22 +99,31 @@ void simplify(Graph& main, Optimization level, Target target) {
   if (changed) infer_shapes(main, nullptr, composites);
 }
 
-void optimize(Graph& graph, Optimization level, Precision precision, Target target) {
+}  // namespace
+
+void simplify(Graph& main, Optimization level, Target target) {
+  NearMisses unwanted;
+  sweep_until_simple(main, level, target, unwanted);
+}
+
+void optimize(Graph& graph, Optimization level, Precision precision, Target target, const Logger& logger) {
+  NearMisses misses(logger.threshold == Severity::kVerbose);
   const bool for_cpu = target == Target::kCpu;
-  simplify(graph, level, target);
+  sweep_until_simple(graph, level, target, misses);
   if (precision == Precision::kMixed) narrow_tables(graph);
   if (level == Optimization::kAll || !for_cpu) mark_exact_convolutions(graph);
-  if (level < Optimization::kExtended) return;
-  for_each_graph(graph, [&](Graph& each) {
+  const auto fuse_all = [&](Graph& each) {
     omit_unused_outputs(each);
     fuse_integer_gemms(each);
     fuse_lookups(each);
-    fuse_attention(each);
+    fuse_attention(each, misses);
     fuse_pointwise(each);
     if (!for_cpu) return;
-    fuse_separable(each);
+    fuse_separable(each, misses);
     fuse_gated(each);
-  });
+  };
+  if (level >= Optimization::kExtended) for_each_graph(graph, fuse_all);
+  for (const std::string& sentence : misses.sentences) logger.log(Severity::kVerbose, sentence);
 }
 
 }  // namespace ferrule

@@ -13,7 +13,9 @@ enum class Target : uint8_t {
 };
 
 /// Makes a sorted graph ready to run, as `infer_shapes` does, and as much better as the level asks.
-void optimize(Graph& graph, Optimization level, Precision precision = Precision::kFull, Target target = Target::kCpu);
+/// At the verbose level, the logger is told of each rewrite that nearly applied, and why it did not.
+void optimize(Graph& graph, Optimization level, Precision precision = Precision::kFull, Target target = Target::kCpu,
+              const Logger& logger = {});
 
 /// The part of that which fuses nothing.
 void simplify(Graph& main, Optimization level, Target target = Target::kCpu);

@@ -8,7 +8,7 @@
 #include "ops/fused/fused.h"
 #include "ops/integer_sums.h"
 #include "passes/fusion.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
@@ -126,24 +126,24 @@ bool varies_only_by_channel(const Edge* operand, const Node& product) {
   return count == 1 || (operand->info.dim(-from_end) == count && weights.dim(is_conv ? 0 : 1) == count);
 }
 
-}  // namespace
-
-Edge* recognize_quantized_gemm(const GraphBuilder& build, const Node& node) {
+Outcome to_integer_gemm(const GraphBuilder& build, const Match& match) {
+  const Node& node = match.root;
   const bool is_conv = node.is("Conv");
-  if (!(is_conv || node.is("MatMul") || node.is("Gemm")) || !is_float32(node.output())) return nullptr;
-  const Node* const x_source = made_by(node.input(0), "DequantizeLinear");
-  const Node* const weights_source = made_by(node.input(1), "DequantizeLinear");
+  const Node* const x_source = &match.producer("x");
+  const Node* const weights_source = &match.producer("weights");
   const auto gemm = node.attributes.as<GemmAttributes>();
-  if (!x_source || !weights_source || gemm.transposes_a || gemm.alpha != 1 || gemm.beta != 1) return nullptr;
+  if (!is_float32(node.output())) return "its result is not float32";
+  if (gemm.transposes_a || gemm.alpha != 1 || gemm.beta != 1) return "it transposes its input, or has a factor";
   const Quants x = quants_of(*x_source);
   Quants weights = quants_of(*weights_source);
   const int output_axis = is_conv || gemm.transposes_b ? 0 : 1;
-  if (!IntegerGemm::suits(is_conv, x, weights, output_axis)) return nullptr;
+  if (!IntegerGemm::suits(is_conv, x, weights, output_axis))
+    return "it needs bytes with one scale, and constant bytes with one scale or one for each output";
   const Shape shape = weights.data->constant()->shape();
   if (!has_size(weights.scale, 1) &&
       normalize_axis(weights_source->attributes.as<DequantizeAttributes>().axis, shape.size()) != output_axis)
-    return nullptr;
-  if (may_wrap(weights, output_axis)) return nullptr;
+    return "the scales of its weights do not lie along the outputs";
+  if (may_wrap(weights, output_axis)) return "its sums could pass 32 bits";
   const int64_t depth = depth_of(weights, output_axis);
   if (gemm.transposes_b) weights.data = build.op("Transpose", {weights.data});
 
@@ -152,6 +152,15 @@ Edge* recognize_quantized_gemm(const GraphBuilder& build, const Node& node) {
   Edge* const result = product.scaled_sums(bias, product.both_scales());
   if (bias || !node.input(2)) return result;
   return build.op("Add", {result, is_conv ? product.per_channel(node.input(2)) : node.input(2)});
+}
+
+}  // namespace
+
+void add_quantized_gemm_rules(Rules& rules) {
+  using namespace pattern;
+  const std::vector<Pattern> operands{op("DequantizeLinear").as("x"), op("DequantizeLinear").as("weights")};
+  rules.push_back({"an integer GEMM", either({op("Conv", operands), op("MatMul", operands), op("Gemm", operands)}),
+                   to_integer_gemm});
 }
 
 Edge* decompose_qlinear_gemm(const GraphBuilder& build, const Node& node) {

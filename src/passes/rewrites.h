@@ -3,33 +3,36 @@
 
 #include "graph/builder.h"
 #include "ops/inference.h"
+#include "passes/rule.h"
 
 namespace ferrule {
 
-/// Looks at a node whose outputs have been inferred. Returns what is to replace its first output, or null.
-/// Nodes that it builds are inferred, and rewritten, in their turn.
-using Rewrite = Edge* (*)(const GraphBuilder& build, const Node& node);
+/// Those that recognize a pattern of several nodes. They see a node once its outputs have been inferred, and the nodes
+/// that they build are inferred, and rewritten, in their turn.
+void add_activation_rules(Rules& rules);
+void add_affine_rules(Rules& rules);
+void add_einsum_rules(Rules& rules);
+void add_flattened_softmax_rules(Rules& rules);
+void add_normalization_rules(Rules& rules);
+void add_padding_rules(Rules& rules);
+void add_shared_head_rules(Rules& rules);
+/// These must see a DequantizeLinear of weights before it is folded.
+void add_block_quantized_gemm_rules(Rules& rules);
+void add_quantized_gemm_rules(Rules& rules);
+
+/// Those that bring one node to a canonical form, at the same moment. Each returns what is to replace its first output,
+/// or null.
+using Canonicalization = Edge* (*)(const GraphBuilder& build, const Node& node);
 
 Edge* remove_no_op(const GraphBuilder& build, const Node& node);
-Edge* simplify_flattened_softmax(const GraphBuilder& build, const Node& node);
 Edge* decompose_batch_normalization(const GraphBuilder& build, const Node& node);
-Edge* absorb_affine(const GraphBuilder& build, const Node& node);
-Edge* absorb_padding(const GraphBuilder& build, const Node& node);
 Edge* simplify_sizes(const GraphBuilder& build, const Node& node);
-
-Edge* recognize_activation(const GraphBuilder& build, const Node& node);
-Edge* recognize_normalization(const GraphBuilder& build, const Node& node);
-Edge* recognize_einsum_projection(const GraphBuilder& build, const Node& node);
 Edge* gather_attention_scales(const GraphBuilder& build, const Node& node);
 Edge* decompose_qlinear_gemm(const GraphBuilder& build, const Node& node);
 Edge* repeat_heads_last(const GraphBuilder& build, const Node& node);
 Edge* decompose_block_quantized_gemm(const GraphBuilder& build, const Node& node);
 Edge* pool_bytes_as_floats(const GraphBuilder& build, const Node& node);
 Edge* put_narrow_weights_right(const GraphBuilder& build, const Node& node);
-
-/// These must see a DequantizeLinear of weights before it is folded.
-Edge* recognize_quantized_gemm(const GraphBuilder& build, const Node& node);
-Edge* recognize_block_quantized_gemm(const GraphBuilder& build, const Node& node);
 
 /// For one sweep over a graph.
 NodeHook fp16_widener();
@@ -54,9 +57,9 @@ void omit_unused_outputs(Graph& graph);
 bool merge_matmuls(Graph& graph);
 void fuse_integer_gemms(Graph& graph);
 void fuse_lookups(Graph& graph);
-void fuse_attention(Graph& graph);
+void fuse_attention(Graph& graph, NearMisses& misses);
 void fuse_pointwise(Graph& graph);
-void fuse_separable(Graph& graph);
+void fuse_separable(Graph& graph, NearMisses& misses);
 void fuse_gated(Graph& graph);
 
 }  // namespace ferrule

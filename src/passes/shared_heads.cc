@@ -2,27 +2,29 @@
 // attention then reads through.
 #include "ops/standard/attention.h"
 #include "passes/attention.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
 namespace {
 
-// Reshape(Expand(Unsqueeze(x, 2))), where nothing but the heads changes.
-Edge* gather_for_expansion(const GraphBuilder& build, const Node& reshape) {
-  const Node* const expand = made_by(reshape.input(0), "Expand");
-  const Node* const unsqueeze = expand ? made_by(expand->input(0), "Unsqueeze") : nullptr;
-  if (!unsqueeze || constant_ints(unsqueeze->input(1)) != Shape{2}) return nullptr;
+Outcome to_repeated_heads(const GraphBuilder& build, const Match& match) {
+  const Node& reshape = match.root;
+  const Node* const expand = &match.producer("expanded");
+  const Node* const unsqueeze = &match.producer("unsqueezed");
+  if (constant_ints(unsqueeze->input(1)) != Shape{2}) return nullptr;
   const ValueInfo& x = unsqueeze->input(0)->info;
   const Dim heads = x.dim(1);
   const Dim times = expand->output()->info.dim(2);
   if (x.rank() != 4 || !heads.is_constant() || !times.is_constant() || times.value() < 2) return nullptr;
-  if (expand->output()->info.shape != Dims{x.dim(0), heads, times, x.dim(2), x.dim(3)}) return nullptr;
+  if (expand->output()->info.shape != Dims{x.dim(0), heads, times, x.dim(2), x.dim(3)})
+    return "the Expand is not known to repeat the heads alone";
   const Dims expected{x.dim(0), heads * times, x.dim(2), x.dim(3)};
   const std::optional<Dims>& requested = reshape.input(1)->info.elements;
   if (reshape.output()->info.rank() != 4 || !requested) return nullptr;
   for (int axis = 0; axis < 4; ++axis) {
-    if (reshape.output()->info.dim(axis) != expected[axis] && (*requested)[axis] != expected[axis]) return nullptr;
+    if (reshape.output()->info.dim(axis) != expected[axis] && (*requested)[axis] != expected[axis])
+      return "it is not known to merge the heads alone";
   }
   return repeat_heads(build, unsqueeze->input(0), heads.value(), times.value());
 }
@@ -48,8 +50,13 @@ bool repeats_heads(const Node* node) {
   return times > 0 && times * heads.value() == std::ssize(*indices);
 }
 
+void add_shared_head_rules(Rules& rules) {
+  using namespace pattern;
+  const Pattern expansion = op("Expand", {op("Unsqueeze").as("unsqueezed")}).as("expanded");
+  rules.push_back({"heads that attention shares", op("Reshape", {expansion}), to_repeated_heads});
+}
+
 Edge* repeat_heads_last(const GraphBuilder& build, const Node& node) {
-  if (node.is("Reshape")) return gather_for_expansion(build, node);
   const Node* const repeat = node.inputs().empty() || !node.input(0) ? nullptr : node.input(0)->producer();
   if (!repeats_heads(repeat)) return nullptr;
   if (node.is("Shape")) {

@@ -1,7 +1,7 @@
 // Simplifies arithmetic on shapes, which has to be done for each new one.
 #include <algorithm>
 
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {

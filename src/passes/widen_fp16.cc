@@ -5,7 +5,7 @@
 
 #include "ops/inference.h"
 #include "ops/op_def.h"
-#include "passes/patterns.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {

@@ -13,10 +13,6 @@ constexpr size_t kDevicePlansPerStage = 32;
 
 using Clock = Profiler::Clock;
 
-bool is_on_cpu(const Plan& plan) {
-  return std::ranges::all_of(plan.steps, [](const Step& step) { return step.device.is_cpu(); });
-}
-
 }  // namespace
 
 ProgramState::ProgramState(PlanCache& cache, const Program& program, std::span<const SlotId> wanted)
@@ -191,7 +187,7 @@ Executor::PlanInUse& Executor::plan_for(ProgramState& state, size_t stage) {
   std::shared_ptr<const Plan> plan = model_.plans->plan_for(state.schedule_, stage, state.values_, [&] {
     return bind_segment(*model_.graph, state.program_, segment, state.values_, *this, !helpers_.empty());
   });
-  if (plans.empty() || !is_on_cpu(*plans.front().plan)) plans.emplace_front();
+  if (plans.empty() || !plans.front().plan->is_on_cpu) plans.emplace_front();
   if (plans.size() > kDevicePlansPerStage) plans.pop_back();
   plans.front().plan = std::move(plan);
   return plans.front();
@@ -200,13 +196,6 @@ Executor::PlanInUse& Executor::plan_for(ProgramState& state, size_t stage) {
 void Executor::run_plan(PlanInUse& use, std::span<Value> values) {
   const Plan& plan = *use.plan;
   buffers_ = plan.buffers;
-  const Threads together = threads.with_width(std::min(model_.inter_threads.width(), plan.arena.widest_wave));
-  const size_t scratch_bytes = plan.scratch_stride * static_cast<size_t>(threads.width());
-  SmallVector<std::byte*, 2> arenas;
-  for (const auto& [device, bytes] : plan.arena.arenas) {
-    arenas.push_back(arena_of(device, bytes + (device.is_cpu() ? scratch_bytes * together.width() : 0)));
-  }
-  for (const auto& [buffer, arena, offset] : plan.arena.places) buffers_[buffer] = arenas[arena] + offset;
   for (const Plan::Port& port : plan.inputs) {
     // Steps never write to their inputs.
     buffers_[port.buffer] = static_cast<std::byte*>(const_cast<void*>(values[port.slot].tensor().data()));
@@ -217,63 +206,16 @@ void Executor::run_plan(PlanInUse& use, std::span<Value> values) {
       value = Tensor::empty(port.type, port.shape, port.device);
     buffers_[port.buffer] = static_cast<std::byte*>(value.tensor().mutable_data());
   }
-
-  const auto frame_for = [&](int worker) {
-    Environment& environment = worker == 0 ? *this : static_cast<Environment&>(helpers_[worker - 1]);
-    return Frame{buffers_.data(), environment, arenas[0] + plan.arena.arenas[0].bytes + worker * scratch_bytes,
-                 plan.scratch_stride};
-  };
-  for (auto first = plan.steps.begin(); first != plan.steps.end();) {
-    if (const size_t count = run_on_device(use, {first, plan.steps.end()}, frame_for(0))) {
-      first += static_cast<ptrdiff_t>(count);
-      continue;
-    }
-    const auto end =
-        std::find_if(first + 1, plan.steps.end(), [&](const Step& step) { return step.wave != first->wave; });
-    together.for_each(end - first, [&](int64_t index, int worker) { run_step(first[index], frame_for(worker)); });
-    first = end;
-  }
-}
-
-size_t Executor::run_on_device(PlanInUse& use, std::span<const Step> steps, const Frame& frame) {
-  const Plan& plan = *use.plan;
-  const Device device = steps.front().device;
-  if (device.is_cpu() || model_.profiler) return 0;
-  // The caller's memory may move from run to run. Steps that touch it stay out, so that the others can be repeated.
-  const auto is_callers = [&](int buffer) {
-    return std::ranges::count(plan.inputs, buffer, &Plan::Port::buffer) +
-               std::ranges::count(plan.outputs, buffer, &Plan::Port::buffer) >
-           0;
-  };
-  const auto ends_stretch = [&](const Step& step) {
-    return step.device != device || step.is_transfer || std::ranges::any_of(step.reads, is_callers) ||
-           std::ranges::any_of(step.writes, is_callers);
-  };
-  steps = steps.first(std::ranges::find_if(steps, ends_stretch) - steps.begin());
-  if (steps.size() < 2) return 0;
-  addresses_.clear();
-  for (const Step& step : steps) {
-    for (const SmallVector<int>* buffers : {&step.reads, &step.writes}) {
-      for (const int buffer : *buffers) addresses_.push_back(buffers_[buffer]);
-    }
-  }
-  threads.check_stop();
-  queue_of(device).run_repeatable(use.recordings[steps.data()], addresses_, [&] {
-    for (const Step& step : steps) run_step(step, frame);
-  });
-  return steps.size();
-}
-
-void Executor::run_step(const Step& step, Frame frame) {
-  if (!step.device.is_cpu()) frame.queue = &queue_of(step.device);
-  const Clock::time_point start = model_.profiler ? Clock::now() : Clock::time_point();
-  try {
-    step.run(frame);
-    if (model_.profiler && frame.queue) frame.queue->synchronize();
-  } catch (...) {
-    rethrow_with_context(describe(*step.origin));
-  }
-  if (model_.profiler) model_.profiler->record(step, run_number_, start);
+  execute(plan, buffers_,
+          {.environment_of = [&](int worker) -> Environment& {
+             return worker == 0 ? static_cast<Environment&>(*this) : helpers_[worker - 1];
+           },
+           .arena_of = [&](Device device, size_t bytes) { return arena_of(device, bytes); },
+           .queue_of = [&](Device device) -> Queue& { return queue_of(device); },
+           .most_steps_at_once = model_.inter_threads.width(),
+           .recordings = &use.recordings,
+           .profiler = model_.profiler.get(),
+           .run_number = run_number_});
 }
 
 }  // namespace ferrule

@@ -6,7 +6,7 @@
 
 #include "ops/interpreter.h"
 #include "plan/compiled_model.h"
-#include "plan/plan.h"
+#include "plan/execute.h"
 
 namespace ferrule {
 
@@ -31,8 +31,7 @@ class ProgramState {
 
   struct PlanInUse {
     std::shared_ptr<const Plan> plan;
-    /// What devices keep of stretches of their steps, by the first of each. It holds this context's addresses.
-    std::map<const Step*, std::shared_ptr<void>> recordings{};
+    Recordings recordings{};
   };
 
   const Program& program_;
@@ -80,9 +79,6 @@ class Executor final : public Environment {
   void run_dynamic(ProgramState& state, const Stage& stage);
   PlanInUse& plan_for(ProgramState& state, size_t stage);
   void run_plan(PlanInUse& use, std::span<Value> values);
-  /// Runs the first steps as one stretch, if a device has several in a row, and returns their number.
-  size_t run_on_device(PlanInUse& use, std::span<const Step> steps, const Frame& frame);
-  void run_step(const Step& step, Frame frame);
 
   DeviceState& state_of(Device device);
   std::byte* arena_of(Device device, size_t bytes);
@@ -93,7 +89,6 @@ class Executor final : public Environment {
   std::deque<Interpreter> helpers_;  // An environment for each further step of a wave.
   std::map<const Graph*, ProgramState> subgraphs_;
   std::vector<std::byte*> buffers_;  // Of the plan that is running.
-  std::vector<std::byte*> addresses_;
   int64_t run_number_ = 0;
 };
 

@@ -41,6 +41,7 @@ class SegmentBinder {
     for (const Step& step : plan_.steps) {
       const auto bytes = static_cast<size_t>(round_up(static_cast<int64_t>(step.scratch_bytes), kBufferAlignment));
       plan_.scratch_stride = std::max(plan_.scratch_stride, bytes);
+      plan_.is_on_cpu &= step.device.is_cpu();
     }
     return std::move(plan_);
   }

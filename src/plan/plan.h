@@ -35,6 +35,7 @@ struct Plan {
   std::vector<Tensor> constants;    ///< Those that were made for this plan.
   ArenaLayout arena;
   size_t scratch_stride = 0;
+  bool is_on_cpu = true;  ///< Whether all its steps are.
 
   /// Whether it was bound to inputs like those among `values`, which has every slot.
   bool fits(std::span<const Value> values) const;

@@ -185,42 +185,28 @@ PointwiseProgram score_program(const SdpaAttributes& attributes, int64_t depth, 
   return program;
 }
 
-// The right-hand operand of one of the two products of fused attention.
-class FusedOperand {
- public:
-  FusedOperand(const NodeGroup& group, const Node& product) : position_(group.position(product.input(1))) {
-    if (position_ >= 0) return;
-    const Node& repeat = *product.input(1)->producer();
-    position_ = group.position(repeat.input(0));
-    sharers_ = repeat.output()->info.dim(1).value() / repeat.input(0)->info.dim(1).value();
-  }
-
-  SharedMatrices in(const Binder& binder) const { return {binder.input(position_), sharers_}; }
-
- private:
-  int position_;
-  int64_t sharers_ = 1;
-};
-
 class FusedAttentionKernel final : public Kernel {
  public:
-  FusedAttentionKernel(const Lowering& lowering, const Node& product, CpuExpression scores,
-                       UndefinedRows undefined_rows)
+  FusedAttentionKernel(const Lowering& lowering, const AttentionView& parts, CpuExpression scores)
       : simd_(lowering.simd),
         scores_(std::move(scores)),
-        queries_(lowering.group.position(product.input(0))),
-        keys_(lowering.group, product),
-        values_(lowering.group, *lowering.group.nodes().back()),
+        queries_(parts.queries),
+        keys_(parts.keys),
+        values_(parts.values),
         workspace_limit_(lowering.options.workspace_limit),
-        undefined_rows_(undefined_rows) {}
+        undefined_rows_(parts.zeroes_nan ? UndefinedRows::kZeroWeights : UndefinedRows::kNaN) {}
 
   bool bind(Binder& binder) const override {
-    AttentionCall call{binder.input(queries_), keys_.in(binder),         values_.in(binder),
-                       scores_.program(),      scores_.operands(binder), undefined_rows_};
+    AttentionCall call{binder.input(queries_),
+                       {binder.input(keys_.position), keys_.sharers},
+                       {binder.input(values_.position), values_.sharers},
+                       scores_.program(),
+                       scores_.operands(binder),
+                       undefined_rows_};
     const View& keys = call.keys.view;
     const View& values = call.values.view;
     if (std::min({call.queries.rank(), keys.rank(), values.rank()}) < 2 || keys.size() == 0) return false;
-    // A mask may broadcast the scores to more queries or keys than the product has.
+    // A mask may broadcast the scores to more queries or keys than the GEMM has.
     if (rows_of(call.queries) != rows_of(binder.output()) || keys.shape.back() != rows_of(values)) return false;
     if (call.keys.sharers * call.values.sharers > 1 && binder.output().rank() != 4) return false;
     // The separate nodes would hold all the scores at once.
@@ -234,8 +220,8 @@ class FusedAttentionKernel final : public Kernel {
   const SimdKernels& simd_;
   CpuExpression scores_;
   int queries_;
-  FusedOperand keys_;
-  FusedOperand values_;
+  AttentionView::Operand keys_;
+  AttentionView::Operand values_;
   size_t workspace_limit_;
   UndefinedRows undefined_rows_;
 };
@@ -268,14 +254,10 @@ std::unique_ptr<Kernel> lower_sdpa(const Lowering& lowering) {
 }
 
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {
-  const std::vector<const Node*>& nodes = lowering.group.nodes();
-  const auto softmax = std::ranges::find_if(nodes, [](const Node* node) { return node->is("Softmax"); });
-  const auto product = std::ranges::find_if(nodes, [](const Node* node) { return node->is("MatMul"); });
-  CpuExpression scores(lowering, (*product)->output());
-  if (!scores.append(lowering.group, {product + 1, softmax})) return nullptr;
-  return std::make_unique<FusedAttentionKernel>(
-      lowering, **product, std::move(scores),
-      softmax[1]->is("IsNaN") ? UndefinedRows::kZeroWeights : UndefinedRows::kNaN);
+  const AttentionView parts(lowering.group);
+  CpuExpression scores(lowering, parts.products);
+  if (!scores.append(lowering.group, parts.score_steps)) return nullptr;
+  return std::make_unique<FusedAttentionKernel>(lowering, parts, std::move(scores));
 }
 
 }  // namespace ferrule::cpu

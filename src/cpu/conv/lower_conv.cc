@@ -220,7 +220,7 @@ void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters,
 }
 
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering) {
-  std::optional<CpuExpression> expression = convolution_expression(lowering, lowering.group.nodes());
+  std::optional<CpuExpression> expression = convolution_expression(lowering, GemmView(lowering.group));
   return expression ? std::make_unique<ConvKernel>(lowering, *std::move(expression)) : nullptr;
 }
 

@@ -50,10 +50,10 @@ class GatedKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> lower_gated(const Lowering& lowering) {
-  const std::span<const Node* const> nodes = std::span(lowering.group.nodes()).subspan(1);
-  std::optional<CpuExpression> expression = convolution_expression(lowering, nodes);
-  if (!expression || expression->reads_input(lowering.group.position(nodes[0]->input(1)))) return nullptr;
-  return std::make_unique<GatedKernel>(lowering, Conv(lowering, *nodes[0], *std::move(expression)));
+  const GemmView projection = GatedView(lowering.group).projection;
+  std::optional<CpuExpression> expression = convolution_expression(lowering, projection);
+  if (!expression || expression->reads_input(lowering.group.position(projection.gemm.input(1)))) return nullptr;
+  return std::make_unique<GatedKernel>(lowering, Conv(lowering, projection.gemm, *std::move(expression)));
 }
 
 }  // namespace ferrule::cpu

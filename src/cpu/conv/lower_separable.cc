@@ -9,11 +9,11 @@ namespace {
 
 class SeparableKernel final : public Kernel {
  public:
-  SeparableKernel(const Lowering& lowering, std::vector<Conv> convs)
+  SeparableKernel(const Lowering& lowering, std::vector<Conv> convs, bool has_expansion)
       : simd_(lowering.simd),
         convs_(std::move(convs)),
         workspace_limit_(lowering.options.workspace_limit),
-        has_expansion_(lowering.group.first().attributes.as<ConvAttributes>().groups == 1) {
+        has_expansion_(has_expansion) {
     for (Conv& conv : convs_) conv.pack(lowering);
   }
 
@@ -84,14 +84,12 @@ class SeparableKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> lower_separable(const Lowering& lowering) {
-  const std::vector<const Node*>& nodes = lowering.group.nodes();
+  const SeparableView block(lowering.group);
   std::vector<Conv> convs;
-  for (auto first = nodes.begin(); first != nodes.end();) {
-    const auto end = std::find_if(first + 1, nodes.end(), [](const Node* node) { return node->is("Conv"); });
-    std::optional<CpuExpression> expression = convolution_expression(lowering, {first, end});
+  for (const GemmView& parts : block.convolutions) {
+    std::optional<CpuExpression> expression = convolution_expression(lowering, parts);
     if (!expression) return nullptr;
-    convs.emplace_back(lowering, **first, *std::move(expression));
-    first = end;
+    convs.emplace_back(lowering, parts.gemm, *std::move(expression));
   }
   for (const Conv& conv : convs) {
     const auto reads_weights = [&](const Conv& other) {
@@ -99,7 +97,7 @@ std::unique_ptr<Kernel> lower_separable(const Lowering& lowering) {
     };
     if (conv.weights_position() == 0 || std::ranges::any_of(convs, reads_weights)) return nullptr;
   }
-  return std::make_unique<SeparableKernel>(lowering, std::move(convs));
+  return std::make_unique<SeparableKernel>(lowering, std::move(convs), block.has_expansion);
 }
 
 }  // namespace ferrule::cpu

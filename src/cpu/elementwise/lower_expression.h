@@ -15,7 +15,7 @@ class CpuExpression : public Expression {
 
   /// The expression as an epilogue, whose operands are then added to `work`, if those are matrices like the sums.
   std::optional<BoundEpilogue> as_epilogue(const Binder& binder, const SumsLayout& layout, Work& work) const;
-  /// Emits a product and the expression, as its epilogue or else as a step of its own, and returns the result. That has
+  /// Emits a GEMM and the expression, as its epilogue or else as a step of its own, and returns the result. That has
   /// the shape of the binder's output if `is_output`, and otherwise that of the sums.
   View bind_after(Binder& binder, const SumsLayout& layout, FunctionRef<void(Sums&)> emit_gemm,
                   bool is_output = true) const;
@@ -24,7 +24,7 @@ class CpuExpression : public Expression {
   const SimdKernels* simd_;
 };
 
-/// The bias of a Conv or ConvTranspose, which is the first of `nodes`, and the others. Absent if the rank is not known.
-std::optional<CpuExpression> convolution_expression(const Lowering& lowering, std::span<const Node* const> nodes);
+/// The bias of a Conv or ConvTranspose, and its epilogue. Absent if the rank is not known.
+std::optional<CpuExpression> convolution_expression(const Lowering& lowering, const GemmView& parts);
 
 }  // namespace ferrule::cpu

@@ -82,11 +82,12 @@ class MatMulKernel final : public Kernel {
 
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
-  const Node& product = group.first();
-  CpuExpression expression(lowering, product.output());
-  expression.scale_sums(product.attributes.as<GemmAttributes>().alpha);
-  expression.add_to_sums(group, product.input(2), product.attributes.as<GemmAttributes>().beta);
-  if (!expression.append(group, std::span(group.nodes()).subspan(1))) return nullptr;
+  const auto [gemm, epilogue] = GemmView(group);
+  const auto factors = gemm.attributes.as<GemmAttributes>();
+  CpuExpression expression(lowering, gemm.output());
+  expression.scale_sums(factors.alpha);
+  expression.add_to_sums(group, gemm.input(2), factors.beta);
+  if (!expression.append(group, epilogue)) return nullptr;
   return std::make_unique<MatMulKernel>(lowering, std::move(expression));
 }
 

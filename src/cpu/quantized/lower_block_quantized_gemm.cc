@@ -92,7 +92,8 @@ class BlockQuantizedGemmKernel final : public Kernel {
 
 std::unique_ptr<Kernel> lower_block_quantized_gemm(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
-  const Node& node = group.first();
+  const GemmView parts(group);
+  const Node& node = parts.gemm;
   const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(node.attributes);
   const Edge* const zeros = node.input(kZeros);
   if (node.output()->info.type != DataType::kFloat32 || !group.constant(node.input(kQuants)) ||
@@ -103,7 +104,7 @@ std::unique_ptr<Kernel> lower_block_quantized_gemm(const Lowering& lowering) {
     return nullptr;
   CpuExpression expression(lowering, node.output());
   expression.add_to_sums(group, node.input(kBias));
-  if (!expression.append(group, std::span(group.nodes()).subspan(1))) return nullptr;
+  if (!expression.append(group, parts.epilogue)) return nullptr;
   return std::make_unique<BlockQuantizedGemmKernel>(lowering, matrix, std::move(expression));
 }
 

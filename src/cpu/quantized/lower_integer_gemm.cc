@@ -36,58 +36,37 @@ std::optional<std::vector<int32_t>> for_each_channel(const NodeGroup& group, con
   return count == 1 ? std::vector(channels, values[0]) : std::vector(values.begin(), values.end());
 }
 
-const Edge* other_input(const Node& node, const Node& before) {
-  return node.input(node.input(0) == before.output() ? 1 : 0);
-}
-
 struct ResultForm {
-  Kind kind = Kind::kIntegers;
-  Quantization quantization;
-  Clamp clamp;
-};
-
-/// The nodes after the product, in the form that kFusedGemm promises.
-struct OutputNodes : ResultForm {
-  explicit OutputNodes(const NodeGroup& group) {
-    std::span<const Node* const> nodes = group.nodes();
-    if (nodes.size() == 1) return;
-    if (nodes[1]->is("Add")) {
-      bias = other_input(*nodes[1], *nodes[0]);
-      nodes = nodes.subspan(1);
-    }
-    scaling = nodes[2];
-    scales = other_input(*scaling, *nodes[1]);
-    rest = nodes.subspan(3);
-    kind = nodes.back()->is("QuantizeLinear") ? Kind::kQuants : Kind::kFloats;
-    if (kind == Kind::kQuants) find_quants(group);
-  }
-
-  // Rounding keeps the order of numbers, so a clamp before it can be one on the quotients.
-  void find_quants(const NodeGroup& group) {
-    quantization = quantization_of(group, *rest.back());
+  ResultForm(const NodeGroup& group, const IntegerGemmView& parts)
+      : kind(parts.quantize ? Kind::kQuants
+             : parts.scales ? Kind::kFloats
+                            : Kind::kIntegers) {
+    if (!parts.quantize) return;
+    // Rounding keeps the order of numbers, so a clamp before it can be one on the quotients.
+    quantization = quantization_of(group, *parts.quantize);
     Clamp given;
-    if (rest[0]->is("Relu")) given.low = 0;
-    if (rest[0]->is("Clip"))
-      given = {scalar_of(group, rest[0]->input(1)).value_or(-kInfinity),
-               scalar_of(group, rest[0]->input(2)).value_or(kInfinity)};
+    if (parts.clamp) {
+      given = {parts.clamp->is("Relu") ? 0 : scalar_of(group, parts.clamp->input(1)).value_or(-kInfinity),
+               scalar_of(group, parts.clamp->input(2)).value_or(kInfinity)};
+    }
     const auto low = static_cast<float>((quantization.is_signed ? INT8_MIN : 0) - quantization.zero);
     const auto within_range = [&](float value) { return std::clamp(value / quantization.scale, low, low + UINT8_MAX); };
     clamp = {within_range(given.low), within_range(given.high)};
   }
 
-  const Edge* bias = nullptr;
-  const Node* scaling = nullptr;
-  const Edge* scales = nullptr;
-  std::span<const Node* const> rest;
+  Kind kind;
+  Quantization quantization;
+  Clamp clamp;
 };
 
 class IntegerGemmKernel final : public Kernel {
  public:
-  IntegerGemmKernel(const Lowering& lowering, const OutputNodes& output_stage, std::optional<CpuExpression> expression,
-                    const FilterSizes& sizes, std::span<const int32_t> zeros, std::vector<int32_t> bias)
+  IntegerGemmKernel(const Lowering& lowering, const Edge* scales, const ResultForm& output_stage,
+                    std::optional<CpuExpression> expression, const FilterSizes& sizes, std::span<const int32_t> zeros,
+                    std::vector<int32_t> bias)
       : simd_(lowering.simd),
         node_(lowering.group.first()),
-        output_stage_(static_cast<const ResultForm&>(output_stage)),
+        output_stage_(output_stage),
         clamp_(output_stage.clamp),
         expression_(std::move(expression)),
         sizes_(sizes),
@@ -95,8 +74,8 @@ class IntegerGemmKernel final : public Kernel {
         input_(lowering.group.position(node_.input(0))),
         weights_(lowering.group.position(node_.input(1))),
         input_zero_(lowering.group.position(node_.input(2))),
-        scales_(lowering.group.position(output_stage.scales)),
-        fixed_scale_(scalar_of(lowering.group, output_stage.scales).value_or(1)),
+        scales_(lowering.group.position(scales)),
+        fixed_scale_(scalar_of(lowering.group, scales).value_or(1)),
         is_depthwise_(sizes.groups > 1 && sizes.inputs == 1 && sizes.outputs == 1 &&
                       sizes.taps <= IntegerDepthwise::kMostTaps) {
     const Constant& weights = *lowering.group.constant(node_.input(1));
@@ -228,25 +207,26 @@ std::optional<FilterSizes> sizes_of(const Node& node, const Shape& weights) {
 
 std::unique_ptr<Kernel> lower_integer_gemm(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
-  const Node& node = group.first();
+  const IntegerGemmView parts(group);
+  const Node& node = parts.gemm;
   const Constant* const weights = group.constant(node.input(1));
   if (!weights || !is_bytes(weights->type()) || !is_bytes(node.input(0)->info.type) || node.input(0) == node.input(1))
     return nullptr;
   const std::optional<FilterSizes> sizes = sizes_of(node, weights->shape());
   const Edge* const input_zero = node.input(2);
   if (!sizes || (input_zero && element_count(input_zero->info.static_shape().value_or(Shape{0})) != 1)) return nullptr;
-  const OutputNodes output_stage(group);
+  const ResultForm output_stage(group, parts);
   const auto zeros = for_each_channel(group, node.input(3), sizes->groups * sizes->outputs);
-  auto bias = for_each_channel(group, output_stage.bias, sizes->groups * sizes->outputs);
+  auto bias = for_each_channel(group, parts.bias, sizes->groups * sizes->outputs);
   if (!zeros || !bias || !(output_stage.quantization.scale > 0) ||
       std::isunordered(output_stage.clamp.low, output_stage.clamp.high))
     return nullptr;
   std::optional<CpuExpression> expression;
   if (output_stage.kind == Kind::kFloats &&
-      !expression.emplace(lowering, output_stage.scaling->output()).append(group, output_stage.rest))
+      !expression.emplace(lowering, parts.scaled_sums).append(group, parts.epilogue))
     return nullptr;
-  return std::make_unique<IntegerGemmKernel>(lowering, output_stage, std::move(expression), *sizes, *zeros,
-                                             *std::move(bias));
+  return std::make_unique<IntegerGemmKernel>(lowering, parts.scales, output_stage, std::move(expression), *sizes,
+                                             *zeros, *std::move(bias));
 }
 
 }  // namespace ferrule::cpu

@@ -31,6 +31,10 @@ const Graph* fused_body(const Operation& operation) {
                                                                               : nullptr;
 }
 
+const Node& without_epilogue(const Node& node) {
+  return is_fused(node, kFusedGemm) ? fused_body(node)->nodes().front() : node;
+}
+
 std::string operator_names(const Operation& operation) {
   const Graph* const body = fused_body(operation);
   return body ? join(body->nodes(), "+", [](const Node& node) { return node.op_type; }) : operation.op_type;

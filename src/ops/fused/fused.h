@@ -37,6 +37,9 @@ inline bool is_fused(const Operation& operation, std::string_view op_type) {
 /// Null unless the node is a fused one.
 const Graph* fused_body(const Operation& operation);
 
+/// The GEMM or convolution of a kFusedGemm, and otherwise the node itself.
+const Node& without_epilogue(const Node& node);
+
 /// The type of a node, or those of its parts, as in "Conv+Relu".
 std::string operator_names(const Operation& operation);
 

@@ -34,9 +34,6 @@ bool is_last_axis(const Node& node, int64_t axis);
 struct Monomial {
   double coefficient = 1;
   std::vector<Edge*> factors;
-
-  /// Whether it is about `coefficient * x^power`.
-  bool is(double expected, const Edge* x, size_t power = 1) const;
 };
 Monomial monomial_of(Edge* edge);
 /// The same for a node's result, however many read that.

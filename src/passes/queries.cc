@@ -1,4 +1,4 @@
-#include "passes/patterns.h"
+#include "passes/queries.h"
 
 #include <algorithm>
 #include <cmath>
@@ -84,11 +84,6 @@ std::optional<std::pair<Edge*, double>> split_scalar(const Node* node) {
 bool is_about(double value, double exact) { return std::abs(value - exact) <= 1e-6 * std::abs(exact); }
 
 bool is_last_axis(const Node& node, int64_t axis) { return axis == -1 || node.input(0)->info.rank() == axis + 1; }
-
-bool Monomial::is(double expected, const Edge* x, size_t power) const {
-  return is_about(coefficient, expected) && factors.size() == power &&
-         std::ranges::count(factors, x) == std::ssize(factors);
-}
 
 Monomial monomial_of(Edge* edge) {
   Monomial monomial;
