@@ -25,6 +25,9 @@ class Kernel {
   /// Whether it may be shown a float input that is stored as float16, and may store a float output so.
   virtual bool takes_fp16() const { return false; }
 
+  /// The layouts of images that it takes, and their costs. Without them, it reads any layout and promises none.
+  virtual std::optional<LayoutCosts> layout_costs(const NodeShapes& /*shapes*/) const { return std::nullopt; }
+
   /// If the kernel only lays its inputs side by side, the axis along which it does. It may be negative.
   virtual std::optional<int64_t> joining_axis() const { return std::nullopt; }
 };
@@ -53,16 +56,28 @@ class Accelerator : public DeviceDriver {
   virtual std::unique_ptr<Backend> make_backend(const Options& options) = 0;
 };
 
-/// A Kernel that holds nothing but a function.
-template <class Function>
-std::unique_ptr<Kernel> make_kernel(Function function) {
+/// A Kernel that holds nothing but functions.
+template <class Bind, class Costs>
+std::unique_ptr<Kernel> make_kernel(Bind bind_with, Costs costs_of) {
   struct FunctionKernel final : Kernel {
-    explicit FunctionKernel(Function function) : function(std::move(function)) {}
-    bool bind(Binder& binder) const override { return function(binder); }
+    FunctionKernel(Bind bind_with, Costs costs_of) : bind_with(std::move(bind_with)), costs_of(std::move(costs_of)) {}
+    bool bind(Binder& binder) const override { return bind_with(binder); }
+    std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override { return costs_of(shapes); }
 
-    Function function;
+    Bind bind_with;
+    Costs costs_of;
   };
-  return std::make_unique<FunctionKernel>(std::move(function));
+  return std::make_unique<FunctionKernel>(std::move(bind_with), std::move(costs_of));
+}
+
+template <class Bind>
+std::unique_ptr<Kernel> make_kernel(Bind bind_with) {
+  return make_kernel(std::move(bind_with), [](const NodeShapes&) { return std::nullopt; });
+}
+
+/// The costs of a kernel whose result lies as its first input does, at the same speed either way.
+inline LayoutCosts follows_first_input(const NodeShapes& shapes) {
+  return LayoutCosts::of(LayoutCosts::Role::kFollows, shapes, {0});
 }
 
 /// The kernel of an operator that only rearranges elements, on any device, or null for other operators.

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "backend/layout.h"
 #include "backend/step.h"
 #include "ops/typed_attributes.h"
 
@@ -44,12 +45,17 @@ class Binder {
 
   /// For a part of the same node's work, on other views.
   Binder nested(std::span<const Input> inputs, std::span<View> outputs) const {
-    return {list_, backend_, threads_, operation_, inputs, outputs};
+    Binder part(list_, backend_, threads_, operation_, inputs, outputs);
+    part.layout_ = layout_;
+    return part;
   }
 
   const Operation& operation() const { return operation_; }
   const Attributes& attributes() const { return operation_.attributes; }
   int threads() const { return threads_; }
+  /// The layout that a kernel which chooses is to run in.
+  ChannelLayout layout() const { return layout_; }
+  void set_layout(ChannelLayout layout) { layout_ = layout; }
 
   size_t num_inputs() const { return inputs_.size(); }
   /// A view that does not exist, if the input is omitted.
@@ -105,6 +111,7 @@ class Binder {
   std::span<const Input> inputs_;
   std::span<View> outputs_;
   Destination destination_;
+  ChannelLayout layout_ = ChannelLayout::kChannelsLast;
 };
 
 }  // namespace ferrule

@@ -1,6 +1,7 @@
 // Operators that only rearrange elements. Most become views and cost nothing; the others become copies between views.
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "backend/backend.h"
 #include "core/convert.h"
@@ -80,6 +81,12 @@ class ConcatKernel final : public Kernel {
 
   std::optional<int64_t> joining_axis() const override { return axis_; }
   bool takes_fp16() const override { return true; }
+
+  std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override {
+    LayoutCosts costs{LayoutCosts::Role::kFollows, SmallVector<int>(shapes.num_inputs), 0, 0};
+    std::iota(costs.images.begin(), costs.images.end(), 0);
+    return costs;
+  }
 
   bool bind(Binder& binder) const override {
     const size_t axis = axis_of<ConcatAttributes>(binder);
@@ -174,17 +181,42 @@ bool bind_pad(Binder& binder) {
   return true;
 }
 
+// One that moves the channels to the end, or from there, makes a plain array out of one layout and not of the other.
+class TransposeKernel final : public Kernel {
+ public:
+  explicit TransposeKernel(const Node& node) : order_(node.attributes.as<TransposeAttributes>().order) {}
+
+  bool bind(Binder& binder) const override { return bind_transpose(binder); }
+  bool takes_fp16() const override { return true; }
+
+  std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override {
+    // With three axes it does both at once.
+    if (order_.size() < 4) return std::nullopt;
+    const Axes to_last = channels_last(order_.size());
+    if (order_ == to_last) return LayoutCosts::of(LayoutCosts::Role::kTransposes, shapes, {0}, LayoutCosts::kNever, 0);
+    if (permuted(order_, to_last) != natural_order(order_.size())) return std::nullopt;
+    return LayoutCosts::of(LayoutCosts::Role::kTransposes, shapes, {0}, 0, LayoutCosts::kNever);
+  }
+
+ private:
+  Axes order_;
+};
+
 class LayoutKernel final : public Kernel {
  public:
   struct Definition {
     bool (*bind)(Binder&);
     bool makes_views;  // And so need not know how elements are stored.
+    bool keeps_layout = false;
   };
 
   explicit LayoutKernel(Definition definition) : definition_(definition) {}
 
   bool bind(Binder& binder) const override { return definition_.bind(binder); }
   bool takes_fp16() const override { return definition_.makes_views; }
+  std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override {
+    return definition_.keeps_layout ? std::optional(follows_first_input(shapes)) : std::nullopt;
+  }
 
  private:
   Definition definition_;
@@ -194,18 +226,19 @@ class LayoutKernel final : public Kernel {
 
 std::unique_ptr<Kernel> lower_layout_operator(const Node& node) {
   static const auto& kDefinitions =
-      *new std::map<std::string_view, LayoutKernel::Definition>{{"DepthToSpace", {bind_depth_to_space, false}},
+      *new std::map<std::string_view, LayoutKernel::Definition>{{"DepthToSpace", {bind_depth_to_space, false, true}},
                                                                 {"Expand", {bind_expand, true}},
                                                                 {"Flatten", {bind_reshape, true}},
                                                                 {"Gather", {bind_gather, false}},
-                                                                {"Pad", {bind_pad, false}},
+                                                                {"Pad", {bind_pad, false, true}},
                                                                 {"Reshape", {bind_reshape, true}},
-                                                                {"Slice", {bind_slice, true}},
-                                                                {"Split", {bind_split, true}},
+                                                                {"Slice", {bind_slice, true, true}},
+                                                                {"Split", {bind_split, true, true}},
                                                                 {"Squeeze", {bind_reshape, true}},
                                                                 {"Tile", {bind_tile, false}},
-                                                                {"Transpose", {bind_transpose, true}},
+
                                                                 {"Unsqueeze", {bind_reshape, true}}};
+  if (node.is("Transpose")) return std::make_unique<TransposeKernel>(node);
   if (node.is("Concat")) return std::make_unique<ConcatKernel>(node);
   const auto found = kDefinitions.find(node.op_type);
   return node.domain.empty() && found != kDefinitions.end() ? std::make_unique<LayoutKernel>(found->second) : nullptr;

@@ -1,4 +1,4 @@
-// What every device asks of the operands of products and of elementwise operators.
+// What every device asks of the operands of GEMMs and of elementwise operators.
 #pragma once
 
 #include <span>
@@ -15,7 +15,7 @@ inline Shape batch_of(const View& matrices) { return {matrices.shape.begin(), ma
 Shape common_batch(const View& a, const View& b);
 Shape with_matrix(Shape batch, int64_t rows, int64_t cols);
 
-/// An operand of an Einsum as the matrices of its product, which may take a copy.
+/// An operand of an Einsum as the matrices of its GEMM, which may take a copy.
 View as_matrices(Binder& binder, const View& operand, const EinsumGemm::Factor& factor);
 
 /// Without the repeats that a broadcast makes.

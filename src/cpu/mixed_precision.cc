@@ -50,6 +50,9 @@ class Fp16Activations final : public Kernel {
 
   bool has_packed(size_t input) const override { return inner_->has_packed(input); }
   bool takes_fp16() const override { return true; }
+  std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override {
+    return inner_->layout_costs(shapes);
+  }
 
   bool bind(Binder& binder) const override {
     const Shape shape = binder.output().shape;

@@ -6,6 +6,7 @@
 #include "core/integer_math.h"
 #include "core/limits.h"
 #include "core/tensor_internals.h"
+#include "plan/layout_assignment.h"
 #include "plan/segment_shapes.h"
 
 namespace ferrule {
@@ -22,6 +23,8 @@ class SegmentBinder {
         limits_(environment.limits),
         shapes_(program, segment, values, environment) {
     for (const Stage::Input& input : segment.inputs) add_input(input, values[input.slot].tensor());
+    assigned_ = assign_layouts(shapes_, segment.inputs,
+                               layouts == Layouts::kRowMajor ? segment.outputs : std::span<const SlotId>());
     list_.steps.reserve(shapes_.to_run().size());
     for (const Instruction* instruction : shapes_.to_run()) note_destinations(*instruction);
     for (const Instruction* instruction : shapes_.to_run()) emit(*instruction);
@@ -154,6 +157,8 @@ class SegmentBinder {
     Binder binder = binder_on(device, node, inputs, outputs);
     if (binder.output().exists() && device == node.device)
       binder.set_destination(shapes_.state(instruction.outputs[0]).destination);
+    if (const auto assigned = assigned_.find(&instruction); kernel && assigned != assigned_.end())
+      apply_layout(assigned->second, binder, inputs);
     if (makes_nothing(instruction)) {
       for (size_t i = 0; i < outputs.size(); ++i) binder.allocate_output(i);
     } else if (kernel == nullptr) {
@@ -169,6 +174,14 @@ class SegmentBinder {
       if (instruction.outputs[i] != kNoSlot) shapes_.state(instruction.outputs[i]).view = std::move(outputs[i]);
     }
     return true;
+  }
+
+  static void apply_layout(const AssignedLayout& assigned, Binder& binder, std::span<Binder::Input> inputs) {
+    binder.set_layout(assigned.layout);
+    for (const int index : assigned.copied_inputs) {
+      View& view = inputs[index].view;
+      view = binder.dense_along(view, assigned.layout == ChannelLayout::kChannelsLast ? 1 : view.rank() - 1);
+    }
   }
 
   bool makes_nothing(const Instruction& instruction) {
@@ -195,6 +208,7 @@ class SegmentBinder {
   int threads_;
   const Limits& limits_;
   SegmentShapes shapes_;
+  AssignedLayouts assigned_;
   StepList list_;
   Plan plan_;
 };

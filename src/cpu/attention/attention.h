@@ -28,7 +28,7 @@ struct AttentionHead {
   MatrixOperand keys;    ///< [depth][keys]
   MatrixOperand values;  ///< [keys][value_depth]
   MutableRows output;
-  Operands scores;  ///< For the epilogue of the first product.
+  Operands scores;  ///< For the epilogue of the first GEMM.
   /// If this hides any key, each key and each value must be contiguous.
   VisibleKeys visible;
   float sink = -kInfinity;

@@ -116,6 +116,9 @@ struct OnlineSoftmax {
   float* factors;  ///< Set to what the earlier pieces must be multiplied by, now that the maxima have grown.
 };
 
+/// The most filters that `convolve_planes` takes.
+inline constexpr int64_t kPlanarFiltersAtOnce = 4;
+
 struct GemmKernel;
 struct GemmBlock;
 
@@ -126,6 +129,9 @@ struct SimdKernels {
 
   void (*pointwise)(const PointwiseBlock& block);
   void (*depthwise)(const DepthwiseRow& row);
+  /// `y[f][i] = sum(filters[f][k] * runs[k][i] for each k)`, for `count` filters. The length is rounded up to vectors.
+  void (*convolve_planes)(const float* const* runs, int64_t depth, Rows filters, int64_t count, int64_t length,
+                          MutableRows y);
 
   /// Transforms `count` 3×3 kernels, given as 9 rows, into a row for each point.
   void (*winograd_weights)(int size, int64_t count, Rows kernels, MutableRows points);

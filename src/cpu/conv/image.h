@@ -6,7 +6,7 @@
 
 namespace ferrule::cpu {
 
-/// A window that slides over a batch of images whose channels are contiguous. Images of fewer than three spatial axes
+/// A window that slides over a batch of images. Images of fewer than three spatial axes
 /// have leading axes of size 1. Output pixels are numbered in row-major order, through the whole batch.
 struct ImageWindow {
   int64_t batch = 1;

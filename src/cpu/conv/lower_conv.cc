@@ -1,4 +1,5 @@
 #include "cpu/conv/lower_conv.h"
+#include "cpu/conv/lower_planar_conv.h"
 
 #include <algorithm>
 
@@ -74,6 +75,11 @@ class ConvKernel final : public Kernel {
         image_(lowering.group.position(lowering.group.first().input(0))) {
     if (image_ != conv_.weights_position() && !conv_.expression().reads_input(conv_.weights_position()))
       conv_.pack(lowering);
+    planar_ = PlanarConv::of(lowering, conv_);
+  }
+
+  std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override {
+    return planar_ ? planar_->layout_costs(shapes, image_) : LayoutCosts::channels_last_only(shapes, {image_});
   }
 
   bool has_packed(size_t input) const override {
@@ -82,13 +88,17 @@ class ConvKernel final : public Kernel {
 
   bool bind(Binder& binder) const override {
     if (!has_fast_kernel(binder.input(conv_.weights_position()).shape)) return false;
-    binder.set_output(0, conv_.bind(binder, binder.input(image_), /*is_output=*/true));
+    const View& image = binder.input(image_);
+    const bool is_planar = planar_ && binder.layout() == ChannelLayout::kChannelsFirst;
+    binder.set_output(0,
+                      is_planar ? planar_->bind(binder, conv_, image) : conv_.bind(binder, image, /*is_output=*/true));
     return true;
   }
 
  private:
   Conv conv_;
   int image_;
+  std::optional<PlanarConv> planar_;
 };
 
 }  // namespace

@@ -95,6 +95,10 @@ class ConvTransposeKernel final : public Kernel {
 
   bool has_packed(size_t input) const override { return packed_.data && std::cmp_equal(input, weights_); }
 
+  std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override {
+    return LayoutCosts::channels_last_only(shapes, {image_});
+  }
+
   bool bind(Binder& binder) const override {
     const View image = binder.dense_along(binder.input(image_), 1);
     const Shape& filters = binder.input(weights_).shape;

@@ -16,6 +16,10 @@ class GatedKernel final : public Kernel {
 
   bool has_packed(size_t input) const override { return std::cmp_equal(input, conv_.weights_position()); }
 
+  std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override {
+    return LayoutCosts::channels_last_only(shapes, {0, 1});
+  }
+
   bool bind(Binder& binder) const override {
     const Shape shape =
         exact_shape({.type = DataType::kFloat32,

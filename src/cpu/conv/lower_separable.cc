@@ -22,6 +22,10 @@ class SeparableKernel final : public Kernel {
                                [&](const Conv& conv) { return std::cmp_equal(input, conv.weights_position()); });
   }
 
+  std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override {
+    return LayoutCosts::channels_last_only(shapes, {0});
+  }
+
   bool bind(Binder& binder) const override {
     View image = binder.dense_along(binder.input(0), 1);
     if (image.size() > 0 && bind_together(binder, image)) return true;

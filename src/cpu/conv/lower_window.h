@@ -8,7 +8,7 @@ namespace ferrule::cpu {
 
 inline constexpr size_t kMostImageAxes = 3;
 
-/// A window over a view of [N, C, spatial...] that is dense along its channels.
+/// A window over a view of [N, C, spatial...].
 inline ImageWindow image_window(const Window& window, const View& image) {
   ImageWindow result{.batch = image.shape[0], .batch_stride = image.strides[0]};
   const size_t lead = kMostImageAxes - window.size();
@@ -17,6 +17,11 @@ inline ImageWindow image_window(const Window& window, const View& image) {
     result.strides.at(lead + i) = image.strides[2 + i];
   }
   return result;
+}
+
+/// The same for an image that has no place yet, to estimate costs.
+inline ImageWindow image_window(const Window& window, const Shape& image) {
+  return image_window(window, View{.shape = image, .strides = Strides(image.size())});
 }
 
 }  // namespace ferrule::cpu

@@ -63,11 +63,13 @@ std::unique_ptr<Kernel> lower_cast(const Lowering& lowering) {
   const DataType to = lowering.group.first().output()->info.type;
   // The attributes say how the narrowest floats are rounded, which is left to the reference.
   if (is_float(to) && bit_width(to) <= 8) return nullptr;
-  return make_kernel([&simd = lowering.simd](Binder& binder) {
-    const Axes order = order_like(binder.input(0), binder.output().shape);
-    emit_conversion(binder, simd, binder.input(0), binder.allocate_output(0, order));
-    return true;
-  });
+  return make_kernel(
+      [&simd = lowering.simd](Binder& binder) {
+        const Axes order = order_like(binder.input(0), binder.output().shape);
+        emit_conversion(binder, simd, binder.input(0), binder.allocate_output(0, order));
+        return true;
+      },
+      follows_first_input);
 }
 
 }  // namespace ferrule::cpu

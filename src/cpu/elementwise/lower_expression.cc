@@ -1,6 +1,24 @@
 #include "cpu/elementwise/lower_expression.h"
 
 namespace ferrule::cpu {
+namespace {
+
+// An operand that is broadcast cuts the work into rows, and short rows leave the vectors half empty.
+LayoutCosts pointwise_layout_costs(const NodeShapes& shapes) {
+  constexpr double kCyclesForARow = 4;
+  LayoutCosts costs = LayoutCosts::of(LayoutCosts::Role::kFollows, shapes, {});
+  const Shape& shape = shapes.output;
+  for (size_t i = 0; i < shapes.num_inputs; ++i) {
+    if (shapes.input(i) == shape || element_count(shapes.input(i)) == 1 || shape[1] == 1) continue;
+    costs.channels_first = kCyclesForARow * static_cast<double>(shape[0] * shape[1]);
+    costs.channels_last = shape[1] < kMaxLanes
+                              ? kCyclesForARow * static_cast<double>(shape[0] * size_between(shape, 2, shape.size()))
+                              : costs.channels_first;
+  }
+  return costs;
+}
+
+}  // namespace
 
 std::optional<BoundEpilogue> CpuExpression::as_epilogue(const Binder& binder, const SumsLayout& layout,
                                                         Work& work) const {
@@ -58,11 +76,13 @@ std::optional<CpuExpression> convolution_expression(const Lowering& lowering, co
 std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering) {
   CpuExpression expression(lowering, nullptr);
   if (!expression.append(lowering.group, lowering.group.nodes())) return nullptr;
-  return make_kernel([&simd = lowering.simd, expression = std::move(expression)](Binder& binder) {
-    binder.set_output(
-        0, emit_pointwise(binder, simd, expression.program(), expression.operands(binder), binder.output().shape));
-    return true;
-  });
+  return make_kernel(
+      [&simd = lowering.simd, expression = std::move(expression)](Binder& binder) {
+        binder.set_output(
+            0, emit_pointwise(binder, simd, expression.program(), expression.operands(binder), binder.output().shape));
+        return true;
+      },
+      pointwise_layout_costs);
 }
 
 }  // namespace ferrule::cpu

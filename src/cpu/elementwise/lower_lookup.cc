@@ -21,18 +21,21 @@ Table table_of(const Graph& body) {
 }  // namespace
 
 std::unique_ptr<Kernel> lower_lookup(const Lowering& lowering) {
-  return make_kernel([&simd = lowering.simd, table = table_of(lowering.group.body())](Binder& binder) {
-    const Axes order = order_like(binder.input(0), binder.output().shape);
-    const View x = binder.in_order(binder.input(0), order);
-    const View y = binder.allocate_output(0, order);
-    binder.emit({.kernel = "lookup", .reads = {x}, .writes = {y}, .overwritable = {0}},
-                [&simd, &table, count = x.size(), x = x.address, y = y.address](const Frame& frame) {
-                  frame.environment.threads.for_ranges(count, kElementsPerTask, [&](int64_t begin, int64_t end, int) {
-                    simd.look_up(frame.at<uint8_t>(x) + begin, end - begin, table.data(), frame.at<uint8_t>(y) + begin);
-                  });
-                });
-    return true;
-  });
+  return make_kernel(
+      [&simd = lowering.simd, table = table_of(lowering.group.body())](Binder& binder) {
+        const Axes order = order_like(binder.input(0), binder.output().shape);
+        const View x = binder.in_order(binder.input(0), order);
+        const View y = binder.allocate_output(0, order);
+        binder.emit(
+            {.kernel = "lookup", .reads = {x}, .writes = {y}, .overwritable = {0}},
+            [&simd, &table, count = x.size(), x = x.address, y = y.address](const Frame& frame) {
+              frame.environment.threads.for_ranges(count, kElementsPerTask, [&](int64_t begin, int64_t end, int) {
+                simd.look_up(frame.at<uint8_t>(x) + begin, end - begin, table.data(), frame.at<uint8_t>(y) + begin);
+              });
+            });
+        return true;
+      },
+      follows_first_input);
 }
 
 }  // namespace ferrule::cpu

@@ -1,4 +1,4 @@
-// Binds an elementwise program to views: as a step of its own, or as the epilogue of a product.
+// Binds an elementwise program to views: as a step of its own, or as the epilogue of a GEMM.
 #pragma once
 
 #include <span>
@@ -33,7 +33,7 @@ class BoundEpilogue {
   SmallVector<Address> addresses_;
 };
 
-/// Where a product is to put its sums, and what it is to do with them.
+/// Where a GEMM is to put its sums, and what it is to do with them.
 struct Sums {
   /// Row-major sums that nothing is done to.
   static Sums plain(Binder& binder, const Shape& shape);
@@ -46,11 +46,11 @@ struct Sums {
   Address address{};
   int64_t row_stride = 0;
   BoundEpilogue epilogue{};
-  /// Has the sums as its result and the epilogue's operands as its reads. The product adds the rest.
+  /// Has the sums as its result and the epilogue's operands as its reads. The GEMM adds the rest.
   Work work{};
 };
 
-/// How the sums of a product lie, and what it can do to them.
+/// How the sums of a GEMM lie, and what it can do to them.
 struct SumsLayout {
   Shape shape;
   Axes order;  ///< Its last axis gives the columns.

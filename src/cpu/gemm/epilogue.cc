@@ -55,7 +55,7 @@ Epilogue::Epilogue(const PointwiseProgram& program, const Operands& operands, Re
   }
   const bool only_bias = registers == RegisterEpilogue::kBias;
   Chain chain(program.terms());
-  // Deep products are scaled piece by piece, which an infinite factor would turn into NaN.
+  // Deep GEMMs are scaled piece by piece, which an infinite factor would turn into NaN.
   while (const Term* factor = only_bias ? nullptr : chain.partner(Opcode::kMul, Term::Kind::kConstant)) {
     if (!std::isnormal(scale_ * factor->alpha)) break;
     scale_ *= factor->alpha;

@@ -89,35 +89,45 @@ View emit_axis(Binder& binder, const SimdKernels& simd, const View& x, size_t ax
   return y;
 }
 
+// In planes, the last axis is resampled an element at a time. With the channels last, each pixel is a call.
+LayoutCosts resize_layout_costs(const NodeShapes& shapes) {
+  const auto elements = static_cast<double>(element_count(shapes.output));
+  const double pixels = elements / static_cast<double>(shapes.output[1]);
+  return LayoutCosts::of(LayoutCosts::Role::kFollows, shapes, {0}, 2 * elements,
+                         shapes.output[1] == 1 ? 2 * elements : 12 * pixels + 0.2 * elements);
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> lower_resize(const Lowering& lowering) {
   if (ResizeSettings(lowering.group.first().attributes).coordinates == ResizeSettings::Coordinates::kCropAndResize)
     return nullptr;
-  return make_kernel([&simd = lowering.simd](Binder& binder) {
-    View x = binder.input(0);
-    if (x.size() == 0) return false;
-    const Shape& shape = binder.output().shape;
-    const ResizeGeometry geometry(binder.attributes(), x.shape, nullptr, binder.value(2), binder.value(3));
-    std::vector<std::optional<Taps>> taps(x.rank());
-    bool only_repeats = true;
-    for (size_t axis = 0; axis < x.rank(); ++axis) {
-      if (geometry.is_unchanged(axis)) continue;
-      const std::optional<Taps>& sampled = taps[axis] = taps_of(geometry, axis);
-      if (!sampled) return false;
-      only_repeats &= sampled->repeats(x.shape[axis]);
-    }
-    const Axes order = order_like(x, shape);
-    x = only_repeats ? emit_repeats(binder, x, shape, order) : binder.in_order(x, order);
-    // The innermost axis is the slowest to resample, so it goes first, before the others have grown.
-    for (const int64_t axis : std::views::reverse(order)) {
-      std::optional<Taps>& sampled = taps[axis];
-      if (!only_repeats && sampled)
-        x = emit_axis(binder, simd, x, axis, order, *std::move(sampled), geometry.taps(axis));
-    }
-    binder.set_output(0, x);
-    return true;
-  });
+  return make_kernel(
+      [&simd = lowering.simd](Binder& binder) {
+        View x = binder.input(0);
+        if (x.size() == 0) return false;
+        const Shape& shape = binder.output().shape;
+        const ResizeGeometry geometry(binder.attributes(), x.shape, nullptr, binder.value(2), binder.value(3));
+        std::vector<std::optional<Taps>> taps(x.rank());
+        bool only_repeats = true;
+        for (size_t axis = 0; axis < x.rank(); ++axis) {
+          if (geometry.is_unchanged(axis)) continue;
+          const std::optional<Taps>& sampled = taps[axis] = taps_of(geometry, axis);
+          if (!sampled) return false;
+          only_repeats &= sampled->repeats(x.shape[axis]);
+        }
+        const Axes order = order_like(x, shape);
+        x = only_repeats ? emit_repeats(binder, x, shape, order) : binder.in_order(x, order);
+        // The innermost axis is the slowest to resample, so it goes first, before the others have grown.
+        for (const int64_t axis : std::views::reverse(order)) {
+          std::optional<Taps>& sampled = taps[axis];
+          if (!only_repeats && sampled)
+            x = emit_axis(binder, simd, x, axis, order, *std::move(sampled), geometry.taps(axis));
+        }
+        binder.set_output(0, x);
+        return true;
+      },
+      resize_layout_costs);
 }
 
 }  // namespace ferrule::cpu

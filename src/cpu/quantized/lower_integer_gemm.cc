@@ -96,6 +96,10 @@ class IntegerGemmKernel final : public Kernel {
 
   bool has_packed(size_t input) const override { return std::cmp_equal(input, weights_); }
 
+  std::optional<LayoutCosts> layout_costs(const NodeShapes& shapes) const override {
+    return is_conv() ? std::optional(LayoutCosts::channels_last_only(shapes, {input_})) : std::nullopt;
+  }
+
   bool bind(Binder& binder) const override {
     View x = binder.input(input_);
     Shape shape = x.shape;

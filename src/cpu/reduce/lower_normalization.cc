@@ -89,23 +89,25 @@ std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering) {
   PointwiseProgram affine;
   affine.apply(Opcode::kAdd, {affine.apply(Opcode::kMul, {affine.operand(0), affine.operand(1)}), affine.operand(2)});
 
-  return make_kernel([=, &simd = lowering.simd](Binder& binder) {
-    const View& x = binder.input(0);
-    if (x.rank() < 3) return false;
-    Shape per_channel(x.rank() - 1, 1);
-    per_channel[0] = x.shape[1];
-    const auto mean = [&](const View& values, Reduction reduction) {
-      const auto count = static_cast<float>(size_between(x.shape, 2, x.rank()));
-      return emit_reduction(binder, simd, values, spatial_axes(x.rank()), reduction, 1 / count);
-    };
-    const View centered = emit_pointwise(binder, simd, center, {x, mean(x, Reduction::kSum)}, x.shape);
-    const View variance = mean(centered, Reduction::kSumOfSquares);
-    const View factor =
-        emit_pointwise(binder, simd, gain, {variance, binder.reshaped(binder.input(1), per_channel)}, variance.shape);
-    const View bias = binder.reshaped(binder.input(2), per_channel);
-    binder.set_output(0, emit_pointwise(binder, simd, affine, {centered, factor, bias}, x.shape));
-    return true;
-  });
+  return make_kernel(
+      [=, &simd = lowering.simd](Binder& binder) {
+        const View& x = binder.input(0);
+        if (x.rank() < 3) return false;
+        Shape per_channel(x.rank() - 1, 1);
+        per_channel[0] = x.shape[1];
+        const auto mean = [&](const View& values, Reduction reduction) {
+          const auto count = static_cast<float>(size_between(x.shape, 2, x.rank()));
+          return emit_reduction(binder, simd, values, spatial_axes(x.rank()), reduction, 1 / count);
+        };
+        const View centered = emit_pointwise(binder, simd, center, {x, mean(x, Reduction::kSum)}, x.shape);
+        const View variance = mean(centered, Reduction::kSumOfSquares);
+        const View factor = emit_pointwise(binder, simd, gain,
+                                           {variance, binder.reshaped(binder.input(1), per_channel)}, variance.shape);
+        const View bias = binder.reshaped(binder.input(2), per_channel);
+        binder.set_output(0, emit_pointwise(binder, simd, affine, {centered, factor, bias}, x.shape));
+        return true;
+      },
+      follows_first_input);
 }
 
 }  // namespace ferrule::cpu

@@ -61,6 +61,28 @@ TEST(CpuConv, GroupsOfAnySize) {
       2);
 }
 
+TEST(CpuConv, FewOutputsRunOnPlanes) {
+  expect_agreement(
+      100, "planar conv",
+      [](TestModel& model) {
+        const auto groups = model.pick<int64_t>({1, 1, 2, 5});
+        RandomWindow window = random_window(model, groups * model.between(1, 4), 5);
+        window.image.back() += model.pick({30, 70, 300});
+        add_conv(model, window, groups, groups * model.between(1, 5));
+      },
+      3);
+}
+
+TEST(CpuConv, PlanesLargerThanATile) {
+  for (const Shape& image : {Shape{1, 2, 5000}, Shape{1, 3, 37, 600}}) {
+    TestModel model;
+    const size_t rank = image.size() - 2;
+    add_conv(model, {image, Shape(rank, 5), {{"pads", Shape(2 * rank, 3)}, {"dilations", Shape(rank, 2)}}}, 1, 2);
+    EXPECT_TRUE(model.agrees_with_reference());
+    EXPECT_TRUE(model.kernels().contains("planar conv"));
+  }
+}
+
 TEST(CpuConv, OneByOneIsAPlainProduct) {
   expect_agreement(20, "gemm", [](TestModel& model) {
     add_conv(model, {{2, model.between(1, 300), model.between(1, 9), 7}, {1, 1}, {}}, 1, model.between(1, 70));
@@ -74,10 +96,13 @@ TEST(CpuConv, TapsDeeperThanABlock) {
 }
 
 TEST(CpuConv, Depthwise) {
-  expect_agreement(100, "depthwise", [](TestModel& model) {
-    const auto channels = model.pick<int64_t>({2, 7, 16, 27, 72});
-    add_conv(model, random_window(model, channels, 7), channels, channels);
-  });
+  expect_agreement(
+      100, "depthwise",
+      [](TestModel& model) {
+        const auto channels = model.pick<int64_t>({2, 7, 16, 27, 72});
+        add_conv(model, random_window(model, channels, 7), channels, channels);
+      },
+      2);
 }
 
 TEST(CpuConv, DepthwiseBetweenOneByOnes) {
@@ -185,15 +210,27 @@ TEST(CpuConv, AfterAGateOnItsChannels) {
   });
 }
 
+void add_pool(TestModel& model, RandomWindow window) {
+  const bool is_max = model.one_in(2);
+  if (window.attributes.has("pads")) window.attributes.set({"ceil_mode", model.one_in(2)});
+  if (!is_max) window.attributes.set({"count_include_pad", model.one_in(2)});
+  model.output(model.op(is_max ? "MaxPool" : "AveragePool", {scrambled_input(model, window.image)}, window.attributes));
+}
+
 TEST(CpuPool, MaxAndAverage) {
-  expect_agreement(100, "pool", [](TestModel& model) {
-    RandomWindow window = random_window(model, model.pick({1, 5, 16, 67}), 4);
-    const bool is_max = model.one_in(2);
-    if (window.attributes.has("pads")) window.attributes.set({"ceil_mode", model.one_in(2)});
-    if (!is_max) window.attributes.set({"count_include_pad", model.one_in(2)});
-    model.output(
-        model.op(is_max ? "MaxPool" : "AveragePool", {scrambled_input(model, window.image)}, window.attributes));
-  });
+  expect_agreement(
+      100, "pool", [](TestModel& model) { add_pool(model, random_window(model, model.pick({1, 5, 16, 67}), 4)); }, 2);
+}
+
+TEST(CpuPool, FewChannelsRunOnPlanes) {
+  expect_agreement(
+      100, "planar pool",
+      [](TestModel& model) {
+        RandomWindow window = random_window(model, model.between(1, 3), 6);
+        window.image.back() += model.pick({30, 70, 600});
+        add_pool(model, window);
+      },
+      2);
 }
 
 TEST(CpuResize, EveryMode) {

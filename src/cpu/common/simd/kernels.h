@@ -8,6 +8,8 @@ namespace ferrule::cpu::FERRULE_ISA {
 int64_t multiply_and_add(int64_t rounds);
 void pointwise(const PointwiseBlock& block);
 void depthwise(const DepthwiseRow& row);
+void convolve_planes(const float* const* runs, int64_t depth, Rows filters, int64_t count, int64_t length,
+                     MutableRows y);
 
 void winograd_weights(int size, int64_t count, Rows kernels, MutableRows points);
 void winograd_input(const WinogradTile& tile, const float* image, float* points);

@@ -6,6 +6,7 @@ extern constinit const SimdKernels kKernels{
     .lanes = kLanes,
     .pointwise = pointwise,
     .depthwise = depthwise,
+    .convolve_planes = convolve_planes,
     .winograd_weights = winograd_weights,
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
