@@ -10,6 +10,7 @@
 #                       and runs the benchmark models on the simulated GPU
 #   make test-portable  runs the C++ tests under QEMU: without AVX, as Haswell, and built for aarch64
 #   make sanitize       runs tests under AddressSanitizer with UndefinedBehaviorSanitizer, and under ThreadSanitizer
+#   make sanitize-quick runs only the C++ tests, under the first two of those
 #   make fuzz           runs each fuzz target for FUZZ_SECONDS; FUZZERS chooses among them
 #   make bench          exports the benchmark models and races them against ONNX Runtime
 #   make bench-kernels  times single operators
@@ -37,8 +38,8 @@ run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUI
 documented_modules = ferrule $(addprefix ferrule.,data nn nn.functional nn.init nn.utils optim)
 cxx_files = $(shell find bench bindings examples fuzz include src tests -regextype egrep -regex '.*\.(c|cc|cpp|cu|h)')
 
-.PHONY: all demo everything test lint format docs test-models test-portable sanitize fuzz bench bench-kernels \
-        clean test-packages lint-packages
+.PHONY: all demo everything test lint format docs test-models test-portable sanitize sanitize-quick fuzz \
+        bench bench-kernels clean test-packages lint-packages
 .NOTPARALLEL:
 
 all:
@@ -109,10 +110,13 @@ sanitized_python = LD_PRELOAD="$$(clang-19 -print-file-name=libclang_rt.asan-$$(
 sanitized_tests = conformance bad_operands limits operator_corners reading reported_faults
 threaded_tests = Concurrency*:AsynchronousRuns*:PlanCache*:*Threads*:*Stream*:OnEachDevice*:*/OnEachDevice*:ParallelExecution*:Cancelling*:CInterface*
 
-# ThreadSanitizer cannot follow a forked child that starts threads.
-sanitize: $(call python_packages,test)
-	$(call build_sanitized,address,ferrule_tests _native)
+sanitize-quick: $(call python_packages,test)
+	$(call build_sanitized,address,ferrule_tests)
 	$(BUILD)-address/ferrule_tests --gtest_brief=1
+
+# ThreadSanitizer cannot follow a forked child that starts threads.
+sanitize: sanitize-quick
+	$(call build_sanitized,address,_native)
 	$(sanitized_python) -m pytest -q --capture=sys $(sanitized_tests:%=tests/python/test_%.py)
 	$(call build_sanitized,thread,ferrule_tests)
 	$(BUILD)-thread/ferrule_tests --gtest_brief=1 --gtest_filter='$(threaded_tests)-*ForkedChild*'

@@ -1,4 +1,4 @@
-// Micro-benchmarks of single operators on one thread, with the matrix product beside OpenBLAS's.
+// Micro-benchmarks of single operators on one thread, with the GEMM beside OpenBLAS's.
 #include <benchmark/benchmark.h>
 #include <cblas.h>
 

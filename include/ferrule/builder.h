@@ -7,7 +7,7 @@
 
 namespace ferrule {
 
-/// How the float weights of matrix products and embeddings are stored. Each but the first changes the results.
+/// How the float weights of GEMMs and embeddings are stored. Each but the first changes the results.
 enum class WeightCompression : uint8_t {
   kNone,
   kFloat16,

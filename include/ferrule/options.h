@@ -52,7 +52,7 @@ struct Options {
   int inter_threads = 0;
 
   Precision precision = Precision::kFull;
-  /// Lets a GPU round the operands of float products and convolutions to 10 bits of mantissa.
+  /// Lets a GPU round the operands of float GEMMs and convolutions to 10 bits of mantissa.
   bool allow_tf32 = false;
   /// Faster algorithms are passed over if they would need more temporary bytes than this, and more than the plain ones.
   std::optional<size_t> workspace_limit{};

@@ -4,7 +4,7 @@
 namespace ferrule::cuda {
 namespace {
 
-// The fused kernel reads all keys and values for each query. Past this many scores a head, two products on cuBLASLt,
+// The fused kernel reads all keys and values for each query. Past this many scores a head, two GEMMs on cuBLASLt,
 // which share those reads, are expected to be faster.
 constexpr int64_t kMostScores = int64_t{256} * 256;
 
@@ -25,7 +25,7 @@ bool bind_attention(Binder& binder, const AttentionParts& parts) {
   const Shape rows(binder.output().shape.begin(), binder.output().shape.end() - 1);
   const int64_t queries = rows_of(q);
   const int64_t keys = k.shape.back();
-  // A mask may broadcast the scores to more queries or keys than the product has.
+  // A mask may broadcast the scores to more queries or keys than the GEMM has.
   if (queries != rows.back() || keys != rows_of(v)) return false;
   if (keys > Attention::kMaxKeys || queries * keys > kMostScores) return false;
 

@@ -1,4 +1,4 @@
-// Conv, ConvTranspose and the gradient of their weights, on cuDNN. A 1×1 Conv is a matrix product.
+// Conv, ConvTranspose and the gradient of their weights, on cuDNN. A 1×1 Conv is a GEMM.
 #include "cuda/image_window.h"
 #include "ops/fused/gradients.h"
 #include "ops/transposed_window.h"

@@ -9,7 +9,7 @@ namespace ferrule::cuda {
 
 struct Settings {
   Device device;
-  Arithmetic arithmetic = Arithmetic::kFloat32;  ///< Of products of floats.
+  Arithmetic arithmetic = Arithmetic::kFloat32;  ///< Of GEMMs of floats.
   bool has_fp16_weights = false;
   bool uploads_weights = true;  ///< Not if it is only asked whether there is a kernel.
 };
@@ -19,7 +19,7 @@ struct Lowering {
   const Settings& settings;
 };
 
-/// The constant weights of a product, kept on the device in the layout and type that it reads.
+/// The constant weights of a GEMM, kept on the device in the layout and type that it reads.
 class PackedWeights {
  public:
   PackedWeights() = default;
@@ -50,7 +50,7 @@ View emit_binary(Binder& binder, Opcode opcode, const View& a, const View& b, co
 /// The result keeps the flagged axes, with size 1.
 View emit_reduction(Binder& binder, const View& x, std::span<const bool> is_reduced, Reduction reduction);
 
-/// What is still to be done to the sums of a product: a program whose operand 0 they are.
+/// What is still to be done to the sums of a GEMM: a program whose operand 0 they are.
 struct Epilogue {
   Epilogue(const Binder& binder, const Expression& expression)
       : program(expression.program()), operands(expression.operands(binder)) {}

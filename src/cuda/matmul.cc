@@ -1,4 +1,4 @@
-// MatMul, Gemm and Einsum, on cuBLASLt. A row-major product is the column-major product of the transposes, in reverse.
+// MatMul, Gemm and Einsum, on cuBLASLt. A row-major GEMM is the column-major GEMM of the transposes, in reverse.
 #include "backend/operands.h"
 #include "core/check.h"
 #include "cuda/lowering.h"
@@ -48,7 +48,7 @@ bool broadcasts_to(const Shape& shape, const Shape& target) {
                     [](int64_t size, int64_t whole) { return size == 1 || size == whole; });
 }
 
-// Has the product add a row of biases, add a matrix that lies as its result does, and apply a ReLU.
+// Has the GEMM add a row of biases, add a matrix that lies as its result does, and apply a ReLU.
 void fuse_epilogue(Emitter<GemmCall>& product, Epilogue& epilogue, const View& result) {
   const std::span<const Term> terms = epilogue.program.terms();
   GemmCall::Form& form = product->form;
@@ -132,7 +132,7 @@ void emit_gemm(Binder& binder, Arithmetic arithmetic, View a, View b, const View
   if (depth == 0) return emit_fill(binder, 0, result);
   a = binder.converted(a, b.type);
   View d = result;
-  // With one right-hand matrix, the rows of all the left-hand ones make a single product.
+  // With one right-hand matrix, the rows of all the left-hand ones make a single GEMM.
   if (element_count(batch_of(b)) == 1) {
     const int64_t cols = b.shape.back();
     a = binder.reshaped(a, {result.size() / cols, depth});

@@ -6,7 +6,7 @@
 namespace ferrule::cuda {
 namespace {
 
-// Narrowing the other operand takes a pass of its own, which a small product does not repay.
+// Narrowing the other operand takes a pass of its own, which a small GEMM does not repay.
 constexpr size_t kLeastFp16Bytes = size_t{16} << 10;
 
 }  // namespace

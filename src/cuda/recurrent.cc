@@ -1,4 +1,4 @@
-// LSTM and GRU. The inputs of all steps are multiplied at once. Each step is then a product and a cell.
+// LSTM and GRU. The inputs of all steps are multiplied at once. Each step is then a GEMM and a cell.
 #include "ops/recurrent.h"
 
 #include "cuda/lowering.h"

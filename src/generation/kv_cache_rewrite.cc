@@ -22,7 +22,7 @@ Edge* uncast(Edge* edge) {
   return edge;
 }
 
-// Older exports drop the batch axis, for a product of rank 3.
+// Older exports drop the batch axis, for a GEMM of rank 3.
 bool drops_batch(const Node* node) {
   if (!node->is("Reshape") || node->input(0)->info.rank() != 4) return false;
   const ValueInfo& before = node->input(0)->info;
@@ -55,7 +55,7 @@ bool is_read_only_by(const Edge* edge, const std::unordered_set<const Node*>& re
 
 }  // namespace
 
-/// How past and new keys or values come to one of attention's products.
+/// How past and new keys or values come to one of attention's GEMMs.
 struct KvCacheRewrite::Path {
   /// A tensor with an axis as long as the past, or as past and new together.
   struct Stage {

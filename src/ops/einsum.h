@@ -12,7 +12,7 @@ struct ArrayLayout {
   Strides strides;
 };
 
-/// An Einsum of two operands, as one product of two batches of matrices.
+/// An Einsum of two operands, as one GEMM of two batches of matrices.
 struct EinsumGemm {
   struct Factor {
     ArrayLayout arranged;  ///< Reads the operand so that, in row-major order, it gives the elements of `matrices`.
@@ -21,12 +21,12 @@ struct EinsumGemm {
 
   Factor a;
   Factor b;
-  Strides output_strides;  ///< Read the output from the product, which is row-major.
+  Strides output_strides;  ///< Read the output from the GEMM, which is row-major.
 };
 
 EinsumGemm einsum_as_gemm(const Operation& einsum, const ArrayLayout& a, const ArrayLayout& b);
 
-/// An Einsum of two operands that share the axes that are summed over, and no others. That is a product with one
+/// An Einsum of two operands that share the axes that are summed over, and no others. That is a GEMM with one
 /// matrix.
 struct EinsumProjection {
   Axes x_order;        ///< Puts the summed axes of `x` last.

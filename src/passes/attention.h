@@ -5,7 +5,7 @@
 
 namespace ferrule {
 
-/// The nodes from the product of queries and keys to the product with the values. Empty if `scores` starts none.
+/// The nodes from the GEMM of queries and keys to the GEMM with the values. Empty if `scores` starts none.
 std::vector<Node*> attention_from(Node& scores, NearMisses* misses = nullptr);
 
 /// Whether a node is a Gather that repeats each head of a tensor of rank 4 equally often.

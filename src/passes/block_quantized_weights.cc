@@ -1,4 +1,4 @@
-// Gives each product with weights that alone are quantized the form that runs fastest.
+// Gives each GEMM with weights that alone are quantized the form that runs fastest.
 #include "passes/block_quantized_weights.h"
 
 #include <bit>

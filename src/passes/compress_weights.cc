@@ -73,8 +73,8 @@ class Compressor {
     return build.graph().add_constant(narrowed);
   }
 
-  const BlockQuantizedConstants& blocked(const ConstantPtr& constant, const Tensor& values, bool by_rows, int bits,
-                                         int64_t block_size) {
+  const BlockQuantizedConstants& block_quantized(const ConstantPtr& constant, const Tensor& values, bool by_rows,
+                                                 int bits, int64_t block_size) {
     const auto key = std::tuple(constant, by_rows, bits, block_size);
     if (!blocked_.contains(key)) blocked_.emplace(key, quantized(values, by_rows, bits, block_size).constants());
     return blocked_.at(key);
@@ -86,7 +86,7 @@ class Compressor {
     if (compression_ == WeightCompression::kFloat16 || block_size < 16) {
       return build.cast(build.op("Gather", {fp16(build, constant), node.input(1)}), DataType::kFloat32);
     }
-    const std::vector<Edge*> arrays = blocked(constant, values, true, 8, block_size).add_to(build.graph());
+    const std::vector<Edge*> arrays = block_quantized(constant, values, true, 8, block_size).add_to(build.graph());
     return build.node(
         {.op_type = "GatherBlockQuantized",
          .attributes = {{"bits", 8}, {"block_size", block_size}},
@@ -104,7 +104,7 @@ class Compressor {
     const auto gemm = attributes.as<GemmAttributes>();
     const bool has_nibbles = compression_ == WeightCompression::kInt4;
     const BlockQuantizedConstants& weights =
-        blocked(constant, values, gemm.transposes_b, has_nibbles ? 4 : 8, has_nibbles ? 32 : 128);
+        block_quantized(constant, values, gemm.transposes_b, has_nibbles ? 4 : 8, has_nibbles ? 32 : 128);
     Edge* const a = gemm.transposes_a ? build.op("Transpose", {node.input(0)}) : node.input(0);
     const auto scaled = [&](Edge* x, float factor) {
       return x && factor != 1 ? build.op("Mul", {x, build.scalar(DataType::kFloat32, factor)}) : x;

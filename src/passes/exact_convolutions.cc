@@ -80,7 +80,7 @@ void mark(Graph& graph, bool are_outputs_sensitive) {
 bool sums_whole_numbers(const Node& conv) {
   const Edge* const weights = conv.input(1);
   if (is_made_of_whole_numbers(conv.input(0)) || is_made_of_whole_numbers(weights)) return true;
-  // A window of one tap is a matrix product on every device.
+  // A window of one tap is a GEMM on every device.
   return weights->constant() && is_float32(weights) && weights->info.rank() >= 3 && weights->info.dim(-1) != 1 &&
          has_designed_filters(*weights->constant());
 }

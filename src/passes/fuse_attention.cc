@@ -1,4 +1,4 @@
-// Finds attention by its structure: a product, any elementwise steps, a softmax and a second product.
+// Finds attention by its structure: a GEMM, any elementwise steps, a softmax and a second GEMM.
 #include <algorithm>
 #include <cmath>
 
@@ -14,7 +14,7 @@ namespace {
 // Scales, masks, biases and a soft cap.
 constexpr size_t kMostScoreSteps = 7;
 
-// Weights are better packed once, by the kernel of an ordinary product.
+// Weights are better packed once, by the kernel of an ordinary GEMM.
 bool is_matmul_of_activations(const Node* node) {
   return node && node->is("MatMul") && is_float32(node->output()) && !node->input(1)->constant();
 }
@@ -85,7 +85,7 @@ std::vector<Node*> attention_from(Node& scores, NearMisses* misses) {
   return members;
 }
 
-// Whether exporters scale the queries, the keys or the scores, it ends as a factor that the product applies for free.
+// Whether exporters scale the queries, the keys or the scores, it ends as a factor that the GEMM applies for free.
 Edge* gather_attention_scales(const GraphBuilder& build, const Node& node) {
   const auto scaled = [&](Edge* scores, double factor) {
     return build.op("Mul", {scores, build.scalar(DataType::kFloat32, factor)});

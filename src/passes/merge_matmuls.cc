@@ -1,4 +1,4 @@
-// Makes one product of those that multiply the same input by constant weights, as attention's three projections do.
+// Makes one GEMM of those that multiply the same input by constant weights, as attention's three projections do.
 #include <algorithm>
 #include <unordered_set>
 
@@ -8,7 +8,7 @@
 namespace ferrule {
 namespace {
 
-// A product and its bias, if it has one.
+// A GEMM and its bias, if it has one.
 struct Projection {
   Node* product;
   Edge* bias;

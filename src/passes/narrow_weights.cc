@@ -53,7 +53,7 @@ bool move_before_widening(Graph& graph, Node& node) {
   return true;
 }
 
-// Only the right operand of a product is packed. W × x is the transpose of xᵀ × Wᵀ, and transposes are views.
+// Only the right operand of a GEMM is packed. W × x is the transpose of xᵀ × Wᵀ, and transposes are views.
 Edge* put_narrow_weights_right(const GraphBuilder& build, const Node& node) {
   if (!(node.is("MatMul") || node.is("Gemm")) || !narrow_source_of(node.input(0)) || node.input(0)->info.rank() != 2)
     return nullptr;

@@ -1,4 +1,4 @@
-// Brings the forms that quantizers write to one: an integer product, its bias, a Cast and a Mul.
+// Brings the forms that quantizers write to one: an integer GEMM, its bias, a Cast and a Mul.
 #include <algorithm>
 #include <cmath>
 
@@ -79,7 +79,7 @@ int64_t depth_of(const Quants& weights, int output_axis) {
   return element_count(shape) / std::max<int64_t>(shape[output_axis], 1);
 }
 
-// A product of dequantized operands is one of floats, which never wraps. Only a very deep one needs its weights read.
+// A GEMM of dequantized operands is one of floats, which never wraps. Only a very deep one needs its weights read.
 bool may_wrap(const Quants& weights, int output_axis) {
   const int64_t depth = depth_of(weights, output_axis);
   if (largest_integer_sum(depth) <= INT32_MAX) return false;
@@ -115,7 +115,7 @@ Edge* integer_bias(const Edge* bias, const Quants& x, const Quants& weights, int
   return data;
 }
 
-// Whether an operand has one value, or one for each channel of a product's result.
+// Whether an operand has one value, or one for each channel of a GEMM's result.
 bool varies_only_by_channel(const Edge* operand, const Node& product) {
   const std::optional<Shape> shape = operand->info.static_shape();
   const ValueInfo& weights = product.input(1)->info;

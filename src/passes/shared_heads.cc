@@ -1,4 +1,4 @@
-// Brings the ways in which keys and values are shared among heads to one: a Gather right before their product, which
+// Brings the ways in which keys and values are shared among heads to one: a Gather right before their GEMM, which
 // attention then reads through.
 #include "ops/standard/attention.h"
 #include "passes/attention.h"

@@ -21,7 +21,7 @@ class BuilderConfig:
     progress: Callable[[float], object] | None = None
     """Called with the share of the work that is done. If it raises, the build stops."""
     weights: Literal["f16", "int8", "int4"] | None = None
-    """Compresses the float32 weights of matrix products and embeddings, which changes the results."""
+    """Compresses the float32 weights of GEMMs and embeddings, which changes the results."""
 
     def _weights(self) -> int:
         choices = [None, "f16", "int8", "int4"]

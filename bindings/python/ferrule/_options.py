@@ -105,7 +105,7 @@ class SessionOptions:
     mixed_precision: bool = False
     """Keeps large weights and large activations as float16. Arithmetic stays float32."""
     allow_tf32: bool = False
-    """Lets a GPU round the operands of float products and convolutions to 10 bits of mantissa."""
+    """Lets a GPU round the operands of float GEMMs and convolutions to 10 bits of mantissa."""
     workspace_limit: int | None = None
     """Faster algorithms are passed over if they would need more temporary bytes than this, and than the plain ones."""
     enable_cpu_mem_arena: bool = True

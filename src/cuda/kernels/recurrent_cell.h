@@ -4,13 +4,13 @@
 
 namespace ferrule::cuda {
 
-/// What follows the products in one step of an LSTM or a GRU with the usual activations. All arrays are dense floats.
+/// What follows the GEMMs in one step of an LSTM or a GRU with the usual activations. All arrays are dense floats.
 struct RecurrentCell {
   enum class Kind : uint8_t {
     kLstm,
     kGruLinearBeforeReset,
-    kGruReset,  ///< Writes the state times the reset gate to `output`, for one more product,
-    kGru,       ///< and this takes that product in the place of the third gate's.
+    kGruReset,  ///< Writes the state times the reset gate to `output`, for one more GEMM,
+    kGru,       ///< and this takes that GEMM in the place of the third gate's.
   };
 
   Kind kind = Kind::kLstm;

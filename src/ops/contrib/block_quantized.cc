@@ -101,7 +101,7 @@ void gather_rule(ShapeContext& context) {
   Dims quants = shape_of_least_rank(context, kTable, 1);
   const BlockQuantizedTable table(context.attributes(), context.type(kTable), quants.size());
   check(table.bits == 8 || table.block_axis + 1 == std::ssize(quants),
-        "packed levels must have their blocks along the last axis");
+        "packed values must have their blocks along the last axis");
   quants.back() = quants.back() * table.quants_in_element();
   Dims blocks = quants;
   Dim& count = blocks[table.block_axis];

@@ -19,7 +19,7 @@ inline void set_quant(uint8_t* bytes, int64_t index, int bits, int quant) {
   bytes[index * bits / 8] |= static_cast<uint8_t>(quant << (index * bits % 8));
 }
 
-/// The layout of the weights of MatMulNBits. Each of their arrays has a row for each column of the product.
+/// The layout of the weights of MatMulNBits. Each of their arrays has a row for each column of the GEMM.
 struct BlockQuantizedMatrix {
   enum Input : uint8_t { kActivations, kQuants, kScales, kZeros, kBlockIndices, kBias };
   /// The `accuracy_level` that lets the activations be rounded to bytes.

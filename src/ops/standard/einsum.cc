@@ -1,4 +1,4 @@
-// Einsum, as one matrix product for each operand after the first.
+// Einsum, as one GEMM for each operand after the first.
 #include "ops/einsum.h"
 
 #include <algorithm>
@@ -156,7 +156,7 @@ void arrange(const Factor& operand, const Labels& order, Tensor& target) {
             target);
 }
 
-// The part that each label plays in the product of two operands. Those that are not `needed` later are summed over.
+// The part that each label plays in the GEMM of two operands. Those that are not `needed` later are summed over.
 struct Roles {
   Roles(const LabelSizes& sizes, const Labels& a, const Labels& b, const Labels& needed) {
     for (const int64_t label : sizes.labels()) {
@@ -196,7 +196,7 @@ void einsum_kernel(KernelContext& context) {
   LabelSizes sizes;
   for (size_t i = 0; i < count; ++i) sizes.add(equation.inputs[i], to_dims(context.input(i).shape()));
   const auto labels_of = [&](size_t i) { return labels_for_rank(equation.inputs[i], context.input(i).rank()); };
-  // A lone operand is summed by a product with 1.
+  // A lone operand is summed by a GEMM with 1.
   const auto operand = [&](size_t i) -> Factor {
     if (i < count) return {context.scratch_converted(context.input(i), type), labels_of(i)};
     Tensor one = context.scratch_tensor(type, {});

@@ -198,7 +198,7 @@ Tensor centered(KernelContext& context, Operand operand, DataType type, size_t t
   return result;
 }
 
-// Scales the sums of a product in single precision, as the hardware that these models are made for does.
+// Scales the sums of a GEMM in single precision, as the hardware that these models are made for does.
 void requantize(KernelContext& context, const Tensor& sums, const Tensor& left_scale, const Tensor& right_scale) {
   Tensor factors = context.scratch_tensor(DataType::kFloat32, sums.shape());
   const auto output_scale = static_cast<float>(to_double(context.input(kOutputScale)));
@@ -235,7 +235,7 @@ void qlinear_matmul_kernel(KernelContext& context) {
   const DataType type = whole ? DataType::kInt32 : DataType::kFloat32;
   Tensor a = centered(context, kLinearLeft, type, 1);
   Tensor b = centered(context, kLinearRight, type, 0);
-  // The scales broadcast against the axes that a product with a vector drops.
+  // The scales broadcast against the axes that a GEMM with a vector drops.
   if (a.rank() == 1) a = a.reshaped({1, a.size()});
   if (b.rank() == 1) b = b.reshaped({b.size(), 1});
   Tensor sums =
