@@ -76,6 +76,9 @@ ferrule_batch_sources(ferrule_cli)
 # Nothing here is hot, and the headers of its libraries are slow to optimize.
 target_compile_options(ferrule_cli PRIVATE $<$<CONFIG:Release>:-Og>)
 target_link_libraries(ferrule_cli PRIVATE ferrule ferrule_cli11 ferrule_json)
+# The command line, and the plug-ins that it may load.
+add_custom_target(ferrule_programs)
+add_dependencies(ferrule_programs ferrule_cli)
 
 if(FERRULE_CUDA AND NOT (SKBUILD AND FERRULE_CUDA STREQUAL "AUTO"))
   include(cmake/Cuda.cmake)

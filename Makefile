@@ -42,12 +42,17 @@ cxx_files = $(shell find bench bindings examples fuzz include src tests -regexty
         bench bench-kernels clean test-packages lint-packages
 .NOTPARALLEL:
 
-all:
+define build_target
 	@scripts/install_packages.sh
 	$(configure)
-	cmake --build $(BUILD) --parallel $(JOBS) --target ferrule_cli
+	cmake --build $(BUILD) --parallel $(JOBS) --target $(1)
+endef
 
-demo: all
+all:
+	$(call build_target,ferrule_programs)
+
+demo:
+	$(call build_target,ferrule_cli)
 	$(BUILD)/ferrule run examples/digits/model.onnx examples/digits/seven.png --top 3 --labels examples/digits/labels.txt
 
 everything: test-packages $(call python_packages,test)

@@ -22,7 +22,7 @@ enable_language(CUDA)
 
 file(GLOB plugin_sources CONFIGURE_DEPENDS src/cuda/plugin/*.cc src/cuda/plugin/*.cu)
 add_library(ferrule_cuda MODULE ${plugin_sources} $<TARGET_OBJECTS:ferrule_digest>)
-add_dependencies(ferrule_cli ferrule_cuda)
+add_dependencies(ferrule_programs ferrule_cuda)
 target_include_directories(ferrule_cuda PRIVATE include src)
 target_include_directories(ferrule_cuda SYSTEM PRIVATE ${FERRULE_CUDNN_INCLUDE_DIR})
 set_target_properties(ferrule_cuda PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
