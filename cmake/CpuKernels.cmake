@@ -1,14 +1,14 @@
 # Compiles the SIMD kernels once for each instruction set. The library chooses among them at run time.
 file(GLOB simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/*/simd/*.cc)
-file(GLOB integer_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/*/simd/integer/*.cc)
+file(GLOB dot_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/*/simd/dot/*.cc)
 
 set(gemm_table ${PROJECT_SOURCE_DIR}/src/cpu/common/simd/gemm_kernels.cc)
 list(REMOVE_ITEM simd_sources ${gemm_table})
 
-# An `isa` other than its `vector_isa` only adds integer instructions to that.
+# An `isa` other than its `vector_isa` only adds dot products to that.
 function(ferrule_add_simd_kernels isa vector_isa highway_targets)
   set(target ferrule_simd_${isa})
-  add_library(${target} OBJECT ${integer_sources} ${gemm_table})
+  add_library(${target} OBJECT ${dot_sources} ${gemm_table})
   if(isa STREQUAL vector_isa)
     target_sources(${target} PRIVATE ${simd_sources})
   endif()
@@ -29,6 +29,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   ferrule_add_simd_kernels(avx2_vnni avx2 HWY_AVX2 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v3 -mavxvnni)
   ferrule_add_simd_kernels(avx512 avx512 HWY_AVX3 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v4)
   ferrule_add_simd_kernels(avx512_vnni avx512 HWY_AVX3 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v4 -mavx512vnni)
+  ferrule_add_simd_kernels(avx512_bf16 avx512 HWY_AVX3 -DHWY_COMPILE_ONLY_STATIC -march=x86-64-v4 -mavx512vnni -mavx512bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # Highway 1.0 marks its functions as needing the cryptographic extension. No instruction of that is ever emitted.
   ferrule_add_simd_kernels(neon neon HWY_STATIC_TARGET -DHWY_COMPILE_ONLY_STATIC -march=armv8-a+crypto)

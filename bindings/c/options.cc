@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "compiler/matmul_precision.h"
 #include "core/limits.h"
 #include "handles.h"
 #include "session/config_entries.h"
@@ -67,6 +68,8 @@ constexpr Setting kSettings[] = {
      }},
     {"precision",
      [](Options& to, std::string_view text) { to.precision = choice_in<Precision>(text, {"full", "mixed"}); }},
+    {"matmul_precision",
+     [](Options& to, std::string_view text) { to.matmul_precision = matmul_precision_named(text); }},
     {"allow_tf32", [](Options& to, std::string_view text) { to.allow_tf32 = flag_in(text); }},
     {"workspace_limit", [](Options& to, std::string_view text) { to.workspace_limit = count_in<size_t>(text); }},
     {"memory_pool", [](Options& to, std::string_view text) { to.memory_pool = flag_in(text); }},

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 
+#include "compiler/matmul_precision.h"
 #include "ferrule/builder.h"
 #include "ferrule/version.h"
 #include "graph/value_info.h"
@@ -144,7 +145,10 @@ ferrule_error* ferrule_engine_build(const char* model_path, const char* engine_p
     const Options given = options_of(options);
     Builder(given.logger)
         .build_to_file(Network::from_file(required(model_path, "model_path")), required(engine_path, "engine_path"),
-                       {given.optimization, given.precision, given.workspace_limit});
+                       {.optimization = given.optimization,
+                        .precision = given.precision,
+                        .workspace_limit = given.workspace_limit,
+                        .matmul_precision = chosen_matmul_precision(given)});
   });
 }
 

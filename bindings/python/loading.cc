@@ -4,6 +4,7 @@
 
 #include <istream>
 
+#include "compiler/matmul_precision.h"
 #include "ferrule/builder.h"
 #include "ferrule/session_builder.h"
 #include "interrupts.h"
@@ -69,6 +70,7 @@ BuilderConfig config_from(nb::handle config) {
   check(nb::try_cast(config.attr("workspace_limit"), result.workspace_limit),
         "workspace_limit must be a number of bytes, or None");
   result.weights = static_cast<WeightCompression>(nb::cast<int>(config.attr("_weights")()));
+  result.matmul_precision = matmul_precision_named(from_str(nb::str(config.attr("matmul_precision"))));
   if (config.attr("progress").is_none()) return result;
   result.progress = [progress = share(config.attr("progress"))](double done) {
     const GilHeld locked;

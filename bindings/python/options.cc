@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "compiler/matmul_precision.h"
 #include "core/limits.h"
 #include "ops/kernel_tools.h"
 #include "session/config_entries.h"
@@ -175,6 +176,8 @@ Options options_from(nb::handle options, nb::handle providers) {
   read(options, "intra_op_num_threads", result.threads);
   read(options, "inter_op_num_threads", result.inter_threads);
   read(options, "allow_tf32", result.allow_tf32);
+  if (const nb::object name = options.attr("matmul_precision"); !name.is_none())
+    result.matmul_precision = matmul_precision_named(from_str(nb::str(name)));
   read(options, "workspace_limit", result.workspace_limit);
   read(options, "enable_cpu_mem_arena", result.memory_pool);
   read(options, "memory_limit", result.memory_limit);

@@ -23,6 +23,7 @@ struct BuilderConfig {
   /// Called on the caller's thread with the share of the work that is done. If it throws, the build stops.
   std::function<void(double done)> progress{};
   WeightCompression weights = WeightCompression::kNone;
+  MatmulPrecision matmul_precision = MatmulPrecision::kHighest;
 };
 
 /// Compiles networks into engine files, which load quickly here and still load on any other machine.

@@ -25,6 +25,14 @@ enum class Precision : uint8_t {
   kMixed,  ///< Large weights and large activations are kept as float16. Arithmetic stays float.
 };
 
+/// How closely the GEMMs of floats must come to the exact result, in MatMul, convolution, attention and recurrent
+/// layers. The CPU takes the fastest kernel that keeps the promise, layer by layer. The names are PyTorch's.
+enum class MatmulPrecision : uint8_t {
+  kHighest,  ///< As closely as float32 arithmetic does.
+  kHigh,     ///< About as closely as TF32, or better.
+  kMedium,   ///< As closely as bfloat16, or better.
+};
+
 /// Which nodes run on which of the providers. What no other provider takes runs on the CPU.
 struct Placement {
   enum class Mode : uint8_t {
@@ -83,6 +91,9 @@ struct Options {
   /// Runs on the CPU take denormal floats, those below about 1.2e-38, as zero. Some processors are a hundred times
   /// slower on them. The calling thread's own floating-point mode is restored afterwards.
   bool denormal_as_zero = false;
+  /// If this is unset, the variable FERRULE_MATMUL_PRECISION decides, then an engine file's own setting, and then it is
+  /// kHighest.
+  std::optional<MatmulPrecision> matmul_precision{};
 };
 
 /// Ways to stop a run early, with kCancelled. It stops at the next piece of work, usually within a millisecond.

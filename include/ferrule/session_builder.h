@@ -25,6 +25,9 @@ class FERRULE_API SessionBuilder {
   SessionBuilder& with_mixed_precision(bool on = true) {
     return set(options_.precision, on ? Precision::kMixed : Precision::kFull);
   }
+  SessionBuilder& with_matmul_precision(MatmulPrecision precision) {
+    return set(options_.matmul_precision, std::optional(precision));
+  }
   SessionBuilder& with_memory_pool(bool on = true) { return set(options_.memory_pool, on); }
   SessionBuilder& with_memory_limit(size_t bytes) { return set(options_.memory_limit, bytes); }
   SessionBuilder& with_limits(Limits limits) { return set(options_.limits, limits); }

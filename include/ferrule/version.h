@@ -9,8 +9,8 @@ namespace ferrule {
 /// The library's version, as "major.minor.patch".
 FERRULE_API std::string_view version();
 
-/// The instruction set of the CPU kernels in use: "baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "neon" or
-/// "neon_dot".
+/// The instruction set of the CPU kernels in use: "baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni",
+/// "avx512_bf16", "neon" or "neon_dot".
 FERRULE_API std::string_view cpu_instruction_set();
 
 }  // namespace ferrule

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/progress_bar.h"
+#include "compiler/matmul_precision.h"
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "engine_file/engine_reader.h"
@@ -25,7 +26,9 @@ struct Samples {
 };
 
 Samples run_samples(const CommonOptions& common, const InputOptions& files) {
-  const Session session(common.model, common.engine);
+  Options exact = common.engine;
+  exact.matmul_precision = MatmulPrecision::kHighest;
+  const Session session(common.model, exact);
   Samples samples{read_inputs(session.engine(), files), {}};
   samples.outputs = session.run(samples.inputs);
   return samples;
@@ -100,7 +103,7 @@ int build(const CommonOptions& common, const BuildOptions& build) {
     Builder(options.logger)
         .build_to_file(network, build.output_file,
                        {options.optimization, options.precision, options.workspace_limit,
-                        [&](double done) { bar.show(done); }, build.weights});
+                        [&](double done) { bar.show(done); }, build.weights, chosen_matmul_precision(options)});
   }
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(build.output_file, not_a_file));
   if (not_a_file) return 0;

@@ -142,6 +142,10 @@ void add_build_options(CLI::App& command, Options& engine) {
   command.add_flag_callback(
       "--mixed-precision", [&engine] { engine.precision = Precision::kMixed; },
       "Keep large weights and activations as float16");
+  add_choice<std::optional<MatmulPrecision>>(
+      command, "--matmul-precision", engine.matmul_precision,
+      {{"highest", MatmulPrecision::kHighest}, {"high", MatmulPrecision::kHigh}, {"medium", MatmulPrecision::kMedium}},
+      "How accurate GEMMs are: as float32, as TF32 or as bfloat16");
   add_bytes(command, "--workspace", engine.workspace_limit, "The most temporary memory for an algorithm, as in 4MB");
   add_list(command, "--extra-output", engine.extra_outputs, "Make an intermediate tensor an output")->type_name("NAME");
 }
@@ -169,7 +173,7 @@ void add_engine_options(CLI::App& command, Options& engine) {
   add_placement_options(group, engine);
   group.add_flag("--denormal-as-zero", engine.denormal_as_zero,
                  "Take denormal floats as zero, which may be much faster");
-  group.add_flag("--tf32", engine.allow_tf32, "Let a GPU round the operands of products to TF32");
+  group.add_flag("--tf32", engine.allow_tf32, "Let a GPU round the operands of GEMMs to TF32");
   group.add_flag("--copy{false}", engine.map_engine_files, "Copy an engine file instead of mapping it");
   group.add_flag("--skip-weight-check{false}", engine.check_weights,
                  "Do not check an engine file's weights for damage");

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/engine_internals.h"
+#include "compiler/matmul_precision.h"
 #include "compiler/placement.h"
 #include "core/hash.h"
 #include "core/source_digest.h"
@@ -77,6 +78,11 @@ void add_interface(CompiledModel& compiled, Model& model) {
   add_io_tensors(compiled, compiled.outputs, IoTensor::Direction::kOutput);
 }
 
+cpu::Accuracy accuracy_of(MatmulPrecision precision) {
+  using enum cpu::Accuracy;
+  return std::array{kFloat32, kTf32, kBFloat16}.at(static_cast<size_t>(precision));
+}
+
 // Weights are numbered by their places in the optimized graph, so that is part of the tag.
 std::string cache_tag(const Graph& graph, Isa isa) {
   return format_text("{} {} {:x}", source_digest(), isa, hash_of(to_string(graph)));
@@ -103,6 +109,7 @@ void prepare_model(Model& model, const Options& options, Target target) {
 }
 
 Engine EngineInternals::compile(Model model, const Options& options, const CompileOptions& how) {
+  const cpu::Accuracy accuracy = accuracy_of(chosen_matmul_precision(options));
   auto compiled = std::make_shared<CompiledModel>();
   compiled->threads = Threads(options.threads);
   compiled->inter_threads = Threads(options.inter_threads);
@@ -129,7 +136,8 @@ Engine EngineInternals::compile(Model model, const Options& options, const Compi
                                        .threads = compiled->threads.width(),
                                        .allow_winograd = options.optimization == Optimization::kAll,
                                        .mixed_precision = options.precision == Precision::kMixed,
-                                       .workspace_limit = options.workspace_limit.value_or(SIZE_MAX)},
+                                       .workspace_limit = options.workspace_limit.value_or(SIZE_MAX),
+                                       .accuracy = accuracy},
                                       *compiled->weights));
   place_nodes(model.graph, options.placement, pins, backends);
   if (options.logger.threshold == Severity::kVerbose) {

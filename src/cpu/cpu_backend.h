@@ -4,6 +4,7 @@
 
 #include "backend/backend.h"
 #include "core/os/cpu_info.h"
+#include "cpu/gemm/gemm_kernel.h"
 #include "cpu/weight_store.h"
 
 namespace ferrule {
@@ -15,6 +16,8 @@ struct CpuOptions {
   bool allow_winograd = true;
   bool mixed_precision = false;
   size_t workspace_limit = SIZE_MAX;
+  /// How far GEMMs of floats may round their operands.
+  cpu::Accuracy accuracy = cpu::Accuracy::kFloat32;
 };
 
 /// `weights` must outlive the backend.

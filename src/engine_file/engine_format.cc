@@ -16,7 +16,7 @@ using onnx::require;
 // clang-format off
 struct DescriptionField { enum : uint8_t {
   kOptimization = 1, kPrecision, kWorkspaceLimit, kProducerName, kProducerVersion, kGraphName, kIrVersion, kOpset,
-  kCacheTag, kCacheEntry }; };
+  kCacheTag, kCacheEntry, kMatmulPrecision }; };
 struct CacheEntryField { enum : uint8_t { kConstant = 1, kForm, kOffset, kSize }; };
 // clang-format on
 
@@ -59,13 +59,14 @@ void read_opset(std::string_view message, ModelMetadata& metadata) {
 Header Header::parse(std::string_view bytes) {
   require(bytes.size() >= kBytes, "it is cut short, at {} bytes; download or copy it again", bytes.size());
   LittleEndianReader reader(bytes, kMagic.size());
-  if (const uint64_t version = reader.number(8); version != kVersion) {
+  Header header;
+  header.version = reader.number(8);
+  if (header.version < 1 || header.version > kNewestVersion) {
     fail(ErrorCode::kUnsupported,
-         "it has format version {}, but this release reads only version {}; it is damaged, or needs a newer Ferrule",
-         version, kVersion);
+         "it has format version {}, but this release reads up to version {}; it is damaged, or needs a newer Ferrule",
+         header.version, kNewestVersion);
   }
   const uint64_t file_size = reader.number(8);
-  Header header;
   uint64_t end = kBytes;
   for (const auto member : kSections) {
     Section& section = header.*member = {reader.number(8), reader.number(8)};
@@ -95,7 +96,7 @@ Header Header::for_sizes(uint64_t description, uint64_t model, uint64_t weights,
 }
 
 std::string Header::encode() const {
-  std::string bytes = std::string(kMagic) + little_endian(kVersion, 8) + little_endian(file_size(), 8);
+  std::string bytes = std::string(kMagic) + little_endian(version, 8) + little_endian(file_size(), 8);
   for (const auto member : kSections)
     bytes += little_endian((this->*member).offset, 8) + little_endian((this->*member).size, 8);
   return bytes;
@@ -115,6 +116,9 @@ Description Description::parse(std::string_view bytes) {
       case DescriptionField::kOpset: read_opset(field.bytes(), result.origin); break;
       case DescriptionField::kCacheTag: result.cache_tag = field.bytes(); break;
       case DescriptionField::kCacheEntry: result.cache_entries.push_back(read_cache_entry(field.bytes())); break;
+      case DescriptionField::kMatmulPrecision:
+        result.matmul_precision = read_enum(field, MatmulPrecision::kMedium);
+        break;
       default: break;
     }
   }
@@ -130,6 +134,7 @@ std::string Description::encode() const {
       .bytes(DescriptionField::kGraphName, origin.graph_name)
       .integer(DescriptionField::kIrVersion, origin.ir_version)
       .bytes(DescriptionField::kCacheTag, cache_tag);
+  if (version() > 1) message.integer(DescriptionField::kMatmulPrecision, static_cast<int64_t>(matmul_precision));
   if (workspace_limit) message.integer(DescriptionField::kWorkspaceLimit, static_cast<int64_t>(*workspace_limit));
   for (const auto& [domain, version] : origin.opsets) {
     message.message(

@@ -16,7 +16,7 @@ inline constexpr std::string_view kMagic{
     "\x89"
     "FERRULE",
     8};
-inline constexpr uint64_t kVersion = 1;
+inline constexpr uint64_t kNewestVersion = 2;
 inline constexpr uint64_t kChunkBytes = 256 << 10;
 inline constexpr uint64_t kChecksumBytes = 8;
 /// What the model calls the file of its external data.
@@ -43,6 +43,7 @@ struct Header {
   uint64_t file_size() const { return checksums.end(); }
   uint64_t chunks() const { return (checksums.offset + kChunkBytes - 1) / kChunkBytes; }
 
+  uint64_t version = 1;
   Section description;
   Section model;
   Section weights;
@@ -58,6 +59,8 @@ struct Description {
 
   static Description parse(std::string_view bytes);
   std::string encode() const;
+  /// The oldest version of the format that holds it. A reader of version 1 would pass over the settings that it lacks.
+  uint64_t version() const { return matmul_precision == MatmulPrecision::kHighest ? 1 : 2; }
 
   Optimization optimization = Optimization::kAll;
   Precision precision = Precision::kFull;
@@ -66,6 +69,7 @@ struct Description {
   ModelMetadata origin{};
   std::string cache_tag{};
   std::vector<CacheEntry> cache_entries{};
+  MatmulPrecision matmul_precision = MatmulPrecision::kHighest;
 };
 
 }  // namespace ferrule::engine_file

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/matmul_precision.h"
 #include "core/hash.h"
 #include "io/little_endian.h"
 #include "onnx/wire.h"
@@ -100,6 +101,7 @@ Options ModelFile::completed(Options options) const {
   if (options.optimization == Options().optimization) options.optimization = description->optimization;
   if (options.precision == Options().precision) options.precision = description->precision;
   if (!options.workspace_limit) options.workspace_limit = description->workspace_limit;
+  options.matmul_precision = chosen_matmul_precision(options, description->matmul_precision);
   return options;
 }
 

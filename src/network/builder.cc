@@ -88,6 +88,7 @@ class EngineWriter {
     const CompiledModel& compiled = *EngineInternals::model_of(engine_);
     engine_file::Description description{config.optimization, config.precision, config.workspace_limit,
                                          network.model.metadata, compiled.cache_tag};
+    description.matmul_precision = config.matmul_precision;
     uint64_t cache_size = 0;
     for (const auto& [key, bytes] : compiled.weights->table().entries) {
       description.cache_entries.push_back({key, {cache_size, bytes.size()}});
@@ -96,6 +97,7 @@ class EngineWriter {
     }
     description_ = description.encode();
     header_ = engine_file::Header::for_sizes(description_.size(), model_.size(), weights_.size(), cache_size);
+    header_.version = description.version();
   }
 
   uint64_t size() const { return header_.file_size(); }
@@ -140,7 +142,8 @@ class EngineWriter {
          .logger = logger,
          .precision = config_.precision,
          .workspace_limit = config_.workspace_limit,
-         .operators = network.operators},
+         .operators = network.operators,
+         .matmul_precision = config_.matmul_precision},
         {.cache = WeightCache(), .progress = [this](double done) { report(kShareOfPacking * done); }});
   }
 

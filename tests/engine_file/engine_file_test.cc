@@ -71,8 +71,8 @@ TEST(EngineFile, ARefusalNamesTheFileAndTheWeightsCheckCanBeSkipped) {
     EXPECT_NO_THROW(load(damaged, {.check_weights = false}));
   }
   std::string newer = file;
-  newer[engine_file::kMagic.size()] = 2;
-  EXPECT_TRUE(fails_with(ErrorCode::kUnsupported, "format version 2", [&] { load(newer); }));
+  newer[engine_file::kMagic.size()] = engine_file::kNewestVersion + 1;
+  EXPECT_TRUE(fails_with(ErrorCode::kUnsupported, "format version 3", [&] { load(newer); }));
 }
 
 TEST(EngineFile, IsUsedInPlaceUnlessItIsCopied) {

@@ -83,7 +83,12 @@ std::map<std::string, int> TestModel::operators(Optimization level) const {
 }
 
 std::map<std::string, int> TestModel::kernels(Optimization level) const {
-  const Session session(compile({.optimization = level, .profiling = true}));
+  return kernels({.optimization = level}, selected_isa());
+}
+
+std::map<std::string, int> TestModel::kernels(Options options, Isa isa) const {
+  options.profiling = true;
+  const Session session(compile(options, isa));
   session.run(inputs_);
   std::map<std::string, int> counts;
   for (const ProfileEvent& event : session.engine().take_profile().events) ++counts[event.kernel];
@@ -126,6 +131,47 @@ testing::AssertionResult TestModel::agrees_with_reference() const {
     }
   }
   return testing::AssertionSuccess();
+}
+
+testing::AssertionResult TestModel::keeps_the_promise_of(MatmulPrecision precision) const {
+  // The unit roundoffs of TF32 and bfloat16.
+  const double tolerance = precision == MatmulPrecision::kHigh ? 0x1p-11 : 0x1p-8;
+  const std::vector<Value> expected = reference();
+  for (const Isa isa : supported_isas()) {
+    const auto run_on = [&](int threads) {
+      return Session(compile({.threads = threads, .matmul_precision = precision}, isa)).run(inputs_);
+    };
+    const std::vector<Value> actual = run_on(1);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      const double error = relative_error(actual[i].tensor(), expected[i].tensor());
+      if (!(error <= tolerance))
+        return testing::AssertionFailure()
+               << "output " << i << " on " << to_string(isa) << " is off by " << error << "\n"
+               << to_string(graph_);
+    }
+    for (const int threads : {2, 7}) {
+      if (!std::ranges::equal(run_on(threads), actual, same_bits))
+        return testing::AssertionFailure()
+               << "results on " << to_string(isa) << " change with " << threads << " threads";
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  double squared_errors = 0;
+  double squares = 0;
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const double value = actual.values<float>()[i];
+    const double wanted = expected.values<float>()[i];
+    if (std::isfinite(wanted)) {
+      squared_errors += (value - wanted) * (value - wanted);
+      squares += wanted * wanted;
+    } else if (value != wanted && !(std::isnan(value) && std::isnan(wanted))) {
+      return INFINITY;
+    }
+  }
+  return squared_errors == 0 ? 0 : std::sqrt(squared_errors / squares);
 }
 
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance) {

@@ -48,10 +48,13 @@ class TestModel : public GraphBuilder {
   std::map<std::string, int> operators(Optimization level = Optimization::kAll) const;
   /// How often each kernel runs.
   std::map<std::string, int> kernels(Optimization level = Optimization::kAll) const;
+  std::map<std::string, int> kernels(Options options, Isa isa) const;
 
   /// Whether every instruction set, GPU and level of optimization agrees with the reference, and 1, 2, 3 and 7 threads
   /// agree with each other bit for bit.
   testing::AssertionResult agrees_with_reference() const;
+  /// The same on the CPU at a lower precision, where the relative Euclidean error may be that of TF32 or of bfloat16.
+  testing::AssertionResult keeps_the_promise_of(MatmulPrecision precision) const;
 
  private:
   Graph graph_;
@@ -63,6 +66,9 @@ class TestModel : public GraphBuilder {
 /// Floats may differ by `tolerance` times the largest finite magnitude, or times 1 if that is less. NaN equals NaN.
 /// Integers and bools must be equal.
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance = 1e-5);
+
+/// The Euclidean distance of floats over the length of those that are expected. What is not finite must be the same.
+double relative_error(const Tensor& actual, const Tensor& expected);
 
 /// The message of the Error that `action` throws, or "no error".
 std::string error_of(const std::function<void()>& action);

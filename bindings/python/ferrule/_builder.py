@@ -8,7 +8,7 @@ from ferrule import _native
 from ferrule._errors import InvalidArgumentError
 from ferrule._loading import Path, make_loader
 from ferrule._logger import Logger
-from ferrule._options import GraphOptimizationLevel, SessionOptions, optimization_number
+from ferrule._options import GraphOptimizationLevel, MatmulPrecision, SessionOptions, optimization_number
 
 
 @dataclass(kw_only=True, slots=True)
@@ -22,6 +22,7 @@ class BuilderConfig:
     """Called with the share of the work that is done. If it raises, the build stops."""
     weights: Literal["f16", "int8", "int4"] | None = None
     """Compresses the float32 weights of GEMMs and embeddings, which changes the results."""
+    matmul_precision: MatmulPrecision = "highest"
 
     def _weights(self) -> int:
         choices = [None, "f16", "int8", "int4"]

@@ -4,12 +4,14 @@ import copy
 import os
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal
 
 from ferrule import _native
 from ferrule._errors import InvalidArgumentError, UnsupportedError
 from ferrule._logger import Logger, Severity, default_severity
 from ferrule._operators import CustomOperator
+
+MatmulPrecision = Literal["highest", "high", "medium"]
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -138,6 +140,11 @@ class SessionOptions:
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
 
+    matmul_precision: MatmulPrecision | None = None
+    """How accurate the GEMMs of floats must be: as float32 ("highest"), as TF32 ("high") or as bfloat16 ("medium").
+
+    With None, the variable FERRULE_MATMUL_PRECISION decides, then an engine file's setting, and then it is "highest".
+    """
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _fixed_sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
 

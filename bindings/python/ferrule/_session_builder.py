@@ -7,7 +7,7 @@ from ferrule import _native
 from ferrule._loading import Model, Path, load, make_loader
 from ferrule._logger import Logger
 from ferrule._operators import CustomOperator
-from ferrule._options import ExecutionMode, GraphOptimizationLevel, Limits, Placement, SessionOptions
+from ferrule._options import ExecutionMode, GraphOptimizationLevel, Limits, MatmulPrecision, Placement, SessionOptions
 from ferrule._origin import Origin
 from ferrule._session import InferenceSession
 
@@ -45,6 +45,10 @@ class SessionBuilder:
     def with_mixed_precision(self, on: bool = True) -> "SessionBuilder":
         """Keeps large weights and activations as float16."""
         return self._set("mixed_precision", on)
+
+    def with_matmul_precision(self, precision: MatmulPrecision) -> "SessionBuilder":
+        """Sets how accurate the GEMMs of floats must be: "highest", "high" or "medium"."""
+        return self._set("matmul_precision", precision)
 
     def with_memory_pool(self, on: bool = True) -> "SessionBuilder":
         """Keeps the memory of activations from one run to the next."""

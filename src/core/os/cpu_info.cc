@@ -17,8 +17,8 @@
 namespace ferrule {
 namespace {
 
-constexpr auto kIsaNames =
-    std::to_array<std::string_view>({"baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "neon", "neon_dot"});
+constexpr auto kIsaNames = std::to_array<std::string_view>(
+    {"baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "neon", "neon_dot"});
 
 int cpus_in_affinity_mask() {
   std::array<cpu_set_t, 8> mask{};  // One set stops at 1,024 CPUs.
@@ -104,6 +104,8 @@ std::vector<Isa> supported_isas() {
           __builtin_cpu_supports("avx512dq"), __builtin_cpu_supports("avx512vl"))) {
     isas.push_back(Isa::kAvx512);
     if (has(__builtin_cpu_supports("avx512vnni"))) isas.push_back(Isa::kAvx512Vnni);
+    if (has(__builtin_cpu_supports("avx512vnni"), __builtin_cpu_supports("avx512bf16")))
+      isas.push_back(Isa::kAvx512Bf16);
   }
 #elif defined(__aarch64__)
   isas.push_back(Isa::kNeon);

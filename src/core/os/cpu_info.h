@@ -28,8 +28,8 @@ struct Cgroups {
 /// The bytes of second-level cache of one core.
 int64_t level2_cache_bytes();
 
-/// Those with VNNI or dot products differ from the one before only in their integer kernels.
-enum class Isa : uint8_t { kBaseline, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kNeon, kNeonDot };
+/// Those with VNNI, BF16 or dot products differ from the one before only in their GEMM kernels.
+enum class Isa : uint8_t { kBaseline, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kNeon, kNeonDot };
 
 std::string_view to_string(Isa isa);
 

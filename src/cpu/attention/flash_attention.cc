@@ -18,6 +18,8 @@ constexpr int64_t kKeyBlock = 256;
 // Each task packs the keys and values anew, which this many queries repay.
 constexpr int64_t kLeastQueriesPerTask = 48;
 constexpr int64_t kMostQueriesPerTask = 768;
+// Rounding them as well takes several times as long.
+constexpr int64_t kLeastQueriesToRound = 96;
 
 // A score whose mask is below `kMasked` has a weight of exactly 0, if its product is moderate and another score of its
 // row is above `kSeen`.
@@ -61,8 +63,9 @@ class FlashAttention::Task {
        Range queries, float* scratch)
       : plan_(plan), sizes_(plan.sizes_), simd_(simd), epilogue_(epilogue), head_(head), queries_(queries) {
     const auto take = [&](int64_t count) { return std::exchange(scratch, scratch + count); };
-    key_memory_ = take(plan.packed_keys_size_);
-    value_memory_ = take(plan.packed_values_size_);
+    key_memory_ = take(plan.keys_.float_count());
+    value_memory_ = take(plan.values_.float_count());
+    left_memory_ = reinterpret_cast<std::byte*>(take(plan.left_floats()));
     scores_ = {take(kQueryBlock * plan.max_keys_), plan.max_keys_};
     // Rows of the output may lie so far apart that they would crowd a few sets of the cache.
     mixed_ = {take(queries.size() * sizes_.value_depth), sizes_.value_depth};
@@ -106,11 +109,12 @@ class FlashAttention::Task {
   }
 
   bool attend_to_part() {
-    const GemmKernel& kernel = *plan_.all_keys_.kernel;
-    packed_keys_ = PackedMatrix::layout(kernel, sizes_.depth, keys_.size()).at(key_memory_);
-    packed_values_ = PackedMatrix::layout(kernel, keys_.size(), sizes_.value_depth).at(value_memory_);
-    pack_matrix(simd_, head_.keys.from(0, keys_.begin), packed_keys_);
-    pack_matrix(simd_, head_.values.from(keys_.begin, 0), packed_values_);
+    // A window would have the values read from the middle of what is rounded together.
+    const bool has_window = head_.visible.window != VisibleKeys::kNone;
+    packed_keys_ =
+        plan_.keys_.pack(simd_, head_.keys.from(0, keys_.begin), sizes_.depth, keys_.size(), true, key_memory_);
+    packed_values_ = plan_.values_.pack(simd_, head_.values.from(keys_.begin, 0), keys_.size(), sizes_.value_depth,
+                                        !has_window, value_memory_);
     is_part_checked_ = false;
     for (int64_t first = queries_.begin; first < queries_.end; first += kQueryBlock) {
       const Range block{first, std::min(first + kQueryBlock, queries_.end)};
@@ -127,8 +131,9 @@ class FlashAttention::Task {
   }
 
   bool may_skip_masked_keys(Range block) {
-    bool may_skip = is_part_checked_ || (is_moderate(simd_, key_memory_, float_count(packed_keys_)) &&
-                                         is_moderate(simd_, value_memory_, float_count(packed_values_)));
+    bool may_skip =
+        is_part_checked_ || (is_moderate(simd_, packed_keys_.floats.data(), std::ssize(packed_keys_.floats)) &&
+                             is_moderate(simd_, packed_values_.floats.data(), std::ssize(packed_values_.floats)));
     for (int64_t query = block.begin; query < block.end; ++query)
       may_skip &= is_moderate(simd_, query_rows(query).data, sizes_.depth);
     has_skipped_by_mask_ = is_part_checked_ = true;
@@ -142,19 +147,22 @@ class FlashAttention::Task {
       if (is_first_part_) std::fill_n(mixed.data, block.size() * mixed.stride, 0.0F);
       return;
     }
+    const PackedMatrix keys = packed_keys_.matrix.columns(columns);
     multiply(simd_,
              {.rows = block.size(),
-              .a = {query_rows(block.begin).data, head_.queries.stride},
-              .b = packed_keys_.columns(columns),
+              .a = packed_for(keys, {query_rows(block.begin).data, head_.queries.stride}, block.size(), left_memory_),
+              .b = keys,
               .c = scores_},
              epilogue_, operands);
     if (plan_.is_causal_) hide_by_position(block, {keys_.begin + columns.begin, keys_.begin + columns.end});
     simd_.continue_softmax(scores_, block.size(), columns.size(),
                            {softmax_.maxima + row, softmax_.sums + row, softmax_.factors + row});
     if (!is_first_part_) simd_.scale_rows(mixed, block.size(), sizes_.value_depth, softmax_.factors + row);
+    const PackedMatrix values = packed_values_.matrix.rows(columns);
+    const LeftRows weights{.data = scores_.data, .stride = scores_.stride, .may_drop_tiny = true};
     multiply({.rows = block.size(),
-              .a = {scores_.data, scores_.stride},
-              .b = packed_values_.rows(columns),
+              .a = packed_for(values, weights, block.size(), left_memory_),
+              .b = values,
               .c = mixed,
               .addends = {{is_first_part_ ? nullptr : mixed.data, mixed.stride}}});
   }
@@ -197,6 +205,7 @@ class FlashAttention::Task {
   Range queries_;
   float* key_memory_;
   float* value_memory_;
+  std::byte* left_memory_;
   MutableRows scores_;
   MutableRows mixed_;
   OnlineSoftmax softmax_{};
@@ -204,14 +213,14 @@ class FlashAttention::Task {
   Skipping skipping_{};
   bool has_skipped_by_mask_ = false;
   Range keys_;  // The part that is packed.
-  PackedMatrix packed_keys_;
-  PackedMatrix packed_values_;
+  PackedOperand::Packed packed_keys_;
+  PackedOperand::Packed packed_values_;
   bool is_first_part_ = true;
   bool is_part_checked_ = false;
 };
 
 FlashAttention::FlashAttention(const SimdKernels& simd, const AttentionSizes& sizes, UndefinedRows undefined_rows,
-                               bool is_causal, int threads)
+                               bool is_causal, Accuracy accuracy, int threads)
     : sizes_(sizes),
       undefined_rows_(undefined_rows),
       is_causal_(is_causal),
@@ -219,10 +228,9 @@ FlashAttention::FlashAttention(const SimdKernels& simd, const AttentionSizes& si
       key_parts_(ceil_div(sizes.keys, kKeyBlock)),
       query_parts_(ceil_div(sizes.queries, kMostQueriesPerTask)),
       max_keys_(all_keys_.widest_part(key_parts_)),
-      packed_keys_size_(
-          round_up(float_count(PackedMatrix::layout(*all_keys_.kernel, sizes.depth, max_keys_)), kMaxLanes)),
-      packed_values_size_(
-          round_up(float_count(PackedMatrix::layout(*all_keys_.kernel, max_keys_, sizes.value_depth)), kMaxLanes)) {
+      keys_(simd, sizes.depth, max_keys_, sizes.queries < kLeastQueriesToRound ? Accuracy::kFloat32 : accuracy),
+      values_(simd, max_keys_, sizes.value_depth,
+              sizes.queries < kLeastQueriesToRound ? Accuracy::kFloat32 : accuracy) {
   // Later queries of a causal head have more keys, so only whole heads are equal shares.
   const auto is_balanced = [&] {
     const int64_t tasks = sizes.heads * query_parts_;
@@ -231,8 +239,12 @@ FlashAttention::FlashAttention(const SimdKernels& simd, const AttentionSizes& si
   while (!is_balanced() && sizes.queries / (query_parts_ + 1) >= kLeastQueriesPerTask) ++query_parts_;
 }
 
+int64_t FlashAttention::left_floats() const {
+  return std::max(keys_.left_bytes(kQueryBlock), values_.left_bytes(kQueryBlock)) / int64_t{sizeof(float)};
+}
+
 size_t FlashAttention::scratch_bytes() const {
-  const int64_t blocks = packed_keys_size_ + packed_values_size_ + kQueryBlock * max_keys_;
+  const int64_t blocks = keys_.float_count() + values_.float_count() + left_floats() + kQueryBlock * max_keys_;
   return static_cast<size_t>(blocks + ceil_div(sizes_.queries, query_parts_) * (sizes_.value_depth + 3)) *
          sizeof(float);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/attention/attention.h"
+#include "cpu/attention/packed_operand.h"
 
 namespace ferrule::cpu {
 
@@ -16,13 +17,15 @@ class FlashAttention {
 
   /// Unless attention `is_causal`, all queries of a head must see the same keys by position.
   FlashAttention(const SimdKernels& simd, const AttentionSizes& sizes, UndefinedRows undefined_rows, bool is_causal,
-                 int threads);
+                 Accuracy accuracy, int threads);
 
   size_t scratch_bytes() const;
   void run(const Cores& cores, const Epilogue& scores, AttentionHeads head_at) const;
 
  private:
   class Task;
+
+  int64_t left_floats() const;
 
   bool are_hidden_keys_finite(const Cores& cores, AttentionHeads head_at) const;
 
@@ -33,8 +36,8 @@ class FlashAttention {
   int64_t key_parts_;
   int64_t query_parts_;
   int64_t max_keys_;
-  int64_t packed_keys_size_;
-  int64_t packed_values_size_;
+  PackedOperand keys_;
+  PackedOperand values_;
 };
 
 }  // namespace ferrule::cpu

@@ -129,7 +129,7 @@ class BoundHeads {
 };
 
 // Returns false if it would need more scratch memory than the call allows.
-bool emit_attention(Binder& binder, const SimdKernels& simd, AttentionCall call) {
+bool emit_attention(Binder& binder, const SimdKernels& simd, Accuracy accuracy, AttentionCall call) {
   const size_t rank = binder.output().rank();
   const Shape heads = batch_of(binder.output());
   const View& keys = call.keys.view;
@@ -157,7 +157,8 @@ bool emit_attention(Binder& binder, const SimdKernels& simd, AttentionCall call)
     });
     return true;
   }
-  const FlashAttention attention(simd, sizes, call.undefined_rows, call.attributes.is_causal, binder.threads());
+  const FlashAttention attention(simd, sizes, call.undefined_rows, call.attributes.is_causal, accuracy,
+                                 binder.threads());
   work.scratch_bytes = attention.scratch_bytes();
   if (work.scratch_bytes * binder.threads() > call.most_scratch_bytes) return false;
   // On average, causality hides half of the queries' own keys.
@@ -189,6 +190,7 @@ class FusedAttentionKernel final : public Kernel {
  public:
   FusedAttentionKernel(const Lowering& lowering, const AttentionView& parts, CpuExpression scores)
       : simd_(lowering.simd),
+        accuracy_(lowering.options.accuracy),
         scores_(std::move(scores)),
         queries_(parts.queries),
         keys_(parts.keys),
@@ -213,11 +215,12 @@ class FusedAttentionKernel final : public Kernel {
     const size_t scores_bytes = std::max(element_count(batch_of(call.queries)), element_count(batch_of(keys))) *
                                 rows_of(call.queries) * keys.shape.back() * sizeof(float);
     call.most_scratch_bytes = std::max(workspace_limit_, scores_bytes);
-    return emit_attention(binder, simd_, std::move(call));
+    return emit_attention(binder, simd_, accuracy_, std::move(call));
   }
 
  private:
   const SimdKernels& simd_;
+  Accuracy accuracy_;
   CpuExpression scores_;
   int queries_;
   AttentionView::Operand keys_;
@@ -230,7 +233,7 @@ class FusedAttentionKernel final : public Kernel {
 
 std::unique_ptr<Kernel> lower_sdpa(const Lowering& lowering) {
   const SdpaAttributes attributes = SdpaAttributes::of(lowering.group.first().attributes);
-  return make_kernel([&simd = lowering.simd, attributes](Binder& binder) {
+  return make_kernel([&simd = lowering.simd, accuracy = lowering.options.accuracy, attributes](Binder& binder) {
     const auto in = SdpaInputs<View>::from([&](size_t index) { return binder.input(index); });
     if (in.keys.size() == 0) return false;
     const int64_t heads = in.queries.shape[1];
@@ -239,7 +242,7 @@ std::unique_ptr<Kernel> lower_sdpa(const Lowering& lowering) {
       if (addend.exists()) score_operands.push_back(addend);
     }
     return emit_attention(
-        binder, simd,
+        binder, simd, accuracy,
         {.queries = in.queries,
          .keys = {binder.dense_along(in.keys, 3).permuted({0, 1, 3, 2}), heads / in.keys.shape[1]},
          .values = {binder.dense_along(in.values, 3), heads / in.values.shape[1]},

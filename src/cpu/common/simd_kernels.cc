@@ -17,6 +17,7 @@ FERRULE_DECLARE_TABLES(avx2)
 FERRULE_DECLARE_TABLES(avx2_vnni)
 FERRULE_DECLARE_TABLES(avx512)
 FERRULE_DECLARE_TABLES(avx512_vnni)
+FERRULE_DECLARE_TABLES(avx512_bf16)
 FERRULE_DECLARE_TABLES(neon)
 FERRULE_DECLARE_TABLES(neon_dot)
 
@@ -47,6 +48,7 @@ const SimdKernels& simd_kernels(Isa isa) {
     case Isa::kAvx2Vnni: return combined<avx2::kKernels, avx2_vnni::kGemmKernels>();
     case Isa::kAvx512: return combined<avx512::kKernels, avx512::kGemmKernels>();
     case Isa::kAvx512Vnni: return combined<avx512::kKernels, avx512_vnni::kGemmKernels>();
+    case Isa::kAvx512Bf16: return combined<avx512::kKernels, avx512_bf16::kGemmKernels>();
 #elif defined(__aarch64__)
     case Isa::kNeon: return combined<neon::kKernels, neon::kGemmKernels>();
     case Isa::kNeonDot: return combined<neon::kKernels, neon_dot::kGemmKernels>();

@@ -109,6 +109,12 @@ enum class Conversion : uint8_t {
 
 enum class Reduction : uint8_t { kSum, kSumOfSquares, kMax, kMin };
 
+/// For each row or column of a matrix: the sum of its magnitudes, and how many of them are not 0.
+struct Magnitudes {
+  float* sums;
+  float* nonzeros;
+};
+
 /// The state of softmaxes whose rows arrive in pieces. Each array has an element for each row.
 struct OnlineSoftmax {
   float* maxima;   ///< They start at the lowest finite float, so that a piece of all -infinity does not give NaN.
@@ -153,6 +159,8 @@ struct SimdKernels {
   /// The same, for rows that lie anywhere.
   void (*reduce_scattered)(Reduction reduction, const float* const* x, int64_t rows, int64_t cols, float scale,
                            float* y);
+  /// Adds to both tallies.
+  void (*tally)(Rows x, int64_t rows, int64_t cols, Magnitudes of_rows, Magnitudes of_cols);
   /// `y[c] = sum(weights[r] * x[r][c] for each r)`.
   void (*blend)(const float* const* x, const float* weights, int64_t rows, int64_t cols, float* y);
 

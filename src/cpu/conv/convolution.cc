@@ -19,7 +19,7 @@ IndirectConvolution::IndirectConvolution(const ImageWindow& window, int64_t grou
                                          int threads)
     : window_(window),
       inputs_(weights.depth / window.taps()),
-      groups_per_table_(groups_per_table(groups, inputs_)),
+      groups_per_table_(weights.kernel->left ? 1 : groups_per_table(groups, inputs_)),
       gemm_(weights, window.output_pixels(), threads,
             {.size = groups, .is_side_by_side = true, .items_per_table = groups_per_table_}) {}
 
@@ -59,7 +59,8 @@ void IndirectConvolution::fill_table(const float* input, Range pixels, const flo
   }
 }
 
-void IndirectConvolution::run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue) const {
+void IndirectConvolution::run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue,
+                              std::byte* shared) const {
   const auto windows = [&](int64_t group, Range pixels, std::byte* spare) {
     auto** const table = reinterpret_cast<const float**>(spare);
     auto* const padding = reinterpret_cast<float*>(table + table_size());
@@ -68,8 +69,9 @@ void IndirectConvolution::run(const Cores& cores, const ConvolutionOperands& ope
     return LeftRows{.taps = window_.taps(), .table = table};
   };
   const PackedMatrix weights = gemm_.layout().at(operands.weights);
-  gemm_.run(cores, windows, [&](int64_t group) { return weights.item(group).data; },
-            {operands.output, epilogue, operands.epilogue});
+  gemm_.run(
+      cores, windows, [&](int64_t group) { return weights.item(group); },
+      {operands.output, epilogue, operands.epilogue}, shared);
 }
 
 void DepthwiseConvolution::run_row(const SimdKernels& simd, const float* const* inputs, const float* weights,

@@ -22,7 +22,8 @@ class IndirectConvolution {
 
   double flops() const { return gemm_.flops(); }
   size_t scratch_bytes() const;
-  void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue) const;
+  int64_t shared_bytes() const { return gemm_.shared_bytes(); }
+  void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue, std::byte* shared) const;
 
  private:
   void fill_table(const float* input, Range pixels, const float* padding, const float** table) const;

@@ -25,8 +25,9 @@ std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv
     const Dim known = conv.output()->info.dim(axis);
     return known.is_constant() ? known.value() : std::max<int64_t>(8, 4096 / std::max(filters[0], filters[1]));
   };
-  const std::optional<int> best =
-      WinogradConvolution::best_tile_size(lowering.simd, filters[1], filters[0], size(2), size(3));
+  const std::optional<int> best = WinogradConvolution::best_tile_size(
+      lowering.simd, filters[1], filters[0], size(2), size(3),
+      lowering.group.constant(conv.input(1)) ? lowering.options.accuracy : Accuracy::kFloat32);
   if (!best) return best;
   const WinogradConvolution::Filters transformed{*best, filters[1], filters[0]};
   const CpuOptions& options = lowering.options;
@@ -116,11 +117,13 @@ void Conv::pack(const Lowering& lowering) {
   if (!has_fast_kernel(constant->shape()) || constant->shape()[0] % groups != 0) return;
   const ConvFilters& filters =
       filters_.emplace(*simd_, constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
-  if (filters.method() == Method::kGemm && packed_type(lowering, *constant) != WeightType::kFloat32) {
+  if (filters.method() == Method::kGemm) {
     const int64_t taps = size_between(constant->shape(), 2, constant->shape().size());
-    packed_ =
-        pack_constant(lowering, *constant, {filters.inputs() * taps, filters.outputs(), /*transposed=*/true, taps});
-    return;
+    const StoredMatrices stored{filters.inputs() * taps, filters.outputs(), /*transposed=*/true, taps};
+    if (constant_layout(lowering, *constant, stored).kernel != filters.layout().kernel) {
+      packed_ = pack_constant(lowering, *constant, stored);
+      return;
+    }
   }
   const auto pack = [&](std::byte* packed) {
     const Buffer spare(static_cast<size_t>(filters.spare_floats()) * sizeof(float));
@@ -216,17 +219,17 @@ void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters,
                             bound = sums.epilogue](const Frame& frame) {
       convolution.run(cores_of(simd, frame),
                       {frame.at(input), weights.in(frame).data, {frame.at(output), stride}, bound.operands(frame)},
-                      bound.epilogue(), frame.at(shared)...);
+                      bound.epilogue(), frame.at<std::byte>(shared)...);
     });
   };
   if (filters.method() == Method::kDepthwise)
     return emit("depthwise", DepthwiseConvolution(geometry, filters.groups()));
   if (filters.method() == Method::kGemm) {
-    return emit("conv", IndirectConvolution(geometry, filters.groups(), weights.matrix, binder.threads()));
+    const IndirectConvolution indirect(geometry, filters.groups(), weights.matrix, binder.threads());
+    return emit("conv", indirect, sums.share(binder, indirect.shared_bytes()));
   }
   const WinogradConvolution winograd(*simd_, geometry, filters.winograd(), binder.threads());
-  const View shared = sums.work.writes.emplace_back(binder.allocate_floats(winograd.shared_size()));
-  emit("winograd", winograd, shared.address);
+  emit("winograd", winograd, sums.share(binder, winograd.shared_bytes()));
 }
 
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering) {

@@ -49,11 +49,13 @@ class SeparableKernel final : public Kernel {
       epilogues.push_back(*std::move(bound));
       shapes.push_back(layout.shape);
     }
+    std::array<SeparableConvolution::Stage, 3> weights;
+    for (size_t i = 0; i < convs_.size(); ++i) weights.at(i + 1 - depthwise).weights = convs_[i].packed();
     const SeparableConvolution convolution(image_window(convs_[depthwise].window(binder, shapes[depthwise]), image),
                                            {.inputs = has_expansion_ ? image.shape[1] : 0,
                                             .wide = shapes[depthwise][1],
                                             .outputs = depthwise + 1 < convs_.size() ? shapes.back()[1] : 0},
-                                           binder.threads());
+                                           {weights[0], weights[1], weights[2]}, binder.threads());
     // One after another, the convolutions would hold the whole of each image between them.
     size_t between_bytes = 0;
     for (size_t i = 1; i < convs_.size(); ++i) between_bytes += element_count(shapes[i]) * sizeof(float);

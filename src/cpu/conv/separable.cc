@@ -24,14 +24,19 @@ struct Progress {
 };
 
 void multiply_pixels(const SimdKernels& simd, const SeparableConvolution::Stage& stage, LeftRows input, Range pixels,
-                     MutableRows output) {
-  multiply(simd, {.rows = pixels.size(), .a = input, .b = stage.weights, .c = output}, *stage.epilogue,
-           stage.operands.from(pixels.begin, 0));
+                     MutableRows output, std::byte* packed) {
+  multiply(simd,
+           {.rows = pixels.size(),
+            .a = packed_for(stage.weights, input, pixels.size(), packed),
+            .b = stage.weights,
+            .c = output},
+           *stage.epilogue, stage.operands.from(pixels.begin, 0));
 }
 
 }  // namespace
 
-SeparableConvolution::SeparableConvolution(const ImageWindow& window, const Channels& channels, int threads)
+SeparableConvolution::SeparableConvolution(const ImageWindow& window, const Channels& channels, const Stages& stages,
+                                           int threads)
     : window_(window),
       channels_(channels),
       depthwise_(channels.inputs > 0 ? window.with_pixel_stride(channels.wide) : window, channels.wide),
@@ -45,6 +50,10 @@ SeparableConvolution::SeparableConvolution(const ImageWindow& window, const Chan
       std::clamp<int64_t>(window.axes[1].output / (fair * least_rows), 1, threads == 1 ? 1 : kBandsPerThread);
   bands_ = std::min(window.axes[1].output, fair * each);
   repeated_rows_ = (fair - 1) * overlap;
+  if (channels.inputs > 0) packed_bytes_ = packed_bytes_for(stages.expansion.weights, window.across().input);
+  if (channels.outputs > 0)
+    packed_bytes_ =
+        std::max(packed_bytes_, packed_bytes_for(stages.projection.weights, step_rows_ * window.across().output));
 }
 
 bool SeparableConvolution::is_worthwhile(int threads) const {
@@ -69,7 +78,8 @@ int64_t SeparableConvolution::wide_row_size(int64_t pixels) const {
 }
 
 size_t SeparableConvolution::scratch_bytes() const {
-  return static_cast<size_t>(kMaxLanes + ring_size() + filtered_size()) * sizeof(float) + depthwise_.scratch_bytes();
+  return static_cast<size_t>(kMaxLanes + ring_size() + filtered_size()) * sizeof(float) + packed_bytes_ +
+         depthwise_.scratch_bytes();
 }
 
 void SeparableConvolution::run_band(const SimdKernels& simd, const float* input, const Stages& stages, int64_t image,
@@ -78,7 +88,8 @@ void SeparableConvolution::run_band(const SimdKernels& simd, const float* input,
   const WindowAxis& across = window_.across();
   float* const ring = scratch + kMaxLanes;
   float* const filtered = ring + ring_size();
-  auto** const under_window = reinterpret_cast<const float**>(filtered + filtered_size());
+  auto* const packed = reinterpret_cast<std::byte*>(filtered + filtered_size());
+  auto** const under_window = reinterpret_cast<const float**>(packed + packed_bytes_);
   input += image * window_.batch_stride;
 
   auto& progress = *reinterpret_cast<Progress*>(scratch);
@@ -93,7 +104,7 @@ void SeparableConvolution::run_band(const SimdKernels& simd, const float* input,
     for (; channels_.inputs > 0 && next_to_expand < end; ++next_to_expand) {
       const int64_t pixel = (image * down.input + next_to_expand) * across.input;
       multiply_pixels(simd, stages.expansion, {input + next_to_expand * window_.strides[1], window_.strides[2]},
-                      {pixel, pixel + across.input}, {wide_row(next_to_expand), channels_.wide});
+                      {pixel, pixel + across.input}, {wide_row(next_to_expand), channels_.wide}, packed);
     }
     for (int64_t tap = 0; tap < down.taps; ++tap) {
       const int64_t y = down.position(output_y, tap);
@@ -120,7 +131,7 @@ void SeparableConvolution::run_band(const SimdKernels& simd, const float* input,
     }
     if (channels_.outputs == 0) continue;
     multiply_pixels(simd, stages.projection, {filtered, channels_.wide}, {first_pixel(first), first_pixel(end)},
-                    output_at(first));
+                    output_at(first), packed);
   }
 }
 

@@ -27,8 +27,9 @@ class SeparableConvolution {
     Stage projection;
   };
 
-  /// `window` is that of the depthwise convolution, with the strides of the first stage's input.
-  SeparableConvolution(const ImageWindow& window, const Channels& channels, int threads);
+  /// `window` is that of the depthwise convolution, with the strides of the first stage's input. Of the `stages`,
+  /// only the layouts of the weights matter here.
+  SeparableConvolution(const ImageWindow& window, const Channels& channels, const Stages& stages, int threads);
 
   /// Whether it is likely to be faster than the convolutions one after another.
   bool is_worthwhile(int threads) const;
@@ -48,10 +49,11 @@ class SeparableConvolution {
   ImageWindow window_;
   Channels channels_;
   DepthwiseConvolution depthwise_;
-  int64_t ring_rows_;      // Of the expanded image, under one window.
-  int64_t step_rows_;      // Of the output, that are projected together.
-  int64_t bands_;          // In each image.
-  int64_t repeated_rows_;  // That are expanded twice, at the least.
+  int64_t ring_rows_;         // Of the expanded image, under one window.
+  int64_t step_rows_;         // Of the output, that are projected together.
+  int64_t bands_;             // In each image.
+  int64_t packed_bytes_ = 0;  // Of the left operand of either GEMM.
+  int64_t repeated_rows_;     // That are expanded twice, at the least.
 };
 
 }  // namespace ferrule::cpu

@@ -25,7 +25,7 @@ int64_t channel_parts_of(const PackedMatrix& weights) {
 }  // namespace
 
 std::optional<int> WinogradConvolution::best_tile_size(const SimdKernels& simd, int64_t inputs, int64_t outputs,
-                                                       int64_t height, int64_t width) {
+                                                       int64_t height, int64_t width, Accuracy accuracy) {
   if (inputs % simd.lanes != 0 || outputs % simd.lanes != 0) return std::nullopt;
   // Costs are in multiply-adds. Weights come from memory while others are in use, so only part of that time is added.
   constexpr double kCostOfLoadingAWeight = 14;
@@ -36,8 +36,13 @@ std::optional<int> WinogradConvolution::best_tile_size(const SimdKernels& simd, 
     return static_cast<double>(points) * (per_weight * static_cast<double>(inputs * outputs) +
                                           transforms * count * static_cast<double>(inputs + outputs));
   };
+  const auto direct_cost = [&](Accuracy allowed) {
+    return rounded_layout(simd, 9 * inputs, outputs, allowed).kernel->cost({1, height * width, outputs, 9 * inputs});
+  };
+  const double direct_share =
+      accuracy == Accuracy::kFloat32 ? 1 : direct_cost(accuracy) / direct_cost(Accuracy::kFloat32);
   // A gain of under a tenth is not worth the memory.
-  double least = 0.9 * cost(9, height * width, 0);
+  double least = 0.9 * direct_share * cost(9, height * width, 0);
   std::optional<int> best;
   for (const int size : {2, 4}) {
     const int64_t tiles = ceil_div(height, size) * ceil_div(width, size);
@@ -154,8 +159,9 @@ void WinogradConvolution::convolve(const SimdKernels& simd, const ConvolutionOpe
 }
 
 void WinogradConvolution::run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue,
-                              float* shared) const {
+                              std::byte* shared_memory) const {
   const SimdKernels& simd = cores.simd;
+  auto* const shared = reinterpret_cast<float*>(shared_memory);
   if (tile_parts_ == 1) {
     cores.threads.for_ranges(tiles_, grain_for(filters_.points() * filters_.inputs),
                              [&](int64_t begin, int64_t end, int) {

@@ -18,9 +18,10 @@ class WinogradConvolution {
     int64_t points() const { return int64_t{tile_size + 2} * (tile_size + 2); }
   };
 
-  /// The tile size that is likely to be fastest on outputs of this size, unless the direct method is.
+  /// The tile size that is likely to be fastest on outputs of this size, unless the direct method is. That
+  /// may run on a kernel of this `accuracy`, while the transforms would magnify any rounding.
   static std::optional<int> best_tile_size(const SimdKernels& simd, int64_t inputs, int64_t outputs, int64_t height,
-                                           int64_t width);
+                                           int64_t width, Accuracy accuracy);
 
   /// A bound on the scratch and shared bytes, for any image.
   static size_t most_workspace(const SimdKernels& simd, const Filters& filters, int threads);
@@ -34,10 +35,13 @@ class WinogradConvolution {
   /// Of the GEMMs.
   double flops() const { return GemmShape{filters_.points(), tiles_, filters_.outputs, filters_.inputs}.flops(); }
   size_t scratch_bytes() const;
-  /// The floats of memory that the threads share. It may be none.
-  int64_t shared_size() const { return tile_parts_ == 1 ? filters_.points() * input_point_stride() : 0; }
+  /// Of the memory that the threads share. It may be none.
+  int64_t shared_bytes() const {
+    return tile_parts_ == 1 ? filters_.points() * input_point_stride() * int64_t{sizeof(float)} : 0;
+  }
   /// The epilogue must be for RegisterEpilogue::kBias.
-  void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue, float* shared) const;
+  void run(const Cores& cores, const ConvolutionOperands& operands, const Epilogue& epilogue,
+           std::byte* shared_memory) const;
 
  private:
   struct Place {

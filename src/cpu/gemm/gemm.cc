@@ -4,6 +4,7 @@
 #include <memory>
 #include <numeric>
 
+#include "core/buffer.h"
 #include "core/os/cpu_info.h"
 
 namespace ferrule::cpu {
@@ -53,6 +54,8 @@ void multiply(const GemmBlock& block) {
       if (block.a.table) {
         piece.a.table = block.a.table + taps.begin * block.rows;
         piece.a.offset = block.a.offset + within.begin;
+      } else if (kernel.left) {
+        piece.a.offset = within.begin;
       } else {
         piece.a.data = static_cast<const float*>(block.a.data) + within.begin;
       }
@@ -72,6 +75,16 @@ void multiply(const SimdKernels& simd, GemmBlock block, const Epilogue& epilogue
   take_epilogue(block, epilogue, operands);
   multiply(block);
   epilogue.finish(simd, operands, block.rows, block.b.cols, block.c);
+}
+
+int64_t packed_bytes_for(const PackedMatrix& b, int64_t rows) {
+  return b.kernel->left ? round_up(rows * b.kernel->left->row_bytes(b), kBufferAlignment) : 0;
+}
+
+LeftRows packed_for(const PackedMatrix& b, const LeftRows& a, int64_t count, std::byte* memory) {
+  if (!b.kernel->left) return a;
+  b.kernel->left->pack(a, count, b, memory);
+  return {memory, b.kernel->left->row_bytes(b)};
 }
 
 void GemmOutput::write(const SimdKernels& simd, Range rows, Range cols, GemmBlock& block,
@@ -174,18 +187,20 @@ Gemm::Scratch Gemm::carve(std::byte* memory) const {
           carver.take<std::byte>(piece * per_depth), carver.take<std::byte>(0), carver.bytes()};
 }
 
-void Gemm::pack_rows(ReadRows a, int64_t item, Range rows, std::byte* packed, std::byte* spare) const {
+void Gemm::pack_rows(ReadRows a, const PackedMatrix& b, int64_t item, Range rows, std::byte* packed,
+                     std::byte* spare) const {
   for (int64_t first = rows.begin; first < rows.end; first += rows_per_read_) {
     const Range some{first, std::min(first + rows_per_read_, rows.end)};
-    b_.kernel->left->pack(a(item, some, spare), some.size(), b_, packed + (first - rows.begin) * packed_row_bytes_);
+    b_.kernel->left->pack(a(item, some, spare), some.size(), b, packed + (first - rows.begin) * packed_row_bytes_);
   }
 }
 
-LeftRows Gemm::left_rows(ReadRows a, const Task& task, const Scratch& scratch, const std::byte* shared) const {
+LeftRows Gemm::left_rows(ReadRows a, FindPanels b, const Task& task, const Scratch& scratch,
+                         const std::byte* shared) const {
   if (packed_row_bytes_ == 0) return a(task.item, task.rows, scratch.spare);
   if (packs_once_) return {shared + task.rows.begin * packed_row_bytes_, packed_row_bytes_};
   if (scratch.held->item != task.item || scratch.held->first_row != task.rows.begin) {
-    pack_rows(a, task.item, task.rows, scratch.packed_rows, scratch.spare);
+    pack_rows(a, b(task.item), task.item, task.rows, scratch.packed_rows, scratch.spare);
     *scratch.held = {task.item, task.rows.begin};
   }
   return {scratch.packed_rows, packed_row_bytes_};
@@ -195,7 +210,8 @@ void Gemm::run(const Cores& cores, ReadRows a, FindPanels b, const GemmOutput& o
   const Threads threads = is_worth_threads_ ? cores.threads : Threads();
   if (packs_once_) {
     threads.for_ranges(rows_, grain_for(b_.depth), [&](int64_t begin, int64_t end, int worker) {
-      pack_rows(a, 0, {begin, end}, shared + begin * packed_row_bytes_, carve(cores.scratch<std::byte>(worker)).spare);
+      pack_rows(a, b(0), 0, {begin, end}, shared + begin * packed_row_bytes_,
+                carve(cores.scratch<std::byte>(worker)).spare);
     });
   } else if (packed_row_bytes_ > 0) {
     for (int worker = 0; worker < threads.width(); ++worker) std::construct_at(cores.scratch<Scratch::Held>(worker));
@@ -204,15 +220,15 @@ void Gemm::run(const Cores& cores, ReadRows a, FindPanels b, const GemmOutput& o
   threads.for_each(count, [&](int64_t index, int worker) {
     const Task task = task_at(index);
     const Scratch scratch = carve(cores.scratch<std::byte>(worker));
-    GemmBlock block{.a = left_rows(a, task, scratch, shared), .scratch = scratch.of_kernel};
+    GemmBlock block{.a = left_rows(a, b, task, scratch, shared), .scratch = scratch.of_kernel};
     if (index + 1 < count) {
       const Task next = task_at(index + 1);
-      block.next_b = b_.at(b(next.item)).columns(next.cols).data;
+      block.next_b = b(next.item).columns(next.cols).data;
     }
     for (int64_t item = task.item;; block.a.offset += b_.depth / block.a.taps) {
       const int64_t row = batch_.is_side_by_side ? 0 : item * rows_;
       const int64_t col = batch_.is_side_by_side ? item * b_.cols : 0;
-      block.b = b_.at(b(item)).columns(task.cols);
+      block.b = b(item).columns(task.cols);
       output.write(cores.simd, {row + task.rows.begin, row + task.rows.end},
                    {col + task.cols.begin, col + task.cols.end}, block, [](const GemmBlock& all) { multiply(all); });
       if (++item == task.item + batch_.items_per_table) break;

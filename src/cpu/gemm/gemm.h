@@ -12,6 +12,11 @@ void multiply(const GemmBlock& block);
 /// The same, with the scale, addends and clamp of an epilogue, whose operands start at the block's first element.
 void multiply(const SimdKernels& simd, GemmBlock block, const Epilogue& epilogue, const Operands& operands);
 
+/// The bytes that `packed_for` needs. They are none if the kernel reads its left operand in place.
+int64_t packed_bytes_for(const PackedMatrix& b, int64_t rows);
+/// Rows as the left operand of a block: themselves, or a copy at `memory` in the format of the kernel.
+LeftRows packed_for(const PackedMatrix& b, const LeftRows& a, int64_t count, std::byte* memory);
+
 /// Where GEMMs put their results, and what they do to them on the way.
 struct GemmOutput {
   MutableRows c;  ///< As in a GemmBlock.
@@ -29,7 +34,8 @@ struct GemmBatch {
   int64_t size = 1;
   /// Whether their results lie side by side, as the groups of a convolution do, and not each below the last.
   bool is_side_by_side = false;
-  /// Neighbours that share a table of their left operands, and read consecutive runs through it. It divides the size.
+  /// Neighbours that share a table of their left operands, and read consecutive runs through it. It divides the size,
+  /// and must be 1 if the kernel packs its left operand.
   int64_t items_per_table = 1;
 };
 
@@ -38,8 +44,7 @@ class Gemm {
  public:
   /// Finds or gathers rows of an item's left operand. `spare` is the scratch memory after the driver's own.
   using ReadRows = FunctionRef<LeftRows(int64_t item, Range rows, std::byte* spare)>;
-  /// Gives the memory of an item's right operand.
-  using FindPanels = FunctionRef<const void*(int64_t item)>;
+  using FindPanels = FunctionRef<PackedMatrix(int64_t item)>;
 
   /// Only the layout of `b` matters here.
   Gemm(const PackedMatrix& b, int64_t rows, int threads, GemmBatch batch = {});
@@ -61,8 +66,9 @@ class Gemm {
   void cut_into_tasks(int threads);
   Task task_at(int64_t index) const;
   Scratch carve(std::byte* memory) const;
-  void pack_rows(ReadRows a, int64_t item, Range rows, std::byte* packed, std::byte* spare) const;
-  LeftRows left_rows(ReadRows a, const Task& task, const Scratch& scratch, const std::byte* shared) const;
+  void pack_rows(ReadRows a, const PackedMatrix& b, int64_t item, Range rows, std::byte* packed,
+                 std::byte* spare) const;
+  LeftRows left_rows(ReadRows a, FindPanels b, const Task& task, const Scratch& scratch, const std::byte* shared) const;
 
   PackedMatrix b_;
   int64_t rows_;

@@ -23,7 +23,12 @@ PackedMatrix PackedMatrix::at(const void* memory) const {
   return matrix;
 }
 
-PackedMatrix PackedMatrix::item(int64_t index) const { return index == 0 ? *this : at(data + index * byte_size()); }
+PackedMatrix PackedMatrix::item(int64_t index) const {
+  if (index == 0) return *this;
+  PackedMatrix matrix = at(data + index * byte_size());
+  if (row_scales) matrix.row_scales += index * depth;
+  return matrix;
+}
 
 PackedMatrix PackedMatrix::columns(Range range) const {
   PackedMatrix matrix = at(data + range.begin / kernel->tile.cols * panel_stride);
@@ -34,11 +39,12 @@ PackedMatrix PackedMatrix::columns(Range range) const {
 PackedMatrix PackedMatrix::rows(Range range) const {
   PackedMatrix matrix = at(data + kernel->right->panel_bytes(range.begin, quantization));
   matrix.depth = range.size();
+  if (row_scales) matrix.row_scales += range.begin;
   return matrix;
 }
 
 int64_t PackedMatrix::byte_size() const { return checked_multiply(panel_count(), panel_stride); }
-int64_t PackedMatrix::depth_unit() const { return std::max<int64_t>(quantization.block_size, 1); }
+int64_t PackedMatrix::depth_unit() const { return std::max(quantization.block_size, kernel->right->depth_unit); }
 int64_t PackedMatrix::panel_count() const { return ceil_div(cols, kernel->tile.cols); }
 Range PackedMatrix::part(int64_t parts, int64_t index) const { return part_of(cols, parts, index, kernel->tile.cols); }
 int64_t PackedMatrix::widest_part(int64_t parts) const { return ceil_div(panel_count(), parts) * kernel->tile.cols; }

@@ -18,11 +18,20 @@ struct GemmShape {
 };
 
 /// What the right operand holds. With kInt8 the left operand is bytes too, and otherwise it is floats.
-enum class WeightType : uint8_t { kFloat32, kFloat16, kBFloat16, kInt8, kBlockQuantized };
+enum class WeightType : uint8_t {
+  kFloat32,
+  kFloat16,
+  kBFloat16,
+  kRounded,  ///< Floats, rounded as far as the kernel's accuracy allows.
+  kInt8,
+  kBlockQuantized
+};
 
 /// How far a kernel may round, from the least to the most.
 enum class Accuracy : uint8_t {
   kFloat32,
+  kTf32,
+  kBFloat16,
   kInt8Activations,  ///< Each block of the left operand is rounded to bytes.
 };
 
@@ -63,6 +72,9 @@ struct PackedMatrix {
   int64_t cols = 0;
   int64_t panel_stride = 0;  ///< In bytes.
   WeightQuantization quantization{};
+  /// Of a format that `is_balanced`: the panels hold each row divided by its scale, and the left operand is multiplied
+  /// by it. Null stands for ones.
+  const float* row_scales = nullptr;
 };
 
 /// Rows of the left operand. They lie `stride` elements apart, or else each is made of `taps` runs that a table finds.
@@ -73,6 +85,8 @@ struct LeftRows {
   const float* const* table = nullptr;  ///< Run `t` of row `r` starts at `table[t * rows + r] + offset`.
   int64_t offset = 0;
   bool is_signed = false;  ///< Of bytes.
+  /// Whether what is tiny beside the rest of its row is sure not to matter, as among the weights of a softmax.
+  bool may_drop_tiny = false;
 };
 
 /// What becomes of the 32-bit sums of an integer GEMM. They are exact on every instruction set, and wrap.
@@ -95,7 +109,7 @@ struct OutputStage {
 /// `c = clamp(scale * a × b + addends)`, on one thread.
 struct GemmBlock {
   int64_t rows = 0;
-  LeftRows a{};  ///< If the kernel has a left format, these are packed rows and their stride is in bytes.
+  LeftRows a{};  ///< With a left format: packed rows, whose stride is in bytes and whose offset is along the depth.
   PackedMatrix b{};
   const void* next_b = nullptr;  ///< The first panel of the block that comes next, to prefetch.
   MutableRows c{};               ///< With an output stage, it points at and counts in the elements that this makes.
@@ -134,10 +148,15 @@ struct PanelFormat {
   const char* name;  ///< It tells apart the packed forms of one constant.
   WeightType type;
   int64_t (*panel_bytes)(int64_t depth, WeightQuantization quantization);
-  /// The one of these that suits the type writes all of `target`, at `panels`.
-  void (*pack_floats)(Rows source, const PackedMatrix& target, std::byte* panels) = nullptr;
+  /// The one of these that suits the type writes all of `target`, at `panels`. That for floats returns whether it has
+  /// kept the kernel's accuracy.
+  bool (*pack_floats)(Rows source, const PackedMatrix& target, std::byte* panels) = nullptr;
   void (*pack_bytes)(const ByteColumns& source, const PackedMatrix& target, std::byte* panels) = nullptr;
   void (*pack_blocks)(const BlockQuantizedColumns& source, const PackedMatrix& target, std::byte* panels) = nullptr;
+  /// A panel can be cut only at multiples of this.
+  int64_t depth_unit = 1;
+  /// Whether it rounds each weight relative to others of its column. Constant weights are then surveyed first.
+  bool is_balanced = false;
 };
 
 struct GemmKernel {

@@ -47,7 +47,7 @@ void emit_gemm(Binder& binder, const SimdKernels& simd, View a, const PackedWeig
     gemm.run(
         cores_of(simd, frame),
         [&](int64_t, Range rows, std::byte*) { return LeftRows{frame.at(a) + rows.begin * a_stride, a_stride}; },
-        [&](int64_t) { return b.in(frame).data; }, {{frame.at(c), c_stride}, bound.epilogue(), bound.operands(frame)},
+        [&](int64_t) { return b.in(frame); }, {{frame.at(c), c_stride}, bound.epilogue(), bound.operands(frame)},
         frame.at<std::byte>(shared));
   });
 }

@@ -22,9 +22,7 @@ void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const Vi
     const auto rows_of_a = [&](int64_t item, Range rows, std::byte*) {
       return LeftRows{frame.at(a) + offset_at(item, batch, a_strides) + rows.begin * a_stride, a_stride};
     };
-    const auto panels_of_b = [&](int64_t item) {
-      return packed.in(frame).item(offset_at(item, batch, b_numbers)).data;
-    };
+    const auto panels_of_b = [&](int64_t item) { return packed.in(frame).item(offset_at(item, batch, b_numbers)); };
     gemm.run(cores_of(simd, frame), rows_of_a, panels_of_b,
              {{frame.at(c), c_stride}, bound.epilogue(), bound.operands(frame)}, frame.at<std::byte>(shared));
   });

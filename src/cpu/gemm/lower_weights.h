@@ -16,8 +16,9 @@ struct StoredMatrices {
   int64_t taps = 1;
 };
 
-/// The type in which `pack_constant` keeps a constant.
-WeightType packed_type(const Lowering& lowering, const Constant& constant);
+/// The layout in which `pack_constant` keeps each matrix: that of the cheapest kernel which is accurate enough for
+/// them.
+PackedMatrix constant_layout(const Lowering& lowering, const Constant& constant, StoredMatrices stored);
 
 /// Packs a constant a few lines at a time, so that no more of it is ever held as floats. Returns its first matrix.
 PackedMatrix pack_constant(const Lowering& lowering, const Constant& constant, StoredMatrices stored);

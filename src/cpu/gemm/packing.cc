@@ -38,6 +38,14 @@ PackedMatrix matrix_layout(const SimdKernels& simd, int64_t depth, int64_t cols,
   return PackedMatrix::layout(kernel, depth, cols, quantization);
 }
 
+PackedMatrix rounded_layout(const SimdKernels& simd, int64_t depth, int64_t cols, Accuracy accuracy, WeightType type,
+                            bool may_balance) {
+  const auto suits = [&](const PanelFormat& format) {
+    return format.type == type || (format.type == WeightType::kRounded && (may_balance || !format.is_balanced));
+  };
+  return PackedMatrix::layout(cheapest_kernel(simd, {1, kManyRows, cols, depth}, accuracy, suits), depth, cols);
+}
+
 PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows, Accuracy accuracy) {
   matrix.kernel = &cheapest_kernel(simd, {1, rows, matrix.cols, matrix.depth}, accuracy,
                                    [&](const PanelFormat& format) { return &format == matrix.kernel->right; });
@@ -54,7 +62,7 @@ PanelColumns panel_columns_from(const PackedMatrix& matrix, int64_t col) {
   return {{panel + col % width, width}, width - col % width};
 }
 
-void pack_matrix(const SimdKernels& simd, const MatrixOperand& source, const PackedMatrix& target) {
+bool pack_matrix(const SimdKernels& simd, const MatrixOperand& source, const PackedMatrix& target) {
   if (source.col_step == 1) return target.kernel->right->pack_floats(source.rows(), target, memory_of(target));
   for (int64_t col = 0; col < target.cols; col += target.kernel->tile.cols) {
     const Rows from = source.from(0, col).rows();
@@ -69,6 +77,7 @@ void pack_matrix(const SimdKernels& simd, const MatrixOperand& source, const Pac
       for (int64_t i = 0; i < count; ++i) to.data[row * width + i] = from.data[row * from.stride + i * source.col_step];
     }
   }
+  return true;
 }
 
 void pack_filters(const SimdKernels& simd, const float* filters, int64_t taps, const PackedMatrix& panel,

@@ -11,6 +11,9 @@ namespace ferrule::cpu {
 /// The layout of a matrix for the kernel that is cheapest on many rows.
 PackedMatrix matrix_layout(const SimdKernels& simd, int64_t depth, int64_t cols, WeightType type = WeightType::kFloat32,
                            WeightQuantization quantization = {});
+/// The same for floats that are stored as `type`, among the kernels that round them no further than `accuracy` allows.
+PackedMatrix rounded_layout(const SimdKernels& simd, int64_t depth, int64_t cols, Accuracy accuracy,
+                            WeightType type = WeightType::kFloat32, bool may_balance = true);
 /// The same matrix, with the cheapest of the kernels that read its format and are as accurate as asked.
 PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows, Accuracy accuracy);
 
@@ -20,7 +23,8 @@ void copy_rows(const SimdKernels& simd, Rows source, int64_t rows, int64_t cols,
 
 /// Writes a matrix with any strides into the memory of `target`. Unless its rows are dense, the target must keep
 /// floats.
-void pack_matrix(const SimdKernels& simd, const MatrixOperand& source, const PackedMatrix& target);
+/// Returns whether the accuracy of the target's kernel is kept.
+bool pack_matrix(const SimdKernels& simd, const MatrixOperand& source, const PackedMatrix& target);
 
 /// Packs one panel of floats from filters that are each a contiguous [channels][taps], into rows of [taps][channels].
 /// `spare` has room for a panel.

@@ -90,7 +90,7 @@ void IntegerConvolution::run(const Cores& cores, const IntegerOperands& operands
   };
   const PackedMatrix weights = gemm_.layout().at(operands.weights);
   output.output_stage.input_zero = operands.input_zero + (operands.is_signed ? 128 : 0);
-  gemm_.run(cores, windows, [&](int64_t group) { return weights.item(group).data; }, output, operands.shared);
+  gemm_.run(cores, windows, [&](int64_t group) { return weights.item(group); }, output, operands.shared);
 }
 
 struct IntegerDepthwise::Scratch {

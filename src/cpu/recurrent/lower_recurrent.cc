@@ -27,7 +27,7 @@ class RecurrentKernel final : public Kernel {
     const View sequence = steps_first(binder.input(kSequence));
     const Recurrence::Sizes sizes{sequence.shape[0], sequence.shape[1], hidden_};
     const int64_t directions = settings_.directions();
-    const Recurrence recurrence(cell(), sizes);
+    const Recurrence recurrence(cell(), sizes, state_weights_);
     const int64_t width = recurrence.gates() * hidden_;
 
     std::array<View, 2> projections;

@@ -25,7 +25,9 @@ class Recurrence::Stepper {
         rows_(rows),
         hidden_(sizes_.hidden),
         gates_(recurrence.gates()),
-        work_stride_((gates_ + 1) * hidden_) {}
+        work_stride_((gates_ + 1) * hidden_),
+        packed_size_(rows.size() * recurrence.packed_row_floats_),
+        packed_(pass.work + recurrence.sums_size() + rows.begin * gates_ * recurrence.packed_row_floats_) {}
 
   void run() {
     for (step_ = 0; step_ < sizes_.steps; ++step_) {
@@ -65,6 +67,11 @@ class Recurrence::Stepper {
   }
 
   void multiply_state(Rows state, Range gates) const {
+    std::array<LeftRows, 4> states;
+    for (int64_t gate = gates.begin; gate < gates.end; ++gate) {
+      states.at(gate) = packed_for(pass_.weights.item(gate), {state.data + rows_.begin * state.stride, state.stride},
+                                   rows_.size(), reinterpret_cast<std::byte*>(packed_ + gate * packed_size_));
+    }
     const int64_t bands = std::min<int64_t>(threads_.width(), pass_.weights.panel_count());
     threads_.for_each(bands, [&](int64_t band, int) {
       const Range cols = pass_.weights.part(bands, band);
@@ -74,7 +81,7 @@ class Recurrence::Stepper {
         const float* const bias = pass_.bias ? pass_.bias + gate * hidden_ + cols.begin : nullptr;
         const bool keeps_input_bias_apart = cell_ == Cell::kGruLinearBeforeReset && gate == 2;
         multiply({.rows = rows_.size(),
-                  .a = {state.data + rows_.begin * state.stride, state.stride},
+                  .a = states.at(gate),
                   .b = pass_.weights.item(gate).columns(cols),
                   .c = {work(rows_.begin, gate) + cols.begin, work_stride_},
                   .addends = {{keeps_input_bias_apart ? nullptr : bias}, {bias ? bias + gates_ * hidden_ : nullptr}}});
@@ -135,8 +142,13 @@ class Recurrence::Stepper {
   int64_t hidden_;
   int64_t gates_;
   int64_t work_stride_;
+  int64_t packed_size_;
+  float* packed_;  // The state, once for each gate.
   int64_t step_ = 0;
 };
+
+Recurrence::Recurrence(Cell cell, const Sizes& sizes, const PackedMatrix& weights)
+    : cell_(cell), sizes_(sizes), packed_row_floats_(packed_bytes_for(weights, 1) / int64_t{sizeof(float)}) {}
 
 void Recurrence::run(const Cores& cores, std::span<const Pass> passes) const {
   for (int64_t row = 0; passes[0].lengths && row < sizes_.batch; ++row) {

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/integer_math.h"
 #include "cpu/common/cores.h"
 #include "cpu/gemm/gemm_kernel.h"
 
@@ -32,17 +33,21 @@ class Recurrence {
     float* work = nullptr;  ///< Has `work_size` floats.
   };
 
-  Recurrence(Cell cell, const Sizes& sizes) : cell_(cell), sizes_(sizes) {}
+  /// Only the layout of the `weights` matters here.
+  Recurrence(Cell cell, const Sizes& sizes, const PackedMatrix& weights);
 
   int64_t gates() const { return cell_ == Cell::kLstm ? 4 : 3; }
-  int64_t work_size() const { return sizes_.batch * (gates() + 1) * sizes_.hidden; }
+  int64_t work_size() const { return sums_size() + sizes_.batch * gates() * packed_row_floats_; }
   void run(const Cores& cores, std::span<const Pass> passes) const;
 
  private:
   class Stepper;
 
+  int64_t sums_size() const { return round_up(sizes_.batch * (gates() + 1) * sizes_.hidden, kMaxLanes); }
+
   Cell cell_;
   Sizes sizes_;
+  int64_t packed_row_floats_;  // The room for a row of the state, in the format of the GEMM kernel.
 };
 
 }  // namespace ferrule::cpu

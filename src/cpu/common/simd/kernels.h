@@ -25,6 +25,7 @@ void normalize(const float* x, int64_t count, bool centered, float epsilon, cons
 float reduce_row(Reduction reduction, const float* x, int64_t count);
 void reduce_columns(Reduction reduction, Rows x, int64_t rows, int64_t cols, float scale, float* y);
 void reduce_scattered(Reduction reduction, const float* const* x, int64_t rows, int64_t cols, float scale, float* y);
+void tally(Rows x, int64_t rows, int64_t cols, Magnitudes of_rows, Magnitudes of_cols);
 void blend(const float* const* x, const float* weights, int64_t rows, int64_t cols, float* y);
 
 void transpose(Rows x, int64_t rows, int64_t cols, MutableRows y);

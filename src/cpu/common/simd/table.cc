@@ -18,6 +18,7 @@ extern constinit const SimdKernels kKernels{
     .reduce_row = reduce_row,
     .reduce_columns = reduce_columns,
     .reduce_scattered = reduce_scattered,
+    .tally = tally,
     .blend = blend,
     .transpose = transpose,
     .convert = convert,

@@ -1,12 +1,11 @@
 // The GEMM kernels that multiply and add floats. 16-bit weights are widened as they are loaded into registers.
 // A panel is a row-major matrix as wide as the tile.
 #include "cpu/common/simd/kernels.h"
-#include "cpu/gemm/simd/tile.h"
+#include "cpu/gemm/simd/strips.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
-constexpr int64_t kUnroll = 4;
 // Both operands stream well from the second-level cache, and each further piece means another pass over `c`.
 constexpr int64_t kMostDepth = 768;
 
@@ -36,84 +35,19 @@ HWY_INLINE Vec load_weights(const Float16* source) {
 #endif
 }
 
-// Decided in advance: a float kept at hand to compare with would take a register from the tile.
-struct Epilogue {
-  explicit Epilogue(const GemmBlock& block)
-      : scales(block.scale != 1), raises(block.clamp.low != -kInfinity), lowers(block.clamp.high != kInfinity) {}
-
-  bool scales;
-  bool raises;
-  bool lowers;
-};
-
-// Tiles of one size, each below the last.
-struct Strip {
-  Epilogue epilogue;
-  int64_t row = 0;
-  int64_t tiles = 0;
-  int64_t col = 0;
-  const void* b = nullptr;
-  // The next panel is fetched a little at each step, so that it arrives from memory while this one is in use.
-  const char* prefetch = nullptr;
-  int64_t prefetch_step = 0;
-};
-
-template <int kRows, int kVectors>
-struct Tile {
-  Vec sums[kRows][kVectors];
-
-  template <class Body>
-  HWY_INLINE void for_each(Body body) {
-    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) body(sums[r][v]);
-    }
+// A tile that is wider than a panel takes its further vectors from the next ones.
+template <class Stored, int kRows, int kVectors>
+HWY_INLINE void add_products(Tile<kRows, kVectors>& tile, const float* const (&a)[kRows], int64_t k, const Stored* b,
+                             int64_t panel_stride) {
+  Vec weights[kVectors];
+  FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
+    weights[v] = load_weights(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
   }
-
-  // A tile that is wider than a panel takes its further vectors from the next ones.
-  template <class Stored>
-  HWY_INLINE void add_products(const float* const (&a)[kRows], int64_t k, const Stored* b, int64_t panel_stride) {
-    Vec weights[kVectors];
-    FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      weights[v] = load_weights(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
-    }
-    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vec x = splat(a[r][k]);
-      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], x, weights[v]);
-    }
+  FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+    const Vec x = splat(a[r][k]);
+    FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(tile.sums[r][v], x, weights[v]);
   }
-
-  // Calls `body(sum, address, lanes)` for each sum and its place in a matrix.
-  template <class Float, class Lanes, class Body>
-  HWY_INLINE void for_each_place(Float* row, int64_t stride, Lanes last, Body body) {
-    FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(row, stride)) {
-      FERRULE_UNROLL for (int v = 0; v + 1 < kVectors; ++v) body(sums[r][v], row + v * kLanes, Whole());
-      body(sums[r][kVectors - 1], row + (kVectors - 1) * kLanes, last);
-    }
-  }
-
-  template <class Lanes>
-  HWY_INLINE void finish(const GemmBlock& block, const Strip& strip, Lanes last) {
-    if (strip.epilogue.scales) {
-      const Vec scale = splat(block.scale);
-      for_each([&](Vec& sum) { sum *= scale; });
-    }
-    FERRULE_UNROLL for (const Rows& addend : block.addends) {
-      if (addend.data == nullptr) continue;
-      for_each_place(addend.data + strip.row * addend.stride + strip.col, addend.stride, last,
-                     [](Vec& sum, const float* source, auto lanes) { sum += lanes.load(source); });
-    }
-    if (strip.epilogue.raises) {
-      const Vec low = splat(block.clamp.low);
-      for_each([&](Vec& sum) { sum = at_least(sum, low); });
-    }
-    if (strip.epilogue.lowers) {
-      const Vec high = splat(block.clamp.high);
-      for_each([&](Vec& sum) { sum = at_most(sum, high); });
-    }
-    for_each_place(block.c.data + strip.row * block.c.stride + strip.col, block.c.stride, last,
-                   [](Vec sum, float* target, auto lanes) { lanes.store(sum, target); });
-  }
-};
+}
 
 // Rows that are found through the table are read at their offset, which is where `k` starts.
 template <class Stored, int kRows, int kVectors, bool kIndirect>
@@ -142,36 +76,27 @@ void multiply_strip(const GemmBlock& block, Strip& strip) {
       }
       int64_t k = first;
       for (; k < unrolled_end; k += kUnroll, b += kUnroll * kPanelWidth, prefetch += prefetch_step) {
-        FERRULE_UNROLL for (int u = 0; u < kUnroll; ++u) tile.add_products(a, k + u, b + u * kPanelWidth, panel_stride);
-        FERRULE_UNROLL for (int64_t line = 0; line < (kPanelWidth + 15) / 16; ++line) {
-          __builtin_prefetch(prefetch + line * kCacheLine, 0, 2);
-        }
+        FERRULE_UNROLL for (int u = 0; u < kUnroll; ++u)
+            add_products(tile, a, k + u, b + u * kPanelWidth, panel_stride);
+        prefetch_step_of_panel(prefetch);
       }
-      _Pragma("GCC unroll 1") for (; k < end; ++k, b += kPanelWidth) tile.add_products(a, k, b, panel_stride);
+      _Pragma("GCC unroll 1") for (; k < end; ++k, b += kPanelWidth) add_products(tile, a, k, b, panel_stride);
     } while (kIndirect && --taps > 0);
-    const int64_t last_lanes = block.b.cols - strip.col - (kVectors - 1) * kLanes;
-    HWY_LIKELY(last_lanes >= kLanes) ? tile.finish(block, strip, Whole())
-                                     : tile.finish(block, strip, Partial{last_lanes});
+    tile.finish(block, strip);
   }
   strip.prefetch = prefetch;
 }
 
-template <class Stored, int kRows, int kVectors>
-HWY_INLINE void multiply_strip(const GemmBlock& block, Strip& strip) {
-  block.a.table ? multiply_strip<Stored, kRows, kVectors, true>(block, strip)
-                : multiply_strip<Stored, kRows, kVectors, false>(block, strip);
-}
+template <class Stored>
+struct Fma {
+  static constexpr int64_t kRowBytes = kPanelWidth * sizeof(Stored);
 
-template <class Stored, int kRows, int kVectors>
-HWY_INLINE void multiply_strip_of(int64_t rows, int64_t vectors, const GemmBlock& block, Strip& strip) {
-  if constexpr (kRows > 1) {
-    if (rows < kRows) return multiply_strip_of<Stored, kRows - 1, kVectors>(rows, vectors, block, strip);
+  template <int kRows, int kVectors>
+  HWY_INLINE static void multiply(const GemmBlock& block, Strip& strip) {
+    block.a.table ? multiply_strip<Stored, kRows, kVectors, true>(block, strip)
+                  : multiply_strip<Stored, kRows, kVectors, false>(block, strip);
   }
-  if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return multiply_strip_of<Stored, kRows, kVectors - 1>(rows, vectors, block, strip);
-  }
-  multiply_strip<Stored, kRows, kVectors>(block, strip);
-}
+};
 
 // One or two rows make too few sums to hide the latency of an addition, unless they span several panels.
 // Returns the columns done.
@@ -183,8 +108,8 @@ int64_t multiply_few_rows(const GemmBlock& block) {
   for (; col + kWidth <= block.b.cols; col += kWidth) {
     const std::byte* const b = block.b.data + col / kPanelWidth * block.b.panel_stride;
     Strip strip{
-        .epilogue = Epilogue(block), .tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
-    multiply_strip<Stored, kRows, kVectors>(block, strip);
+        .epilogue = EpilogueFlags(block), .tiles = 1, .col = col, .b = b, .prefetch = reinterpret_cast<const char*>(b)};
+    Fma<Stored>::template multiply<kRows, kVectors>(block, strip);
   }
   return col;
 }
@@ -194,31 +119,10 @@ void multiply_panels(const GemmBlock& block) {
   int64_t col = 0;
   if (block.rows == 1) col = multiply_few_rows<Stored, 1>(block);
   if (block.rows == 2) col = multiply_few_rows<Stored, 2>(block);
-
-  // Rows are shared out evenly, since a tile of one or two would run at a fraction of the speed.
-  const int64_t tiles = (block.rows + kTileRows - 1) / kTileRows;
-  const int64_t short_height = block.rows / tiles;
-  const int64_t tall_tiles = block.rows % tiles;
-  constexpr int64_t kStepBytes = kUnroll * kPanelWidth * sizeof(Stored);
-  const int64_t prefetch_step = (kStepBytes + tiles - 1) / tiles;
-
-  for (; col < block.b.cols; col += kPanelWidth) {
-    const int64_t vectors = (smaller(kPanelWidth, block.b.cols - col) + kLanes - 1) / kLanes;
-    const std::byte* const b = block.b.data + col / kPanelWidth * block.b.panel_stride;
-    const void* const next = col + kPanelWidth < block.b.cols ? b + block.b.panel_stride : block.next_b;
-    Strip strip{.epilogue = Epilogue(block),
-                .tiles = tall_tiles,
-                .col = col,
-                .b = b,
-                .prefetch = static_cast<const char*>(next ? next : b),
-                .prefetch_step = next ? prefetch_step : 0};
-    if (tall_tiles > 0) multiply_strip_of<Stored, kTileRows, kPanelVectors>(short_height + 1, vectors, block, strip);
-    strip.tiles = tiles - tall_tiles;
-    multiply_strip_of<Stored, kTileRows, kPanelVectors>(short_height, vectors, block, strip);
-  }
+  multiply_in_strips<Fma<Stored>>(block, {0, block.rows}, col);
 }
 
-void pack_floats(Rows source, const PackedMatrix& target, std::byte* panels) {
+bool pack_floats(Rows source, const PackedMatrix& target, std::byte* panels) {
   constexpr int64_t kBand = 8;  // Rows at a time: few enough streams for the processor to follow them all.
   const int64_t cols = target.cols;
   for (int64_t band = 0; band < target.depth; band += kBand) {
@@ -234,10 +138,11 @@ void pack_floats(Rows source, const PackedMatrix& target, std::byte* panels) {
       }
     }
   }
+  return true;
 }
 
 template <class Stored>
-void pack_narrowed(Rows source, const PackedMatrix& target, std::byte* panels) {
+bool pack_narrowed(Rows source, const PackedMatrix& target, std::byte* panels) {
   constexpr int64_t kBand = 32;
   alignas(kCacheLine) float floats[kBand * kPanelWidth];
   for (int64_t row = 0; row < target.depth; row += kBand) {
@@ -253,6 +158,7 @@ void pack_narrowed(Rows source, const PackedMatrix& target, std::byte* panels) {
       narrow_singly(Stored::kFromFloat, floats + done, count - done, to + done);
     }
   }
+  return true;
 }
 
 template <class Stored>

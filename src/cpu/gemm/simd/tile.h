@@ -19,7 +19,9 @@ HWY_INLINE double cycles_for(const GemmShape& shape, double instructions) {
          instructions / (2 * kLanes);
 }
 
+}  // namespace ferrule::cpu::FERRULE_ISA
+
+namespace ferrule::cpu::FERRULE_VECTOR_ISA {
 /// The microkernel for panels of floats.
 void multiply_floats(const GemmBlock& block);
-
-}  // namespace ferrule::cpu::FERRULE_ISA
+}  // namespace ferrule::cpu::FERRULE_VECTOR_ISA

@@ -75,6 +75,23 @@ void reduce_scattered(Reduction reduction, const float* const* x, int64_t rows, 
   with_reducer(reduction, [&](auto reducer) { reducer.columns(row_at, rows, cols, scale, y); });
 }
 
+void tally(Rows x, int64_t rows, int64_t cols, Magnitudes of_rows, Magnitudes of_cols) {
+  for (int64_t row = 0; row < rows; ++row) {
+    Vec sum = zero();
+    Vec count = zero();
+    for_each_vector(cols, [&](int64_t col, auto lanes) FERRULE_INLINED {
+      const Vec magnitude = hn::Abs(lanes.load(x.data + row * x.stride + col));
+      const Vec nonzero = hn::IfThenZeroElse(magnitude == zero(), splat(1));
+      sum += magnitude;
+      count += nonzero;
+      lanes.store(lanes.load(of_cols.sums + col) + magnitude, of_cols.sums + col);
+      lanes.store(lanes.load(of_cols.nonzeros + col) + nonzero, of_cols.nonzeros + col);
+    });
+    of_rows.sums[row] += sum_of_lanes(sum);
+    of_rows.nonzeros[row] += sum_of_lanes(count);
+  }
+}
+
 void blend(const float* const* x, const float* weights, int64_t rows, int64_t cols, float* y) {
   for_each_vector(cols, [&](int64_t col, auto lanes) {
     Vec sum = splat(weights[0]) * lanes.load(x[0] + col);

@@ -5,7 +5,7 @@
 // A packed row is followed by its sum, if the weights have zero points.
 #include "cpu/gemm/simd/tile.h"
 #include "cpu/quantized/integer_schedule.h"
-#include "cpu/quantized/simd/integer/dot.h"
+#include "cpu/quantized/simd/dot/bytes.h"
 #include "cpu/quantized/simd/output_stage.h"
 
 namespace ferrule::cpu::FERRULE_ISA {

@@ -4,7 +4,7 @@
 // odd, so each 8 bytes of a row are stored as their even four and then their odd four. After the bytes of a row
 // come the scale and the sum of each of its blocks.
 #include "cpu/quantized/simd/block_quantized.h"
-#include "cpu/quantized/simd/integer/dot.h"
+#include "cpu/quantized/simd/dot/bytes.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
