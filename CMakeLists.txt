@@ -103,6 +103,7 @@ if(FERRULE_BUILD_TESTS)
   target_include_directories(ferrule_tests PRIVATE src tests)
   target_compile_options(ferrule_tests PRIVATE -O0)
   ferrule_batch_sources(ferrule_tests)
+  target_sources(ferrule_tests PRIVATE ${emulated_amx})
   set_source_files_properties(tests/ops/manual_test.cc PROPERTIES COMPILE_DEFINITIONS
                               FERRULE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(ferrule_tests PRIVATE simulated_gpu ferrule ferrule_json GTest::gtest_main GTest::gmock)

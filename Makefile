@@ -101,6 +101,7 @@ test-portable: everything
 	$(call configure_in,$(BUILD)-aarch64) --toolchain cmake/Aarch64.cmake -DFERRULE_BUILD_TESTS=ON -DFERRULE_CUDA=OFF
 	cmake --build $(BUILD)-aarch64 --parallel $(JOBS) --target ferrule_tests
 	qemu-aarch64 -cpu neoverse-n1 $(call emulated_tests,$(BUILD)-aarch64)
+	qemu-aarch64 -cpu max $(BUILD)-aarch64/ferrule_tests --gtest_brief=1 --gtest_filter='MatmulPrecision*:*Gemm*'
 
 # Builds the targets $(2) under the sanitizer $(1).
 define build_sanitized

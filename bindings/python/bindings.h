@@ -25,6 +25,8 @@ auto without_gil(const Call& call) {
 Options options_from(nb::handle options, nb::handle providers);
 /// From a Logger or None.
 Logger logger_from(nb::handle logger);
+/// From a callable or None.
+std::function<void(double done)> progress_from(nb::handle callback);
 /// From CustomOperators.
 std::vector<CustomOperator> operators_from(nb::handle operators);
 AttributeMap attributes_from(nb::handle attributes);
@@ -48,6 +50,7 @@ void define_streams(nb::module_& module);
 void define_network(nb::module_& module);
 void define_engine(nb::module_& module);
 void define_loading(nb::module_& module);
+void define_tuning(nb::module_& module);
 void define_session(nb::module_& module);
 void define_generator(nb::module_& module);
 void define_tensors(nb::module_& module, nb::module_& eager);

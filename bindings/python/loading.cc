@@ -70,16 +70,21 @@ BuilderConfig config_from(nb::handle config) {
   check(nb::try_cast(config.attr("workspace_limit"), result.workspace_limit),
         "workspace_limit must be a number of bytes, or None");
   result.weights = static_cast<WeightCompression>(nb::cast<int>(config.attr("_weights")()));
-  result.matmul_precision = matmul_precision_named(from_str(nb::str(config.attr("matmul_precision"))));
-  if (config.attr("progress").is_none()) return result;
-  result.progress = [progress = share(config.attr("progress"))](double done) {
-    const GilHeld locked;
-    call_python(*progress, nb::make_tuple(done));
-  };
+  if (const nb::object name = config.attr("matmul_precision"); !name.is_none())
+    result.matmul_precision = matmul_precision_named(from_str(nb::str(name)));
+  result.progress = progress_from(config.attr("progress"));
   return result;
 }
 
 }  // namespace
+
+std::function<void(double done)> progress_from(nb::handle callback) {
+  if (callback.is_none()) return nullptr;
+  return [progress = share(callback)](double done) {
+    const GilHeld locked;
+    call_python(*progress, nb::make_tuple(done));
+  };
+}
 
 void define_loading(nb::module_& module) {
   using Path = const std::filesystem::path&;

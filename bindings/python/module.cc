@@ -45,6 +45,7 @@ void define_module(nb::module_& module) {
   define_network(module);
   define_engine(module);
   define_loading(module);
+  define_tuning(module);
   define_session(module);
   define_generator(module);
   nb::module_ eager = module.def_submodule("eager");

@@ -23,7 +23,8 @@ struct BuilderConfig {
   /// Called on the caller's thread with the share of the work that is done. If it throws, the build stops.
   std::function<void(double done)> progress{};
   WeightCompression weights = WeightCompression::kNone;
-  MatmulPrecision matmul_precision = MatmulPrecision::kHighest;
+  /// If this is unset, a network that was read from an engine file keeps that file's setting.
+  std::optional<MatmulPrecision> matmul_precision{};
 };
 
 /// Compiles networks into engine files, which load quickly here and still load on any other machine.

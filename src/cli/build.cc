@@ -1,15 +1,14 @@
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "cli/progress_bar.h"
 #include "compiler/matmul_precision.h"
-#include "core/convert.h"
 #include "core/data_type.h"
 #include "engine_file/engine_reader.h"
 #include "ferrule/version.h"
 #include "network/network_state.h"
+#include "tuning/output_error.h"
 
 namespace ferrule::cli {
 namespace {
@@ -38,20 +37,8 @@ Samples run_samples(const CommonOptions& common, const InputOptions& files) {
 Json change_of(const Value& before, const Value& after) {
   if (!before.is_tensor() || before.tensor().shape() != after.tensor().shape()) return {};
   if (!is_float(before.tensor().type()) && !is_integer(before.tensor().type())) return {};
-  const Tensor first = converted(before.tensor(), DataType::kFloat64);
-  const Tensor second = converted(after.tensor(), DataType::kFloat64);
-  double largest = 0;
-  double squares = 0;
-  double squared_differences = 0;
-  for (int64_t i = 0; i < first.size(); ++i) {
-    const double value = first.values<double>()[i];
-    const double difference = value == second.values<double>()[i] ? 0 : std::abs(second.values<double>()[i] - value);
-    largest = std::max(largest, difference);
-    squares += std::isfinite(value) ? value * value : 0;
-    squared_differences += difference * difference;
-  }
-  return {{"largest_difference", largest},
-          {"relative_error", squared_differences == 0 ? 0 : std::sqrt(squared_differences / squares)}};
+  const tuning::Difference difference = tuning::difference_between(after.tensor(), before.tensor());
+  return {{"largest_difference", difference.largest}, {"relative_error", difference.relative}};
 }
 
 Json changes_in(const std::filesystem::path& built, const Samples& samples) {

@@ -67,6 +67,13 @@ struct BuildOptions {
 };
 int build(const CommonOptions& common, const BuildOptions& build);
 
+struct TuneOptions {
+  InputOptions samples;
+  double max_error = 0;
+  std::filesystem::path output_file;
+};
+int tune(const CommonOptions& common, const TuneOptions& options);
+
 struct OptimizeOptions {
   std::filesystem::path output_file;
   std::optional<int64_t> opset;

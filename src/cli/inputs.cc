@@ -17,6 +17,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::array kFormats{".npy", ".npz", ".pb",   ".json", ".csv", ".tsv", ".txt",
+                              ".png", ".jpg", ".jpeg", ".bmp",  ".pgm", ".ppm"};
+
 bool fits(const Shape& shape, std::span<const Dimension> declared) {
   return std::ranges::equal(shape, declared, [](int64_t size, const Dimension& dimension) {
     return dimension.size == Dimension::kDynamic || dimension.size == size;
@@ -143,9 +146,7 @@ class InputReader {
       const ValueSpec& input = chosen_or_next(chosen ? chosen : find(onnx::read_tensor_name(path)));
       return add(input, onnx::read_value(path, input));
     }
-    static constexpr std::array kPictures{".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm"};
-    check(std::ranges::count(kPictures, format) > 0,
-          "the name must end in .npy, .npz, .pb, .json, .csv, .tsv, .txt, {}", join(kPictures, ", "));
+    check(std::ranges::count(kFormats, format) > 0, "the name must end in {}", join(kFormats, ", "));
     const ValueSpec& input = chosen_or_next(chosen);
     add(input, image_input(std::as_bytes(std::span(bytes)), input, options_.image));
   }
@@ -217,7 +218,47 @@ class InputReader {
   NamedValues values_;
 };
 
+// Hidden files are passed over, and so are the expected outputs of ONNX's test cases.
+std::vector<std::string> files_of(const std::string& argument) {
+  std::error_code not_a_folder;
+  if (!fs::is_directory(argument, not_a_folder)) return {argument};
+  std::vector<std::string> files;
+  for (auto entry = fs::recursive_directory_iterator(argument); entry != fs::end(entry); ++entry) {
+    const std::string name = entry->path().filename().string();
+    const std::string format = format_of(name);
+    if (name.starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (std::ranges::count(kFormats, format) > 0 && !(format == ".pb" && name.starts_with("output_"))) {
+      files.push_back(entry->path().string());
+    }
+  }
+  check(!files.empty(), "the folder '{}' has no file whose name ends in {}", argument, join(kFormats, ", "));
+  std::ranges::sort(files);
+  return files;
+}
+
 }  // namespace
+
+std::vector<NamedValues> read_samples(const Engine& engine, const InputOptions& options) {
+  std::vector<NamedValues> samples;
+  InputOptions sample = options;
+  sample.files.clear();
+  for (const std::string& argument : options.files) {
+    for (const std::string& file : files_of(argument)) {
+      sample.files.push_back(file);
+      NamedValues values = read_inputs(engine, sample);
+      const auto is_given = [&](const ValueSpec& input) {
+        return input.is_optional || std::ranges::count(values, input.name, &NamedValues::value_type::first) > 0;
+      };
+      if (!std::ranges::all_of(engine.inputs(), is_given)) continue;
+      samples.push_back(std::move(values));
+      sample.files.clear();
+    }
+  }
+  check(sample.files.empty(), "the last sample lacks some of the model's inputs; it has only {}",
+        join(sample.files, ", "));
+  return samples;
+}
 
 NamedValues read_inputs(const Engine& engine, const InputOptions& options) {
   return InputReader(engine, options).read_all();

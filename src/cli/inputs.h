@@ -29,6 +29,9 @@ TextOptions text_options(const std::filesystem::path& path, const std::string& e
 /// A file that does not name its input goes to the first one that is still without a value.
 NamedValues read_inputs(const Engine& engine, const InputOptions& options);
 
+/// The inputs of several runs. Files fill one sample after another, and a folder stands for its files, at any depth.
+std::vector<NamedValues> read_samples(const Engine& engine, const InputOptions& options);
+
 /// The extension that tells a file's format, in lower case and with its dot.
 std::string format_of(const std::filesystem::path& path);
 

@@ -159,9 +159,13 @@ void add_placement_options(CLI::App& group, Options& engine) {
   add_pins(group, "--place-node", engine.placement.by_node, "Run a node on a device");
 }
 
+void add_threads(CLI::App& group, Options& engine) {
+  group.add_option("--threads", engine.threads, "The threads of one node; by default all CPUs")->check(at_least(0));
+}
+
 void add_engine_options(CLI::App& command, Options& engine) {
   CLI::App& group = *command.add_option_group("Engine");
-  group.add_option("--threads", engine.threads, "The threads of one node; by default all CPUs")->check(at_least(0));
+  add_threads(group, engine);
   CLI::Option* const parallel = group.add_flag("--parallel", engine.parallel, "Run independent nodes at the same time");
   group.add_option("--inter-threads", engine.inter_threads, "How many of them; by default one for each CPU")
       ->check(at_least(0))
@@ -196,6 +200,7 @@ class CommandLine {
     add_run();
     add_inspect();
     add_build();
+    add_tune();
     add_bench();
     add_profile();
     add_check();
@@ -274,6 +279,21 @@ class CommandLine {
     add_build_options(command, common_.engine);
   }
 
+  void add_tune() {
+    CLI::App& command = add_model(add_command("tune", "Find how fast a model can go and still be right on your samples",
+                                              [this] { return tune(common_, tune_); }));
+    add_input_options(command, tune_.samples);
+    command.get_option("inputs")->required()->description(
+        "Samples of real inputs: files as for `run`, or folders of them");
+    command.add_option("--max-error", tune_.max_error, "How far any output may move, relative to its size, as in 0.01")
+        ->required();
+    command
+        .add_option("-o,--output", tune_.output_file, "The engine file to write, or a name in .onnx for standard QDQ")
+        ->required()
+        ->type_name("FILE");
+    add_threads(command, common_.engine);
+  }
+
   void add_bench() {
     CLI::App& command =
         add_model(add_command("bench", "Measure latency, start-up and memory; missing inputs are made up",
@@ -315,6 +335,7 @@ class CommandLine {
   RunArguments run_;
   InspectOptions inspect_;
   BuildOptions build_;
+  TuneOptions tune_;
   BenchOptions bench_;
   ProfileOptions profile_;
   CheckOptions check_;

@@ -44,8 +44,7 @@ void fix_sizes(Model& model, const std::map<std::string, int64_t>& sizes) {
 }
 
 void write_optimized(const Model& model, Options options) {
-  Model copy{model.graph.clone(), model.inputs,  model.overridable_initializers,
-             model.defaults,      model.outputs, model.metadata};
+  Model copy = model.clone();
   options.optimization = std::min(options.optimization, Optimization::kBasic);
   options.precision = Precision::kFull;
   prepare_model(copy, options);
@@ -78,11 +77,6 @@ void add_interface(CompiledModel& compiled, Model& model) {
   add_io_tensors(compiled, compiled.outputs, IoTensor::Direction::kOutput);
 }
 
-cpu::Accuracy accuracy_of(MatmulPrecision precision) {
-  using enum cpu::Accuracy;
-  return std::array{kFloat32, kTf32, kBFloat16}.at(static_cast<size_t>(precision));
-}
-
 // Weights are numbered by their places in the optimized graph, so that is part of the tag.
 std::string cache_tag(const Graph& graph, Isa isa) {
   return format_text("{} {} {:x}", source_digest(), isa, hash_of(to_string(graph)));
@@ -109,7 +103,8 @@ void prepare_model(Model& model, const Options& options, Target target) {
 }
 
 Engine EngineInternals::compile(Model model, const Options& options, const CompileOptions& how) {
-  const cpu::Accuracy accuracy = accuracy_of(chosen_matmul_precision(options));
+  if (const auto chosen = how.keeps_precisions ? std::nullopt : chosen_matmul_precision(options))
+    model.precisions = {*chosen};
   auto compiled = std::make_shared<CompiledModel>();
   compiled->threads = Threads(options.threads);
   compiled->inter_threads = Threads(options.inter_threads);
@@ -132,12 +127,12 @@ Engine EngineInternals::compile(Model model, const Options& options, const Compi
   for (const Device device : std::span(devices).first(devices.size() - 1)) {
     backends.push_back(dynamic_cast<Accelerator&>(DeviceDriver::of(device)).make_backend(options));
   }
-  backends.push_back(make_cpu_backend({.isa = how.isa,
+  backends.push_back(make_cpu_backend({.simd = how.kernels ? *how.kernels : cpu::simd_kernels(how.isa),
                                        .threads = compiled->threads.width(),
                                        .allow_winograd = options.optimization == Optimization::kAll,
                                        .mixed_precision = options.precision == Precision::kMixed,
                                        .workspace_limit = options.workspace_limit.value_or(SIZE_MAX),
-                                       .accuracy = accuracy},
+                                       .precisions = model.precisions},
                                       *compiled->weights));
   place_nodes(model.graph, options.placement, pins, backends);
   if (options.logger.threshold == Severity::kVerbose) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/os/cpu_info.h"
+#include "cpu/common/simd_kernels.h"
 #include "ferrule/engine.h"
 #include "graph/model.h"
 #include "passes/optimize.h"
@@ -20,6 +21,10 @@ struct CompileOptions {
   std::optional<WeightCache> cache{};
   Progress progress{};
   size_t plan_cache_bytes = PlanCache::kUsualCapacity;
+  /// The model's own precisions hold, whatever the options and the environment say.
+  bool keeps_precisions = false;
+  /// In place of those of the instruction set, as to emulate AMX.
+  const cpu::SimdKernels* kernels = nullptr;
 };
 
 /// Adds the extra outputs, fixes sizes, resolves the custom operators and optimizes.

@@ -15,11 +15,12 @@ MatmulPrecision matmul_precision_named(std::string_view name, std::string_view w
   return static_cast<MatmulPrecision>(found - kNames.begin());
 }
 
-MatmulPrecision chosen_matmul_precision(const Options& options, MatmulPrecision fallback) {
-  if (options.matmul_precision) return *options.matmul_precision;
+std::optional<MatmulPrecision> chosen_matmul_precision(const Options& options) {
+  if (options.matmul_precision) return options.matmul_precision;
   constexpr const char* kVariable = "FERRULE_MATMUL_PRECISION";
   const char* const name = std::getenv(kVariable);
-  return name && *name != '\0' ? matmul_precision_named(name, kVariable) : fallback;
+  if (name == nullptr || *name == '\0') return std::nullopt;
+  return matmul_precision_named(name, kVariable);
 }
 
 }  // namespace ferrule

@@ -66,10 +66,20 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
   return first.input(0)->info.type == DataType::kFloat32 ? found->second : nullptr;
 }
 
+Accuracy accuracy_for(const NodeGroup& group, const MatmulPrecisions& precisions) {
+  std::optional<MatmulPrecision> strictest;
+  for (const Node* node : group.nodes()) {
+    if (const auto found = precisions.by_node.find(node->name); found != precisions.by_node.end())
+      strictest = std::min(found->second, strictest.value_or(found->second));
+  }
+  constexpr std::array kAccuracies{Accuracy::kFloat32, Accuracy::kTf32, Accuracy::kBFloat16};
+  return kAccuracies.at(static_cast<size_t>(strictest.value_or(precisions.usual)));
+}
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const CpuOptions& options, WeightStore& weights)
-      : simd_(simd_kernels(options.isa)), weights_(weights), options_(options) {}
+      : simd_(options.simd), weights_(weights), options_(options) {}
 
   Device device() const override { return {}; }
   bool supports(const Node& /*node*/) const override { return true; }
@@ -78,7 +88,8 @@ class CpuBackend final : public Backend {
     const NodeGroup group(node);
     const Lowerer lowerer = lowerer_for(node, group.first());
     if (lowerer == nullptr) return lower_layout_operator(node);
-    std::unique_ptr<Kernel> kernel = lowerer({group, simd_, weights_, options_});
+    std::unique_ptr<Kernel> kernel =
+        lowerer({group, simd_, weights_, options_, accuracy_for(group, options_.precisions)});
     return kernel && options_.mixed_precision ? with_fp16_activations(node, std::move(kernel)) : std::move(kernel);
   }
 

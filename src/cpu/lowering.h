@@ -8,6 +8,7 @@
 #include "backend/node_group.h"
 #include "cpu/common/cores.h"
 #include "cpu/cpu_backend.h"
+#include "cpu/gemm/gemm_kernel.h"
 
 namespace ferrule::cpu {
 
@@ -16,6 +17,7 @@ struct Lowering {
   const SimdKernels& simd;
   WeightStore& weights;
   const CpuOptions& options;
+  Accuracy accuracy;  ///< How far this node's GEMMs of floats may round their operands.
 };
 
 inline Cores cores_of(const SimdKernels& simd, const Frame& frame) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/os/cpu_info.h"
 #include "core/tensor_internals.h"
 #include "cpu/cpu_backend.h"
 #include "eager/recycled_memory.h"
@@ -87,7 +88,8 @@ void EagerPlan::compile(Graph graph, Inputs inputs) {
       for (Node& node : each.nodes()) node.device = backends[0]->supports(node) ? device_ : Device();
     });
   }
-  backends.push_back(make_cpu_backend({.isa = selected_isa(), .threads = threads_.width()}, *weights_));
+  backends.push_back(
+      make_cpu_backend({.simd = cpu::simd_kernels(selected_isa()), .threads = threads_.width()}, *weights_));
   const Program& program =
       compiled_.emplace(std::move(graph), std::move(backends), *weights_, Threads(), nullptr).main();
 

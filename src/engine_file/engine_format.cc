@@ -16,7 +16,8 @@ using onnx::require;
 // clang-format off
 struct DescriptionField { enum : uint8_t {
   kOptimization = 1, kPrecision, kWorkspaceLimit, kProducerName, kProducerVersion, kGraphName, kIrVersion, kOpset,
-  kCacheTag, kCacheEntry, kMatmulPrecision }; };
+  kCacheTag, kCacheEntry, kMatmulPrecision, kNodePrecision }; };
+struct NodePrecisionField { enum : uint8_t { kNode = 1, kPrecision }; };
 struct CacheEntryField { enum : uint8_t { kConstant = 1, kForm, kOffset, kSize }; };
 // clang-format on
 
@@ -40,6 +41,15 @@ Description::CacheEntry read_cache_entry(std::string_view message) {
       case CacheEntryField::kSize: entry.place.size = field.integer(); break;
       default: break;
     }
+  }
+  return entry;
+}
+
+std::pair<std::string, MatmulPrecision> read_node_precision(std::string_view message) {
+  std::pair<std::string, MatmulPrecision> entry;
+  for (Fields field(message); field.next();) {
+    if (field.number() == NodePrecisionField::kNode) entry.first = field.bytes();
+    if (field.number() == NodePrecisionField::kPrecision) entry.second = read_enum(field, MatmulPrecision::kMedium);
   }
   return entry;
 }
@@ -117,7 +127,10 @@ Description Description::parse(std::string_view bytes) {
       case DescriptionField::kCacheTag: result.cache_tag = field.bytes(); break;
       case DescriptionField::kCacheEntry: result.cache_entries.push_back(read_cache_entry(field.bytes())); break;
       case DescriptionField::kMatmulPrecision:
-        result.matmul_precision = read_enum(field, MatmulPrecision::kMedium);
+        result.precisions.usual = read_enum(field, MatmulPrecision::kMedium);
+        break;
+      case DescriptionField::kNodePrecision:
+        result.precisions.by_node.insert(read_node_precision(field.bytes()));
         break;
       default: break;
     }
@@ -134,7 +147,13 @@ std::string Description::encode() const {
       .bytes(DescriptionField::kGraphName, origin.graph_name)
       .integer(DescriptionField::kIrVersion, origin.ir_version)
       .bytes(DescriptionField::kCacheTag, cache_tag);
-  if (version() > 1) message.integer(DescriptionField::kMatmulPrecision, static_cast<int64_t>(matmul_precision));
+  if (version() > 1) message.integer(DescriptionField::kMatmulPrecision, static_cast<int64_t>(precisions.usual));
+  for (const auto& [node, level] : precisions.by_node) {
+    message.message(DescriptionField::kNodePrecision,
+                    onnx::MessageWriter()
+                        .bytes(NodePrecisionField::kNode, node)
+                        .integer(NodePrecisionField::kPrecision, static_cast<int64_t>(level)));
+  }
   if (workspace_limit) message.integer(DescriptionField::kWorkspaceLimit, static_cast<int64_t>(*workspace_limit));
   for (const auto& [domain, version] : origin.opsets) {
     message.message(

@@ -9,6 +9,7 @@
 #include "cpu/weight_store.h"
 #include "ferrule/model_info.h"
 #include "ferrule/options.h"
+#include "graph/matmul_precisions.h"
 
 namespace ferrule::engine_file {
 
@@ -60,7 +61,7 @@ struct Description {
   static Description parse(std::string_view bytes);
   std::string encode() const;
   /// The oldest version of the format that holds it. A reader of version 1 would pass over the settings that it lacks.
-  uint64_t version() const { return matmul_precision == MatmulPrecision::kHighest ? 1 : 2; }
+  uint64_t version() const { return precisions == MatmulPrecisions() ? 1 : 2; }
 
   Optimization optimization = Optimization::kAll;
   Precision precision = Precision::kFull;
@@ -69,7 +70,7 @@ struct Description {
   ModelMetadata origin{};
   std::string cache_tag{};
   std::vector<CacheEntry> cache_entries{};
-  MatmulPrecision matmul_precision = MatmulPrecision::kHighest;
+  MatmulPrecisions precisions{};
 };
 
 }  // namespace ferrule::engine_file

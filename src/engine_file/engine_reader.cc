@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/matmul_precision.h"
 #include "core/hash.h"
 #include "io/little_endian.h"
 #include "onnx/wire.h"
@@ -86,6 +85,7 @@ ModelFile read_engine_file(onnx::ByteSource& source, const Options& options, con
   metadata.graph_name = description.origin.graph_name;
   metadata.ir_version = description.origin.ir_version;
   metadata.opsets = description.origin.opsets;
+  result.model.precisions = description.precisions;
   result.cache = {description.cache_tag,
                   [extent = source.extent_of(header.cache.in(file)), size = header.cache.size,
                    entries = std::move(description.cache_entries),
@@ -101,7 +101,6 @@ Options ModelFile::completed(Options options) const {
   if (options.optimization == Options().optimization) options.optimization = description->optimization;
   if (options.precision == Options().precision) options.precision = description->precision;
   if (!options.workspace_limit) options.workspace_limit = description->workspace_limit;
-  options.matmul_precision = chosen_matmul_precision(options, description->matmul_precision);
   return options;
 }
 

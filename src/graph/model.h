@@ -4,6 +4,7 @@
 
 #include "ferrule/model_info.h"
 #include "graph/graph.h"
+#include "graph/matmul_precisions.h"
 
 namespace ferrule {
 
@@ -15,6 +16,12 @@ struct Model {
   std::vector<ConstantPtr> defaults;  ///< One for each overridable initializer.
   std::vector<ValueSpec> outputs;
   ModelMetadata metadata;
+  MatmulPrecisions precisions{};  ///< An engine file's own setting.
+
+  /// A copy that shares only the constants.
+  Model clone() const {
+    return {graph.clone(), inputs, overridable_initializers, defaults, outputs, metadata, precisions};
+  }
 };
 
 }  // namespace ferrule

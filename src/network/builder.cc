@@ -70,7 +70,7 @@ Model model_to_store(const NetworkState& network, WeightCompression compression,
   Model model = network.snapshot();
   if (compression == WeightCompression::kNone) return model;
   // Weights may lie behind a Transpose, or be captured by a subgraph.
-  prepare_model(model, {.optimization = Optimization::kBasic, .operators = network.operators});
+  prepare_model(model, {.optimization = Optimization::kBasic, .operators = network.operators}, Target::kStored);
   if (!compress_weights(model.graph, compression)) {
     logger.log(Severity::kWarning, "no weights were compressed: the model has no large float32 matrices");
   }
@@ -82,13 +82,14 @@ class EngineWriter {
  public:
   EngineWriter(const NetworkState& network, const BuilderConfig& config, const Logger& logger)
       : config_(config),
+        precisions_(config.matmul_precision ? MatmulPrecisions{*config.matmul_precision} : network.model.precisions),
         weights_(std::string(engine_file::kWeightsLocation)),
         model_(onnx::encode_model(model_to_store(network, config.weights, logger), weights_)),
         engine_(compile(network, logger)) {
     const CompiledModel& compiled = *EngineInternals::model_of(engine_);
     engine_file::Description description{config.optimization, config.precision, config.workspace_limit,
                                          network.model.metadata, compiled.cache_tag};
-    description.matmul_precision = config.matmul_precision;
+    description.precisions = precisions_;
     uint64_t cache_size = 0;
     for (const auto& [key, bytes] : compiled.weights->table().entries) {
       description.cache_entries.push_back({key, {cache_size, bytes.size()}});
@@ -136,18 +137,21 @@ class EngineWriter {
           using Placed = std::pair<int64_t, ConstantPtr>;
           return stored_form(*std::ranges::lower_bound(weights_.weights(), offset, {}, &Placed::first)->second);
         });
-    return EngineInternals::compile(
-        onnx::read_model(source, logger),
-        {.optimization = config_.optimization,
-         .logger = logger,
-         .precision = config_.precision,
-         .workspace_limit = config_.workspace_limit,
-         .operators = network.operators,
-         .matmul_precision = config_.matmul_precision},
-        {.cache = WeightCache(), .progress = [this](double done) { report(kShareOfPacking * done); }});
+    Model model = onnx::read_model(source, logger);
+    model.precisions = precisions_;
+    return EngineInternals::compile(std::move(model),
+                                    {.optimization = config_.optimization,
+                                     .logger = logger,
+                                     .precision = config_.precision,
+                                     .workspace_limit = config_.workspace_limit,
+                                     .operators = network.operators},
+                                    {.cache = WeightCache(),
+                                     .progress = [this](double done) { report(kShareOfPacking * done); },
+                                     .keeps_precisions = true});
   }
 
   const BuilderConfig& config_;
+  MatmulPrecisions precisions_;
   onnx::ExternalData weights_;
   std::string model_;
   Engine engine_;

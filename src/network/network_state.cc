@@ -42,7 +42,13 @@ void NetworkState::adopt(Model parsed) {
 
 Model NetworkState::snapshot() const {
   check(!model.outputs.empty(), "the network has no output; mark one first");
-  Model copy{{}, model.inputs, model.overridable_initializers, model.defaults, model.outputs, model.metadata};
+  Model copy{{},
+             model.inputs,
+             model.overridable_initializers,
+             model.defaults,
+             model.outputs,
+             model.metadata,
+             model.precisions};
   std::map<const Edge*, Edge*> copied;
   for (const std::vector<Edge*>* edges : {&inputs, &defaulted}) {
     for (const Edge* edge : *edges) copied[edge] = copy.graph.add_input(edge->name, edge->info);

@@ -105,6 +105,7 @@ class Inference {
       if (input && !input->producer()) require_within(limits_, input->info);
     }
     if (skip_if_unreachable(graph, node, never_made)) return;
+    if (node.def->expand && composites_ == Composites::kKeepSource && infer_as_source(node)) return;
     if (node.def->expand && !keeps_whole(node)) return expand(graph, node);
     try {
       infer_node(node);
@@ -124,6 +125,32 @@ class Inference {
 
   bool keeps_whole(const Node& node) const {
     return composites_ == Composites::kKeep && node.def->kernel && node.input(0)->info.type == DataType::kFloat32;
+  }
+
+  // Returns false, and changes nothing, unless the node expands to a composite.
+  bool infer_as_source(const Node& node) {
+    Graph trial;
+    std::vector<Edge*> inputs = node.inputs();
+    for (Edge*& edge : inputs) {
+      if (edge)
+        edge = edge->constant() ? trial.add_constant(edge->constant()) : trial.add_input(edge->name, edge->info);
+    }
+    std::vector<Edge*> outputs = node.outputs();
+    for (Edge*& edge : outputs) {
+      edge = edge && edge->is_used() ? trial.add_edge() : nullptr;
+      if (edge) trial.add_output(edge);
+    }
+    trial.add_node(node, inputs, outputs);
+    const NodeHook no_hook;
+    Inference keeping(no_hook, limits_, Composites::kKeep);
+    keeping.last_symbol_ = last_symbol_;
+    keeping.infer_graph(trial, /*is_subgraph=*/true);
+    if (std::ranges::none_of(trial.nodes(), [](const Node& part) { return part.domain == kFusedDomain; })) return false;
+    last_symbol_ = keeping.last_symbol_;
+    for (size_t i = 0, position = 0; i < outputs.size(); ++i) {
+      if (outputs[i]) node.output(i)->info = trial.outputs()[position++]->info;
+    }
+    return true;
   }
 
   // A node that reads the result of one that is bound to fail never runs, and has no types to be compiled for.

@@ -13,7 +13,12 @@ namespace ferrule {
 using NodeHook = std::function<void(Graph&, Node&)>;
 
 /// What becomes of an operator that has an expansion, and also a kernel for floats.
-enum class Composites : uint8_t { kExpand, kKeep };
+enum class Composites : uint8_t {
+  kExpand,
+  kKeep,
+  /// It cannot be stored, so the operator that would expand to it is kept in its place. The graph can then not be run.
+  kKeepSource,
+};
 
 /// Makes a sorted graph, and its subgraphs, ready to run: resolves each node, expands those that are defined in other
 /// operators, and works out the `info` of each edge from those of the inputs. It may be repeated after a rewrite.

@@ -126,11 +126,14 @@ class Compressor {
 bool compress_weights(Graph& main, WeightCompression compression) {
   Compressor compressor(compression);
   bool has_changed = false;
-  infer_shapes(main, [&](Graph& graph, Node& node) {
-    Edge* const replacement = compressor.compress(GraphBuilder(graph, node), node);
-    if (replacement) graph.replace_uses(node.output(), replacement);
-    has_changed |= replacement != nullptr;
-  });
+  infer_shapes(
+      main,
+      [&](Graph& graph, Node& node) {
+        Edge* const replacement = compressor.compress(GraphBuilder(graph, node), node);
+        if (replacement) graph.replace_uses(node.output(), replacement);
+        has_changed |= replacement != nullptr;
+      },
+      Composites::kKeepSource);
   return has_changed;
 }
 

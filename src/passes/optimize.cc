@@ -75,7 +75,9 @@ void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites compos
 }
 
 void sweep_until_simple(Graph& main, Optimization level, Target target, NearMisses& misses) {
-  const Composites composites = target == Target::kCpu ? Composites::kKeep : Composites::kExpand;
+  const Composites composites = target == Target::kCpu      ? Composites::kKeep
+                                : target == Target::kStored ? Composites::kKeepSource
+                                                            : Composites::kExpand;
   if (level == Optimization::kNone) return infer_shapes(main, nullptr, composites);
   size_t bytes_to_spare = main.limits.folded_bytes;
   if (level >= Optimization::kExtended) rewrite_narrow_types(main, bytes_to_spare, composites, misses);

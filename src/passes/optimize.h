@@ -10,6 +10,8 @@ enum class Target : uint8_t {
   /// For another device, or for an ONNX file. Attention is decomposed, and blocks of convolutions are not fused. Up to
   /// kBasic, only standard operators are added.
   kPortable,
+  /// For a file that is to be compiled later, up to kBasic. The operators of attention stay as the model has them.
+  kStored,
 };
 
 /// Makes a sorted graph ready to run, as `infer_shapes` does, and as much better as the level asks.

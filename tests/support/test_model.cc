@@ -10,6 +10,7 @@
 #include "ops/inference.h"
 #include "ops/interpreter.h"
 #include "passes/optimize.h"
+#include "support/emulated_amx.h"
 #include "support/gpus.h"
 
 namespace ferrule {
@@ -37,6 +38,12 @@ bool same_bits(const Value& a, const Value& b) {
 
 }  // namespace
 
+std::vector<CpuUnderTest> CpuUnderTest::all() {
+  std::vector<CpuUnderTest> cpus(emulated_amx_kernels().begin(), emulated_amx_kernels().end());
+  std::ranges::copy(supported_isas(), std::back_inserter(cpus));
+  return cpus;
+}
+
 Tensor TestModel::random(const Shape& shape, float low, float high) {
   Tensor tensor = Tensor::empty(DataType::kFloat32, shape);
   for (float& value : tensor.mutable_values<float>())
@@ -58,12 +65,16 @@ Edge* TestModel::input(const Tensor& value, bool is_dynamic) {
   return graph_.add_input(spec.name, ValueInfo::of(spec));
 }
 
-Engine TestModel::compile(const Options& options, Isa isa) const {
+Model TestModel::model() const {
   Model model;
   model.graph = graph_.clone();
   model.inputs = specs_;
   for (size_t i = 0; i < graph_.outputs().size(); ++i) model.outputs.push_back({.name = "y" + std::to_string(i)});
-  return EngineInternals::compile(std::move(model), options, {.isa = isa});
+  return model;
+}
+
+Engine TestModel::compile(const Options& options, CpuUnderTest cpu) const {
+  return EngineInternals::compile(model(), options, {.kernels = cpu.kernels});
 }
 
 std::vector<Value> TestModel::reference(Composites composites) const {
@@ -86,9 +97,9 @@ std::map<std::string, int> TestModel::kernels(Optimization level) const {
   return kernels({.optimization = level}, selected_isa());
 }
 
-std::map<std::string, int> TestModel::kernels(Options options, Isa isa) const {
+std::map<std::string, int> TestModel::kernels(Options options, CpuUnderTest cpu) const {
   options.profiling = true;
-  const Session session(compile(options, isa));
+  const Session session(compile(options, cpu));
   session.run(inputs_);
   std::map<std::string, int> counts;
   for (const ProfileEvent& event : session.engine().take_profile().events) ++counts[event.kernel];
@@ -113,18 +124,18 @@ testing::AssertionResult TestModel::agrees_with_reference() const {
       }
     }
   }
-  for (const Isa isa : supported_isas()) {
+  for (const CpuUnderTest cpu : CpuUnderTest::all()) {
     for (const Optimization level : {Optimization::kNone, Optimization::kAll}) {
-      const std::vector<Value> actual = Session(compile({.threads = 1, .optimization = level}, isa)).run(inputs_);
+      const std::vector<Value> actual = Session(compile({.threads = 1, .optimization = level}, cpu)).run(inputs_);
       for (size_t i = 0; i < actual.size(); ++i) {
         const testing::AssertionResult close = is_close(actual[i].tensor(), expected[i].tensor());
         if (!close)
-          return failure("output ", i, " on ", to_string(isa), " at level ", static_cast<int>(level), ": ",
-                         close.message());
+          return failure("output ", i, " on ", cpu.name, " at level ", static_cast<int>(level), ": ", close.message());
       }
-      if (isa != selected_isa() || level != Optimization::kAll) continue;
+      const bool is_usual = cpu.kernels == &ferrule::cpu::simd_kernels(selected_isa());
+      if (!(is_usual || cpu.name == CpuUnderTest::kEmulatedAmx) || level != Optimization::kAll) continue;
       for (const int threads : {2, 3, 7}) {
-        const std::vector<Value> threaded = Session(compile({.threads = threads}, isa)).run(inputs_);
+        const std::vector<Value> threaded = Session(compile({.threads = threads}, cpu)).run(inputs_);
         if (!std::ranges::equal(threaded, actual, same_bits))
           return failure("results change with ", threads, " threads");
       }
@@ -137,22 +148,20 @@ testing::AssertionResult TestModel::keeps_the_promise_of(MatmulPrecision precisi
   // The unit roundoffs of TF32 and bfloat16.
   const double tolerance = precision == MatmulPrecision::kHigh ? 0x1p-11 : 0x1p-8;
   const std::vector<Value> expected = reference();
-  for (const Isa isa : supported_isas()) {
+  for (const CpuUnderTest cpu : CpuUnderTest::all()) {
     const auto run_on = [&](int threads) {
-      return Session(compile({.threads = threads, .matmul_precision = precision}, isa)).run(inputs_);
+      return Session(compile({.threads = threads, .matmul_precision = precision}, cpu)).run(inputs_);
     };
     const std::vector<Value> actual = run_on(1);
     for (size_t i = 0; i < actual.size(); ++i) {
       const double error = relative_error(actual[i].tensor(), expected[i].tensor());
       if (!(error <= tolerance))
-        return testing::AssertionFailure()
-               << "output " << i << " on " << to_string(isa) << " is off by " << error << "\n"
-               << to_string(graph_);
+        return testing::AssertionFailure() << "output " << i << " on " << cpu.name << " is off by " << error << "\n"
+                                           << to_string(graph_);
     }
     for (const int threads : {2, 7}) {
       if (!std::ranges::equal(run_on(threads), actual, same_bits))
-        return testing::AssertionFailure()
-               << "results on " << to_string(isa) << " change with " << threads << " threads";
+        return testing::AssertionFailure() << "results on " << cpu.name << " change with " << threads << " threads";
     }
   }
   return testing::AssertionSuccess();

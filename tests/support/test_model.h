@@ -8,11 +8,27 @@
 #include <vector>
 
 #include "core/os/cpu_info.h"
+#include "cpu/common/simd_kernels.h"
 #include "ferrule/session.h"
 #include "graph/builder.h"
+#include "graph/model.h"
 #include "ops/inference.h"
 
 namespace ferrule {
+
+/// The kernels of an instruction set, or those of emulated AMX.
+struct CpuUnderTest {
+  static constexpr std::string_view kEmulatedAmx = "emulated AMX";
+
+  CpuUnderTest(Isa isa) : name(to_string(isa)), kernels(&cpu::simd_kernels(isa)) {}
+  CpuUnderTest(const cpu::SimdKernels& emulated) : name(kEmulatedAmx), kernels(&emulated) {}
+
+  /// All that this processor runs.
+  static std::vector<CpuUnderTest> all();
+
+  std::string_view name;
+  const cpu::SimdKernels* kernels;
+};
 
 /// A model written in a test, with seeded random inputs and weights.
 class TestModel : public GraphBuilder {
@@ -41,14 +57,15 @@ class TestModel : public GraphBuilder {
   void output(Edge* edge) { graph_.add_output(edge); }
 
   const NamedValues& inputs() const { return inputs_; }
-  Engine compile(const Options& options = {}, Isa isa = selected_isa()) const;
+  Model model() const;
+  Engine compile(const Options& options = {}, CpuUnderTest cpu = selected_isa()) const;
   /// The outputs of the unoptimized graph on the reference kernels.
   std::vector<Value> reference(Composites composites = Composites::kExpand) const;
   /// How often each operator remains after optimizing. Fused ones are counted along with their parts.
   std::map<std::string, int> operators(Optimization level = Optimization::kAll) const;
   /// How often each kernel runs.
   std::map<std::string, int> kernels(Optimization level = Optimization::kAll) const;
-  std::map<std::string, int> kernels(Options options, Isa isa) const;
+  std::map<std::string, int> kernels(Options options, CpuUnderTest cpu) const;
 
   /// Whether every instruction set, GPU and level of optimization agrees with the reference, and 1, 2, 3 and 7 threads
   /// agree with each other bit for bit.

@@ -53,6 +53,7 @@ from ferrule._saving import (
 from ferrule._session import InferenceSession
 from ferrule._session_builder import SessionBuilder
 from ferrule._tensor import Tensor
+from ferrule._tuning import TunedVariant, TuneReport, tune
 from ferrule.nn import Module
 
 __all__ = [
@@ -99,6 +100,8 @@ __all__ = [
     "Tensor",
     "TensorType",
     "TokenStream",
+    "TuneReport",
+    "TunedVariant",
     "UnsupportedError",
     "__version__",
     "available_devices",
@@ -125,5 +128,6 @@ __all__ = [
     "save_safetensors",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "tune",
 ]
 # The functions on tensors are left out: `from ferrule import *` must not hide `sum`, `max` and other built-ins.

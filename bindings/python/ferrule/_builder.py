@@ -22,7 +22,8 @@ class BuilderConfig:
     """Called with the share of the work that is done. If it raises, the build stops."""
     weights: Literal["f16", "int8", "int4"] | None = None
     """Compresses the float32 weights of GEMMs and embeddings, which changes the results."""
-    matmul_precision: MatmulPrecision = "highest"
+    matmul_precision: MatmulPrecision | None = None
+    """With None, a network that was read from an engine file keeps that file's setting."""
 
     def _weights(self) -> int:
         choices = [None, "f16", "int8", "int4"]

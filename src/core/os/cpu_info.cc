@@ -5,6 +5,7 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include <sys/syscall.h>
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -18,7 +19,7 @@ namespace ferrule {
 namespace {
 
 constexpr auto kIsaNames = std::to_array<std::string_view>(
-    {"baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "neon", "neon_dot"});
+    {"baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx", "neon", "neon_dot", "neon_i8mm"});
 
 int cpus_in_affinity_mask() {
   std::array<cpu_set_t, 8> mask{};  // One set stops at 1,024 CPUs.
@@ -63,6 +64,48 @@ std::optional<int64_t> tightest(const Cgroups& cgroups, std::string_view control
   return least;
 }
 
+std::vector<Isa> vector_isas() {
+  std::vector<Isa> isas{Isa::kBaseline};
+#if defined(__x86_64__)
+  const auto has = [](auto... features) { return (static_cast<bool>(features) && ...); };
+  if (!has(__builtin_cpu_supports("avx2"), __builtin_cpu_supports("fma"), __builtin_cpu_supports("bmi2"))) return isas;
+  isas.push_back(Isa::kAvx2);
+  if (has(__builtin_cpu_supports("avxvnni"))) isas.push_back(Isa::kAvx2Vnni);
+  if (has(__builtin_cpu_supports("avx512f"), __builtin_cpu_supports("avx512bw"), __builtin_cpu_supports("avx512cd"),
+          __builtin_cpu_supports("avx512dq"), __builtin_cpu_supports("avx512vl"))) {
+    isas.push_back(Isa::kAvx512);
+    if (has(__builtin_cpu_supports("avx512vnni"))) isas.push_back(Isa::kAvx512Vnni);
+    if (has(__builtin_cpu_supports("avx512vnni"), __builtin_cpu_supports("avx512bf16")))
+      isas.push_back(Isa::kAvx512Bf16);
+  }
+#elif defined(__aarch64__)
+  isas.push_back(Isa::kNeon);
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return isas;
+  isas.push_back(Isa::kNeonDot);
+  constexpr uint64_t kMatrices = HWCAP2_I8MM | HWCAP2_BF16;
+  if ((getauxval(AT_HWCAP2) & kMatrices) == kMatrices) isas.push_back(Isa::kNeonI8mm);
+#endif
+  return isas;
+}
+
+#if defined(__x86_64__)
+bool has_amx() {
+  return vector_isas().back() == Isa::kAvx512Bf16 && __builtin_cpu_supports("amx-tile") != 0 &&
+         __builtin_cpu_supports("amx-bf16") != 0 && __builtin_cpu_supports("amx-int8") != 0;
+}
+
+// Linux refuses before version 5.16, and if a thread has a signal stack that is too small for the tiles.
+bool may_use_tiles() {
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  static const bool is_permitted = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return is_permitted;
+}
+#else
+bool has_amx() { return false; }
+bool may_use_tiles() { return false; }
+#endif
+
 }  // namespace
 
 std::optional<int64_t> Cgroups::cpus() const { return tightest(*this, "cpu", cpus_of); }
@@ -94,33 +137,20 @@ int64_t level2_cache_bytes() {
 std::string_view to_string(Isa isa) { return kIsaNames.at(static_cast<size_t>(isa)); }
 
 std::vector<Isa> supported_isas() {
-  std::vector<Isa> isas{Isa::kBaseline};
-#if defined(__x86_64__)
-  const auto has = [](auto... features) { return (static_cast<bool>(features) && ...); };
-  if (!has(__builtin_cpu_supports("avx2"), __builtin_cpu_supports("fma"), __builtin_cpu_supports("bmi2"))) return isas;
-  isas.push_back(Isa::kAvx2);
-  if (has(__builtin_cpu_supports("avxvnni"))) isas.push_back(Isa::kAvx2Vnni);
-  if (has(__builtin_cpu_supports("avx512f"), __builtin_cpu_supports("avx512bw"), __builtin_cpu_supports("avx512cd"),
-          __builtin_cpu_supports("avx512dq"), __builtin_cpu_supports("avx512vl"))) {
-    isas.push_back(Isa::kAvx512);
-    if (has(__builtin_cpu_supports("avx512vnni"))) isas.push_back(Isa::kAvx512Vnni);
-    if (has(__builtin_cpu_supports("avx512vnni"), __builtin_cpu_supports("avx512bf16")))
-      isas.push_back(Isa::kAvx512Bf16);
-  }
-#elif defined(__aarch64__)
-  isas.push_back(Isa::kNeon);
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) isas.push_back(Isa::kNeonDot);
-#endif
+  std::vector<Isa> isas = vector_isas();
+  if (has_amx() && may_use_tiles()) isas.push_back(Isa::kAmx);
   return isas;
 }
 
 Isa selected_isa() {
-  const std::vector<Isa> isas = supported_isas();
   const char* forced = std::getenv("FERRULE_ISA");
-  if (forced == nullptr || *forced == '\0') return isas.back();
+  if (forced == nullptr || *forced == '\0') return vector_isas().back();
+  if (forced == to_string(Isa::kAmx) && has_amx()) return supported_isas().back();
+  const std::vector<Isa> isas = vector_isas();
   const auto found = std::ranges::find_if(isas, [&](Isa isa) { return to_string(isa) == forced; });
   if (found == isas.end()) {
-    fail(ErrorCode::kUnsupported, "FERRULE_ISA is '{}', but this processor runs only: {}", forced, join(isas, ", "));
+    fail(ErrorCode::kUnsupported, "FERRULE_ISA is '{}', but this processor runs only: {}", forced,
+         join(supported_isas(), ", "));
   }
   return *found;
 }

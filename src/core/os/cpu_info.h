@@ -28,15 +28,26 @@ struct Cgroups {
 /// The bytes of second-level cache of one core.
 int64_t level2_cache_bytes();
 
-/// Those with VNNI, BF16 or dot products differ from the one before only in their GEMM kernels.
-enum class Isa : uint8_t { kBaseline, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kNeon, kNeonDot };
+/// Those with VNNI, BF16, AMX, dot products or I8MM differ from the one before only in their GEMM kernels.
+enum class Isa : uint8_t {
+  kBaseline,
+  kAvx2,
+  kAvx2Vnni,
+  kAvx512,
+  kAvx512Vnni,
+  kAvx512Bf16,
+  kAmx,
+  kNeon,
+  kNeonDot,
+  kNeonI8mm
+};
 
 std::string_view to_string(Isa isa);
 
-/// The instruction sets that this processor runs, from the lowest to the best.
+/// The instruction sets that this processor runs, from the lowest to the best. It asks the system for the use of AMX.
 std::vector<Isa> supported_isas();
 
-/// The best supported instruction set, or the lower one that the environment variable FERRULE_ISA names.
+/// The best supported instruction set short of AMX, or the one that the environment variable FERRULE_ISA names.
 Isa selected_isa();
 
 }  // namespace ferrule

@@ -228,8 +228,9 @@ FlashAttention::FlashAttention(const SimdKernels& simd, const AttentionSizes& si
       key_parts_(ceil_div(sizes.keys, kKeyBlock)),
       query_parts_(ceil_div(sizes.queries, kMostQueriesPerTask)),
       max_keys_(all_keys_.widest_part(key_parts_)),
-      keys_(simd, sizes.depth, max_keys_, sizes.queries < kLeastQueriesToRound ? Accuracy::kFloat32 : accuracy),
-      values_(simd, max_keys_, sizes.value_depth,
+      keys_(simd, kQueryBlock, sizes.depth, max_keys_,
+            sizes.queries < kLeastQueriesToRound ? Accuracy::kFloat32 : accuracy),
+      values_(simd, kQueryBlock, max_keys_, sizes.value_depth,
               sizes.queries < kLeastQueriesToRound ? Accuracy::kFloat32 : accuracy) {
   // Later queries of a causal head have more keys, so only whole heads are equal shares.
   const auto is_balanced = [&] {

@@ -190,7 +190,7 @@ class FusedAttentionKernel final : public Kernel {
  public:
   FusedAttentionKernel(const Lowering& lowering, const AttentionView& parts, CpuExpression scores)
       : simd_(lowering.simd),
-        accuracy_(lowering.options.accuracy),
+        accuracy_(lowering.accuracy),
         scores_(std::move(scores)),
         queries_(parts.queries),
         keys_(parts.keys),
@@ -233,7 +233,7 @@ class FusedAttentionKernel final : public Kernel {
 
 std::unique_ptr<Kernel> lower_sdpa(const Lowering& lowering) {
   const SdpaAttributes attributes = SdpaAttributes::of(lowering.group.first().attributes);
-  return make_kernel([&simd = lowering.simd, accuracy = lowering.options.accuracy, attributes](Binder& binder) {
+  return make_kernel([&simd = lowering.simd, accuracy = lowering.accuracy, attributes](Binder& binder) {
     const auto in = SdpaInputs<View>::from([&](size_t index) { return binder.input(index); });
     if (in.keys.size() == 0) return false;
     const int64_t heads = in.queries.shape[1];

@@ -8,9 +8,10 @@ namespace ferrule::cpu {
 /// for a kernel that rounds if there is one and its elements allow.
 class PackedOperand {
  public:
-  /// No use is larger than this, in either direction.
-  PackedOperand(const SimdKernels& simd, int64_t depth, int64_t cols, Accuracy accuracy)
-      : floats_(matrix_layout(simd, depth, cols)), rounded_(rounded_layout(simd, depth, cols, accuracy)) {}
+  /// No use is larger than this, in any direction.
+  PackedOperand(const SimdKernels& simd, int64_t rows, int64_t depth, int64_t cols, Accuracy accuracy)
+      : floats_(matrix_layout(simd, depth, cols)),
+        rounded_(with_cheapest_kernel(simd, rounded_layout(simd, depth, cols, accuracy), rows)) {}
 
   struct Packed {
     std::span<const float> floats;

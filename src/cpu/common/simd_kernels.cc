@@ -18,8 +18,10 @@ FERRULE_DECLARE_TABLES(avx2_vnni)
 FERRULE_DECLARE_TABLES(avx512)
 FERRULE_DECLARE_TABLES(avx512_vnni)
 FERRULE_DECLARE_TABLES(avx512_bf16)
+FERRULE_DECLARE_TABLES(amx)
 FERRULE_DECLARE_TABLES(neon)
 FERRULE_DECLARE_TABLES(neon_dot)
+FERRULE_DECLARE_TABLES(neon_i8mm)
 
 namespace {
 
@@ -49,9 +51,11 @@ const SimdKernels& simd_kernels(Isa isa) {
     case Isa::kAvx512: return combined<avx512::kKernels, avx512::kGemmKernels>();
     case Isa::kAvx512Vnni: return combined<avx512::kKernels, avx512_vnni::kGemmKernels>();
     case Isa::kAvx512Bf16: return combined<avx512::kKernels, avx512_bf16::kGemmKernels>();
+    case Isa::kAmx: return combined<avx512::kKernels, amx::kGemmKernels>();
 #elif defined(__aarch64__)
     case Isa::kNeon: return combined<neon::kKernels, neon::kGemmKernels>();
     case Isa::kNeonDot: return combined<neon::kKernels, neon_dot::kGemmKernels>();
+    case Isa::kNeonI8mm: return combined<neon::kKernels, neon_i8mm::kGemmKernels>();
 #endif
     default: fail(ErrorCode::kUnsupported, "this build has no kernels for {}", isa);
   }

@@ -27,7 +27,7 @@ std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv
   };
   const std::optional<int> best = WinogradConvolution::best_tile_size(
       lowering.simd, filters[1], filters[0], size(2), size(3),
-      lowering.group.constant(conv.input(1)) ? lowering.options.accuracy : Accuracy::kFloat32);
+      lowering.group.constant(conv.input(1)) ? lowering.accuracy : Accuracy::kFloat32);
   if (!best) return best;
   const WinogradConvolution::Filters transformed{*best, filters[1], filters[0]};
   const CpuOptions& options = lowering.options;
@@ -136,6 +136,7 @@ void Conv::pack(const Lowering& lowering) {
   };
   const int64_t bytes = checked_multiply(filters.packed_floats(), sizeof(float));
   packed_ = filters.layout().at(lowering.weights.packed(*constant, filters.form(), bytes, pack));
+  packed_.accuracy = lowering.accuracy;
 }
 
 void Conv::choose_method_for_changing_weights(const Lowering& lowering) {
@@ -225,7 +226,9 @@ void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters,
   if (filters.method() == Method::kDepthwise)
     return emit("depthwise", DepthwiseConvolution(geometry, filters.groups()));
   if (filters.method() == Method::kGemm) {
-    const IndirectConvolution indirect(geometry, filters.groups(), weights.matrix, binder.threads());
+    const IndirectConvolution indirect(geometry, filters.groups(),
+                                       with_cheapest_kernel(*simd_, weights.matrix, geometry.output_pixels()),
+                                       binder.threads());
     return emit("conv", indirect, sums.share(binder, indirect.shared_bytes()));
   }
   const WinogradConvolution winograd(*simd_, geometry, filters.winograd(), binder.threads());

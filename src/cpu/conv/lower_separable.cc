@@ -50,7 +50,12 @@ class SeparableKernel final : public Kernel {
       shapes.push_back(layout.shape);
     }
     std::array<SeparableConvolution::Stage, 3> weights;
-    for (size_t i = 0; i < convs_.size(); ++i) weights.at(i + 1 - depthwise).weights = convs_[i].packed();
+    // Each GEMM takes the kernel that it would by itself, since the threads have a say in whether they run together.
+    for (size_t i = 0; i < convs_.size(); ++i) {
+      const int64_t pixels = element_count(shapes[i]) / shapes[i][1];
+      weights.at(i + 1 - depthwise).weights =
+          i == depthwise ? convs_[i].packed() : with_cheapest_kernel(simd_, convs_[i].packed(), pixels);
+    }
     const SeparableConvolution convolution(image_window(convs_[depthwise].window(binder, shapes[depthwise]), image),
                                            {.inputs = has_expansion_ ? image.shape[1] : 0,
                                             .wide = shapes[depthwise][1],
@@ -71,9 +76,10 @@ class SeparableKernel final : public Kernel {
     work.scratch_bytes = convolution.scratch_bytes();
     binder.emit(work, [=, this, from = image.address, to = output.address,
                        stride = output.row_stride(order)](const Frame& frame) {
-      std::array<SeparableConvolution::Stage, 3> stages;
+      std::array stages = weights;
       for (size_t i = 0; i < convs_.size(); ++i) {
-        stages.at(i + 1 - depthwise) = {convs_[i].packed(), &epilogues[i].epilogue(), epilogues[i].operands(frame)};
+        SeparableConvolution::Stage& stage = stages.at(i + 1 - depthwise);
+        stage = {stage.weights, &epilogues[i].epilogue(), epilogues[i].operands(frame)};
       }
       convolution.run(cores_of(simd_, frame), frame.at(from), {stages[0], stages[1], stages[2]},
                       {frame.at(to), stride});

@@ -36,11 +36,11 @@ std::optional<int> WinogradConvolution::best_tile_size(const SimdKernels& simd, 
     return static_cast<double>(points) * (per_weight * static_cast<double>(inputs * outputs) +
                                           transforms * count * static_cast<double>(inputs + outputs));
   };
-  const auto direct_cost = [&](Accuracy allowed) {
-    return rounded_layout(simd, 9 * inputs, outputs, allowed).kernel->cost({1, height * width, outputs, 9 * inputs});
-  };
+  const GemmShape direct{1, height * width, outputs, 9 * inputs};
+  const PackedMatrix fastest =
+      with_cheapest_kernel(simd, rounded_layout(simd, direct.depth, outputs, accuracy), direct.rows);
   const double direct_share =
-      accuracy == Accuracy::kFloat32 ? 1 : direct_cost(accuracy) / direct_cost(Accuracy::kFloat32);
+      fastest.kernel->cost(direct) / matrix_layout(simd, direct.depth, outputs).kernel->cost(direct);
   // A gain of under a tenth is not worth the memory.
   double least = 0.9 * direct_share * cost(9, height * width, 0);
   std::optional<int> best;

@@ -22,7 +22,7 @@ constexpr int64_t kMostCachedDepth = 768;
 // Rows that are gathered should still be in the first-level cache when they are packed.
 constexpr int64_t kElementsPerRead = 8192;
 
-int64_t unit_of_pieces(const PackedMatrix& b) { return std::max(b.depth_unit(), kMaxLanes); }
+int64_t unit_of_pieces(const PackedMatrix& b) { return std::max(b.depth_unit(), kUnitOfDepthPieces); }
 
 int64_t depth_pieces(const PackedMatrix& b, int64_t depth) {
   const int64_t most = b.kernel->most_depth;
@@ -144,7 +144,9 @@ void Gemm::cut_into_tasks(int threads) {
   // every thread read all of `b`, unless the rows are too few to hide the time that this takes.
   const int64_t sharers = is_worth_threads_ ? threads / std::gcd<int64_t>(shape.batch, threads) : 1;
   const int64_t panels = b_.panel_count();
-  const bool shares_rows = shape.rows >= kRowsWorthKeeping * sharers || (panels < 2 * sharers && shape.rows >= sharers);
+  const int64_t rows_worth_keeping = std::max(kRowsWorthKeeping, 3 * b_.kernel->tile.rows);
+  const bool shares_rows =
+      shape.rows >= rows_worth_keeping * sharers || (panels < 2 * sharers && shape.rows >= sharers);
   is_by_rows_ = shares_rows && (sharers > 1 || shape.rows > shape.cols);
   const int64_t row_step = shares_rows ? sharers : 1;
   const int64_t col_step = shares_rows ? 1 : sharers;

@@ -75,6 +75,8 @@ struct PackedMatrix {
   /// Of a format that `is_balanced`: the panels hold each row divided by its scale, and the left operand is multiplied
   /// by it. Null stands for ones.
   const float* row_scales = nullptr;
+  /// Any kernel that reads its format, and is this accurate, may multiply with it.
+  Accuracy accuracy = Accuracy::kFloat32;
 };
 
 /// Rows of the left operand. They lie `stride` elements apart, or else each is made of `taps` runs that a table finds.
@@ -158,6 +160,9 @@ struct PanelFormat {
   /// Whether it rounds each weight relative to others of its column. Constant weights are then surveyed first.
   bool is_balanced = false;
 };
+
+/// The pieces into which a block is cut start at multiples of this depth.
+inline constexpr int64_t kUnitOfDepthPieces = 32;
 
 struct GemmKernel {
   /// The sums that it keeps in registers. A panel is as wide as the tile.

@@ -30,11 +30,13 @@ PackedWeights emit_packing(Binder& binder, const SimdKernels& simd, const View& 
   return {layout, packed.address};
 }
 
-void emit_gemm(Binder& binder, const SimdKernels& simd, View a, const PackedWeights& b, Sums& sums) {
+void emit_gemm(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, Sums& sums) {
   const size_t depth_axis = a.rank() - 1;
   if (!a.is_dense_along(depth_axis) || !a.joint_stride(0, depth_axis)) a = binder.contiguous(a);
   const int64_t a_stride = a.joint_stride(0, depth_axis).value_or(0);
-  const Gemm gemm(b.matrix, size_between(a.shape, 0, depth_axis), binder.threads());
+  const int64_t rows = size_between(a.shape, 0, depth_axis);
+  b.matrix = with_cheapest_kernel(simd, b.matrix, rows);
+  const Gemm gemm(b.matrix, rows, binder.threads());
   const Address shared = sums.share(binder, gemm.shared_bytes());
   sums.work.kernel = b.matrix.kernel->name;
   sums.work.reads.push_back(a);
@@ -46,7 +48,7 @@ void emit_gemm(Binder& binder, const SimdKernels& simd, View a, const PackedWeig
                           bound = sums.epilogue](const Frame& frame) {
     gemm.run(
         cores_of(simd, frame),
-        [&](int64_t, Range rows, std::byte*) { return LeftRows{frame.at(a) + rows.begin * a_stride, a_stride}; },
+        [&](int64_t, Range some, std::byte*) { return LeftRows{frame.at(a) + some.begin * a_stride, a_stride}; },
         [&](int64_t) { return b.in(frame); }, {{frame.at(c), c_stride}, bound.epilogue(), bound.operands(frame)},
         frame.at<std::byte>(shared));
   });

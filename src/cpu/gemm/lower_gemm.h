@@ -20,6 +20,6 @@ struct PackedWeights {
 PackedWeights emit_packing(Binder& binder, const SimdKernels& simd, const View& matrices);
 
 /// Emits the GEMM of `a`, all of whose axes but the last count rows, and one packed matrix.
-void emit_gemm(Binder& binder, const SimdKernels& simd, View a, const PackedWeights& b, Sums& sums);
+void emit_gemm(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, Sums& sums);
 
 }  // namespace ferrule::cpu

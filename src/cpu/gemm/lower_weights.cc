@@ -125,8 +125,8 @@ const float* find_row_scales(const Lowering& lowering, const Constant& constant,
 
 PackedMatrix constant_layout(const Lowering& lowering, const Constant& constant, StoredMatrices stored) {
   const auto cheapest = [&](bool may_balance) {
-    return rounded_layout(lowering.simd, stored.depth, stored.cols, lowering.options.accuracy,
-                          stored_type(lowering, constant), may_balance);
+    return rounded_layout(lowering.simd, stored.depth, stored.cols, lowering.accuracy, stored_type(lowering, constant),
+                          may_balance);
   };
   PackedMatrix layout = cheapest(true);
   if (!layout.kernel->right->is_balanced) return layout;

@@ -35,7 +35,7 @@ PackedMatrix matrix_layout(const SimdKernels& simd, int64_t depth, int64_t cols,
                            WeightQuantization quantization) {
   const GemmKernel& kernel = cheapest_kernel(simd, {1, kManyRows, cols, depth}, Accuracy::kFloat32,
                                              [&](const PanelFormat& format) { return format.type == type; });
-  return PackedMatrix::layout(kernel, depth, cols, quantization);
+  return with_cheapest_kernel(simd, PackedMatrix::layout(kernel, depth, cols, quantization), 1);
 }
 
 PackedMatrix rounded_layout(const SimdKernels& simd, int64_t depth, int64_t cols, Accuracy accuracy, WeightType type,
@@ -43,11 +43,14 @@ PackedMatrix rounded_layout(const SimdKernels& simd, int64_t depth, int64_t cols
   const auto suits = [&](const PanelFormat& format) {
     return format.type == type || (format.type == WeightType::kRounded && (may_balance || !format.is_balanced));
   };
-  return PackedMatrix::layout(cheapest_kernel(simd, {1, kManyRows, cols, depth}, accuracy, suits), depth, cols);
+  PackedMatrix matrix =
+      PackedMatrix::layout(cheapest_kernel(simd, {1, kManyRows, cols, depth}, accuracy, suits), depth, cols);
+  matrix.accuracy = accuracy;
+  return with_cheapest_kernel(simd, matrix, 1);
 }
 
-PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows, Accuracy accuracy) {
-  matrix.kernel = &cheapest_kernel(simd, {1, rows, matrix.cols, matrix.depth}, accuracy,
+PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows) {
+  matrix.kernel = &cheapest_kernel(simd, {1, rows, matrix.cols, matrix.depth}, matrix.accuracy,
                                    [&](const PanelFormat& format) { return &format == matrix.kernel->right; });
   return matrix;
 }

@@ -8,14 +8,14 @@
 
 namespace ferrule::cpu {
 
-/// The layout of a matrix for the kernel that is cheapest on many rows.
+/// The layout of a matrix, in the format that is cheapest on many rows. Its kernel is the one for few.
 PackedMatrix matrix_layout(const SimdKernels& simd, int64_t depth, int64_t cols, WeightType type = WeightType::kFloat32,
                            WeightQuantization quantization = {});
 /// The same for floats that are stored as `type`, among the kernels that round them no further than `accuracy` allows.
 PackedMatrix rounded_layout(const SimdKernels& simd, int64_t depth, int64_t cols, Accuracy accuracy,
                             WeightType type = WeightType::kFloat32, bool may_balance = true);
-/// The same matrix, with the cheapest of the kernels that read its format and are as accurate as asked.
-PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows, Accuracy accuracy);
+/// The same matrix, with the kernel that is cheapest on so many rows. That may want its left operand packed.
+PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows);
 
 inline int64_t float_count(const PackedMatrix& matrix) { return matrix.byte_size() / int64_t{sizeof(float)}; }
 

@@ -57,8 +57,8 @@ class BlockQuantizedGemmKernel final : public Kernel {
   BlockQuantizedGemmKernel(const Lowering& lowering, const BlockQuantizedMatrix& matrix, CpuExpression expression)
       : simd_(lowering.simd), expression_(std::move(expression)), weights_(pack_weights(lowering, matrix)) {
     const Node& node = lowering.group.first();
-    if (matrix.bits == 4 && matrix.accuracy_level == BlockQuantizedMatrix::kByteAccuracy)
-      accuracy_ = Accuracy::kInt8Activations;
+    const bool may_round_to_bytes = matrix.bits == 4 && matrix.accuracy_level == BlockQuantizedMatrix::kByteAccuracy;
+    weights_.accuracy = may_round_to_bytes ? Accuracy::kInt8Activations : lowering.accuracy;
     for (size_t i = 0; i < positions_.size(); ++i) positions_[i] = lowering.group.position(node.input(i));
   }
 
@@ -72,8 +72,7 @@ class BlockQuantizedGemmKernel final : public Kernel {
     const View& a = binder.input(positions_[kActivations]);
     Shape shape = a.shape;
     shape.back() = weights_.cols;
-    const PackedMatrix weights =
-        with_cheapest_kernel(simd_, weights_, size_between(shape, 0, shape.size() - 1), accuracy_);
+    const PackedMatrix weights = with_cheapest_kernel(simd_, weights_, size_between(shape, 0, shape.size() - 1));
     const SumsLayout layout{shape, natural_order(shape.size()), weights.kernel->epilogue};
     binder.set_output(
         0, expression_.bind_after(binder, layout, [&](Sums& sums) { emit_gemm(binder, simd_, a, {weights}, sums); }));
@@ -84,7 +83,6 @@ class BlockQuantizedGemmKernel final : public Kernel {
   const SimdKernels& simd_;
   CpuExpression expression_;
   PackedMatrix weights_;
-  Accuracy accuracy_ = Accuracy::kFloat32;
   std::array<int, kZeros + 1> positions_{};
 };
 

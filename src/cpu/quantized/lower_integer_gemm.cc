@@ -119,9 +119,10 @@ class IntegerGemmKernel final : public Kernel {
     }
     const Axes order = is_conv() ? channels_last(shape.size()) : natural_order(shape.size());
     const auto emit_sums = [&](Sums& sums) {
-      is_depthwise_ ? emit("integer depthwise", IntegerDepthwise(geometry, sizes_.groups), binder, x, sums)
-                    : emit(packed_.kernel->name, IntegerConvolution(geometry, sizes_.groups, packed_, binder.threads()),
-                           binder, x, sums);
+      if (is_depthwise_) return emit("integer depthwise", IntegerDepthwise(geometry, sizes_.groups), binder, x, sums);
+      const PackedMatrix weights = with_cheapest_kernel(simd_, packed_, geometry.output_pixels());
+      emit(weights.kernel->name, IntegerConvolution(geometry, sizes_.groups, weights, binder.threads()), binder, x,
+           sums);
     };
     if (expression_) {
       binder.set_output(0, expression_->bind_after(binder, {shape, order, RegisterEpilogue::kBias}, emit_sums));

@@ -17,7 +17,7 @@ void expect_promises_kept(int seeds, const std::function<void(TestModel&)>& buil
   }
 }
 
-bool has_int16_kernel(Isa isa) { return isa != Isa::kBaseline && isa != Isa::kNeon && isa != Isa::kNeonDot; }
+bool has_int16_kernel(Isa isa) { return to_string(isa).starts_with("avx"); }
 
 void scale_elements(Tensor& matrix, const std::function<float(int64_t row, int64_t col)>& factor_of) {
   for (int64_t i = 0; i < matrix.size(); ++i)
@@ -28,12 +28,13 @@ TEST(MatmulPrecision, ALargeGemmTakesTheKernelOfItsLevel) {
   TestModel model;
   model.output(model.op("MatMul", {model.input({20, 512}), model.weights({512, 512})}));
   for (const Isa isa : supported_isas()) {
+    if (isa == Isa::kAmx) continue;
     const auto kernel_at = [&](MatmulPrecision level) {
       return model.kernels({.matmul_precision = level}, isa).begin()->first;
     };
     EXPECT_EQ(kernel_at(kHighest), "gemm");
     EXPECT_EQ(kernel_at(kHigh), has_int16_kernel(isa) ? "int16 gemm" : "gemm");
-    EXPECT_EQ(kernel_at(kMedium) != "gemm", has_int16_kernel(isa));
+    EXPECT_EQ(kernel_at(kMedium) != "gemm", has_int16_kernel(isa) || isa == Isa::kNeonI8mm);
   }
 }
 

@@ -13,9 +13,13 @@ Edge* random_product(TestModel& model, const Tensor& a, const BlockQuantizedMatr
       .op_type = "MatMulNBits", .attributes = matrix.attributes(), .domain = std::string(kMicrosoftDomain)};
   product.attributes.set({"accuracy_level", accuracy_level});
   const float largest = 0.1F / static_cast<float>(matrix.middle());
+  Tensor scales = model.random({matrix.cols * matrix.blocks()}, -largest, largest);
+  // Weights are then bfloat16 already, as which AMX multiplies them at this level.
+  if (accuracy_level == BlockQuantizedMatrix::kByteAccuracy) {
+    for (float& scale : scales.mutable_values<float>()) scale = std::ldexp(std::round(scale / largest * 15), -10);
+  }
   return model.node(std::move(product),
-                    {model.input(a), bytes(matrix.quant_bytes()),
-                     model.constant(model.random({matrix.cols * matrix.blocks()}, -largest, largest)),
+                    {model.input(a), bytes(matrix.quant_bytes()), model.constant(scales),
                      model.one_in(2) ? nullptr : bytes(matrix.zero_bytes()), nullptr,
                      model.one_in(2) ? nullptr : model.weights({matrix.cols})},
                     1)[0];

@@ -19,7 +19,9 @@ static_assert((HWY_STATIC_TARGET & (FERRULE_HIGHWAY_TARGETS)) != 0);  // NOLINT(
 #define FERRULE_CONVERTS_FP16 0
 #endif
 
+#ifndef FERRULE_UNROLL
 #define FERRULE_UNROLL _Pragma("GCC unroll 32")
+#endif
 // For lambdas that take vectors, which a call would push through memory.
 #define FERRULE_INLINED __attribute__((always_inline))
 

@@ -166,7 +166,6 @@ int64_t panel_bytes(int64_t depth, WeightQuantization /*quantization*/) {
   return depth * kPanelWidth * int64_t{sizeof(Stored)};
 }
 
-constexpr PanelFormat kFloatPanels{"float", WeightType::kFloat32, panel_bytes<float>, pack_floats};
 constexpr PanelFormat kFloat16Panels{"float16", WeightType::kFloat16, panel_bytes<Float16>, pack_narrowed<Float16>};
 constexpr PanelFormat kBFloat16Panels{"bfloat16", WeightType::kBFloat16, panel_bytes<BFloat16>,
                                       pack_narrowed<BFloat16>};
@@ -184,6 +183,8 @@ consteval GemmKernel kernel_of(const PanelFormat& format, void (*run)(const Gemm
 }
 
 }  // namespace
+
+constinit const PanelFormat kFloatPanels{"float", WeightType::kFloat32, panel_bytes<float>, pack_floats};
 
 void multiply_floats(const GemmBlock& block) { multiply_panels<float>(block); }
 

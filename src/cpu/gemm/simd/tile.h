@@ -22,6 +22,8 @@ HWY_INLINE double cycles_for(const GemmShape& shape, double instructions) {
 }  // namespace ferrule::cpu::FERRULE_ISA
 
 namespace ferrule::cpu::FERRULE_VECTOR_ISA {
-/// The microkernel for panels of floats.
+/// Each panel is a row-major matrix as wide as the tile.
+extern const PanelFormat kFloatPanels;
+/// The microkernel for those.
 void multiply_floats(const GemmBlock& block);
 }  // namespace ferrule::cpu::FERRULE_VECTOR_ISA

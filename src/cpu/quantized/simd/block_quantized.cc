@@ -79,21 +79,6 @@ void dequantize_panel(const std::byte* panel, const PackedMatrix& b, float* floa
   }
 }
 
-void multiply_widened_panels(const GemmBlock& block) {
-  const PackedMatrix& b = block.b;
-  GemmBlock piece = block;
-  piece.b.data = block.scratch;
-  piece.next_b = nullptr;
-  for (int64_t col = 0; col < b.cols; col += kPanelWidth) {
-    (b.quantization.bits == 4 ? dequantize_panel<4> : dequantize_panel<8>)(b.data + col / kPanelWidth * b.panel_stride,
-                                                                           b, reinterpret_cast<float*>(block.scratch));
-    piece.b.cols = smaller(kPanelWidth, b.cols - col);
-    piece.c.data = block.c.data + col;
-    for (int i = 0; i < 2; ++i) piece.addends[i].data = block.addends[i].data ? block.addends[i].data + col : nullptr;
-    multiply_floats(piece);
-  }
-}
-
 int64_t padded_row_bytes(const PackedMatrix& b) {
   return rounded_up(b.depth, b.quantization.block_size) * int64_t{sizeof(float)};
 }
@@ -152,13 +137,30 @@ void multiply_few_rows(const GemmBlock& block) {
   kByBitsAndRows[block.b.quantization.bits / 8][block.rows - 1](block);
 }
 
-// Widening a vector takes four instructions, and two more to scale and store it.
+// Widening a vector in registers takes four instructions.
 double gemv_cost(const GemmShape& shape) {
   return shape.rows > kMostGemvRows ? kInfinity : cycles_for(shape, static_cast<double>(shape.rows + 4));
 }
-double gemm_cost(const GemmShape& shape) { return cycles_for(shape, static_cast<double>(shape.rows + 6)); }
+double gemm_cost(const GemmShape& shape) {
+  return cycles_for(shape, static_cast<double>(shape.rows + kInstructionsToWiden));
+}
 
 }  // namespace
+
+void multiply_widened_panels(const GemmBlock& block, void (*multiply)(const GemmBlock&)) {
+  const PackedMatrix& b = block.b;
+  GemmBlock piece = block;
+  piece.b.data = block.scratch;
+  piece.next_b = nullptr;
+  for (int64_t col = 0; col < b.cols; col += kPanelWidth) {
+    (b.quantization.bits == 4 ? dequantize_panel<4> : dequantize_panel<8>)(b.data + col / kPanelWidth * b.panel_stride,
+                                                                           b, reinterpret_cast<float*>(block.scratch));
+    piece.b.cols = smaller(kPanelWidth, b.cols - col);
+    piece.c.data = block.c.data + col;
+    for (int i = 0; i < 2; ++i) piece.addends[i].data = block.addends[i].data ? block.addends[i].data + col : nullptr;
+    multiply(piece);
+  }
+}
 
 constinit const PanelFormat kBlockQuantizedPanels{
     .name = "blocks", .type = WeightType::kBlockQuantized, .panel_bytes = panel_bytes, .pack_blocks = pack_blocks};
@@ -171,13 +173,14 @@ extern constinit const GemmKernel kBlockQuantizedGemv{.name = "block-quantized g
                                                       .run = multiply_few_rows,
                                                       .cost = gemv_cost};
 
-extern constinit const GemmKernel kBlockQuantizedGemm{.name = "block-quantized gemm",
-                                                      .tile = {kTileRows, kPanelWidth},
-                                                      .right = &kBlockQuantizedPanels,
-                                                      .epilogue = RegisterEpilogue::kScaleAndAddends,
-                                                      .most_depth = 768,
-                                                      .scratch_per_depth = kPanelWidth * sizeof(float),
-                                                      .run = multiply_widened_panels,
-                                                      .cost = gemm_cost};
+extern constinit const GemmKernel kBlockQuantizedGemm{
+    .name = "block-quantized gemm",
+    .tile = {kTileRows, kPanelWidth},
+    .right = &kBlockQuantizedPanels,
+    .epilogue = RegisterEpilogue::kScaleAndAddends,
+    .most_depth = kMostWidenedDepth,
+    .scratch_per_depth = kPanelWidth * sizeof(float),
+    .run = [](const GemmBlock& block) { multiply_widened_panels(block, multiply_floats); },
+    .cost = gemm_cost};
 
 }  // namespace ferrule::cpu::FERRULE_ISA

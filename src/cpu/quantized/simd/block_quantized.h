@@ -9,10 +9,15 @@ namespace ferrule::cpu {
 
 namespace FERRULE_VECTOR_ISA {
 extern const PanelFormat kBlockQuantizedPanels;
-}
+/// Widens each panel to floats in the scratch memory, and has a kernel for floats multiply with that.
+void multiply_widened_panels(const GemmBlock& block, void (*multiply)(const GemmBlock&));
+}  // namespace FERRULE_VECTOR_ISA
 
 namespace FERRULE_ISA {
 
+inline constexpr int64_t kMostWidenedDepth = 768;
+/// For a vector of weights, with its scaling and storing.
+inline constexpr int64_t kInstructionsToWiden = 6;
 inline constexpr int64_t kWordRowBytes = kPanelWidth * sizeof(uint32_t);
 inline constexpr int64_t kLargestHeaderBytes = kPanelWidth * (sizeof(float) + sizeof(uint16_t));
 

@@ -101,58 +101,92 @@ HWY_INLINE int64_t place_of_step(int64_t row_bytes, int64_t run) {
   return row_bytes - (run + 1) * int64_t{sizeof(float)};
 }
 
-// Returns the step, or kHoldsFloats. `x` is padded with zeros to whole vectors.
-HWY_INLINE float round_run(const float* x, int64_t count, float squares, bool may_drop_tiny, uint16_t* target) {
+// Copies some of a row, times its scales, and pads it with zeros to pairs of vectors. Returns its sum of squares.
+template <bool kIsScaled>
+HWY_INLINE float gather_run(const LeftRows& source, int64_t rows, int64_t row, const PackedMatrix& b, Range depth,
+                            float* run) {
+  Vec squares[2] = {zero(), zero()};
+  const float* const scales = b.row_scales;
+  for_each_piece(source, rows, row, b.depth, depth, [&](const float* x, int64_t start, int64_t count) FERRULE_INLINED {
+    const auto take = [&](int64_t i, auto lanes, Vec& sum) FERRULE_INLINED {
+      const Vec values = kIsScaled ? lanes.load(x + i) * lanes.load(scales + start + i) : lanes.load(x + i);
+      Whole::store(values, run + (start - depth.begin) + i);
+      sum = hn::MulAdd(values, values, sum);
+    };
+    int64_t done = 0;
+    for (; done + 2 * kLanes <= count; done += 2 * kLanes) {
+      take(done, Whole(), squares[0]);
+      take(done + kLanes, Whole(), squares[1]);
+    }
+    for_each_vector(count - done, [&](int64_t i, auto lanes) FERRULE_INLINED { take(done + i, lanes, squares[0]); });
+  });
+  if (const int64_t count = depth.end - depth.begin; count % (2 * kLanes) != 0) {
+    Whole::store(zero(), run + count);
+    Whole::store(zero(), run + count + kLanes);
+  }
+  return sum_of_lanes(squares[0] + squares[1]);
+}
+
+// Whether too many elements have become zeros, of which there now are so many.
+HWY_INLINE bool has_extreme_range(const float* run, int64_t count, int64_t zeros) {
+  if (zeros * kElementsPerLoss <= count) return false;
+  int64_t nonzeros = count;
+  for (int64_t k = 0; k < count; k += kLanes)
+    nonzeros -= static_cast<int64_t>(hn::CountTrue(kFloats, Whole::load(run + k) == zero()));
+  return (zeros - (count - nonzeros)) * kElementsPerLoss > nonzeros;
+}
+
+// Returns the step, or kHoldsFloats.
+HWY_INLINE float round_run(const float* run, int64_t count, float squares, bool may_drop_tiny, uint16_t* target) {
   if (!(squares < kLargestMagnitude * kLargestMagnitude)) return kHoldsFloats;
   const float length = __builtin_sqrtf(squares);
   const Vec factor = splat(length < kLeastMagnitude ? 0 : kRowLength / length);
   const Vec origin = hn::BitCast(kFloats, low_bits_of_rounded(zero()));
-  size_t zeros_before = 0;
-  size_t zeros_after = 0;
-  for (int64_t k = 0; k < count; k += kLanes) {
-    const Vec values = Whole::load(x + k);
-    const Vec rounded = hn::MulAdd(values, factor, origin);
-    zeros_before += hn::CountTrue(kFloats, values == zero());
-    zeros_after += hn::CountTrue(kFloats, rounded == origin);
-    const hn::Rebind<uint16_t, Floats> narrow;
-    hn::StoreU(hn::TruncateTo(narrow, hn::BitCast(kWords, rounded)), narrow, target + k);
+  const hn::Repartition<uint16_t, Floats> halves;
+  int64_t zeros = 0;
+  for (int64_t k = 0; k < count; k += 2 * kLanes) {
+    const auto rounded = [&](int64_t i) FERRULE_INLINED {
+      return hn::BitCast(halves, hn::MulAdd(Whole::load(run + i), factor, origin));
+    };
+    const auto both = hn::ConcatEven(halves, rounded(k + kLanes), rounded(k));
+    zeros += static_cast<int64_t>(hn::CountTrue(halves, both == hn::Zero(halves)));
+    hn::StoreU(both, halves, target + k);
   }
-  const bool is_extreme = (zeros_after - zeros_before) * kElementsPerLoss > rounded_up(count, kLanes) - zeros_before;
-  return is_extreme && !may_drop_tiny ? kHoldsFloats : length * (1 / kRowLength);
+  return !may_drop_tiny && has_extreme_range(run, count, zeros) ? kHoldsFloats : length * (1 / kRowLength);
+}
+
+// The runs of several rows go through each stage together, so that their slow sums across lanes overlap.
+template <bool kIsScaled>
+void round_rows(const LeftRows& source, int64_t rows, const PackedMatrix& b, std::byte* packed) {
+  constexpr int64_t kRowsAtOnce = 4;
+  const int64_t row_bytes = int16_row_bytes(b);
+  alignas(kCacheLine) float runs[kRowsAtOnce][kRun + 2 * kLanes];
+  for (int64_t top = 0; top < rows; top += kRowsAtOnce, packed += kRowsAtOnce * row_bytes) {
+    const int64_t height = smaller(kRowsAtOnce, rows - top);
+    bool holds_floats[kRowsAtOnce] = {};
+    for (int64_t first = 0; first < b.depth; first += kRun) {
+      const int64_t count = smaller(kRun, b.depth - first);
+      float squares[kRowsAtOnce];
+      for (int64_t r = 0; r < height; ++r)
+        squares[r] = gather_run<kIsScaled>(source, rows, top + r, b, {first, first + count}, runs[r]);
+      for (int64_t r = 0; r < height; ++r) {
+        std::byte* const row = packed + r * row_bytes;
+        const float step = round_run(runs[r], rounded_up(count, 2 * kLanes), squares[r], source.may_drop_tiny,
+                                     reinterpret_cast<uint16_t*>(row) + first);
+        *reinterpret_cast<float*>(row + place_of_step(row_bytes, first / kRun)) = step;
+        holds_floats[r] |= step == kHoldsFloats;
+      }
+    }
+    for (int64_t r = 0; r < height; ++r) {
+      if (!holds_floats[r]) continue;
+      copy_row(source, rows, top + r, b.depth, reinterpret_cast<float*>(packed + r * row_bytes));
+      *reinterpret_cast<float*>(packed + r * row_bytes + place_of_step(row_bytes, 0)) = kHoldsFloats;
+    }
+  }
 }
 
 void pack_int16_rows(const LeftRows& source, int64_t rows, const PackedMatrix& b, std::byte* packed) {
-  const int64_t row_bytes = int16_row_bytes(b);
-  const int64_t tap_length = b.depth / source.taps;
-  const float* const scales = b.row_scales;
-  alignas(kCacheLine) float scaled[kRun + kLanes];
-  for (int64_t row = 0; row < rows; ++row, packed += row_bytes) {
-    for (int64_t first = 0; first < b.depth; first += kRun) {
-      const int64_t end = smaller(first + kRun, b.depth);
-      Vec squares[2] = {zero(), zero()};
-      for_each_piece(source, rows, row, tap_length, {first, end},
-                     [&](const float* x, int64_t start, int64_t count) FERRULE_INLINED {
-                       for_each_vector(count, [&](int64_t i, auto lanes) FERRULE_INLINED {
-                         const Vec values =
-                             scales ? lanes.load(x + i) * lanes.load(scales + start + i) : lanes.load(x + i);
-                         Whole::store(values, scaled + (start - first) + i);
-                         // Two sums take turns, to hide the latency.
-                         const Vec sum = hn::MulAdd(values, values, squares[0]);
-                         squares[0] = squares[1];
-                         squares[1] = sum;
-                       });
-                     });
-      if (source.table) Whole::store(zero(), scaled + (end - first));
-      const float step = round_run(scaled, end - first, sum_of_lanes(squares[0] + squares[1]), source.may_drop_tiny,
-                                   reinterpret_cast<uint16_t*>(packed) + first);
-      *reinterpret_cast<float*>(packed + place_of_step(row_bytes, step == kHoldsFloats ? 0 : first / kRun)) = step;
-      if (step != kHoldsFloats) continue;
-      for_each_piece(source, rows, row, tap_length, {0, b.depth}, [&](const float* x, int64_t start, int64_t count) {
-        __builtin_memcpy(packed + start * sizeof(float), x, count * sizeof(float));
-      });
-      break;
-    }
-  }
+  (b.row_scales ? round_rows<true> : round_rows<false>)(source, rows, b, packed);
 }
 
 struct Int16Microkernel {
@@ -269,7 +303,7 @@ double int16_cost(const GemmShape& shape) {
 #endif
   const auto rows = static_cast<double>(shape.rows);
   const auto runs = static_cast<double>(run_count(shape.depth));
-  const double to_round = 4.0 * static_cast<double>(shape.depth) / kLanes + 45 * runs;
+  const double to_round = 3.0 * static_cast<double>(shape.depth) / kLanes + 35 * runs;
   const double to_scale = 2.5 * runs * static_cast<double>(rounded_up(shape.cols, kLanes)) / kLanes;
   return cycles_for(shape, kInstructions * rows) + static_cast<double>(shape.batch) * rows * (to_round + to_scale);
 }

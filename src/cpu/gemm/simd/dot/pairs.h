@@ -19,16 +19,23 @@ HWY_INLINE void store_pairs(Ints even, Ints odd, std::byte* target) {
 
 /// Calls `visit(floats, first, count)` for the pieces of a row that lie in some of its depth, in order.
 template <class Visit>
-HWY_INLINE void for_each_piece(const LeftRows& source, int64_t rows, int64_t row, int64_t run, Range depth,
+HWY_INLINE void for_each_piece(const LeftRows& source, int64_t rows, int64_t row, int64_t depth, Range some,
                                Visit visit) {
   if (source.table == nullptr)
-    return visit(static_cast<const float*>(source.data) + row * source.stride + depth.begin, depth.begin,
-                 depth.end - depth.begin);
-  for (int64_t tap = depth.begin / run, k = depth.begin; k < depth.end; ++tap) {
-    const int64_t end = smaller((tap + 1) * run, depth.end);
+    return visit(static_cast<const float*>(source.data) + row * source.stride + some.begin, some.begin,
+                 some.end - some.begin);
+  const int64_t run = depth / source.taps;
+  for (int64_t tap = some.begin / run, k = some.begin; k < some.end; ++tap) {
+    const int64_t end = smaller((tap + 1) * run, some.end);
     visit(source.table[tap * rows + row] + source.offset + (k - tap * run), k, end - k);
     k = end;
   }
+}
+
+HWY_INLINE void copy_row(const LeftRows& source, int64_t rows, int64_t row, int64_t depth, float* target) {
+  for_each_piece(source, rows, row, depth, {0, depth}, [&](const float* x, int64_t start, int64_t count) {
+    __builtin_memcpy(target + start, x, count * sizeof(float));
+  });
 }
 
 /// Sums the products of so many pairs of some rows and of a panel. `Dot::add(sum, pair, weights)` is the instruction.

@@ -12,6 +12,13 @@
 // Without it, x86 adds pairs of products in 16 bits: see integer_schedule.h.
 #define FERRULE_PAIRS_SATURATE (!FERRULE_DOTS_BYTES && HWY_ARCH_X86)
 
+#if HWY_TARGET != HWY_SCALAR && defined(__ARM_FEATURE_MATMUL_INT8)
+#define FERRULE_HAS_I8MM 1
+#include "cpu/gemm/simd/dot/mmla.h"
+#else
+#define FERRULE_HAS_I8MM 0
+#endif
+
 namespace ferrule::cpu::FERRULE_ISA {
 
 /// Four bytes of a row, or two quantized values of 16 bits, in every lane.

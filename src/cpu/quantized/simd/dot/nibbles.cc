@@ -10,7 +10,7 @@ namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
 constexpr int kVectors = 2;
-constexpr int kMostRows = kRegisters / 4;
+constexpr int kMostRows = FERRULE_HAS_I8MM ? 6 : kRegisters / 4;
 constexpr int64_t kQuantsInWord = 8;
 // Sums of 16 bits hold no more products. Smaller blocks also round less.
 constexpr int64_t kLargestRowBlock = 32;
@@ -60,6 +60,57 @@ HWY_INLINE Vec total_of(Ints sum) {
 #endif
 }
 
+// Calls `add(k, even, odd)` with the weights of each word of a block, as bytes. It moves `words` on.
+template <class Add>
+HWY_INLINE void for_each_word(Range depth, const std::byte*& words, int64_t lane, Add add) {
+  const Ints low_nibbles = splat_int(0x0F0F0F0F);
+  _Pragma("GCC unroll 1") for (int64_t k = depth.begin; k < depth.end; k += kQuantsInWord, words += kWordRowBytes) {
+    prefetch_lines(words + kBytesAhead, kWordRowBytes);
+    const Ints both[kVectors] = {load_words(words, lane), load_words(words, lane + kLanes)};
+    const Ints even[kVectors] = {hn::And(both[0], low_nibbles), hn::And(both[1], low_nibbles)};
+    const Ints odd[kVectors] = {hn::And(hn::ShiftRight<4>(both[0]), low_nibbles),
+                                hn::And(hn::ShiftRight<4>(both[1]), low_nibbles)};
+    add(k, even, odd);
+  }
+}
+
+template <int kRows>
+HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&quants)[kRows], Range depth,
+                          const std::byte*& words, int64_t lane) {
+  FERRULE_UNROLL for (auto& line : sums) { FERRULE_UNROLL for (Ints& sum : line) sum = hn::Zero(kIntegers); }
+  const auto add_half = [&](int64_t k, const Ints* nibbles) FERRULE_INLINED {
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Ints four = splat_group(quants[r] + k);
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) add_nibbles(sums[r][v], nibbles[v], four);
+    }
+  };
+  for_each_word(depth, words, lane, [&](int64_t k, const Ints* even, const Ints* odd) FERRULE_INLINED {
+    add_half(k, even);
+    add_half(k + 4, odd);
+  });
+}
+
+#if FERRULE_HAS_I8MM
+template <int kRows>
+  requires(kRows > 2)
+HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&quants)[kRows], Range depth,
+                          const std::byte*& words, int64_t lane) {
+  Ints squares[(kRows + 1) / 2][2 * kVectors];
+  FERRULE_UNROLL for (auto& pair : squares) { FERRULE_UNROLL for (Ints& square : pair) square = hn::Zero(kIntegers); }
+  for_each_word(depth, words, lane, [&](int64_t k, const Ints* even, const Ints* odd) FERRULE_INLINED {
+    FERRULE_UNROLL for (int r = 0; r < kRows; r += 2) {
+      const Ints rows(
+          vreinterpretq_s32_s8(vcombine_s8(vld1_s8(quants[r] + k), vld1_s8(quants[r + 1 < kRows ? r + 1 : r] + k))));
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        SignedByteMmla::add(squares[r / 2][2 * v], rows, hn::InterleaveLower(even[v], odd[v]));
+        SignedByteMmla::add(squares[r / 2][2 * v + 1], rows, hn::InterleaveUpper(kIntegers, even[v], odd[v]));
+      }
+    }
+  });
+  to_rows(squares, sums);
+}
+#endif
+
 template <int kRows, int kBlockSize>
 HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col) {
   const WeightQuantization quantization = block.b.quantization;
@@ -73,7 +124,6 @@ HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col
   }
   const std::byte* words = block.b.data + col / kPanelWidth * block.b.panel_stride;
   const std::byte* header = nullptr;
-  const Ints low_nibbles = splat_int(0x0F0F0F0F);
   for (int64_t start = 0; start < depth; start += kBlockSize) {
     if ((start & (quantization.block_size - 1)) == 0) {
       header = words;
@@ -81,21 +131,7 @@ HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col
       if (kRows < kMostRows) prefetch_lines(header + kBytesAhead, kLargestHeaderBytes);
     }
     Ints sums[kRows][kVectors];
-    FERRULE_UNROLL for (auto& line : sums) { FERRULE_UNROLL for (Ints& sum : line) sum = hn::Zero(kIntegers); }
-    const auto add_half = [&](int64_t k, const Ints(&nibbles)[kVectors]) FERRULE_INLINED {
-      FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Ints four = splat_group(quants[r] + k);
-        FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) add_nibbles(sums[r][v], nibbles[v], four);
-      }
-    };
-    _Pragma("GCC unroll 1") for (int64_t k = start; k < start + kBlockSize;
-                                 k += kQuantsInWord, words += kWordRowBytes) {
-      prefetch_lines(words + kBytesAhead, kWordRowBytes);
-      const Ints both[kVectors] = {load_words(words, lane), load_words(words, lane + kLanes)};
-      add_half(k, {hn::And(both[0], low_nibbles), hn::And(both[1], low_nibbles)});
-      add_half(k + 4,
-               {hn::And(hn::ShiftRight<4>(both[0]), low_nibbles), hn::And(hn::ShiftRight<4>(both[1]), low_nibbles)});
-    }
+    sum_block(sums, quants, {start, start + kBlockSize}, words, lane);
     const int64_t place = depth + start / kBlockSize * int64_t{sizeof(RowBlock)};
     FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
       const Vec zeros = load_zeros(header, lane + v * kLanes, quantization);
