@@ -181,12 +181,10 @@ Gemm::Task Gemm::task_at(int64_t index) const {
 
 Gemm::Scratch Gemm::carve(std::byte* memory) const {
   const int64_t own_rows = packed_row_bytes_ == 0 || packs_once_ ? 0 : ceil_div(rows_, row_parts_);
-  const int64_t per_depth = b_.kernel->scratch_per_depth;
-  const int64_t piece =
-      per_depth == 0 ? 0 : round_up(ceil_div(b_.depth, depth_pieces(b_, b_.depth)), unit_of_pieces(b_));
+  const int64_t of_kernel = b_.kernel->scratch_per_depth * round_up(b_.depth, unit_of_pieces(b_));
   Carver carver(memory);
   return {carver.take<Scratch::Held>(own_rows > 0 ? 1 : 0), carver.take<std::byte>(own_rows * packed_row_bytes_),
-          carver.take<std::byte>(piece * per_depth), carver.take<std::byte>(0), carver.bytes()};
+          carver.take<std::byte>(of_kernel), carver.take<std::byte>(0), carver.bytes()};
 }
 
 void Gemm::pack_rows(ReadRows a, const PackedMatrix& b, int64_t item, Range rows, std::byte* packed,

@@ -6,6 +6,8 @@ namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
 constexpr int64_t kMostGemvRows = 3;
+// So much of a widened panel stays in the first-level cache.
+constexpr int64_t kDepthInCache = kLanes == 16 ? 128 : 256;
 
 int64_t panel_bytes(int64_t depth, WeightQuantization quantization) {
   const int64_t block_bytes =
@@ -55,18 +57,17 @@ HWY_INLINE Vec centered_quant(Ints words, int index, Vec zero) {
 }
 
 template <int kBits>
-void dequantize_panel(const std::byte* panel, const PackedMatrix& b, float* floats) {
+void dequantize_panel(const std::byte* panel, const PackedMatrix& b, int64_t bytes_ahead, float* floats) {
   constexpr int kQuants = 32 / kBits;
   const WeightQuantization quantization = b.quantization;
   const int64_t depth = b.depth;
-  const int64_t next_panel = b.panel_stride;
   for (int64_t k = 0; k < depth;) {
     const std::byte* const header = panel;
-    prefetch_lines(header + next_panel, kLargestHeaderBytes);
+    prefetch_lines(header + bytes_ahead, kLargestHeaderBytes);
     panel += block_header_bytes(quantization);
     for (const int64_t end = smaller(k + quantization.block_size, depth); k < end;
          k += kQuants, panel += kWordRowBytes) {
-      prefetch_lines(panel + next_panel, kWordRowBytes);
+      prefetch_lines(panel + bytes_ahead, kWordRowBytes);
       FERRULE_UNROLL for (int64_t col = 0; col < kPanelWidth; col += kLanes) {
         const Vec zero = load_zeros(header, col, quantization);
         const Vec scale = load_scales(header, col);
@@ -147,18 +148,33 @@ double gemm_cost(const GemmShape& shape) {
 
 }  // namespace
 
-void multiply_widened_panels(const GemmBlock& block, void (*multiply)(const GemmBlock&)) {
+void multiply_widened_panels(const GemmBlock& block, int64_t depth_at_once, void (*multiply)(const GemmBlock&)) {
   const PackedMatrix& b = block.b;
+  const int64_t piece_depth = rounded_up(depth_at_once, b.quantization.block_size);
+  const int64_t piece_bytes = panel_bytes(piece_depth, b.quantization);
+  const auto widen = b.quantization.bits == 4 ? dequantize_panel<4> : dequantize_panel<8>;
   GemmBlock piece = block;
   piece.b.data = block.scratch;
   piece.next_b = nullptr;
   for (int64_t col = 0; col < b.cols; col += kPanelWidth) {
-    (b.quantization.bits == 4 ? dequantize_panel<4> : dequantize_panel<8>)(b.data + col / kPanelWidth * b.panel_stride,
-                                                                           b, reinterpret_cast<float*>(block.scratch));
     piece.b.cols = smaller(kPanelWidth, b.cols - col);
     piece.c.data = block.c.data + col;
-    for (int i = 0; i < 2; ++i) piece.addends[i].data = block.addends[i].data ? block.addends[i].data + col : nullptr;
-    multiply(piece);
+    for (int i = 0; i < 2; ++i)
+      piece.addends[i] = {block.addends[i].data ? block.addends[i].data + col : nullptr, block.addends[i].stride};
+    const std::byte* panel = b.data + col / kPanelWidth * b.panel_stride;
+    for (int64_t k = 0; k < b.depth; k += piece_depth, panel += piece_bytes) {
+      piece.b.depth = smaller(piece_depth, b.depth - k);
+      if (b.kernel->left) {
+        piece.a.offset = k;
+      } else {
+        piece.a.data = static_cast<const float*>(block.a.data) + k;
+      }
+      piece.clamp = k + piece_depth < b.depth ? Clamp() : block.clamp;
+      widen(panel, piece.b, piece_bytes, reinterpret_cast<float*>(block.scratch));
+      multiply(piece);
+      piece.addends[0] = {piece.c.data, piece.c.stride};
+      piece.addends[1] = {};
+    }
   }
 }
 
@@ -178,9 +194,9 @@ extern constinit const GemmKernel kBlockQuantizedGemm{
     .tile = {kTileRows, kPanelWidth},
     .right = &kBlockQuantizedPanels,
     .epilogue = RegisterEpilogue::kScaleAndAddends,
-    .most_depth = kMostWidenedDepth,
+
     .scratch_per_depth = kPanelWidth * sizeof(float),
-    .run = [](const GemmBlock& block) { multiply_widened_panels(block, multiply_floats); },
+    .run = [](const GemmBlock& block) { multiply_widened_panels(block, kDepthInCache, multiply_floats); },
     .cost = gemm_cost};
 
 }  // namespace ferrule::cpu::FERRULE_ISA

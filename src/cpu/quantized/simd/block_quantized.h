@@ -9,13 +9,12 @@ namespace ferrule::cpu {
 
 namespace FERRULE_VECTOR_ISA {
 extern const PanelFormat kBlockQuantizedPanels;
-/// Widens each panel to floats in the scratch memory, and has a kernel for floats multiply with that.
-void multiply_widened_panels(const GemmBlock& block, void (*multiply)(const GemmBlock&));
+/// Widens some of a panel at a time to floats in the scratch memory, and has a kernel for floats multiply with that.
+void multiply_widened_panels(const GemmBlock& block, int64_t depth_at_once, void (*multiply)(const GemmBlock&));
 }  // namespace FERRULE_VECTOR_ISA
 
 namespace FERRULE_ISA {
 
-inline constexpr int64_t kMostWidenedDepth = 768;
 /// For a vector of weights, with its scaling and storing.
 inline constexpr int64_t kInstructionsToWiden = 6;
 inline constexpr int64_t kWordRowBytes = kPanelWidth * sizeof(uint32_t);

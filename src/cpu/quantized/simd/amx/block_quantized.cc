@@ -7,14 +7,17 @@
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
+// Sums leave the tiles after each such piece.
+constexpr int64_t kWidenedDepth = 768;
+
 template <int kPieces>
 consteval GemmKernel widening_kernel() {
   GemmKernel kernel = float_pieces_kernel<kPieces>("amx block-quantized gemm");
   kernel.right = &FERRULE_VECTOR_ISA::kBlockQuantizedPanels;
-  kernel.most_depth = kMostWidenedDepth;
+
   kernel.scratch_per_depth = kPanelWidth * sizeof(float);
   kernel.run = [](const GemmBlock& block) {
-    FERRULE_VECTOR_ISA::multiply_widened_panels(block, multiply_float_pieces<kPieces>);
+    FERRULE_VECTOR_ISA::multiply_widened_panels(block, kWidenedDepth, multiply_float_pieces<kPieces>);
   };
   kernel.cost = [](const GemmShape& shape) {
     return cycles_with_pieces<kPieces>(shape) + cycles_for(shape, kInstructionsToWiden);
