@@ -100,9 +100,7 @@ class Tuner {
       config_.progress(std::lerp(begin, end, static_cast<double>(done) / static_cast<double>(steps)));
   }
 
-  Assignment all_in(Arithmetic arithmetic) const {
-    return Assignment(layer_count_, arithmetic);
-  }  // NOLINT(modernize-return-braced-init-list)
+  Assignment all_in(Arithmetic arithmetic) const { return Assignment(layer_count_, arithmetic); }
 
   double error_on(const Session& session, size_t sample) const {
     check_cancellation();

@@ -18,8 +18,6 @@ constexpr int64_t kKeyBlock = 256;
 // Each task packs the keys and values anew, which this many queries repay.
 constexpr int64_t kLeastQueriesPerTask = 48;
 constexpr int64_t kMostQueriesPerTask = 768;
-// Rounding them as well takes several times as long.
-constexpr int64_t kLeastQueriesToRound = 96;
 
 // A score whose mask is below `kMasked` has a weight of exactly 0, if its product is moderate and another score of its
 // row is above `kSeen`.
@@ -228,10 +226,9 @@ FlashAttention::FlashAttention(const SimdKernels& simd, const AttentionSizes& si
       key_parts_(ceil_div(sizes.keys, kKeyBlock)),
       query_parts_(ceil_div(sizes.queries, kMostQueriesPerTask)),
       max_keys_(all_keys_.widest_part(key_parts_)),
-      keys_(simd, kQueryBlock, sizes.depth, max_keys_,
-            sizes.queries < kLeastQueriesToRound ? Accuracy::kFloat32 : accuracy),
-      values_(simd, kQueryBlock, max_keys_, sizes.value_depth,
-              sizes.queries < kLeastQueriesToRound ? Accuracy::kFloat32 : accuracy) {
+      keys_(simd, {ceil_div(sizes.queries, query_parts_ * kQueryBlock), kQueryBlock, max_keys_, sizes.depth}, accuracy),
+      values_(simd, {ceil_div(sizes.queries, query_parts_ * kQueryBlock), kQueryBlock, sizes.value_depth, max_keys_},
+              accuracy) {
   // Later queries of a causal head have more keys, so only whole heads are equal shares.
   const auto is_balanced = [&] {
     const int64_t tasks = sizes.heads * query_parts_;

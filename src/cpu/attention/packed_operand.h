@@ -8,10 +8,14 @@ namespace ferrule::cpu {
 /// for a kernel that rounds if there is one and its elements allow.
 class PackedOperand {
  public:
-  /// No use is larger than this, in any direction.
-  PackedOperand(const SimdKernels& simd, int64_t rows, int64_t depth, int64_t cols, Accuracy accuracy)
-      : floats_(matrix_layout(simd, depth, cols)),
-        rounded_(with_cheapest_kernel(simd, rounded_layout(simd, depth, cols, accuracy), rows)) {}
+  /// No use is deeper or wider than `shape`. Its batch counts the blocks of rows that meet one packed operand.
+  PackedOperand(const SimdKernels& simd, const GemmShape& shape, Accuracy accuracy)
+      : floats_(matrix_layout(simd, shape.depth, shape.cols)),
+        rounded_(with_cheapest_kernel(simd, rounded_layout(simd, shape.depth, shape.cols, accuracy), shape.rows)) {
+    const double cycles_per_vector = rounded_.kernel->right->is_balanced ? 16 : 4;
+    const double to_round = cycles_per_vector * static_cast<double>(shape.depth * ceil_div(shape.cols, simd.lanes));
+    if (rounded_.kernel->cost(shape) + to_round >= floats_.kernel->cost(shape)) rounded_ = floats_;
+  }
 
   struct Packed {
     std::span<const float> floats;

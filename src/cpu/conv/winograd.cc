@@ -36,9 +36,11 @@ std::optional<int> WinogradConvolution::best_tile_size(const SimdKernels& simd, 
     return static_cast<double>(points) * (per_weight * static_cast<double>(inputs * outputs) +
                                           transforms * count * static_cast<double>(inputs + outputs));
   };
-  const GemmShape direct{1, height * width, outputs, 9 * inputs};
-  const PackedMatrix fastest =
-      with_cheapest_kernel(simd, rounded_layout(simd, direct.depth, outputs, accuracy), direct.rows);
+  const GemmShape direct{1, height * width, outputs, 9 * inputs, 9};
+  const PackedMatrix fastest = with_cheapest_kernel(
+      simd,
+      rounded_layout(simd, direct.depth, outputs, accuracy, WeightType::kFloat32, /*may_balance=*/true, direct.taps),
+      direct.rows);
   const double direct_share =
       fastest.kernel->cost(direct) / matrix_layout(simd, direct.depth, outputs).kernel->cost(direct);
   // A gain of under a tenth is not worth the memory.

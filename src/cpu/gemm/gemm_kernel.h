@@ -13,6 +13,7 @@ struct GemmShape {
   int64_t rows = 0;
   int64_t cols = 0;
   int64_t depth = 0;
+  int64_t taps = 1;  ///< The runs of memory that a row of the left operand is gathered from.
 
   double flops() const;
 };

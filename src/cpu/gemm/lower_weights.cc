@@ -126,7 +126,7 @@ const float* find_row_scales(const Lowering& lowering, const Constant& constant,
 PackedMatrix constant_layout(const Lowering& lowering, const Constant& constant, StoredMatrices stored) {
   const auto cheapest = [&](bool may_balance) {
     return rounded_layout(lowering.simd, stored.depth, stored.cols, lowering.accuracy, stored_type(lowering, constant),
-                          may_balance);
+                          may_balance, stored.taps);
   };
   PackedMatrix layout = cheapest(true);
   if (!layout.kernel->right->is_balanced) return layout;

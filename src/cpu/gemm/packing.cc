@@ -39,12 +39,12 @@ PackedMatrix matrix_layout(const SimdKernels& simd, int64_t depth, int64_t cols,
 }
 
 PackedMatrix rounded_layout(const SimdKernels& simd, int64_t depth, int64_t cols, Accuracy accuracy, WeightType type,
-                            bool may_balance) {
+                            bool may_balance, int64_t taps) {
   const auto suits = [&](const PanelFormat& format) {
     return format.type == type || (format.type == WeightType::kRounded && (may_balance || !format.is_balanced));
   };
   PackedMatrix matrix =
-      PackedMatrix::layout(cheapest_kernel(simd, {1, kManyRows, cols, depth}, accuracy, suits), depth, cols);
+      PackedMatrix::layout(cheapest_kernel(simd, {1, kManyRows, cols, depth, taps}, accuracy, suits), depth, cols);
   matrix.accuracy = accuracy;
   return with_cheapest_kernel(simd, matrix, 1);
 }

@@ -13,7 +13,7 @@ PackedMatrix matrix_layout(const SimdKernels& simd, int64_t depth, int64_t cols,
                            WeightQuantization quantization = {});
 /// The same for floats that are stored as `type`, among the kernels that round them no further than `accuracy` allows.
 PackedMatrix rounded_layout(const SimdKernels& simd, int64_t depth, int64_t cols, Accuracy accuracy,
-                            WeightType type = WeightType::kFloat32, bool may_balance = true);
+                            WeightType type = WeightType::kFloat32, bool may_balance = true, int64_t taps = 1);
 /// The same matrix, with the kernel that is cheapest on so many rows. That may want its left operand packed.
 PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows);
 

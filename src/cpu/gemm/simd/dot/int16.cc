@@ -303,7 +303,7 @@ double int16_cost(const GemmShape& shape) {
 #endif
   const auto rows = static_cast<double>(shape.rows);
   const auto runs = static_cast<double>(run_count(shape.depth));
-  const double to_round = 3.0 * static_cast<double>(shape.depth) / kLanes + 35 * runs;
+  const double to_round = 3.0 * static_cast<double>(shape.depth) / kLanes + 25 * runs + 14 * piece_count(shape);
   const double to_scale = 2.5 * runs * static_cast<double>(rounded_up(shape.cols, kLanes)) / kLanes;
   return cycles_for(shape, kInstructions * rows) + static_cast<double>(shape.batch) * rows * (to_round + to_scale);
 }

@@ -32,6 +32,11 @@ HWY_INLINE void for_each_piece(const LeftRows& source, int64_t rows, int64_t row
   }
 }
 
+/// About the pieces of a row. Taps of a few channels are joined along the rows of their window.
+HWY_INLINE double piece_count(const GemmShape& shape) {
+  return static_cast<double>(smaller(shape.taps, shape.depth / 12 + 1));
+}
+
 HWY_INLINE void copy_row(const LeftRows& source, int64_t rows, int64_t row, int64_t depth, float* target) {
   for_each_piece(source, rows, row, depth, {0, depth}, [&](const float* x, int64_t start, int64_t count) {
     __builtin_memcpy(target + start, x, count * sizeof(float));

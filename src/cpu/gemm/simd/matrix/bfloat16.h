@@ -30,7 +30,8 @@ HWY_INLINE auto to_bfloat16(Vec x) {
 
 /// The cycles to round the rows of a GEMM.
 HWY_INLINE double cycles_to_round(const GemmShape& shape) {
-  return static_cast<double>(shape.batch * shape.rows) * (1.5 * static_cast<double>(shape.depth) / kLanes + 10);
+  return static_cast<double>(shape.batch * shape.rows) *
+         (1.5 * static_cast<double>(shape.depth) / kLanes + 10 * piece_count(shape));
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA
