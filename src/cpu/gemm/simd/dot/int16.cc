@@ -8,6 +8,7 @@
 // steps from its end backwards. A row that cannot be rounded holds its floats instead, and FMA multiplies those.
 #ifdef __AVX2__
 
+#include "cpu/gemm/simd/dot/int16_dot.h"
 #include "cpu/gemm/simd/dot/pairs.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -26,21 +27,6 @@ constexpr float kLargestMagnitude = 1e15F;
 constexpr int kElementsPerLoss = 4;
 // In place of a row's first step.
 constexpr float kHoldsFloats = -1;
-
-struct Int16Dot {
-  HWY_INLINE static void add(Ints& sum, Ints pair, Ints weights) {
-    auto raw = sum.raw;
-#if defined(__AVX512VNNI__)
-    asm("vpdpwssd %2, %1, %0" : "+v"(raw) : "v"(pair.raw), "v"(weights.raw));
-#elif defined(__AVXVNNI__)
-    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(raw) : "x"(pair.raw), "x"(weights.raw));
-#else
-    decltype(raw) products;
-    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(raw), "=&v"(products) : "v"(pair.raw), "v"(weights.raw));
-#endif
-    sum.raw = raw;
-  }
-};
 
 HWY_INLINE int64_t run_count(int64_t depth) { return (depth + kRun - 1) / kRun; }
 HWY_INLINE Vec one_if(decltype(zero() == zero()) mask) { return hn::IfThenElseZero(mask, splat(1)); }

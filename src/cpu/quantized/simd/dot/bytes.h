@@ -78,6 +78,18 @@ HWY_INLINE void add_two_dots(Ints& sum, const Ints (&quants)[2], Ints first_weig
         "vm"(splat_int(0x00010001).raw));
   sum.raw = raw;
 }
+
+/// Every second byte, widened in place to the 16-bit type `Wide`.
+template <class Wide>
+HWY_INLINE Ints odd_bytes_as(Ints bytes) {
+  return hn::BitCast(kIntegers, hn::ShiftRight<8>(hn::BitCast(hn::Repartition<Wide, Floats>(), bytes)));
+}
+
+template <class Wide>
+HWY_INLINE Ints even_bytes_as(Ints bytes) {
+  if constexpr (hwy::IsSigned<Wide>()) return odd_bytes_as<Wide>(hn::ShiftLeft<8>(bytes));
+  return hn::And(bytes, splat_int(0x00FF00FF));
+}
 #endif
 
 #else

@@ -1,4 +1,5 @@
 // The GEMM kernel for bytes. Register tiles leave their sums in a small buffer, from which the output stage takes them.
+#include "cpu/gemm/simd/dot/int16_dot.h"
 #include "cpu/quantized/simd/dot/int8_formats.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -28,16 +29,15 @@ HWY_NOINLINE void multiply_tiles(const Quant* a, int64_t stride, int64_t tiles, 
     const Quant* rows[kRows];
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(a, stride)) rows[r] = a;
     FERRULE_UNROLL for (auto& row : sums) { FERRULE_UNROLL for (Ints& sum : row) sum = hn::Zero(kIntegers); }
-    const auto add_group = [&](int64_t k, auto select) FERRULE_INLINED {
+    const auto add_group = [&](int64_t k) FERRULE_INLINED {
       Ints weights[kVectors];
       FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] =
-          select(load_groups(panel + k * kPanelWidth + v * kGroup * kLanes));
+          load_groups(panel + k * kPanelWidth + v * kGroup * kLanes);
       FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
         const Ints quants = splat_group(rows[r] + k);
         FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) add_dot(sums[r][v], quants, weights[v]);
       }
     };
-    const auto all = [](Ints weights) FERRULE_INLINED { return weights; };
 #if FERRULE_PAIRS_SATURATE
     const int32_t* const starts = schedule + kScheduleHead;
     const int32_t* const small = starts + schedule[0];
@@ -58,20 +58,27 @@ HWY_NOINLINE void multiply_tiles(const Quant* a, int64_t stride, int64_t tiles, 
       __builtin_prefetch(ahead, 0, 2);
     }
     for (const int32_t* k = small; k < large; ++k, ahead += ahead_step) {
-      add_group(*k, all);
+      add_group(*k);
       __builtin_prefetch(ahead, 0, 2);
     }
-    // With one weight of each pair at a time, nothing can saturate.
-    static constexpr uint32_t kHalves[] = {0x00FF00FF, 0xFF00FF00};
-    for (const uint32_t& half : kHalves) {
+    // Widened to 16 bits, nothing can saturate. The even bytes and the odd ones are each a pair.
+    const auto add_widened = [&](auto widen) FERRULE_INLINED {
       for (const int32_t* k = large; k < starts + depth / kGroup; ++k, ahead += ahead_step / 2) {
-        add_group(*k, [&](Ints weights) FERRULE_INLINED { return hn::And(weights, splat_group(&half)); });
+        Ints weights[kVectors];
+        FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] =
+            widen(load_groups(panel + *k * kPanelWidth + v * kGroup * kLanes), int16_t{});
+        FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+          const Ints quants = widen(splat_group(rows[r] + *k), uint16_t{});
+          FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) Int16Dot::add(sums[r][v], quants, weights[v]);
+        }
         __builtin_prefetch(ahead, 0, 2);
       }
-    }
+    };
+    add_widened([]<class Wide>(Ints bytes, Wide) FERRULE_INLINED { return even_bytes_as<Wide>(bytes); });
+    add_widened([]<class Wide>(Ints bytes, Wide) FERRULE_INLINED { return odd_bytes_as<Wide>(bytes); });
 #else
     for (int64_t k = 0; k < depth; k += kIntegerDepthUnit, ahead += ahead_step) {
-      FERRULE_UNROLL for (int64_t u = 0; u < kIntegerDepthUnit; u += kGroup) add_group(k + u, all);
+      FERRULE_UNROLL for (int64_t u = 0; u < kIntegerDepthUnit; u += kGroup) add_group(k + u);
       __builtin_prefetch(ahead, 0, 2);
     }
 #endif
