@@ -49,6 +49,22 @@ def test_the_version_1_file_still_opens():
         assert_same(session.run(None, {"image": image, "negate": negate}), expected)
 
 
+def test_the_version_2_file_still_opens_with_its_levels(monkeypatch):
+    monkeypatch.delenv("FERRULE_MATMUL_PRECISION", raising=False)
+    weights = {"w": np.cos(np.arange(128 * 128)).astype(np.float16), "v": np.arange(128) % 5 - 2}
+    weights = {name: values.astype(np.float32).reshape(128, -1) for name, values in weights.items()}
+    feed = {"x": floats(192, 128)}
+    stored = ferrule.InferenceSession(FILES / "version-2.engine", ferrule.SessionOptions(log_severity_level=3))
+    assert_same(stored.run(None, feed), [feed["x"] @ weights["w"], feed["x"] @ weights["v"]], 1e-2)
+    at_high = ferrule.SessionOptions(matmul_precision="high", log_severity_level=3)
+    for own, asked in zip(
+        stored.run(None, feed),
+        ferrule.InferenceSession(FILES / "version-2.engine", at_high).run(None, feed),
+        strict=True,
+    ):
+        np.testing.assert_array_equal(own, asked)
+
+
 @pytest.fixture
 def convolution(tmp_path):
     feed = {"x": floats(1, 32, 16, 16)}
