@@ -38,10 +38,10 @@ def error(actual: Any, expected: Any) -> float:
     return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
-def race(narrow: Path, full: Path, rounds: int) -> None:
+def race(narrow: Path, full: Path, rounds: int, exact_sums: bool) -> None:
     feed = dict(np.load(narrow / "inputs.npz"))
     builder = ferrule.SessionBuilder().with_intra_threads(THREADS)
-    sessions = [builder.load(narrow / "model.onnx"), load_theirs(narrow), builder.load(full / "model.onnx")]
+    sessions = [builder.load(narrow / "model.onnx"), load_theirs(narrow, exact_sums), builder.load(full / "model.onnx")]
     times = np.array([[milliseconds(session, feed) for session in sessions] for _ in range(rounds)])
     ours, theirs, twin = np.median(times, axis=0)
     _, over_theirs, over_twin = np.median(times / times[:, :1], axis=0)
@@ -58,8 +58,9 @@ def race(narrow: Path, full: Path, rounds: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", nargs="+")
+    parser.add_argument("--exact-sums", action="store_true", help="time ONNX Runtime with sums that do not saturate")
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     for pair in arguments.pairs:
         narrow_folder, full_folder = map(Path, pair.split("="))
-        race(narrow_folder, full_folder, arguments.rounds)
+        race(narrow_folder, full_folder, arguments.rounds, arguments.exact_sums)

@@ -3,7 +3,8 @@
 
     race.py FOLDER/resnet50 FOLDER/lstm --peers onnxruntime openvino
 
-A folder holds model.onnx, and either inputs.npz or test_data_set_0/.
+A folder holds model.onnx, and either inputs.npz or test_data_set_0/. Every engine computes in float32, unless it is
+named with a precision: ferrule:high, ferrule:medium or openvino:default.
 
 Each engine has its own process. They take turns, the others frozen, so that neither drift in the machine's speed nor
 a rival's spinning threads favours one. A speed-up is the median over the rounds of peer time / subject time. The
@@ -39,15 +40,21 @@ ROUND_SECONDS = 0.15
 LARGEST_ERROR = 1e-3
 # Rounding to 8 bits turns a difference in the last place of a float into a whole step.
 LARGEST_QUANTIZED_ERROR = 2e-2
+# The models have random weights, which amplify rounding far more than trained ones do.
+LARGEST_ERROR_AT = {"ferrule:high": 1e-2, "ferrule:medium": 1e-1}
 
 
-def open_model(engine: ModuleType, path: str, threads: int) -> Callable[[Feed], Outputs]:
+def open_model(engine: ModuleType, precision: str, path: str, threads: int) -> Callable[[Feed], Outputs]:
     if engine.__name__ == "openvino":
-        config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+        config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        if precision != "default":
+            config["INFERENCE_PRECISION_HINT"] = precision or "f32"
         request = engine.Core().compile_model(path, "CPU", config).create_infer_request()
         return lambda feed: list(request.infer(feed, share_inputs=True).values())
     options = engine.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
+    if precision:
+        options.matmul_precision = precision
     session = engine.InferenceSession(path, options)
     return lambda feed: session.run(None, feed)
 
@@ -78,9 +85,10 @@ def changed(feed: Feed) -> Feed:
 
 def serve(name: str, folder: Path, args: argparse.Namespace, pipe: Connection) -> None:
     """The life of an engine's process: it loads the model, times a round whenever it is asked, and reports."""
-    engine, feed = importlib.import_module(name), read_feed(folder, args.batch)
+    module, _, precision = name.partition(":")
+    engine, feed = importlib.import_module(module), read_feed(folder, args.batch)
     before, start = memory_mb("VmRSS"), time.perf_counter()
-    run = open_model(engine, str(folder / "model.onnx"), args.threads)
+    run = open_model(engine, precision, str(folder / "model.onnx"), args.threads)
     first = run(feed)
     pipe.send((time.perf_counter() - start, first))
     while pipe.recv():
@@ -177,6 +185,7 @@ def measure(folder: Path, args: argparse.Namespace) -> Result:
         flush=True,
     )
     largest_error = LARGEST_QUANTIZED_ERROR if folder.name.endswith("int8") else LARGEST_ERROR
+    largest_error = max(largest_error, LARGEST_ERROR_AT.get(args.subject, 0))
     memory = max(ours.memory, 1) / max(peers[0].memory, 1)
     return Result(speedups, ours.startup / peers[0].startup, memory, error <= largest_error)
 

@@ -119,6 +119,7 @@ void quantize(Graph& graph, std::span<Int8Group> groups) {
   for (Int8Group& group : groups) {
     if (!group.statistics.has_range()) continue;
     std::vector<FloatWeights> readers;
+    readers.reserve(group.nodes.size());
     for (const std::string& name : group.nodes) readers.push_back(weights_of(*nodes.at(name)));
     if (!std::ranges::all_of(readers, are_finite)) continue;
     group.input = quantize_input(group.statistics, readers);

@@ -126,6 +126,7 @@ class Tuner {
       for (const std::string& node : model_.layers()[layer].nodes) layer_of.emplace(node, layer);
     }
     std::vector<Session> sessions;
+    sessions.reserve(kArithmetics.size());
     for (const Arithmetic arithmetic : kArithmetics)
       sessions.push_back(model_.compile(all_in(arithmetic), /*profiles=*/true));
     std::vector<std::array<double, kArithmetics.size()>> least(layer_count_, {INFINITY, INFINITY, INFINITY, INFINITY});
@@ -190,6 +191,7 @@ class Tuner {
 
   std::pair<TuneReport, Assignment> compare(std::span<const Assignment> finalists) const {
     std::vector<Session> sessions;
+    sessions.reserve(kArithmetics.size() + finalists.size());
     for (const Arithmetic arithmetic : kArithmetics) sessions.push_back(model_.compile(all_in(arithmetic)));
     for (const Assignment& finalist : finalists) sessions.push_back(model_.compile(finalist));
     std::vector<double> seconds(sessions.size(), INFINITY);
