@@ -28,7 +28,9 @@ find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
-set(host_options -Wall -Wextra -fno-semantic-interposition $<$<BOOL:${FERRULE_WERROR}>:-Werror>)
+# `omp simd` marks the plain loops that are worth vectors. It needs no OpenMP library.
+set(host_options -Wall -Wextra -fno-semantic-interposition -fopenmp-simd $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>
+                 $<$<BOOL:${FERRULE_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 
 if(FERRULE_SANITIZER)

@@ -59,7 +59,7 @@ everything: test-packages $(call python_packages,test)
 	$(configure) $(with_tests)
 	cmake --build $(BUILD) --parallel $(JOBS)
 
-test: everything $(ONNXRUNTIME)
+test: everything $(ONNXRUNTIME) .cache/older-onnx
 	$(BUILD)/ferrule_tests --gtest_brief=1
 	$(run_python) -m pytest -q
 
@@ -154,6 +154,10 @@ test-packages:
 
 lint-packages:
 	@scripts/install_packages.sh test lint bench
+
+# The last release that ships its cases of whole models, which are in the oldest opsets.
+.cache/older-onnx: | $(call python_packages,test)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --target $@ onnx==1.22.0
 
 .cache/onnxruntime:
 	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge 'onnxruntime-cpp=1.24.2=*_cpu'

@@ -11,9 +11,9 @@ std::unique_ptr<Value> make_value(ferrule_error* (*create)(Params...), Args... a
 
 // ONNX Runtime packs several elements of these into a byte, and Ferrule does not.
 int whole_bytes(int type) {
-  constexpr std::array kPacked{21, 22, 23, 25, 26};
+  constexpr std::array kPacked{21, 22, 23, 25, 26, 27, 28};
   if (std::ranges::count(kPacked, type) > 0)
-    throw Status(kNotImplemented, "tensors of 4-bit and 2-bit types are not implemented in this interface");
+    throw Status(kNotImplemented, "tensors of 6-bit, 4-bit and 2-bit types are not implemented in this interface");
   return type;
 }
 

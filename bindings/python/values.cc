@@ -53,6 +53,8 @@ constexpr auto kNumpyTypes = std::to_array<NumpyType>({
     {DataType::kInt4, NPY_NOTYPE, "int4"},
     {DataType::kUInt2, NPY_NOTYPE, "uint2"},
     {DataType::kInt2, NPY_NOTYPE, "int2"},
+    {DataType::kFloat6E2M3, NPY_NOTYPE, "float6_e2m3fn"},
+    {DataType::kFloat6E3M2, NPY_NOTYPE, "float6_e3m2fn"},
 });
 
 /// Takes over the result of a call to Python's C interface, or throws the error that it has set.
@@ -150,14 +152,34 @@ nb::object to_array(const Tensor& tensor) {
   return array;
 }
 
-nb::object to_dict(const Value& map) {
-  const auto as_list = [](const Tensor& tensor) { return nb::list(owned(PyArray_ToList(as_array(to_array(tensor))))); };
-  const nb::list keys = as_list(map.map_keys());
-  const nb::list values = as_list(map.map_values());
-  nb::dict result;
-  for (size_t i = 0; i < keys.size(); ++i) result[nb::object(keys[i])] = values[i];
-  return result;
-}
+nb::list to_list(const Tensor& tensor) { return nb::list(owned(PyArray_ToList(as_array(to_array(tensor))))); }
+
+// The maps of a ZipMap share their keys, so those are converted and hashed once.
+class DictMaker {
+ public:
+  nb::object operator()(const Value& map) {
+    const Tensor& values = map.map_values();
+    if (const Tensor& keys = map.map_keys(); keys.data() != last_keys_ || keys.size() != std::ssize(keys_)) {
+      last_keys_ = keys.data();
+      keys_ = to_list(keys);
+      blank_ = nb::dict();
+      for (const nb::handle key : keys_) blank_[key] = nb::none();
+    }
+    nb::object result = owned(PyDict_Copy(blank_.ptr()));
+    const bool has_floats = values.type() == DataType::kFloat32 && values.is_contiguous();
+    const nb::list others = has_floats ? nb::list() : to_list(values);
+    for (int64_t i = 0; i < values.size(); ++i) {
+      const nb::object value = has_floats ? nb::float_(values.values<float>()[i]) : nb::object(others[i]);
+      if (PyDict_SetItem(result.ptr(), PyList_GetItem(keys_.ptr(), i), value.ptr()) != 0) throw nb::python_error();
+    }
+    return result;
+  }
+
+ private:
+  const void* last_keys_ = nullptr;
+  nb::list keys_;
+  nb::dict blank_;
+};
 
 }  // namespace
 
@@ -252,10 +274,11 @@ Value InputReader::read(nb::handle object, const ValueSpec& declared) {
 
 nb::object to_python(const Value& value) {
   if (value.is_tensor()) return to_array(value.tensor());
-  if (value.is_map()) return to_dict(value);
+  if (value.is_map()) return DictMaker()(value);
   if (value.is_none()) return nb::none();
   nb::list items;
-  for (const Value& item : value.items()) items.append(to_python(item));
+  DictMaker to_dict;
+  for (const Value& item : value.items()) items.append(item.is_map() ? to_dict(item) : to_python(item));
   return items;
 }
 

@@ -38,6 +38,8 @@ enum class DataType : uint8_t {
   kFloat8E8M0,
   kUInt2,
   kInt2,
+  kFloat6E2M3,
+  kFloat6E3M2,
 };
 
 /// The bytes that one element takes in a Tensor.

@@ -8,7 +8,7 @@
 
 #include "core/data_type.h"
 
-// Every conversion goes through one of three wide types that holds the source exactly. So the code grows with the
+// A conversion goes through one of three wide types that holds the source exactly. So the code grows with the
 // number of types rather than with its square, and each value is rounded once.
 namespace ferrule {
 namespace {
@@ -38,9 +38,10 @@ void widen(const void* source, DataType type, Wide* wide, int64_t count) {
 template <class T, class Wide>
 T narrow_one(Wide value) {
   if constexpr (std::is_floating_point_v<Wide> && std::is_integral_v<T>) {
+    if (std::abs(value) < 0x1p63) return static_cast<T>(static_cast<int64_t>(value));
     if (std::isnan(value)) return 0;
     if (std::is_same_v<T, uint64_t> && value >= 0x1p63) return value < 0x1p64 ? static_cast<T>(value) : ~T{0};
-    return static_cast<T>(value >= 0x1p63 ? INT64_MAX : static_cast<int64_t>(std::max(value, -0x1p63)));
+    return static_cast<T>(value > 0 ? INT64_MAX : INT64_MIN);
   } else {
     return static_cast<T>(value);
   }
@@ -81,6 +82,20 @@ void convert_through(const char* source, DataType from, char* target, DataType t
   }
 }
 
+// The pairs of these are common enough for loops of their own.
+using CommonTypes = Types<float, double, int32_t, int64_t>;
+
+bool is_common(DataType type) {
+  return type == DataType::kFloat32 || type == DataType::kFloat64 || type == DataType::kInt32 ||
+         type == DataType::kInt64;
+}
+
+template <class From, class To>
+void convert_directly(const From* source, To* target, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) target[i] = narrow_one<To>(source[i]);
+}
+
 // The weights of whole models take this way, so it does not go through double.
 void widen_16_bits(const uint16_t* source, DataType type, float* target, int64_t count) {
   if (type == DataType::kBFloat16) {
@@ -116,6 +131,11 @@ void convert(const void* source, DataType from, void* target, DataType to, int64
     std::memcpy(out, in, count * element_size(from));
   } else if ((from == DataType::kFloat16 || from == DataType::kBFloat16) && to == DataType::kFloat32) {
     widen_16_bits(static_cast<const uint16_t*>(source), from, static_cast<float*>(target), count);
+  } else if (is_common(from) && is_common(to)) {
+    dispatch(CommonTypes{}, from, [&]<class From> {
+      dispatch(CommonTypes{}, to,
+               [&]<class To> { convert_directly(static_cast<const From*>(source), static_cast<To*>(target), count); });
+    });
   } else if (is_float(from)) {
     convert_through<double>(in, from, out, to, count, rounding);
   } else if (from == DataType::kUInt64) {

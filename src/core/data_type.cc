@@ -26,6 +26,7 @@ constexpr auto kTraits = std::to_array<Traits>({
     {"float8e4m3fnuz", 8, Family::kFloat}, {"float8e5m2", 8, Family::kFloat}, {"float8e5m2fnuz", 8, Family::kFloat},
     {"uint4", 4, Family::kUnsigned},       {"int4", 4, Family::kSigned},      {"float4e2m1", 4, Family::kFloat},
     {"float8e8m0", 8, Family::kFloat},     {"uint2", 2, Family::kUnsigned},   {"int2", 2, Family::kSigned},
+    {"float6e2m3", 6, Family::kFloat},     {"float6e3m2", 6, Family::kFloat},
 });
 
 const Traits& traits(DataType type) {

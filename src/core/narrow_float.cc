@@ -47,6 +47,8 @@ Format format_of(DataType type) {
     case DataType::kFloat8E4M3FN: return {4, 3, 7, Specials::kNanIsAllOnes};
     case DataType::kFloat8E4M3FNUZ: return {4, 3, 8, Specials::kNanIsNegativeZero};
     case DataType::kFloat8E5M2FNUZ: return {5, 2, 16, Specials::kNanIsNegativeZero};
+    case DataType::kFloat6E2M3: return {2, 3, 1, Specials::kNone};
+    case DataType::kFloat6E3M2: return {3, 2, 3, Specials::kNone};
     case DataType::kFloat4E2M1: return {2, 1, 1, Specials::kNone};
     default: fail(ErrorCode::kInternal, "{} is not a narrow floating-point type", type);
   }

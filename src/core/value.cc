@@ -16,7 +16,11 @@ Value Value::sequence(std::vector<Value> items) {
 Value Value::map(Tensor keys, Tensor values) {
   check(keys.rank() == 1 && keys.shape() == values.shape(),
         "a map needs keys and values as vectors of one length, not {} and {}", keys.shape(), values.shape());
-  Value value = sequence({std::move(keys), std::move(values)});
+  std::vector<Value> both;
+  both.reserve(2);
+  both.emplace_back(std::move(keys));
+  both.emplace_back(std::move(values));
+  Value value = sequence(std::move(both));
   value.kind_ = Kind::kMap;
   return value;
 }

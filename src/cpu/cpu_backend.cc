@@ -23,12 +23,14 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"AveragePool", lower_pool},
       {"Conv", lower_conv},
       {"ConvTranspose", lower_conv_transpose},
+      {"DeformConv", lower_deform_conv},
       {"DynamicQuantizeLinear", lower_quantization},
       {"Einsum", lower_einsum},
       {"GRU", lower_recurrent},
       {"Gemm", lower_matmul},
       {"GlobalAveragePool", lower_reduction},
       {"GlobalMaxPool", lower_reduction},
+      {"GroupedMatMul", lower_grouped_matmul},
       {"InstanceNormalization", lower_instance_normalization},
       {"LSTM", lower_recurrent},
       {"LayerNormalization", lower_layer_normalization},
@@ -36,6 +38,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"MatMul", lower_matmul},
       {"MaxPool", lower_pool},
       {"RMSNormalization", lower_layer_normalization},
+      {"RNN", lower_recurrent},
       {"ReduceL2", lower_reduction},
       {"ReduceMax", lower_reduction},
       {"ReduceMean", lower_reduction},
@@ -61,6 +64,8 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
   if (is_block_quantized_gemm(first)) return lower_block_quantized_gemm;
   if (first.is("TensorScatter")) return lower_tensor_scatter;
   if (first.is("Cast")) return lower_cast;
+  if ((node.is("MatMul") || node.is("Gemm")) && node.input(0)->info.type == DataType::kFloat64)
+    return lower_double_matmul;
   const auto found = kByFirstOperator.find(first.op_type);
   if (!first.domain.empty() || found == kByFirstOperator.end()) return nullptr;
   return first.input(0)->info.type == DataType::kFloat32 ? found->second : nullptr;

@@ -5,6 +5,7 @@
 #include <protozero/types.hpp>
 #include <protozero/varint.hpp>
 
+#include "core/bit_stream.h"
 #include "core/data_type.h"
 #include "onnx/tensor_reader.h"
 
@@ -14,15 +15,6 @@ namespace {
 using protozero::pbf_wire_type;
 
 uint64_t tag_of(uint32_t field, pbf_wire_type type) { return uint64_t{field} << 3U | static_cast<uint32_t>(type); }
-
-std::string packed(std::string_view elements, size_t bits) {
-  std::string bytes((elements.size() * bits + 7) / 8, '\0');
-  const unsigned mask = (1U << bits) - 1;
-  for (size_t i = 0; i < elements.size(); ++i) {
-    bytes[i * bits / 8] |= static_cast<char>((elements[i] & mask) << (i * bits % 8));
-  }
-  return bytes;
-}
 
 }  // namespace
 
@@ -98,7 +90,7 @@ void write_elements(const Constant& constant, ByteSink& file) {
   for (size_t offset = 0; offset < constant.byte_size(); offset += kChunkBytes) {
     chunk.resize(std::min(kChunkBytes, constant.byte_size() - offset));
     read(offset, std::as_writable_bytes(std::span(chunk)));
-    if (bits < 8) chunk = packed(chunk, bits);
+    if (bits < 8) chunk = bit_packed(chunk, bits);
     file.write(chunk);
   }
 }

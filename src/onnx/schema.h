@@ -9,8 +9,11 @@ namespace ferrule::onnx {
 inline constexpr std::string_view kMlDomain = "ai.onnx.ml";
 
 /// The versions whose operators a Graph holds.
-inline constexpr int64_t kNewestOpset = 27;
+inline constexpr int64_t kNewestOpset = 29;
 inline constexpr int64_t kNewestMlOpset = 5;
+
+/// From this opset on, HammingWindow has other coefficients by default. A Graph keeps to the earlier ones.
+inline constexpr int64_t kOpsetOfRoundedHamming = 29;
 
 /// From this version of the format on, an initializer that is also listed as an input is only a default.
 inline constexpr int64_t kIrWithOverridableInitializers = 4;

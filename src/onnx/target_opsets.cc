@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/check.h"
+#include "core/data_type.h"
 
 namespace ferrule::onnx {
 namespace {
@@ -23,6 +24,11 @@ bool takes_bfloat16(const Node& node) { return input_type(node, 0) == DataType::
 // Earlier versions keep a last window that starts in the padding.
 bool rounds_up(const Node& node) { return node.attributes.flag("ceil_mode"); }
 bool has_round_mode(const Node& node) { return node.attributes.has("round_mode"); }
+bool has_32_bit_indices(const Node& node) { return input_type(node, 1) == DataType::kInt32; }
+bool takes_mean(const Node& node) { return node.attributes.text("reduction", "") == "mean"; }
+bool has_any(const Node& node, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(names, [&](std::string_view name) { return node.attributes.has(name); });
+}
 
 constexpr auto kAdditions = std::to_array<Addition>({
     {22, "AveragePool", rounds_up},
@@ -40,6 +46,7 @@ constexpr auto kAdditions = std::to_array<Addition>({
     {24, "CastLike", has_round_mode},
     {24, "SplitToSequence", takes_bfloat16},
     {24, "TopK", takes_bfloat16},
+    {25, "Attention", [](const Node& node) { return has_any(node, {"left_window_size", "right_window_size"}); }},
     {26, "BitCast"},
     {26, "CumProd"},
     {27, "CausalConvWithState"},
@@ -48,6 +55,28 @@ constexpr auto kAdditions = std::to_array<Addition>({
      [](const Node& node) {
        return node.attributes.has("stash_type") || takes_bfloat16(node) || input_type(node, 0) == DataType::kFloat16;
      }},
+    {28, "BitShift", [](const Node& node) { return is_signed_integer(input_type(node, 0)); }},
+    {28, "Celu", [](const Node& node) { return input_type(node, 0) != DataType::kFloat32; }},
+    {28, "Mod", [](const Node& node) { return is_float(input_type(node, 0)) && !node.attributes.flag("fmod"); }},
+    {28, "SpaceToDepth", [](const Node& node) { return node.attributes.has("mode"); }},
+    {28, "SwiGLU"},
+    {29, "CausalConvWithState", [](const Node& node) { return node.attributes.has("dilation"); }},
+    {29, "DequantizePacked"},
+    {29, "Expm1"},
+    {29, "GatherND", has_32_bit_indices},
+    {29, "GeGLU"},
+    {29, "Gemm", [](const Node& node) { return node.input(0)->info.rank().value_or(2) != 2; }},
+    {29, "GroupedMatMul"},
+    {29, "HammingWindow", [](const Node& node) { return has_any(node, {"alpha", "beta"}); }},
+    {29, "LinearAttention", [](const Node& node) { return node.attributes.has("v_num_heads") || node.output(2); }},
+    {29, "Log1p"},
+    {29, "LogCumSumExp"},
+    {29, "MeanVarianceNormalization", [](const Node& node) { return node.attributes.has("epsilon"); }},
+    {29, "Pack"},
+    {29, "ScatterElements", takes_mean},
+    {29, "ScatterND", takes_mean},
+    {29, "ScatterND", has_32_bit_indices},
+    {29, "Unpack"},
 });
 
 // The version from which every operator that takes the type at all does so.
@@ -58,6 +87,8 @@ int64_t opset_for(DataType type) {
     case DataType::kFloat8E8M0: return 24;
     case DataType::kInt2:
     case DataType::kUInt2: return 25;
+    case DataType::kFloat6E2M3:
+    case DataType::kFloat6E3M2: return 28;
     default: return kOldestTargetOpset;
   }
 }
@@ -111,7 +142,7 @@ Opsets target_opsets(const Model& model, std::optional<int64_t> requested) {
   return needs.opsets;
 }
 
-// Opsets 23, 24 and 25 each brought element types, and with them a version of the format.
-int64_t ir_version_for(int64_t opset) { return std::clamp<int64_t>(opset - 12, 10, 13); }
+// Opsets 23, 24, 25 and 28 each brought element types, and with them a version of the format.
+int64_t ir_version_for(int64_t opset) { return opset >= 28 ? 14 : std::clamp<int64_t>(opset - 12, 10, 13); }
 
 }  // namespace ferrule::onnx

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/bit_stream.h"
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "core/limits.h"
@@ -73,6 +74,8 @@ Extent typed_data(const TensorProto& tensor, DataType type, uint64_t size, const
       field.for_each_integer([&](int64_t entry) { bytes.append(reinterpret_cast<const char*>(&entry), width); });
     }
   }
+  // An entry holds a byte of packed elements, unless they straddle bytes.
+  if (bit_width(type) == 6) bytes = bit_packed(bytes, 6);
   require_size(tensor, type, bytes.size(), size);
   const auto copy = std::make_shared<std::string>(std::move(bytes));
   return Extent::of({*copy, copy});
@@ -109,13 +112,10 @@ Constant::Reader unpacking(Constant::Reader packed, size_t bits) {
   return [packed = std::move(packed), bits](size_t offset, std::span<std::byte> target) {
     if (target.empty()) return;
     const size_t first_byte = offset * bits / 8;
-    std::vector<std::byte> bytes((offset + target.size() - 1) * bits / 8 - first_byte + 1);
-    packed(first_byte, bytes);
-    const auto mask = static_cast<std::byte>((1U << bits) - 1);
-    for (size_t i = 0; i < target.size(); ++i) {
-      const size_t bit = (offset + i) * bits;
-      target[i] = (bytes[bit / 8 - first_byte] >> (bit % 8)) & mask;
-    }
+    std::vector<uint8_t> bytes(((offset + target.size()) * bits - 1) / 8 - first_byte + 1);
+    packed(first_byte, std::as_writable_bytes(std::span(bytes)));
+    for (size_t i = 0; i < target.size(); ++i)
+      target[i] = static_cast<std::byte>(read_bits(bytes.data(), (offset + i) * bits - 8 * first_byte, bits));
   };
 }
 

@@ -9,56 +9,14 @@
 #include <unordered_map>
 
 #include "core/data_type.h"
-#include "graph/builder.h"
+#include "onnx/experimental_operators.h"
 #include "onnx/schema.h"
-#include "onnx/wire.h"
+#include "onnx/upgrade_step.h"
 
 namespace ferrule::onnx {
 namespace {
 
 constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
-
-/// A node on its way up. A step either changes it in place, or sets `results` to replace it.
-struct Upgrade {
-  Node& node;
-  int64_t opset;
-  GraphBuilder build;
-  std::optional<std::vector<Edge*>> results{};
-
-  Attributes& attributes() const { return node.attributes; }
-  Edge* input(size_t index) const {
-    require(node.input(index) != nullptr, "input {} is missing", index);
-    return node.input(index);
-  }
-  void set_input(size_t index, Edge* edge) const { build.graph().set_input(node, index, edge); }
-  void set_inputs(std::vector<Edge*> edges) const { build.graph().set_inputs(node, std::move(edges)); }
-  void set_default(Attribute attribute) const {
-    if (!attributes().has(attribute.name)) attributes().set(std::move(attribute));
-  }
-  /// A constant of the type of the first input.
-  Edge* like_input(const Tensor& value) const { return build.op("CastLike", {build.constant(value), input(0)}); }
-  Edge* like_input(float value) const { return like_input(Tensor::scalar(value)); }
-  Edge* reshaped_like_input(Edge* edge) const {
-    return build.op("Reshape", {edge, build.op("Shape", {input(0)})}, {{"allowzero", 1}});
-  }
-
-  /// These remove the attribute that they return.
-  int64_t take_integer(std::string_view name, int64_t fallback) const {
-    return taken(name, attributes().integer(name, fallback));
-  }
-  float take_real(std::string_view name, float fallback) const {
-    return taken(name, attributes().real(name, fallback));
-  }
-  /// Moves a list of integers to an input, unless it is absent.
-  void move_to_input(std::string_view name, size_t index) const {
-    if (attributes().has(name)) set_input(index, build.ints(taken(name, Shape(attributes().integers(name)))));
-  }
-  template <class T>
-  T taken(std::string_view name, T value) const {
-    attributes().erase(name);
-    return value;
-  }
-};
 
 Tensor vector_of(std::span<const float> values) { return Tensor::of({std::ssize(values)}, values); }
 
@@ -338,17 +296,10 @@ void label_encoder_by_position(Upgrade& old) {
   old.attributes().set({from_strings ? "values_int64s" : "keys_int64s", std::move(positions)});
 }
 
-void affine(Upgrade& old) {
-  Edge* scaled = old.build.op("Mul", {old.input(0), old.like_input(old.take_real("alpha", 1))});
-  old.results = {old.build.op("Add", {scaled, old.like_input(old.take_real("beta", 0))})};
-}
-
-void image_scaler(Upgrade& old) {
-  Edge* scaled = old.build.op("Mul", {old.input(0), old.like_input(old.take_real("scale", 1))});
-  const std::span<const float> bias = old.attributes().reals("bias");
-  old.results = {bias.empty()
-                     ? scaled
-                     : old.build.op("Add", {scaled, old.like_input(Tensor::of({std::ssize(bias), 1, 1}, bias))})};
+void hamming_coefficients(Upgrade& old) {
+  if (old.opset < kOpsetOfRoundedHamming) return;
+  old.set_default({"alpha", Attribute::Content(0.54F)});
+  old.set_default({"beta", Attribute::Content(0.46F)});
 }
 
 /// Brings operators from before version `changed_in` to that version.
@@ -373,6 +324,7 @@ const std::vector<Step>& steps() {
       {7, {"Gemm"}, [](Upgrade& old) { old.attributes().erase("broadcast"); }},
       {7, {"GRU", "LSTM", "RNN"}, recurrent_outputs},
       {7, {"PRelu"}, slope_per_channel},
+      {9, {"MeanVarianceNormalization"}, normalization_by_flags},
       {9, {"Scan"}, scan_each_batch_item},
       {10, {"Slice"}, slice_bounds_to_inputs},
       {10, {"TopK"}, top_k_count_to_input},
@@ -404,7 +356,13 @@ const std::vector<Step>& steps() {
       {kEnd, {"Scatter"}, [](Upgrade& old) { old.node.op_type = "ScatterElements"; }},
       {kEnd, {"DynamicSlice"}, [](Upgrade& old) { old.node.op_type = "Slice"; }},
       {kEnd, {"Affine"}, affine},
+      {kEnd, {"Crop"}, crop},
       {kEnd, {"ImageScaler"}, image_scaler},
+      {kEnd, {"MemcpyFromHost", "MemcpyToHost"}, [](Upgrade& old) { old.node.op_type = "Identity"; }},
+      {kEnd, {"ParametricSoftplus"}, parametric_softplus},
+      {kEnd, {"Scale"}, scale},
+      {kEnd, {"ScaledTanh"}, scaled_tanh},
+      {kEnd, {"HammingWindow"}, hamming_coefficients},
   };
   return all;
 }

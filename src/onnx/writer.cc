@@ -81,8 +81,9 @@ class ModelEncoder {
 
   MessageWriter encode(const Opsets& opsets) {
     const ModelMetadata& metadata = model_.metadata;
+    opset_ = opsets.at("");
     MessageWriter message;
-    message.integer(ModelField::kIrVersion, ir_version_for(opsets.at("")))
+    message.integer(ModelField::kIrVersion, ir_version_for(opset_))
         .bytes(ModelField::kProducerName, "ferrule")
         .bytes(ModelField::kProducerVersion, version())
         .bytes(ModelField::kDomain, metadata.domain)
@@ -178,9 +179,13 @@ class ModelEncoder {
     node.bytes(NodeField::kName, node_names_.make(operation.name, operation.op_type))
         .bytes(NodeField::kOpType, operation.op_type);
     if (!operation.domain.empty()) node.bytes(NodeField::kDomain, operation.domain);
-    for (const Attribute& attribute : operation.attributes) {
-      node.message(NodeField::kAttribute, encode_attribute(attribute, captures));
+    Attributes attributes = operation.attributes;
+    if (operation.is("HammingWindow") && opset_ >= kOpsetOfRoundedHamming) {
+      attributes.set({"alpha", Attribute::Content(attributes.real("alpha", 25.0F / 46))});
+      attributes.set({"beta", Attribute::Content(attributes.real("beta", 21.0F / 46))});
     }
+    for (const Attribute& attribute : attributes)
+      node.message(NodeField::kAttribute, encode_attribute(attribute, captures));
     state.message.message(GraphField::kNode, node);
   }
 
@@ -252,6 +257,7 @@ class ModelEncoder {
   const Model& model_;
   ExternalData* external_;
   bool hoists_weights_;
+  int64_t opset_ = 0;
   UniqueNames value_names_;
   UniqueNames node_names_;
   std::vector<std::pair<ConstantPtr, std::string>> shared_weights_;
@@ -298,7 +304,7 @@ void write_with_external_data(const Model& model, const Opsets& opsets, const st
 
 std::string encode_model(const Model& model, ExternalData& weights) {
   StringSink sink;
-  ModelEncoder(model, &weights, /*hoists_weights=*/false).encode(target_opsets(model, kNewestOpset)).write_to(sink);
+  ModelEncoder(model, &weights, /*hoists_weights=*/false).encode(target_opsets(model, std::nullopt)).write_to(sink);
   return std::move(sink.text);
 }
 

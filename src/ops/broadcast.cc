@@ -1,5 +1,7 @@
 #include "ops/broadcast.h"
 
+#include "ops/kernel_tools.h"
+
 namespace ferrule {
 
 Dims broadcast(const Dims& a, const Dims& b) {
@@ -34,10 +36,30 @@ void broadcast_rule(ShapeContext& context) {
   set_broadcast_shape(context);
 }
 
-void for_each_broadcast_row(const Shape& a, const Shape& b, const Shape& y,
+void for_each_row(const Threads& threads, Shape shape, std::span<Strides> operands,
+                  FunctionRef<void(const StridedRow&)> visit) {
+  const int64_t count = element_count(shape);
+  if (count == 0) return;
+  merge_axes(shape, operands);
+  const int64_t width = shape.back();
+  Strides steps;
+  for (const Strides& strides : operands) steps.push_back(strides.back());
+  threads.for_ranges(count, items_per_task(1), [&](int64_t begin, int64_t end, int /*worker*/) {
+    Shape index(shape.size() - 1);
+    for (int64_t axis = std::ssize(index), row = begin / width; axis-- > 0; row /= shape[axis])
+      index[axis] = row % shape[axis];
+    Strides offsets(operands.size());
+    for (int64_t col = begin % width; begin < end; begin += width - col, col = 0, next_index(index, shape)) {
+      for (size_t k = 0; k < operands.size(); ++k) offsets[k] = offset_of(index, operands[k]) + col * steps[k];
+      visit({offsets, steps, std::min(width - col, end - begin)});
+    }
+  });
+}
+
+void for_each_broadcast_row(const Threads& threads, const Shape& a, const Shape& b, const Shape& y,
                             FunctionRef<void(const StridedRow&)> visit) {
   std::array strides{broadcast_strides(a, y), broadcast_strides(b, y), row_major_strides(y)};
-  for_each_row(y, strides, visit);
+  for_each_row(threads, y, strides, visit);
 }
 
 }  // namespace ferrule

@@ -39,4 +39,15 @@ struct EinsumProjection {
 std::optional<EinsumProjection> einsum_as_projection(const Operation& einsum, const Dims& x, const Shape& weights,
                                                      size_t weights_input);
 
+/// An Einsum of three operands or more, as one of two of them, and one of that result and the others.
+struct EinsumSplit {
+  size_t first;
+  size_t second;
+  std::string pair_equation;
+  std::string rest_equation;
+};
+
+/// Chooses the pair that is cheapest to contract. Absent unless the ranks of all operands are known.
+std::optional<EinsumSplit> split_einsum(const Node& einsum);
+
 }  // namespace ferrule

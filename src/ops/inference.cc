@@ -105,8 +105,12 @@ class Inference {
       if (input && !input->producer()) require_within(limits_, input->info);
     }
     if (skip_if_unreachable(graph, node, never_made)) return;
-    if (node.def->expand && composites_ == Composites::kKeepSource && infer_as_source(node)) return;
-    if (node.def->expand && !keeps_whole(node)) return expand(graph, node);
+    if (node.def->needs_expansion) {
+      if (node.def->needs_expansion(node)) return expand(graph, node);
+    } else if (node.def->expand) {
+      if (composites_ == Composites::kKeepSource && infer_as_source(node)) return;
+      if (!keeps_whole(node)) return expand(graph, node);
+    }
     try {
       infer_node(node);
     } catch (const Error& error) {
@@ -145,7 +149,8 @@ class Inference {
     Inference keeping(no_hook, limits_, Composites::kKeep);
     keeping.last_symbol_ = last_symbol_;
     keeping.infer_graph(trial, /*is_subgraph=*/true);
-    if (std::ranges::none_of(trial.nodes(), [](const Node& part) { return part.domain == kFusedDomain; })) return false;
+    const auto is_composite = [](const Node& part) { return part.domain == kFusedDomain; };
+    if (std::ranges::none_of(trial.nodes(), is_composite)) return false;
     last_symbol_ = keeping.last_symbol_;
     for (size_t i = 0, position = 0; i < outputs.size(); ++i) {
       if (outputs[i]) node.output(i)->info = trial.outputs()[position++]->info;

@@ -86,7 +86,7 @@ void copy_permuted(const Tensor& source, const Shape& shape, const Axes& permuta
 
 void remap(KernelContext& context, const Tensor& source, Tensor& target, const void* filler,
            FunctionRef<int64_t(size_t axis, int64_t index)> source_index) {
-  const Shape& shape = target.shape();
+  Shape shape = target.shape();
   if (shape.empty()) return store(source, target);
   if (source.size() == 0 || target.size() == 0) return fill(target, filler);
   SmallVector<const int64_t*> offsets;
@@ -97,6 +97,19 @@ void remap(KernelContext& context, const Tensor& source, Tensor& target, const v
       table[i] = index == kNoSource ? kNoSource : index * source.strides()[axis];
     }
     offsets.push_back(table.data());
+  }
+  // Rows as short as the colours of a pixel are joined with the axis before.
+  constexpr int64_t kShortRow = 8;
+  if (const int64_t width = shape.back(); width < kShortRow && shape.size() > 2) {
+    const int64_t* const inner = offsets.back();
+    offsets.pop_back();
+    shape.pop_back();
+    const std::span<int64_t> joint = context.scratch<int64_t>(shape.back() *= width);
+    for (int64_t i = 0; i < shape.back(); ++i) {
+      const int64_t outer = offsets.back()[i / width];
+      joint[i] = outer == kNoSource || inner[i % width] == kNoSource ? kNoSource : outer + inner[i % width];
+    }
+    offsets.back() = joint.data();
   }
   const int64_t length = shape.back();
   const int64_t* const columns = offsets.back();

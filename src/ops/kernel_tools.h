@@ -62,18 +62,37 @@ void for_each_lane(const KernelContext& context, const Shape& shape, size_t axis
 /// Calls `visit(index, worker)` for each index below `count`, on several threads. Each call takes about `cost` steps.
 void for_each_item(const KernelContext& context, int64_t count, int64_t cost, FunctionRef<void(int64_t, int)> visit);
 
+/// The first index of a lane, from `first` on, whose element passes `test`, or else its length. This is for a test that
+/// few pass: a dense lane is searched in vectors.
+template <class T, class Test>
+int64_t find_rare(const T* data, const Lane& lane, int64_t first, Test test) {
+  constexpr int64_t kBlock = 32;
+  const T* const x = data + lane[0];
+  for (; lane.step == 1 && first + kBlock <= lane.length; first += kBlock) {
+    int32_t passed = 0;
+#pragma omp simd reduction(| : passed)
+    for (int64_t i = 0; i < kBlock; ++i) passed |= test(x[first + i]) ? -1 : 0;
+    if (passed != 0) break;
+  }
+  while (first < lane.length && !test(x[first * lane.step])) ++first;
+  return first;
+}
+
 /// Scratch memory of which each thread has its own part.
 template <class T>
 class WorkerScratch {
  public:
   WorkerScratch(KernelContext& context, int64_t count)
-      : memory_(context.scratch<T>(checked_multiply(count, context.threads().width()))), count_(count) {}
+      : count_(count), memory_(context.scratch<T>(checked_multiply(count + kGap, context.threads().width()))) {}
 
-  std::span<T> operator[](int worker) const { return memory_.subspan(worker * count_, count_); }
+  std::span<T> operator[](int worker) const { return memory_.subspan(worker * (count_ + kGap), count_); }
 
  private:
+  // Threads that wrote to one cache line, or to a pair that is fetched together, would hold each other up.
+  static constexpr int64_t kGap = 128 / sizeof(T) + 1;
+
+  int64_t count_;
   std::span<T> memory_;
-  size_t count_;
 };
 
 }  // namespace ferrule

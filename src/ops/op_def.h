@@ -70,8 +70,7 @@ enum OpTraits : uint16_t {
   /// The results are whole numbers.
   kRounds = 1 << 9,
   /// A small error in its inputs stays small, so 16-bit floats need not be rounded on their way to it. That goes
-  /// without
-  /// saying for kContracts, kRowWise, kPerItem, and for a pointwise operator that is not kDiscontinuous.
+  /// without saying for kContracts, kRowWise, kPerItem, and for a pointwise operator that is not kDiscontinuous.
   kSmooth = 1 << 10,
 };
 
@@ -125,6 +124,8 @@ struct OpDef {
   std::shared_ptr<const void> (*prepare)(const Attributes&) = nullptr;
   /// Writes the node in other operators, and returns an edge for each output. The types of the inputs are known.
   std::vector<Edge*> (*expand)(const GraphBuilder&, const Node&) = nullptr;
+  /// Keeps `expand` to some forms of the operator. The others are left to its kernel.
+  bool (*needs_expansion)(const Node&) = nullptr;
 
   bool has(OpTraits trait) const { return (traits & trait) != 0; }
   bool only_moves() const { return has(kMovesElements) || !moved_inputs.empty(); }

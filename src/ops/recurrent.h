@@ -45,11 +45,12 @@ struct RecurrentSettings {
   int64_t gates() const { return cell == Cell::kRnn ? 1 : 2 + static_cast<int64_t>(cell); }
   int64_t directions() const { return direction == Direction::kBidirectional ? 2 : 1; }
   bool runs_backward(int64_t direction_index) const { return direction == Direction::kReverse || direction_index == 1; }
-  /// Whether the gates of a GRU or an LSTM are the default ones, unclipped.
+  /// Whether the gates are the default ones, unclipped.
   bool has_usual_gates() const {
     using Kind = GateActivation::Kind;
     return std::isinf(clip) && !input_forget &&
            std::all_of(activations.begin(), activations.begin() + directions(), [&](const auto& each) {
+             if (cell == Cell::kRnn) return each[0].kind == Kind::kTanh || each[0].kind == Kind::kRelu;
              return each[0].kind == Kind::kSigmoid && each[1].kind == Kind::kTanh &&
                     (cell != Cell::kLstm || each[2].kind == Kind::kTanh);
            });

@@ -106,6 +106,11 @@ std::map<std::string, int> unsupported_operators(const Graph& graph) {
 void require_supported_operators(const Graph& graph) {
   const std::map<std::string, int> counts = unsupported_operators(graph);
   if (counts.empty()) return;
+  if (std::ranges::any_of(counts, [](const auto& entry) { return entry.first.starts_with("com.microsoft.nchwc."); })) {
+    fail(ErrorCode::kUnsupported,
+         "ONNX Runtime saved this model with operators of com.microsoft.nchwc, whose weights are laid out for the "
+         "processor that saved them; load the original file instead");
+  }
   fail(ErrorCode::kUnsupported, "the model uses operators that Ferrule does not support: {}",
        join(counts, ", ", [](const auto& entry) {
          return format_text("{} ({} node{})", entry.first, entry.second, entry.second == 1 ? "" : "s");

@@ -1,7 +1,9 @@
 // Functions of single numbers, as the operators define them: integers wrap, and NaN propagates.
 #pragma once
 
+#include <array>
 #include <cmath>
+#include <cstdint>
 #include <numbers>
 #include <type_traits>
 
@@ -32,11 +34,11 @@ constexpr bool is_nan(T x) {
   }
 }
 
-inline constexpr auto kPlus = []<class T>(T a, T b) { return T(Wrapping<T>(a) + Wrapping<T>(b)); };
-inline constexpr auto kMinus = []<class T>(T a, T b) { return T(Wrapping<T>(a) - Wrapping<T>(b)); };
-inline constexpr auto kTimes = []<class T>(T a, T b) { return T(Wrapping<T>(a) * Wrapping<T>(b)); };
-inline constexpr auto kLarger = []<class T>(T a, T b) { return a < b || is_nan(b) ? b : a; };
-inline constexpr auto kSmaller = []<class T>(T a, T b) { return b < a || is_nan(b) ? b : a; };
+inline constexpr auto kPlus = []<class T>(T a, T b) noexcept { return T(Wrapping<T>(a) + Wrapping<T>(b)); };
+inline constexpr auto kMinus = []<class T>(T a, T b) noexcept { return T(Wrapping<T>(a) - Wrapping<T>(b)); };
+inline constexpr auto kTimes = []<class T>(T a, T b) noexcept { return T(Wrapping<T>(a) * Wrapping<T>(b)); };
+inline constexpr auto kLarger = []<class T>(T a, T b) noexcept { return a < b || is_nan(b) ? b : a; };
+inline constexpr auto kSmaller = []<class T>(T a, T b) noexcept { return b < a || is_nan(b) ? b : a; };
 inline constexpr auto kNegative = []<class T>(T x) { return T(-Wrapping<T>(x)); };
 inline constexpr auto kMagnitude = []<class T>(T x) {
   if constexpr (std::is_floating_point_v<T>) {
@@ -45,6 +47,22 @@ inline constexpr auto kMagnitude = []<class T>(T x) {
     return x > 0 ? x : kNegative(x);
   }
 };
+
+/// `term(0) + term(1) + ...`, in several chains, which a processor overlaps. Their order is the same on any.
+template <class Sum, class Term>
+Sum sum_in_vectors(int64_t count, Term term) {
+  constexpr int64_t kChains = 8;
+  std::array<Sum, kChains> chains{};
+  int64_t done = 0;
+  for (; done + kChains <= count; done += kChains) {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kChains; ++i) chains[i] = kPlus(chains[i], Sum{term(done + i)});
+  }
+  Sum total = 0;
+  for (const Sum chain : chains) total = kPlus(total, chain);
+  for (; done < count; ++done) total = kPlus(total, Sum{term(done)});
+  return total;
+}
 
 /// A total order, in which NaN comes after every number.
 template <class T>

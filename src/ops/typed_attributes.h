@@ -271,9 +271,9 @@ struct ReshapeAttributes {
 
 /// Of ScatterND, and the part that ScatterElements shares.
 struct ScatterAttributes {
-  enum class Reduction : uint8_t { kNone, kAdd, kMul, kMax, kMin };
+  enum class Reduction : uint8_t { kNone, kAdd, kMul, kMax, kMin, kMean };
 
-  void read(AttributeReader& read) { read("reduction", reduction, {"none", "add", "mul", "max", "min"}); }
+  void read(AttributeReader& read) { read("reduction", reduction, {"none", "add", "mul", "max", "min", "mean"}); }
 
   Reduction reduction = Reduction::kNone;
 };

@@ -7,15 +7,13 @@ namespace {
 
 int64_t tap_offset(const Window& window, const Shape& output, const Shape& tap) {
   int64_t offset = 0;
-  bool in_padding = false;
   for (size_t i = 0; i < window.size(); ++i) {
     const WindowAxis& axis = window[i];
     const int64_t position = axis.position(output[i], tap[i]);
-    if (position >= axis.input + axis.pad_end) return WindowTile::kPastPadding;
-    in_padding |= !axis.contains(position);
-    if (!in_padding) offset = offset * axis.input + position;
+    if (!axis.contains(position)) return -1;
+    offset = offset * axis.input + position;
   }
-  return in_padding ? WindowTile::kInPadding : offset;
+  return offset;
 }
 
 }  // namespace

@@ -9,8 +9,6 @@ namespace ferrule {
 /// Where the taps of a run of output positions fall in one channel of the input. All three are counted row-major.
 struct WindowTile {
   static constexpr int64_t kMostPositions = 64;
-  static constexpr int64_t kInPadding = -1;
-  static constexpr int64_t kPastPadding = -2;  ///< Only with `ceil_mode`.
 
   int64_t first;  ///< The first output position.
   int64_t width;  ///< The number of positions.

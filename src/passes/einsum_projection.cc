@@ -1,4 +1,5 @@
-// An Einsum with constant weights becomes a MatMul, which packs them once, keeps them narrow and takes an epilogue.
+// An Einsum of many operands becomes a chain of pairs. One with constant weights becomes a MatMul, which packs them
+// once, keeps them narrow and takes an epilogue.
 #include <algorithm>
 
 #include "ops/einsum.h"
@@ -45,10 +46,26 @@ Outcome to_matmul(const GraphBuilder& build, const Match& match) {
   return transposed(product, projection->output_order);
 }
 
+Outcome to_pairs(const GraphBuilder& build, const Match& match) {
+  const Node& node = match.root;
+  const DataType type = node.output()->info.type;
+  // A narrower type would round or wrap between the pairs.
+  const std::optional<EinsumSplit> split =
+      type == DataType::kFloat32 || type == DataType::kFloat64 ? split_einsum(node) : std::nullopt;
+  if (!split) return nullptr;
+  std::vector<Edge*> operands{
+      build.op("Einsum", {node.input(split->first), node.input(split->second)}, {{"equation", split->pair_equation}})};
+  for (size_t i = 0; i < node.inputs().size(); ++i) {
+    if (i != split->first && i != split->second) operands.push_back(node.input(i));
+  }
+  return build.op("Einsum", operands, {{"equation", split->rest_equation}});
+}
+
 }  // namespace
 
 void add_einsum_rules(Rules& rules) {
   using namespace pattern;
+  rules.push_back({"a chain of pairs", op("Einsum"), to_pairs});
   rules.push_back(
       {"a MatMul", either({op("Einsum", {"", constant("")}), op("Einsum", {constant(""), ""})}), to_matmul});
 }

@@ -45,7 +45,7 @@ std::vector<Value> compute(const Operation& operation, const std::vector<Constan
 bool is_weights(const Edge& edge) {
   return std::ranges::any_of(edge.consumers(), [&](const Node* node) {
     const bool is_packed = node->is("Conv") || node->is("ConvTranspose") || node->is("Gemm") ||
-                           (node->is("MatMul") && edge.info.rank() == 2);
+                           node->is("GroupedMatMul") || (node->is("MatMul") && edge.info.rank() == 2);
     return is_packed && node->input(1) == &edge;
   });
 }

@@ -29,8 +29,9 @@ const Rewrites& basic_rewrites() {
 const Rewrites& extended_rewrites() {
   static const auto& kAll =
       *new Rewrites({gather_attention_scales, repeat_heads_last, decompose_qlinear_gemm, decompose_block_quantized_gemm,
-                     pool_bytes_as_floats, put_narrow_weights_right},
-                    {add_activation_rules, add_normalization_rules, add_einsum_rules, add_shared_head_rules});
+                     multiply_computed_bytes_as_floats, resample_bytes_as_floats, put_narrow_weights_right},
+                    {add_activation_rules, add_normalization_rules, add_einsum_rules, add_shared_head_rules,
+                     add_spelled_out_softmax_rules});
   return kAll;
 }
 
@@ -95,7 +96,9 @@ void sweep_until_simple(Graph& main, Optimization level, Target target, NearMiss
     infer_shapes(main, rewrite, composites);
     for_each_graph(main, [&](Graph& graph) {
       changed |= merge_duplicates(graph);
-      if (level >= Optimization::kExtended) changed |= merge_matmuls(graph);
+      if (level < Optimization::kExtended) return;
+      // Each adds nodes that have no shapes until the next sweep, so the other must not see them.
+      changed |= compute_only_selected_rows(graph) || merge_matmuls(graph);
     });
   }
   if (changed) infer_shapes(main, nullptr, composites);

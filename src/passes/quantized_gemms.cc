@@ -7,6 +7,7 @@
 #include "core/strided.h"
 #include "ops/fused/fused.h"
 #include "ops/integer_sums.h"
+#include "ops/resize.h"
 #include "passes/fusion.h"
 #include "passes/queries.h"
 #include "passes/rewrites.h"
@@ -178,11 +179,14 @@ Edge* decompose_qlinear_gemm(const GraphBuilder& build, const Node& node) {
 }
 
 // Every byte is a float, and a window that holds only padding saturates to the type's lowest value.
-Edge* pool_bytes_as_floats(const GraphBuilder& build, const Node& node) {
-  if (!node.is("MaxPool") || !is_bytes(node.input(0))) return nullptr;
+Edge* resample_bytes_as_floats(const GraphBuilder& build, const Node& node) {
+  const bool interpolates = node.is("Resize") && ResizeSettings(node.attributes).mode != ResizeSettings::Mode::kNearest;
+  if ((!node.is("MaxPool") && !interpolates) || !is_bytes(node.input(0))) return nullptr;
   Edge* const one = build.scalar(DataType::kFloat32, 1);
-  Edge* const pooled = build.op("MaxPool", {build.op("DequantizeLinear", {node.input(0), one})}, node.attributes);
-  return build.op("QuantizeLinear", {pooled, one, build.scalar(node.input(0)->info.type, 0)});
+  std::vector<Edge*> inputs = node.inputs();
+  inputs[0] = build.op("DequantizeLinear", {inputs[0], one});
+  Edge* const sampled = build.op(node.op_type, inputs, node.attributes);
+  return build.op("QuantizeLinear", {sampled, one, build.scalar(node.input(0)->info.type, 0)});
 }
 
 void fuse_integer_gemms(Graph& graph) {

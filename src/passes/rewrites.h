@@ -16,6 +16,7 @@ void add_flattened_softmax_rules(Rules& rules);
 void add_normalization_rules(Rules& rules);
 void add_padding_rules(Rules& rules);
 void add_shared_head_rules(Rules& rules);
+void add_spelled_out_softmax_rules(Rules& rules);
 /// These must see a DequantizeLinear of weights before it is folded.
 void add_block_quantized_gemm_rules(Rules& rules);
 void add_quantized_gemm_rules(Rules& rules);
@@ -31,7 +32,8 @@ Edge* gather_attention_scales(const GraphBuilder& build, const Node& node);
 Edge* decompose_qlinear_gemm(const GraphBuilder& build, const Node& node);
 Edge* repeat_heads_last(const GraphBuilder& build, const Node& node);
 Edge* decompose_block_quantized_gemm(const GraphBuilder& build, const Node& node);
-Edge* pool_bytes_as_floats(const GraphBuilder& build, const Node& node);
+Edge* multiply_computed_bytes_as_floats(const GraphBuilder& build, const Node& node);
+Edge* resample_bytes_as_floats(const GraphBuilder& build, const Node& node);
 Edge* put_narrow_weights_right(const GraphBuilder& build, const Node& node);
 
 /// For one sweep over a graph.
@@ -52,6 +54,7 @@ void mark_exact_convolutions(Graph& main);
 bool sums_whole_numbers(const Node& conv);
 
 /// These work on a whole graph, but not on its subgraphs.
+bool compute_only_selected_rows(Graph& graph);
 bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);
 bool merge_matmuls(Graph& graph);

@@ -46,7 +46,7 @@ Json flat_values(const Tensor& tensor) {
 }
 
 DataType type_named(const std::string& name) {
-  for (int code = 1; code <= static_cast<int>(DataType::kInt2); ++code) {
+  for (int code = 1; code <= static_cast<int>(DataType::kFloat6E3M2); ++code) {
     if (to_string(static_cast<DataType>(code)) == name) return static_cast<DataType>(code);
   }
   fail(ErrorCode::kInvalidArgument, "there is no element type '{}'", name);

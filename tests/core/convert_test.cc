@@ -65,6 +65,8 @@ INSTANTIATE_TEST_SUITE_P(Types, NarrowFloats,
                                          NarrowFloat{DataType::kFloat8E5M2, 57344, 0x1p-16},
                                          NarrowFloat{DataType::kFloat8E5M2FNUZ, 57344, 0x1p-17},
                                          NarrowFloat{DataType::kFloat4E2M1, 6, 0.5},
+                                         NarrowFloat{DataType::kFloat6E2M3, 7.5, 0.125},
+                                         NarrowFloat{DataType::kFloat6E3M2, 28, 0.0625},
                                          NarrowFloat{DataType::kFloat8E8M0, 0x1p127, 0x1p-127}),
                          [](const auto& test) { return std::string(to_string(test.param.type)); });
 

@@ -32,7 +32,7 @@ std::string list_of_operators() {
     // The optimizer's own operators are not for models to use.
     if (def->domain.find("ferrule") != std::string_view::npos) continue;
     names[def->domain.empty() ? "ai.onnx" : def->domain].push_back(
-        format_text("{}{}", def->name, def->expand ? "\\*" : ""));
+        format_text("{}{}", def->name, def->expand && !def->needs_expansion ? "\\*" : ""));
   }
   return join(names, "",
               [](const auto& entry) { return format_text("\n### {}\n\n{}\n", entry.first, wrapped(entry.second)); });

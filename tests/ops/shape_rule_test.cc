@@ -89,7 +89,7 @@ TEST(ShapeErrors, AreFoundBeforeTheModelRuns) {
       {"Conv", {{3, 2, 1}}, {{"group", 2}}, "the number of filters, 3, must be a multiple of 2"},
       {"Concat", {{1, 3, 1}}, {{"axis", 0}}, "cannot join [?,4,?] and [1,3,1] along axis 0"},
       {"Gather", {{1}}, {}, "input 1 must hold integers, but its type is float"},
-      {"Gemm", {{4, 4}}, {}, "input 0 must have rank 2"},
+      {"Gemm", {{4, 4, 1}}, {}, "B must have rank 2"},
       {"InstanceNormalization", {{4}, {3}}, {}, "the bias must have shape [4], not [3]"},
       {"LayerNormalization", {{3, 1}}, {}, "cannot broadcast the scale, of shape [3,1], to [?,4,?]"},
       {"LSTM", {{1, 8, 3}, {1, 6, 2}}, {}, "R must have shape [1,8,2], not [1,6,2]"},

@@ -168,7 +168,7 @@ def rotary_embedding(draw):
         interleaved=draw.flag(),
         num_heads=draw.pick(None, heads, heads),
         rotary_embedding_dim=rotated,
-        scale=draw.rarely(draw.pick(1.0, 0.5)),
+        scale=draw.pick(None, 1.0, 0.5),
         is_packed_batching=draw.rarely(1),
     )
 

@@ -2,16 +2,21 @@
 
 import functools
 import json
+import tempfile
+import warnings
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
 
 import ferrule
 from one_node import assert_same
 
-SUITE = Path(onnx.__file__).parent / "backend/test/data"
+CACHE = Path(__file__).parents[2] / ".cache"
+GROUPS = ["node", "simple", "pytorch-converted", "pytorch-operator"]
 READERS = {
     "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
     "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
@@ -21,6 +26,42 @@ READERS = {
 
 def case_folders(parent):
     return sorted(model.parent for model in parent.glob("*/model.onnx"))
+
+
+def write_values(folder, prefix, values, infos):
+    writers = {"sequence_type": numpy_helper.from_list, "optional_type": numpy_helper.from_optional}
+    for i, (value, info) in enumerate(zip(values, infos, strict=True)):
+        convert = writers.get(info.type.WhichOneof("value"), lambda array: numpy_helper.from_array(np.asarray(array)))
+        message = value if isinstance(value, onnx.TensorProto) else convert(value)
+        (folder / f"{prefix}_{i}.pb").write_bytes(message.SerializeToString())
+
+
+def write_node_cases(target):
+    """ONNX ships the programs that make these, and not the files."""
+    CACHE.mkdir(exist_ok=True)
+    root = Path(tempfile.mkdtemp(dir=CACHE))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    for case in cases:
+        for index, (inputs, outputs) in enumerate(case.data_sets):
+            data = root / case.name / f"test_data_set_{index}"
+            data.mkdir(parents=True, exist_ok=True)
+            write_values(data, "input", inputs, case.model.graph.input)
+            write_values(data, "output", outputs, case.model.graph.output)
+        (root / case.name / "model.onnx").write_bytes(case.model.SerializeToString())
+        (root / case.name / "data.json").write_text(json.dumps({"rtol": case.rtol, "atol": case.atol}))
+    root.rename(target)
+
+
+def suite_folders(group):
+    """The cases of one of the GROUPS. All but the first come from an older release, which `make test` fetches."""
+    if group != "node":
+        return case_folders(CACHE / "older-onnx/onnx/backend/test/data" / group)
+    folder = CACHE / f"onnx-{onnx.__version__}-ml_dtypes-{ml_dtypes.__version__}"
+    if not folder.exists():
+        write_node_cases(folder)
+    return case_folders(folder)
 
 
 def read_values(folder, prefix, infos):
@@ -91,7 +132,7 @@ class Case:
 def single_node_examples():
     """For each domain and operator, the suite's cases of that node alone, at its newest version, on plain tensors."""
     examples = {}
-    for case in map(Case, case_folders(SUITE / "node")):
+    for case in map(Case, suite_folders("node")):
         node = case.model.graph.node[0]
         values = [*case.data[0][0].values(), *case.data[0][1]]
         if len(case.model.graph.node) > 1 or not all(isinstance(value, np.ndarray) for value in values):

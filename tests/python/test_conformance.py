@@ -1,6 +1,7 @@
 """The test suite that ships with ONNX, and the shared models."""
 
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,21 @@ import pytest
 
 import ferrule
 from one_node import OneNode
-from onnx_suite import SUITE, Case, case_folders
+from onnx_suite import GROUPS, Case, case_folders, suite_folders
 
 UNOPTIMIZED = ferrule.GraphOptimizationLevel.ORT_DISABLE_ALL
 MANUAL = (Path(__file__).parents[2] / "docs/operators.md").read_text()
-# The manual's table is the one list of these, so it cannot go stale.
-REMAINING = set(re.findall(r"`(test_\w+)`", MANUAL))
-FOLDERS = [
-    folder
-    for group in ("node", "simple", "pytorch-converted", "pytorch-operator")
-    for folder in case_folders(SUITE / group)
-]
+FOLDERS = [folder for group in GROUPS for folder in suite_folders(group)]
+
+
+def cases_named_in(text):
+    patterns = re.findall(r"`(test_[\w*\[\]]+)`", text)
+    return {folder.name for folder in FOLDERS if any(fnmatchcase(folder.name, pattern) for pattern in patterns)}
+
+
+# The manual has the one list of these, so it cannot go stale.
+REMAINING = cases_named_in(MANUAL)
+NEEDING_FUSION = cases_named_in(MANUAL.partition("The twelve cases")[2])
 
 
 @pytest.mark.parametrize("folder", [folder for folder in FOLDERS if folder.name not in REMAINING], ids=lambda f: f.name)
@@ -32,16 +37,25 @@ def test_case_passes_however_it_is_compiled(folder):
     case.check_round_trip()
 
 
-@pytest.mark.parametrize("name", sorted(name for name in REMAINING if "bernoulli" not in name))
+@pytest.mark.parametrize(
+    "name", sorted(name for name in REMAINING - NEEDING_FUSION if not re.search("bernoulli|cast", name))
+)
 def test_case_listed_as_remaining_does_fail(name):
-    """Bernoulli's cases are left out, since ten random bits match now and then."""
+    """Bernoulli's cases are left out, since ten random bits match now and then. Those of Cast depend on ml_dtypes."""
     (folder,) = [folder for folder in FOLDERS if folder.name == name]
     case = Case(folder)
     with pytest.raises((AssertionError, ferrule.Error)):
         case.check()
 
 
-@pytest.mark.parametrize("group", ["real", "reports"])
+@pytest.mark.parametrize(
+    "folder", [folder for folder in FOLDERS if folder.name in NEEDING_FUSION], ids=lambda f: f.name
+)
+def test_case_passes_once_its_steps_are_fused(folder):
+    Case(folder).check()
+
+
+@pytest.mark.parametrize("group", ["real", "reports", "faults"])
 def test_shared_models(shared, group):
     folders = case_folders(shared / "cases" / group)
     assert folders

@@ -180,3 +180,61 @@ def test_tokenizer(rule, mark):
 def test_tokenizer_needs_one_valid_rule(rule):
     with pytest.raises(ferrule.InvalidModelError, match=r"exactly one|not valid"):
         OneNode("com.microsoft.Tokenizer", words("a"), mark=0, mincharnum=1, pad_value="#", **rule).run()
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+def test_a_quantized_lstm_is_the_lstm_of_its_weights(by_column):
+    x, bias = normal(4, 2, 6), normal(2, 40)
+    quants = [uniform_integers(-60, 60, 2, depth, 20, dtype=np.int8) for depth in (6, 5)]
+    shape = (2, 20) if by_column else (2,)
+    scale, zero = abs(normal(*shape)) / 200, np.zeros(shape, np.int8)
+    settings = {"outputs": 3, "hidden_size": 5, "direction": "bidirectional"}
+    weights = [(each * scale.reshape(2, 1, -1)).swapaxes(1, 2) for each in quants]
+    node = OneNode("com.microsoft.DynamicQuantizeLSTM", x, *quants, bias, *[None] * 4, *[scale, zero] * 2, **settings)
+    node.gives(*OneNode("LSTM", x, *weights, bias, **settings).on_onnxruntime())
+    node.matches_onnxruntime(atol=0.02)  # It rounds the activations to bytes.
+
+
+def test_a_model_with_blocked_channels_points_to_its_original():
+    with pytest.raises(ferrule.UnsupportedError, match="load the original file"):
+        OneNode("com.microsoft.nchwc.ReorderInput", normal(1, 8, 2, 2), opset=1).run()
+
+
+def test_bitsandbytes_weights_need_not_be_transposed():
+    stored = uniform_integers(0, 256, 40, dtype=np.uint8), abs(normal(5))
+    settings = {"K": 16, "N": 5, "block_size": 16, "quant_type": 1}
+    (weights,) = OneNode("com.microsoft.MatMulBnb4", np.eye(16, dtype=np.float32), *stored, **settings).on_onnxruntime()
+    OneNode("com.microsoft.MatMulBnb4", normal(3, 5), *stored, transB=0, **settings).gives(normal(3, 5) @ weights.T)
+
+
+@pytest.mark.parametrize(("window", "capacity"), [(1, 1), (4, 4), (4, 7)])
+def test_a_sliding_window_cache_evicts_as_onnxruntimes_does(window, capacity):
+    random = np.random.default_rng(0)
+
+    def draw(*shape):
+        return random.standard_normal(shape, np.float32)
+
+    tables, total, at_once = draw(2, 40, 8), 0, capacity - window + 1
+    ours = theirs = list(np.zeros((2, 1, 2, capacity, 16), np.float32))
+    for new in [3, 1, 1, 1, 1, 1, 9, 2, 1, 1, 1, 5]:
+        total += new
+        tokens = [draw(1, new, heads * 16) for heads in (4, 2, 2)]
+        settings = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "local_window_size": window, "outputs": 3}
+        nodes = [
+            OneNode(
+                "com.microsoft.GroupQueryAttention",
+                *tokens,
+                *past,
+                np.int32([total - 1]),
+                np.int32(total),
+                *tables,
+                sliding_window_cache=1,
+                **settings,
+            )
+            for past in (ours, theirs)
+        ]
+        (result, *ours), (expected, *theirs) = nodes[0].run(["x7", "x8"]), nodes[1].on_onnxruntime()
+        held = total - max(total - window, 0) // at_once * at_once
+        np.testing.assert_allclose(result, expected, atol=1e-5)
+        assert np.shape(ours) == np.shape(theirs)
+        np.testing.assert_allclose(np.array(ours)[..., :held, :], np.array(theirs)[..., :held, :], atol=1e-5)

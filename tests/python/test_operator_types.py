@@ -16,7 +16,7 @@ from one_node import OneNode, assert_same, floats, ints, normal
 from onnx_suite import parts_of, single_node_examples
 
 # These take their types from attributes, or give results that are not comparable between types.
-NOT_SWEPT = {"Bernoulli", "BitCast", "BitwiseNot", "Cast", "CastLike", "LabelEncoder", "TfIdfVectorizer"}
+NOT_SWEPT = {"Bernoulli", "BitCast", "BitwiseNot", "Cast", "CastLike", "LabelEncoder", "TfIdfVectorizer", "Unpack"}
 QUANTIZED = [np.uint8([[[2, 3]]]), np.float32(1), np.uint8(1)]
 EXTRA_EXAMPLES = {
     "QLinearConv": [*QUANTIZED, *QUANTIZED, *QUANTIZED[1:]],

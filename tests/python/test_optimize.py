@@ -4,10 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
+import contrib_layer_cases  # noqa: F401
 import ferrule
 import one_node
 from contrib_cases import CASES, Draw
-from onnx_suite import SUITE, Case, case_folders
+from onnx_suite import GROUPS, Case, suite_folders
 from small_models import assert_same, floats, parse, run, run_peer
 
 X = floats(2, 3)
@@ -110,10 +111,10 @@ def answers_on_onnxruntime(model, feed):
 
 
 @pytest.mark.parametrize("is_dynamic", [False, True])
-@pytest.mark.parametrize("suite", ["node", "simple", "pytorch-converted", "pytorch-operator"])
+@pytest.mark.parametrize("suite", GROUPS)
 def test_onnxruntime_passes_a_conformance_case_after_optimizing_if_it_did_before(optimize, suite, is_dynamic):
     compared = 0
-    for case in map(Case, case_folders(SUITE / suite)):
+    for case in map(Case, suite_folders(suite)):
         for size in (size for info in case.model.graph.input for size in info.type.tensor_type.shape.dim if is_dynamic):
             size.Clear()
         (feed, expected), tolerances = case.data[0], (case.rtol, max(case.atol, 1e-6))
@@ -124,7 +125,7 @@ def test_onnxruntime_passes_a_conformance_case_after_optimizing_if_it_did_before
         print(case.name)
         one_node.assert_same(one_node.run_on_onnxruntime(optimize(case.model), feed), expected, *tolerances)
         compared += 1
-    assert compared > len(case_folders(SUITE / suite)) / 4
+    assert compared > len(suite_folders(suite)) / 4
 
 
 @pytest.mark.parametrize("op", sorted(CASES.keys() - {"GatherBlockQuantized", "Tokenizer"}))
@@ -138,6 +139,10 @@ def test_onnxruntime_runs_what_its_own_operators_are_written_as(optimize, op):
         except ferrule.Error:
             continue
         if expected := answers_on_onnxruntime(model, feed):
-            one_node.assert_same(one_node.run_on_onnxruntime(optimize(model), feed), expected, 1e-4, 1e-4)
+            written = optimize(model)
+            # The standard operators for these are of opsets that ONNX Runtime does not read yet.
+            is_too_new = op in {"CausalConvWithState", "GatedDeltaNet", "MoE"}
+            results = run(written, **feed) if is_too_new else one_node.run_on_onnxruntime(written, feed)
+            one_node.assert_same(results, expected, 1e-4, 1e-4)
             compared += 1
     assert compared >= 5

@@ -93,7 +93,9 @@ class OrtValue:
     def ortvalue_from_numpy_with_onnx_type(cls, data: NDArray[Any], onnx_element_type: int) -> "OrtValue":
         """The same bytes, as elements of another type."""
         dtype = dtype_of(onnx_element_type)
-        if dtype.itemsize != data.itemsize or dtype.name.removeprefix("u") in ("int2", "int4", "float4_e2m1fn"):
+        if dtype.itemsize != data.itemsize or dtype.name.removeprefix("u").startswith(
+            ("int2", "int4", "float4", "float6_")
+        ):
             raise UnsupportedError(f"{data.dtype} cannot be viewed as {dtype}; make an array of that type instead")
         return cls.ortvalue_from_numpy(_plain_array(data).view(dtype))
 

@@ -108,7 +108,7 @@ class FlashAttention::Task {
 
   bool attend_to_part() {
     // A window would have the values read from the middle of what is rounded together.
-    const bool has_window = head_.visible.window != VisibleKeys::kNone;
+    const bool has_window = head_.visible.has_window();
     packed_keys_ =
         plan_.keys_.pack(simd_, head_.keys.from(0, keys_.begin), sizes_.depth, keys_.size(), true, key_memory_);
     packed_values_ = plan_.values_.pack(simd_, head_.values.from(keys_.begin, 0), keys_.size(), sizes_.value_depth,

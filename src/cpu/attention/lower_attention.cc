@@ -157,7 +157,7 @@ bool emit_attention(Binder& binder, const SimdKernels& simd, Accuracy accuracy, 
     });
     return true;
   }
-  const FlashAttention attention(simd, sizes, call.undefined_rows, call.attributes.is_causal, accuracy,
+  const FlashAttention attention(simd, sizes, call.undefined_rows, call.attributes.depends_on_position(), accuracy,
                                  binder.threads());
   work.scratch_bytes = attention.scratch_bytes();
   if (work.scratch_bytes * binder.threads() > call.most_scratch_bytes) return false;

@@ -125,6 +125,9 @@ struct OnlineSoftmax {
 /// The most filters that `convolve_planes` takes.
 inline constexpr int64_t kPlanarFiltersAtOnce = 4;
 
+/// Two vectors of doubles, where a vector has so many floats.
+constexpr int64_t double_panel_width(int64_t lanes) { return lanes > 1 ? lanes : 2; }
+
 struct GemmKernel;
 struct GemmBlock;
 
@@ -184,6 +187,10 @@ struct SimdKernels {
   void (*gemv)(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
   /// `y[v][c] = sum(weights[v][r] * x[r][c] for each r)`, for `count` rows of weights.
   void (*gemv_transposed)(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
+  /// `sums[r][c] += sum(a[r][k] * panel[k][c] for each k)`. The rows of the last two have `double_panel_width`
+  /// elements.
+  void (*multiply_doubles)(const double* a, int64_t a_stride, int64_t rows, int64_t depth, const double* panel,
+                           double* sums);
   /// Turns each pair of `x[i]` and `x[pairs + i]` by an angle of its own.
   void (*rotate_halves)(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
 

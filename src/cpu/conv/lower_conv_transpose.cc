@@ -1,4 +1,6 @@
 // ConvTranspose, as one GEMM that gives what each input pixel adds at each tap, and a sum of those for each output.
+#include <numeric>
+
 #include "cpu/conv/lower_window.h"
 #include "cpu/gemm/lower_gemm.h"
 #include "ops/transposed_window.h"
@@ -49,26 +51,36 @@ class Overlap {
 
   void sum_pixels(const SimdKernels& simd, const float* products, Range pixels, MutableRows output,
                   const float** terms) const {
-    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+    for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
       const int64_t row = pixel / axes_[2].size();
       const int64_t layer = row / axes_[1].size();
       const float* const image = products + layer / axes_[0].size() * image_stride_;
-      int64_t count = 0;
-      for (const int64_t deep : axes_[0].at(layer % axes_[0].size())) {
-        for (const int64_t down : axes_[1].at(row % axes_[1].size())) {
-          for (const int64_t across : axes_[2].at(pixel % axes_[2].size()))
-            terms[count++] = image + deep + down + across;
+      const std::span<const int64_t> deep_taps = axes_[0].at(layer % axes_[0].size());
+      const std::span<const int64_t> down_taps = axes_[1].at(row % axes_[1].size());
+      for (int64_t col = pixel % axes_[2].size(); col < axes_[2].size() && pixel < pixels.end; ++col, ++pixel) {
+        int64_t count = 0;
+        for (const int64_t deep : deep_taps) {
+          for (const int64_t down : down_taps) {
+            for (const int64_t across : axes_[2].at(col)) terms[count++] = image + deep + down + across;
+          }
         }
-      }
-      for (int64_t group = 0; group < groups_; ++group) {
-        for (int64_t i = 0; group > 0 && i < count; ++i) terms[i] += taps_ * channels_;
-        simd.reduce_scattered(Reduction::kSum, terms, count, channels_, 1,
-                              output.data + pixel * output.stride + group * channels_);
+        sum_terms(simd, terms, count, output.data + pixel * output.stride);
       }
     }
   }
 
  private:
+  void sum_terms(const SimdKernels& simd, const float** terms, int64_t count, float* sums) const {
+    for (int64_t group = 0; group < groups_; ++group, sums += channels_) {
+      for (int64_t i = 0; group > 0 && i < count; ++i) terms[i] += taps_ * channels_;
+      if (channels_ > 1) {
+        simd.reduce_scattered(Reduction::kSum, terms, count, channels_, 1, sums);
+      } else {
+        *sums = std::accumulate(terms, terms + count, 0.0F, [](float sum, const float* term) { return sum + *term; });
+      }
+    }
+  }
+
   int64_t groups_;
   int64_t channels_;  // Of one group.
   int64_t taps_ = 1;

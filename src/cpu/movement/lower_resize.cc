@@ -2,6 +2,7 @@
 #include "ops/resize.h"
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 
 #include "cpu/lowering.h"
@@ -50,17 +51,37 @@ View emit_repeats(Binder& binder, const View& x, const Shape& shape, const Axes&
   return y;
 }
 
-void resample(const SimdKernels& simd, const Taps& taps, int64_t index, const float* x, int64_t inner, float* y,
+// For pixels of a few floats, which would not fill a vector. `y` is the first of the outputs.
+template <int kInner>
+void resample_short(const Taps& taps, Range outputs, const float* x, float* y) {
+  const int64_t* const starts = taps.starts.data();
+  const int64_t* const sources = taps.sources.data();
+  const float* const weights = taps.weights.data();
+  const auto resample_with = [&](auto count_of) {
+    for (int64_t i = outputs.begin, first = starts[i]; i < outputs.end; first += count_of(i++), y += kInner) {
+      std::array<float, kInner> sums;
+      for (int c = 0; c < kInner; ++c) sums[c] = weights[first] * x[sources[first] * kInner + c];
+      for (int64_t k = first + 1; k < first + count_of(i); ++k) {
+#pragma GCC unroll 4
+        for (int c = 0; c < kInner; ++c) sums[c] += weights[k] * x[sources[k] * kInner + c];
+      }
+      std::memcpy(y, sums.data(), sizeof(sums));
+    }
+  };
+  if (std::ssize(taps.sources) == taps.outputs()) return resample_with([](int64_t) { return 1; });
+  resample_with([&](int64_t i) { return starts[i + 1] - starts[i]; });
+}
+
+void resample(const SimdKernels& simd, const Taps& taps, Range outputs, const float* x, int64_t inner, float* y,
               const float** rows) {
-  const int64_t first = taps.starts[index];
-  const int64_t count = taps.starts[index + 1] - first;
-  if (inner == 1) {
-    *y = 0;
-    for (int64_t k = first; k < first + count; ++k) *y += taps.weights[k] * x[taps.sources[k]];
-    return;
+  static constexpr std::array kShort{resample_short<1>, resample_short<2>, resample_short<3>, resample_short<4>};
+  if (inner <= std::ssize(kShort)) return kShort[inner - 1](taps, outputs, x, y);
+  for (int64_t index = outputs.begin; index < outputs.end; ++index, y += inner) {
+    const int64_t first = taps.starts[index];
+    const int64_t count = taps.starts[index + 1] - first;
+    for (int64_t k = 0; k < count; ++k) rows[k] = x + taps.sources[first + k] * inner;
+    simd.blend(rows, &taps.weights[first], count, inner, y);
   }
-  for (int64_t k = 0; k < count; ++k) rows[k] = x + taps.sources[first + k] * inner;
-  simd.blend(rows, &taps.weights[first], count, inner, y);
 }
 
 View emit_axis(Binder& binder, const SimdKernels& simd, const View& x, size_t axis, const Axes& order, Taps taps,
@@ -68,24 +89,24 @@ View emit_axis(Binder& binder, const SimdKernels& simd, const View& x, size_t ax
   Shape shape = x.shape;
   shape[axis] = taps.outputs();
   View y = binder.allocate(x.type, shape, order);
-  binder.emit(
-      {.kernel = "resize",
-       .reads = {x},
-       .writes = {y},
-       .scratch_bytes = static_cast<size_t>(most_taps) * sizeof(float*)},
-      [&simd, taps = std::move(taps), inputs = x.shape[axis], inner = y.strides[axis], size = y.size(),
-       from = x.address, to = y.address](const Frame& frame) {
-        const Cores cores = cores_of(simd, frame);
-        cores.threads.for_ranges(size / inner, grain_for(inner + 4), [&](int64_t begin, int64_t end, int worker) {
-          const float* source = frame.at(from) + begin / taps.outputs() * inputs * inner;
-          for (int64_t row = begin, index = begin % taps.outputs(); row < end; ++row) {
-            resample(simd, taps, index, source, inner, frame.at(to) + row * inner, cores.scratch<const float*>(worker));
-            if (++index < taps.outputs()) continue;
-            index = 0;
-            source += inputs * inner;
-          }
-        });
-      });
+  binder.emit({.kernel = "resize",
+               .reads = {x},
+               .writes = {y},
+               .scratch_bytes = static_cast<size_t>(most_taps) * sizeof(float*)},
+              [&simd, taps = std::move(taps), inputs = x.shape[axis], inner = y.strides[axis], size = y.size(),
+               from = x.address, to = y.address](const Frame& frame) {
+                const Cores cores = cores_of(simd, frame);
+                cores.threads.for_ranges(
+                    size / inner, grain_for(inner + 4), [&](int64_t begin, int64_t end, int worker) {
+                      for (int64_t row = begin; row < end;) {
+                        const int64_t first = row % taps.outputs();
+                        const Range outputs{first, std::min(taps.outputs(), first + end - row)};
+                        resample(simd, taps, outputs, frame.at(from) + row / taps.outputs() * inputs * inner, inner,
+                                 frame.at(to) + row * inner, cores.scratch<const float*>(worker));
+                        row += outputs.size();
+                      }
+                    });
+              });
   return y;
 }
 
@@ -118,8 +139,12 @@ std::unique_ptr<Kernel> lower_resize(const Lowering& lowering) {
         }
         const Axes order = order_like(x, shape);
         x = only_repeats ? emit_repeats(binder, x, shape, order) : binder.in_order(x, order);
-        // The innermost axis is the slowest to resample, so it goes first, before the others have grown.
-        for (const int64_t axis : std::views::reverse(order)) {
+        // The innermost axis is the slowest to resample, so it goes after the others have shrunk, and before they grow.
+        Axes turns = order;
+        const auto growing =
+            std::ranges::stable_partition(turns, [&](int64_t axis) { return shape[axis] < x.shape[axis]; });
+        std::ranges::reverse(growing);
+        for (const int64_t axis : turns) {
           std::optional<Taps>& sampled = taps[axis];
           if (!only_repeats && sampled)
             x = emit_axis(binder, simd, x, axis, order, *std::move(sampled), geometry.taps(axis));

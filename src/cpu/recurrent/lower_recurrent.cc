@@ -1,4 +1,4 @@
-// LSTM and GRU. The inputs of all steps are multiplied at once, which leaves only the state's GEMM to each step.
+// LSTM, GRU and RNN. The inputs of all steps are multiplied at once, which leaves only the state's GEMM to each step.
 #include "ops/recurrent.h"
 
 #include "cpu/gemm/lower_gemm.h"
@@ -55,16 +55,18 @@ class RecurrentKernel final : public Kernel {
                     const auto part = [&](const View& view, int64_t size) {
                       return view.exists() ? frame.at(view.address) + direction * size : nullptr;
                     };
-                    passes.at(direction) = {.is_backward = settings_.runs_backward(direction),
-                                            .projections = frame.at(projections.at(direction).address),
-                                            .weights = state_weights_.item(direction * recurrence.gates()),
-                                            .bias = part(bias, 2 * width),
-                                            .lengths = frame.at<int32_t>(lengths.address),
-                                            .state = part(state, sizes.batch * hidden_),
-                                            .cell = part(cell, sizes.batch * hidden_),
-                                            .outputs = part(outputs, hidden_),
-                                            .output_stride = directions * hidden_,
-                                            .work = part(work, recurrence.work_size())};
+                    passes.at(direction) = {
+                        .is_backward = settings_.runs_backward(direction),
+                        .rectifies = settings_.activations.at(direction)[0].kind == GateActivation::Kind::kRelu,
+                        .projections = frame.at(projections.at(direction).address),
+                        .weights = state_weights_.item(direction * recurrence.gates()),
+                        .bias = part(bias, 2 * width),
+                        .lengths = frame.at<int32_t>(lengths.address),
+                        .state = part(state, sizes.batch * hidden_),
+                        .cell = part(cell, sizes.batch * hidden_),
+                        .outputs = part(outputs, hidden_),
+                        .output_stride = directions * hidden_,
+                        .work = part(work, recurrence.work_size())};
                   }
                   recurrence.run(cores_of(simd_, frame), std::span(passes).first(directions));
                 });
@@ -77,6 +79,7 @@ class RecurrentKernel final : public Kernel {
   bool is_lstm() const { return settings_.cell == RecurrentSettings::Cell::kLstm; }
   Recurrence::Cell cell() const {
     if (is_lstm()) return Recurrence::Cell::kLstm;
+    if (settings_.cell == RecurrentSettings::Cell::kRnn) return Recurrence::Cell::kRnn;
     return settings_.linear_before_reset ? Recurrence::Cell::kGruLinearBeforeReset : Recurrence::Cell::kGru;
   }
 

@@ -34,6 +34,8 @@ class Recurrence::Stepper {
       multiply_state({pass_.state, hidden_}, {0, cell_ == Cell::kGru ? 2 : gates_});
       if (cell_ == Cell::kLstm) {
         for_each_active_row([&](int64_t row, const float* projection) { update_lstm(row, projection); });
+      } else if (cell_ == Cell::kRnn) {
+        for_each_active_row([&](int64_t row, const float* projection) { update_rnn(row, projection); });
       } else {
         for_each_active_row([&](int64_t row, const float* projection) { open_gru_gates(row, projection); });
         if (cell_ == Cell::kGru) multiply_state({work(0, gates_), work_stride_}, {2, 3});
@@ -103,6 +105,16 @@ class Recurrence::Stepper {
     apply(Opcode::kAdd, cell, cell, candidate);
     apply(Opcode::kTanh, candidate, cell);
     apply(Opcode::kMul, state(row), candidate, output);
+  }
+
+  void update_rnn(int64_t row, const float* projection) const {
+    apply(Opcode::kAdd, state(row), work(row, 0), projection);
+    simd_.pointwise({.opcode = pass_.rectifies ? Opcode::kClamp : Opcode::kTanh,
+                     .beta = kInfinity,
+                     .rows = 1,
+                     .cols = hidden_,
+                     .arguments = {{state(row)}},
+                     .result = {state(row)}});
   }
 
   void open_gru_gates(int64_t row, const float* projection) const {

@@ -8,10 +8,11 @@
 
 namespace ferrule::cpu {
 
-/// The part of an LSTM or GRU, with the usual activations, that must go step by step. The gates are in ONNX's order.
+/// The part of an LSTM, GRU or RNN, with the usual activations, that must go step by step. The gates are in ONNX's
+/// order.
 class Recurrence {
  public:
-  enum class Cell : uint8_t { kLstm, kGru, kGruLinearBeforeReset };
+  enum class Cell : uint8_t { kLstm, kGru, kGruLinearBeforeReset, kRnn };
 
   struct Sizes {
     int64_t steps = 0;
@@ -22,6 +23,7 @@ class Recurrence {
   /// One direction. Each array is row-major.
   struct Pass {
     bool is_backward = false;
+    bool rectifies = false;              ///< The activation of an RNN is Relu, and not Tanh.
     const float* projections = nullptr;  ///< Of the inputs, without bias: [steps][batch][gates * hidden].
     PackedMatrix weights{};              ///< The first of a [hidden][hidden] for each gate.
     const float* bias = nullptr;         ///< Of the input and then of the state. It may be null.
@@ -36,7 +38,7 @@ class Recurrence {
   /// Only the layout of the `weights` matters here.
   Recurrence(Cell cell, const Sizes& sizes, const PackedMatrix& weights);
 
-  int64_t gates() const { return cell_ == Cell::kLstm ? 4 : 3; }
+  int64_t gates() const { return cell_ == Cell::kLstm ? 4 : cell_ == Cell::kRnn ? 1 : 3; }
   int64_t work_size() const { return sums_size() + sizes_.batch * gates() * packed_row_floats_; }
   void run(const Cores& cores, std::span<const Pass> passes) const;
 

@@ -44,14 +44,35 @@ std::optional<View> as_row(Binder& binder, const View& parameter, const Shape& r
   return binder.contiguous(binder.reshaped(parameter, std::span(parameter.shape).subspan(lead)).broadcast(row));
 }
 
+View emit_softmax_of_columns(Binder& binder, const SimdKernels& simd, View x, size_t axis) {
+  Axes order = order_like(x, x.shape);
+  std::ranges::stable_partition(order, [&](int64_t other) { return std::cmp_equal(other, axis); });
+  x = binder.in_order(x, order);
+  SmallVector<bool> reduced(x.rank(), false);
+  reduced[axis] = true;
+  PointwiseProgram exponentiate;
+  exponentiate.apply(Opcode::kExp,
+                     {exponentiate.apply(Opcode::kSub, {exponentiate.operand(0), exponentiate.operand(1)})});
+  PointwiseProgram divide;
+  divide.apply(Opcode::kDiv, {divide.operand(0), divide.operand(1)});
+  const View peaks = emit_reduction(binder, simd, x, reduced, Reduction::kMax, 1);
+  const View powers = emit_pointwise(binder, simd, exponentiate, {x, peaks}, x.shape, order);
+  const View sums = emit_reduction(binder, simd, powers, reduced, Reduction::kSum, 1);
+  return emit_pointwise(binder, simd, divide, {powers, sums}, x.shape, order);
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering) {
   const auto softmax = lowering.group.first().is("Softmax") ? lowering.simd.softmax : lowering.simd.log_softmax;
-  return make_kernel([softmax](Binder& binder) {
+  return make_kernel([softmax, &simd = lowering.simd](Binder& binder) {
     const View& x = binder.input(0);
     const size_t axis = normalize_axis(binder.attributes().as<SoftmaxAttributes>().axis, x.rank());
     const int64_t length = x.shape[axis];
+    if (binder.operation().is("Softmax") && are_short_rows(x.size() / length, length)) {
+      binder.set_output(0, emit_softmax_of_columns(binder, simd, x, axis));
+      return true;
+    }
     emit_row_by_row(binder, {.kernel = "softmax"}, order_ending_with(x, axis, axis + 1), length,
                     [=](const Frame&, const float* from, float* to) { softmax(from, length, to); });
     return true;

@@ -80,7 +80,11 @@ View emit_reduction(Binder& binder, const SimdKernels& simd, const View& x, cons
   Axes order = order_like(x, x.shape);
   if (!lanes_in(x.shape, reduced, order))
     std::ranges::stable_partition(order, [&](int64_t axis) { return !reduced[axis]; });
-  const Lanes lanes = lanes_in(x.shape, reduced, order).value_or(Lanes());
+  Lanes lanes = lanes_in(x.shape, reduced, order).value_or(Lanes());
+  if (lanes.inner == 1 && are_short_rows(lanes.outer, lanes.length)) {
+    std::ranges::stable_partition(order, [&](int64_t axis) { return reduced[axis]; });
+    lanes = {1, lanes.length, lanes.outer};
+  }
   Shape shape = x.shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = reduced[axis] ? 1 : shape[axis];
   View y = binder.allocate(x.type, shape, order);

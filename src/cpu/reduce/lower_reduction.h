@@ -4,6 +4,9 @@
 
 namespace ferrule::cpu {
 
+/// Rows that would leave most of a vector empty. They are quicker to work on as columns, even after a transpose.
+inline bool are_short_rows(int64_t count, int64_t length) { return length <= 6 && count >= 256; }
+
 /// Emits `scale * reduce(x)` over the flagged axes, which stay with a size of 1. `x` must have elements.
 View emit_reduction(Binder& binder, const SimdKernels& simd, const View& x, const SmallVector<bool>& reduced,
                     Reduction reduction, float scale);

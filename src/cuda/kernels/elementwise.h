@@ -45,6 +45,18 @@ struct Formula {
       case Opcode::kLog: return logf(x);
       case Opcode::kSin: return sinf(x);
       case Opcode::kCos: return cosf(x);
+      case Opcode::kTan: return tanf(x);
+      case Opcode::kAsin: return asinf(x);
+      case Opcode::kAcos: return acosf(x);
+      case Opcode::kAtan: return atanf(x);
+      case Opcode::kSinh: return sinhf(x);
+      case Opcode::kCosh: return coshf(x);
+      case Opcode::kAsinh: return asinhf(x);
+      case Opcode::kAcosh: return acoshf(x);
+      case Opcode::kAtanh: return atanhf(x);
+      case Opcode::kExpm1: return expm1f(x);
+      case Opcode::kLog1p: return log1pf(x);
+      case Opcode::kSign: return x > 0 ? 1 : x < 0 ? -1 : x;
       case Opcode::kErf: return erff(x);
       case Opcode::kTanh: return tanhf(x);
       case Opcode::kSigmoid: return sigmoid(x);

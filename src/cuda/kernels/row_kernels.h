@@ -130,11 +130,17 @@ struct Softmax : OverLines {
     const int64_t to = walk.start(result, line);
     const auto value = [&](int64_t i) { return x.at<float>(from + walk.place(x, i)); };
     const float largest = maximum_over(block, row_length(), value);
-    const float sum = sum_over(block, row_length(), [&](int64_t i) { return expf(value(i) - largest); });
-    block.for_each(row_length(), [&](int64_t i) {
-      const float shifted = value(i) - largest;
-      result.at<float>(to + walk.place(result, i)) = takes_log ? shifted - logf(sum) : expf(shifted) / sum;
-    });
+    const auto shifted = [&](int64_t i) { return value(i) - largest; };
+    const auto output = [&](int64_t i) -> float& { return result.at<float>(to + walk.place(result, i)); };
+    if (!takes_log) {
+      const float sum = sum_over(block, row_length(), [&](int64_t i) { return expf(shifted(i)); });
+      return block.for_each(row_length(), [&](int64_t i) { output(i) = expf(shifted(i)) / sum; });
+    }
+    // The 1 of the largest element would round the small terms away.
+    const float peaks = sum_over(block, row_length(), [&](int64_t i) { return shifted(i) == 0 ? 1.0F : 0.0F; });
+    const float rest = sum_over(block, row_length(), [&](int64_t i) { return shifted(i) == 0 ? 0 : expf(shifted(i)); });
+    const float log_sum = log1pf(peaks - 1 + rest);
+    block.for_each(row_length(), [&](int64_t i) { output(i) = shifted(i) - log_sum; });
   }
 };
 

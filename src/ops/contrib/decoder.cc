@@ -1,6 +1,7 @@
 // The layers of language models that generate a token at a time.
 #include <algorithm>
 
+#include "core/limits.h"
 #include "ops/contrib/families.h"
 #include "ops/input_checks.h"
 #include "ops/standard/attention.h"
@@ -17,11 +18,27 @@ int64_t rotated_features(const Edge* cosines) {
   return 2 * pairs.value();
 }
 
+// Rotates the node's first input. If that does not say how many heads it has, each has `head_size` features.
+Edge* rotate_heads(const AttentionBuilder& build, const Node& node, int64_t features, int64_t head_size, Edge* cosines,
+                   Edge* sines, Edge* positions) {
+  Edge* const x = node.input(0);
+  const int64_t heads = node.attributes.integer("num_heads", 0);
+  const auto rotated = [&](Edge* input) {
+    return build.op("RotaryEmbedding", {input, cosines, sines, positions},
+                    {{"interleaved", node.attributes.integer("interleaved", 0)},
+                     {"num_heads", heads},
+                     {"rotary_embedding_dim", features}});
+  };
+  if (heads > 0 || required_rank(x, "the input") == 4) return rotated(x);
+  Edge* const split = build.op("Reshape", {x, build.ints({0, 0, -1, head_size})});
+  return build.merge_heads(rotated(build.op("Transpose", {split}, {{"perm", Shape{0, 2, 1, 3}}})));
+}
+
+// The attribute 'scale' has no effect in ONNX Runtime either: exporters have multiplied the tables by it.
 std::vector<Edge*> expand_rotary_embedding(const GraphBuilder& graph, const Node& node) {
   enum Input : uint8_t { kInput, kPositions, kCosines, kSines };
   const Attributes& attributes = node.attributes;
   refuse_if(attributes.flag("is_packed_batching"), "packed batching");
-  refuse_if(attributes.real("scale", 1) != 1, "a scale other than 1");
   const AttentionBuilder build(graph, node.input(kInput)->info.type);
   Edge* const x = node.input(kInput);
   Edge* positions = node.input(kPositions);
@@ -41,16 +58,46 @@ std::vector<Edge*> expand_rotary_embedding(const GraphBuilder& graph, const Node
     Edge* const flat = build.op("Reshape", {node.input(input), build.ints({-1})});
     return build.op("Reshape", {build.op("Slice", {flat, build.ints({0}), count}), build.ints({-1, features / 2})});
   };
-  const int64_t heads = attributes.integer("num_heads", 0);
-  const auto rotated = [&](Edge* input, int64_t count) {
-    return build.op("RotaryEmbedding", {input, table(kCosines), table(kSines), positions},
-                    {{"interleaved", attributes.integer("interleaved", 0)},
-                     {"num_heads", count},
-                     {"rotary_embedding_dim", features}});
+  return {rotate_heads(build, node, features, width, table(kCosines), table(kSines), positions)};
+}
+
+// Which of the three positions of a token, in time, height and width, turns each pair of features.
+Tensor position_of_each_pair(const Attributes& attributes, int64_t pairs) {
+  const Shape sections(attributes.integers("mrope_section"));
+  check(sections.size() == 3 &&
+            std::ranges::all_of(sections, [&](int64_t size) { return size >= 0 && size <= pairs; }) &&
+            sections[0] + sections[1] + sections[2] == pairs,
+        "attribute 'mrope_section' must be three sizes that add up to {}, not {}", pairs, sections);
+  const bool alternates = attributes.flag("mrope_layout");
+  Tensor choices = Tensor::empty(kIndex, {pairs});
+  for (int64_t i = 0; int64_t& choice : choices.mutable_values<int64_t>()) {
+    choice = alternates                      ? (i / 3 < sections[i % 3] ? i % 3 : 0)
+             : i < sections[0]               ? 0
+             : i < sections[0] + sections[1] ? 1
+                                             : 2;
+    ++i;
+  }
+  return choices;
+}
+
+std::vector<Edge*> expand_multimodal_rotary_embedding(const GraphBuilder& graph, const Node& node) {
+  enum Input : uint8_t { kInput, kPositions, kCosines, kSines };
+  const Attributes& attributes = node.attributes;
+  refuse_if(attributes.flag("is_packed_batching"), "packed batching");
+  const DataType type = node.input(kInput)->info.type;
+  const AttentionBuilder build(graph, type);
+  const int64_t features = rotated_features(node.input(kCosines));
+  const int64_t stated = attributes.integer("rotary_embedding_dim", 0);
+  check(stated == 0 || stated == features, "cannot rotate {} features with tables for {}", stated, features);
+  require_within(build.graph().limits, kIndex, Shape{features / 2});
+  Edge* const by_token = build.op("Transpose", {node.input(kPositions)}, {{"perm", Shape{1, 2, 0}}});
+  Edge* const rows =
+      build.op("Gather", {by_token, build.constant(position_of_each_pair(attributes, features / 2))}, {{"axis", 2}});
+  const auto table = [&](Input input) {
+    Edge* const picked = build.op("GatherElements", {node.input(input), build.op("Flatten", {rows}, {{"axis", 2}})});
+    return build.op("Mul", {reshaped_like(build, picked, rows), build.scalar(type, attributes.real("scale", 1))});
   };
-  if (heads > 0 || required_rank(x, "the input") == 4) return {rotated(x, heads)};
-  Edge* const split = build.op("Reshape", {x, build.ints({0, 0, -1, width})});
-  return {build.merge_heads(rotated(build.op("Transpose", {split}, {{"perm", Shape{0, 2, 1, 3}}}), 0))};
+  return {rotate_heads(build, node, features, features, table(kCosines), table(kSines), nullptr)};
 }
 
 class GroupQueryAttention {
@@ -67,6 +114,8 @@ class GroupQueryAttention {
     refuse_if(node.input(kKeyScale) || node.input(kValueScale), "a quantized cache");
     refuse_if(window() >= 0 && !node.attributes.flag("causal", true), "a window in attention that is not causal");
     refuse_if(node.attributes.flag("qk_output"), "returning the scores");
+    check(!evicts() || (window() > 0 && node.input(kPastKeys)), "'sliding_window_cache' needs a window and a past");
+    refuse_if(evicts() && node.input(kScoreBias), "a bias with 'sliding_window_cache'");
     total_ = build_.op("Reshape", {build_.cast(node.input(kTotalLength), kIndex), build_.ints({1})});
     // A prompt that is padded on the right has fewer keys than queries, and starts at 0.
     Edge* const last_keys = build_.op("Reshape", {build_.cast(node.input(kLastKeys), kIndex), build_.ints({-1})});
@@ -80,16 +129,16 @@ class GroupQueryAttention {
   std::vector<Edge*> expand() const {
     const std::vector<Edge*> parts = split_inputs();
     Edge* const queries = rotated(normalized(parts[kQueries], kQueryNorm));
-    Edge* const keys = cached(node_.input(kPastKeys), rotated(normalized(parts[kKeys], kKeyNorm)));
-    Edge* const values = cached(node_.input(kPastValues), parts[kValues]);
+    const Cache keys = cached(node_.input(kPastKeys), rotated(normalized(parts[kKeys], kKeyNorm)));
+    const Cache values = cached(node_.input(kPastValues), parts[kValues]);
     const Attributes& attributes = node_.attributes;
     Edge* const by_head =
         build_.attend({.queries = queries,
-                       .keys = filled_part(keys, 2),
-                       .values = filled_part(values, 2),
+                       .keys = keys.attended,
+                       .values = values.attended,
                        .bias = node_.input(kScoreBias) ? filled_part(node_.input(kScoreBias), 3) : nullptr,
-                       .key_counts = counts_,
-                       .query_offsets = starts_,
+                       .key_counts = in_cache(counts_),
+                       .query_offsets = in_cache(starts_),
                        .sinks = sinks()},
                       {.scale = attributes.real("scale", 0),
                        .softcap = attributes.real("softcap", 0),
@@ -99,7 +148,7 @@ class GroupQueryAttention {
     Edge* const x = node_.input(kQueries);
     Edge* const width = build_.op("Mul", {build_.size_of(queries, 3), build_.ints({heads_})});
     Edge* const shape = build_.op("Concat", {build_.size_of(x, 0), build_.size_of(x, 1), width}, {{"axis", 0}});
-    return {build_.op("Reshape", {mixed, shape}), keys, values};
+    return {build_.op("Reshape", {mixed, shape}), keys.present, values.present};
   }
 
  private:
@@ -120,6 +169,11 @@ class GroupQueryAttention {
     kValueScale,
     kQueryNorm,
     kKeyNorm
+  };
+
+  struct Cache {
+    Edge* attended;
+    Edge* present;
   };
 
   std::vector<Edge*> split_inputs() const {
@@ -156,12 +210,47 @@ class GroupQueryAttention {
   }
 
   // A past that has room for the new positions keeps its size, and may then be updated in place.
-  Edge* cached(Edge* past, Edge* x) const {
+  Cache cached(Edge* past, Edge* x) const {
+    if (evicts()) return cached_in_window(past, x);
     Edge* const before = past ? past : x;
     Edge* const missing = build_.op("Max", {build_.op("Sub", {total_, build_.size_of(before, 2)}), build_.ints({0})});
-    Edge* const pads = build_.op("Concat", {build_.ints({0}), missing}, {{"axis", 0}});
-    Edge* const padded = build_.op("Pad", {before, pads, nullptr, build_.ints({2})});
-    return build_.op("TensorScatter", {padded, x, starts_}, {{"axis", 2}});
+    Edge* const present = build_.op("TensorScatter", {lengthened(before, missing), x, starts_}, {{"axis", 2}});
+    return {filled_part(present, 2), present};
+  }
+
+  // The new positions go after those that the past holds. The present then drops the oldest, as far as it must.
+  Cache cached_in_window(Edge* past, Edge* x) const {
+    Edge* const room = build_.op("Add", {capacity(), build_.size_of(x, 2)});
+    Edge* const padded = lengthened(past, build_.op("Sub", {room, build_.size_of(past, 2)}));
+    Edge* const all = build_.op("TensorScatter", {padded, x, in_cache(starts_)}, {{"axis", 2}});
+    Edge* const dropped = build_.op("Reshape", {in_cache(evicted(counts_)), build_.ints({-1, 1, 1, 1})});
+    Edge* const kept = build_.op("Slice", {build_.positions(all, 2), build_.ints({0}), capacity()});
+    Edge* const rows = build_.op("Min", {build_.op("Add", {dropped, build_.op("Unsqueeze", {kept, build_.ints({1})})}),
+                                         build_.op("Sub", {room, build_.ints({1})})});
+    Edge* const by_head = build_.op("Expand", {rows, build_.ints({1, shared_heads_, 1, 1})});
+    return {all, build_.op("GatherND", {all, by_head}, {{"batch_dims", 2}})};
+  }
+
+  bool evicts() const { return node_.attributes.flag("sliding_window_cache"); }
+
+  // A past that is too short for the window, as an empty one is, grows to it.
+  Edge* capacity() const {
+    return build_.op("Max", {build_.size_of(node_.input(kPastKeys), 2), build_.ints({window()})});
+  }
+
+  // How many of the first `count` positions have left the cache. All that the window can spare go at once.
+  Edge* evicted(Edge* count) const {
+    Edge* const at_once = build_.op("Sub", {capacity(), build_.ints({window() - 1})});
+    Edge* const spare = build_.op("Max", {build_.op("Sub", {count, build_.ints({window()})}), build_.ints({0})});
+    return build_.op("Mul", {build_.op("Div", {spare, at_once}), at_once});
+  }
+
+  // A position of each sequence, counted from the first row of its past.
+  Edge* in_cache(Edge* position) const { return evicts() ? build_.op("Sub", {position, evicted(starts_)}) : position; }
+
+  Edge* lengthened(Edge* cache, Edge* rows) const {
+    return build_.op("Pad",
+                     {cache, build_.op("Concat", {build_.ints({0}), rows}, {{"axis", 0}}), nullptr, build_.ints({2})});
   }
 
   Edge* filled_part(Edge* x, int64_t axis) const {
@@ -189,12 +278,14 @@ class GroupQueryAttention {
 }  // namespace
 
 void add_contrib_decoder_ops(Registry& registry) {
+  add_expansion(registry, "MRotaryEmbedding", 4, expand_multimodal_rotary_embedding,
+                "interleaved is_packed_batching mrope_layout mrope_section num_heads rotary_embedding_dim scale");
   registry.add({.domain = kMicrosoftDomain,
                 .name = "GroupQueryAttention",
                 .inputs = {1, 16},
                 .outputs = {1, 4},
                 .attributes = "causal do_rotary kv_num_heads local_window_size num_heads qk_norm_epsilon qk_output "
-                              "rotary_interleaved scale smooth_softmax softcap",
+                              "rotary_interleaved scale sliding_window_cache smooth_softmax softcap",
                 .expand = [](const GraphBuilder& build, const Node& node) {
                   return GroupQueryAttention(build, node).expand();
                 }});

@@ -59,9 +59,51 @@ std::vector<Edge*> expand_fused_conv(const GraphBuilder& build, const Node& node
   return {activated(build, node, add_optional(build, y, node.input(3)))};
 }
 
+std::vector<Edge*> expand_fused_gemm(const GraphBuilder& build, const Node& node) {
+  constexpr std::string_view kPrefix = "activation_";
+  Attributes of_gemm;
+  Attributes of_activation;
+  for (const Attribute& attribute : without(node.attributes, {"activation"})) {
+    attribute.name.starts_with(kPrefix) ? of_activation.set({attribute.name.substr(kPrefix.size()), attribute.content})
+                                        : of_gemm.set(attribute);
+  }
+  Edge* const y = build.op("Gemm", node.inputs(), of_gemm);
+  const std::string_view name = node.attributes.text("activation", "");
+  if (name.empty()) return {y};
+  if (name == "ScaledTanh" || name == "ParametricSoftplus") {
+    const auto times = [&](Edge* x, std::string_view factor) {
+      return build.op("Mul", {x, build.scalar(node.input(0)->info.type, of_activation.real(factor))});
+    };
+    return {times(build.op(name == "ScaledTanh" ? "Tanh" : "Softplus", {times(y, "beta")}), "alpha")};
+  }
+  const OpDef* const def = Registry::instance().find("", name);
+  if (!def || !def->pointwise.write || def->inputs.most != 1)
+    fail(ErrorCode::kUnsupported, "the activation '{}' is not supported", name);
+  return {build.op(name, {y}, of_activation)};
+}
+
+std::vector<Edge*> expand_gated_add(const GraphBuilder& build, const Node& node) {
+  refuse_if(node.input(3), "a projection of the gate");
+  return {build.op("Add", {node.input(0), build.op("Mul", {node.input(1), node.input(2)})})};
+}
+
+std::vector<Edge*> expand_scaled_silu(const GraphBuilder& build, const Node& node) {
+  const DataType type = node.input(0)->info.type;
+  Edge* const scale = node.input(1)
+                          ? build.op("Reshape", {as_type(build, node.input(1), DataType::kFloat32), build.ints({})})
+                          : build.scalar(DataType::kFloat32, node.attributes.real("alpha", 1));
+  Edge* const scaled = build.op("Mul", {as_type(build, node.input(0), DataType::kFloat32), scale});
+  return {build.op("Swish", {build.cast(scaled, type)})};
+}
+
 }  // namespace
 
 void add_contrib_fusion_ops(Registry& registry) {
+  add_expansion(registry, "FusedGemm", {2, 3}, expand_fused_gemm,
+                "activation activation_alpha activation_beta activation_gamma alpha beta transA transB");
+  add_expansion(registry, "GatedAdd", {3, 4}, expand_gated_add);
+  add_expansion(registry, "ScaledSiLU", {1, 2}, expand_scaled_silu, "alpha");
+  add_expansion(registry, "TransposeMatMul", 2, expand_fused_matmul, "alpha transA transB");
   registry.add({.domain = kMicrosoftDomain, .name = "BiasGelu", .inputs = 2, .expand = expand_gelu<false>});
   registry.add({.domain = kMicrosoftDomain, .name = "FastGelu", .inputs = {1, 2}, .expand = expand_gelu<true>});
   registry.add({.domain = kMicrosoftDomain,

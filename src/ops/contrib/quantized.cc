@@ -1,17 +1,14 @@
 // Quantized operators. Most are their real counterparts between DequantizeLinear and QuantizeLinear.
 #include <algorithm>
 
+#include "core/function_ref.h"
+#include "core/integer_math.h"
 #include "ops/contrib/families.h"
 #include "ops/input_checks.h"
 #include "ops/integer_sums.h"
 
 namespace ferrule {
 namespace {
-
-Edge* required_input(const Node& node, size_t index) {
-  if (node.input(index) == nullptr) fail(ErrorCode::kInvalidModel, "input {} is missing", index);
-  return node.input(index);
-}
 
 // The input at `first`, which its scale and its zero point follow.
 Edge* dequantized(const GraphBuilder& build, const Node& node, size_t first) {
@@ -74,18 +71,23 @@ Attributes with_overhang_as_padding(Attributes attributes) {
   return without(std::move(attributes), {"auto_pad", "ceil_mode"});
 }
 
-std::vector<Edge*> expand_pool(const GraphBuilder& build, const Node& node) {
-  const bool channels_last = node.attributes.flag("channels_last");
-  Axes to_first = natural_order(channels_last ? std::max(required_rank(node.input(0), "the input"), 2) : 2);
+// Applies a layer to an image whose channels are last, and which has the rank of the node's first input.
+Edge* with_channels_first(const GraphBuilder& build, const Node& node, Edge* x, FunctionRef<Edge*(Edge*)> layer) {
+  Axes to_first = natural_order(std::max(required_rank(node.input(0), "the input"), 2));
   Axes to_last = to_first;
   std::rotate(to_first.begin() + 1, to_first.end() - 1, to_first.end());
   std::rotate(to_last.begin() + 1, to_last.begin() + 2, to_last.end());
-  const auto permuted = [&](Edge* x, const Axes& order) {
-    return channels_last ? build.op("Transpose", {x}, {{"perm", order}}) : x;
+  return build.op("Transpose", {layer(build.op("Transpose", {x}, {{"perm", to_first}}))}, {{"perm", to_last}});
+}
+
+std::vector<Edge*> expand_pool(const GraphBuilder& build, const Node& node) {
+  const auto pool = [&](Edge* x) {
+    return build.op(real_operator(node), {without_skipped_pixels(build, x, node.attributes)},
+                    with_overhang_as_padding(without(node.attributes, {"channels_last"})));
   };
-  Edge* x = without_skipped_pixels(build, permuted(dequantized(build, node, 0), to_first), node.attributes);
-  Edge* y = build.op(real_operator(node), {x}, with_overhang_as_padding(without(node.attributes, {"channels_last"})));
-  return {quantized(build, node, permuted(y, to_last), 3)};
+  Edge* const x = dequantized(build, node, 0);
+  return {quantized(build, node,
+                    node.attributes.flag("channels_last") ? with_channels_first(build, node, x, pool) : pool(x), 3)};
 }
 
 std::vector<Edge*> expand_softmax(const GraphBuilder& build, const Node& node) {
@@ -95,7 +97,7 @@ std::vector<Edge*> expand_softmax(const GraphBuilder& build, const Node& node) {
   if (node.attributes.integer("opset") >= kFirstOpsetOfOneAxis)
     return {quantized(build, node, build.op("Softmax", {x}, axis), 3)};
   Edge* rows = build.op("Softmax", {build.op("Flatten", {x}, axis)});
-  return {quantized(build, node, build.op("Reshape", {rows, build.op("Shape", {x})}, {{"allowzero", 1}}), 3)};
+  return {quantized(build, node, reshaped_like(build, rows, x), 3)};
 }
 
 std::vector<Edge*> expand_concat(const GraphBuilder& build, const Node& node) {
@@ -143,33 +145,103 @@ std::vector<Edge*> expand_dynamic_matmul(const GraphBuilder& build, const Node& 
   return {add_optional(build, scaled_sums(build, sums, a[1], node.input(2)), node.input(4))};
 }
 
-std::vector<Edge*> expand_to_standard(const GraphBuilder& build, const Node& node) {
-  return {build.op(node.op_type, node.inputs(), node.attributes)};
+std::vector<Edge*> expand_max_pool(const GraphBuilder& build, const Node& node) {
+  return {with_channels_first(build, node, node.input(0),
+                              [&](Edge* x) { return build.op("MaxPool", {x}, node.attributes); })};
+}
+
+std::vector<Edge*> expand_conv(const GraphBuilder& build, const Node& node) {
+  const auto convolve = [&](Edge* x) {
+    std::vector<Edge*> inputs = node.inputs();
+    inputs[0] = x;
+    return build.op("QLinearConv", inputs, without(node.attributes, {"channels_last"}));
+  };
+  return {node.attributes.flag("channels_last") ? with_channels_first(build, node, node.input(0), convolve)
+                                                : convolve(node.input(0))};
+}
+
+// The activations stay floats, which is more exact than the operator asks for.
+std::vector<Edge*> expand_lstm(const GraphBuilder& build, const Node& node) {
+  enum Input : uint8_t { kInputWeights = 1, kStateWeights, kInputScale = 8, kStateScale = 10 };
+  const auto weights = [&](Input quants, Input scale) {
+    const int64_t directions = node.attributes.text("direction", "") == "bidirectional" ? 2 : 1;
+    const auto for_each_gate = [&](size_t index) {
+      return build.op("Reshape", {as_type(build, required_input(node, index), DataType::kFloat32),
+                                  build.ints({directions, 1, -1})});
+    };
+    Edge* const centered =
+        build.op("Sub", {build.cast(node.input(quants), DataType::kFloat32), for_each_gate(scale + 1)});
+    return build.op("Transpose", {build.op("Mul", {centered, for_each_gate(scale)})}, {{"perm", Shape{0, 2, 1}}});
+  };
+  std::vector<Edge*> inputs = node.inputs();
+  inputs.resize(kInputScale);
+  inputs[kInputWeights] = weights(kInputWeights, kInputScale);
+  inputs[kStateWeights] = weights(kStateWeights, kStateScale);
+  return build.node({.op_type = "LSTM", .attributes = node.attributes}, inputs, 3);
+}
+
+// The two levels that each byte of bitsandbytes' weights stands for, the first in its high bits.
+Tensor pairs_of_levels(int64_t quant_type) {
+  static constexpr std::array kFloat4{0.0F, 1.0F / 192, 2.0F / 3, 1.0F, 1.0F / 3, 0.5F, 1.0F / 6, 0.25F};
+  // The quantiles of a normal distribution, from the paper on QLoRA.
+  static constexpr std::array kNormalFloat4{
+      -1.0F,       -0.69619280F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.09105004F, 0.0F,
+      0.07958030F, 0.16093020F,  0.24611230F,  0.33791524F,  0.44070983F,  0.56261700F,  0.72295684F,  1.0F};
+  check(quant_type == 0 || quant_type == 1, "attribute 'quant_type' must be 0 or 1, not {}", quant_type);
+  Tensor pairs = Tensor::empty(DataType::kFloat32, {256, 2});
+  for (int i = 0; i < pairs.size(); ++i) {
+    const int code = i % 2 == 0 ? i / 2 >> 4 : i / 2 & 15;
+    pairs.mutable_values<float>()[i] =
+        quant_type == 1 ? kNormalFloat4.at(code) : kFloat4.at(code % 8) * (code < 8 ? 1.0F : -1.0F);
+  }
+  return pairs;
+}
+
+// The attribute 'training_mode' says only which tensors a gradient would need.
+std::vector<Edge*> expand_bitsandbytes_matmul(const GraphBuilder& build, const Node& node) {
+  const int64_t depth = count_attribute(node.attributes, "K");
+  const int64_t cols = count_attribute(node.attributes, "N");
+  const int64_t block = count_attribute(node.attributes, "block_size");
+  const int64_t count = depth * cols;
+  const auto reshaped = [&](Edge* x, const Shape& shape) { return build.op("Reshape", {x, build.ints(shape)}); };
+  Edge* const table =
+      as_type(build, build.constant(pairs_of_levels(node.attributes.integer("quant_type"))), node.input(0)->info.type);
+  Edge* levels = reshaped(build.op("Gather", {table, node.input(1)}), {round_up(count, 2)});
+  if (count % block != 0)
+    levels = build.op("Pad", {levels, build.ints({0, round_up(count, block) - round_up(count, 2)})});
+  Edge* weights = reshaped(
+      build.op("Mul", {reshaped(levels, {-1, block}), reshaped(node.input(2), {ceil_div(count, block), 1})}), {-1});
+  if (count % block != 0) weights = build.op("Slice", {weights, build.ints({0}), build.ints({count})});
+  weights = reshaped(weights, {cols, depth});
+  return {build.op("MatMul",
+                   {node.input(0), node.attributes.flag("transB", true) ? build.op("Transpose", {weights}) : weights})};
 }
 
 }  // namespace
 
 void add_contrib_quantized_ops(Registry& registry) {
-  const auto add = [&](std::string_view name, Arity inputs, decltype(OpDef::expand) expand,
-                       std::string_view attributes = {}) {
-    registry.add(
-        {.domain = kMicrosoftDomain, .name = name, .inputs = inputs, .attributes = attributes, .expand = expand});
-  };
-  add("DequantizeLinear", {2, 3}, expand_to_standard, "axis");
-  add("QuantizeLinear", {2, 3}, expand_to_standard, "axis");
-  add("DynamicQuantizeMatMul", {3, 5}, expand_dynamic_matmul);
-  add("MatMulIntegerToFloat", {4, 7}, expand_matmul_to_float);
-  add("QGemm", {6, 9}, expand_gemm, "alpha transA transB");
-  add("QLinearAdd", {2, 8}, expand_binary);
-  add("QLinearAveragePool", {2, 5}, expand_pool,
-      "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides");
-  add("QLinearConcat", {4, Arity::kAny}, expand_concat, "axis");
-  add("QLinearGlobalAveragePool", 5, expand_pool, "channels_last");
-  add("QLinearLeakyRelu", {2, 5}, expand_unary, "alpha");
-  add("QLinearMul", {2, 8}, expand_binary);
-  add("QLinearSigmoid", {2, 5}, expand_unary);
-  add("QLinearSoftmax", {2, 5}, expand_softmax, "axis opset");
-  add("QLinearWhere", 9, expand_where);
+  add_expansion(registry, "DequantizeLinear", {2, 3}, expand_to_standard, "axis");
+  add_expansion(registry, "QuantizeLinear", {2, 3}, expand_to_standard, "axis");
+  add_expansion(registry, "DynamicQuantizeLSTM", {3, 12}, expand_lstm,
+                "activation_alpha activation_beta activations clip direction hidden_size input_forget", {0, 3});
+  add_expansion(registry, "MatMulBnb4", 3, expand_bitsandbytes_matmul,
+                "K N block_size quant_type training_mode transB");
+  add_expansion(registry, "NhwcMaxPool", 1, expand_max_pool, "auto_pad ceil_mode dilations kernel_shape pads strides");
+  add_expansion(registry, "QLinearConv", {8, 9}, expand_conv,
+                "auto_pad channels_last dilations group kernel_shape pads strides");
+  add_expansion(registry, "DynamicQuantizeMatMul", {3, 5}, expand_dynamic_matmul);
+  add_expansion(registry, "MatMulIntegerToFloat", {4, 7}, expand_matmul_to_float);
+  add_expansion(registry, "QGemm", {6, 9}, expand_gemm, "alpha transA transB");
+  add_expansion(registry, "QLinearAdd", {2, 8}, expand_binary);
+  add_expansion(registry, "QLinearAveragePool", {2, 5}, expand_pool,
+                "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides");
+  add_expansion(registry, "QLinearConcat", {4, Arity::kAny}, expand_concat, "axis");
+  add_expansion(registry, "QLinearGlobalAveragePool", 5, expand_pool, "channels_last");
+  add_expansion(registry, "QLinearLeakyRelu", {2, 5}, expand_unary, "alpha");
+  add_expansion(registry, "QLinearMul", {2, 8}, expand_binary);
+  add_expansion(registry, "QLinearSigmoid", {2, 5}, expand_unary);
+  add_expansion(registry, "QLinearSoftmax", {2, 5}, expand_softmax, "axis opset");
+  add_expansion(registry, "QLinearWhere", 9, expand_where);
 }
 
 }  // namespace ferrule

@@ -57,14 +57,12 @@ Edge* attend(const AttentionBuilder& build, const Attributes& attributes, const 
                     .last_query_sees_all = attributes.flag("unidirectional")}));
 }
 
-std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node) {
-  enum Input : uint8_t { kInput, kWeights, kBias, kMask, kPast, kScoreBias, kPastLength };
+// `projected` has the queries, keys and values side by side. `both_pasts` has the keys and the values stacked.
+std::vector<Edge*> attend_to_projection(const AttentionBuilder& build, const Node& node, Edge* projected, Edge* mask,
+                                        Edge* both_pasts, Edge* score_bias) {
   const Attributes& attributes = node.attributes;
   refuse_if(attributes.flag("do_rotary"), "a rotary embedding inside this operator");
-  refuse_if(attributes.flag("past_present_share_buffer") || node.input(kPastLength), "a shared buffer for the past");
-  const AttentionBuilder build(graph, node.input(kInput)->info.type);
-  Edge* projected =
-      add_optional(build, build.op("MatMul", {node.input(kInput), node.input(kWeights)}), node.input(kBias));
+  refuse_if(attributes.flag("past_present_share_buffer"), "a shared buffer for the past");
   Operation split{.op_type = "Split", .attributes = {{"axis", 2}}};
   std::vector<Edge*> operands{projected};
   if (attributes.has("qkv_hidden_sizes")) {
@@ -75,15 +73,35 @@ std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node)
   std::vector<Edge*> parts = build.node(split, operands, 3);
   for (Edge*& part : parts) part = build.split_heads(part, count_attribute(attributes, "num_heads"));
   const auto past = [&](int64_t which) {
-    return node.input(kPast) ? build.op("Gather", {node.input(kPast), index(build, which)}) : nullptr;
+    return both_pasts ? build.op("Gather", {both_pasts, index(build, which)}) : nullptr;
   };
   Edge* past_keys = past(0);
   const Heads heads{parts[0], build.append(past_keys, parts[1]), build.append(past(1), parts[2]), past_keys};
-  Edge* y = attend(build, attributes, heads, node.input(kMask), node.input(kScoreBias));
+  Edge* y = attend(build, attributes, heads, mask, score_bias);
   // Keys and values of different sizes cannot be stacked, which is no fault unless the result is wanted.
   if (node.output(1) == nullptr || !node.output(1)->is_used()) return {y};
   const auto layer = [&](Edge* x) { return build.op("Unsqueeze", {x, build.ints({0})}); };
   return {y, build.op("Concat", {layer(heads.keys), layer(heads.values)}, {{"axis", 0}})};
+}
+
+std::vector<Edge*> expand_attention(const GraphBuilder& build, const Node& node) {
+  enum Input : uint8_t { kInput, kWeights, kBias, kMask, kPast, kScoreBias, kPastLength };
+  refuse_if(node.input(kPastLength), "a shared buffer for the past");
+  Edge* const projected =
+      add_optional(build, build.op("MatMul", {node.input(kInput), node.input(kWeights)}), node.input(kBias));
+  return attend_to_projection({build, node.input(kInput)->info.type}, node, projected, node.input(kMask),
+                              node.input(kPast), node.input(kScoreBias));
+}
+
+std::vector<Edge*> expand_quantized_attention(const GraphBuilder& build, const Node& node) {
+  enum Input : uint8_t { kInput, kWeights, kBias, kInputScale, kWeightScale, kMask, kInputZero, kWeightZero, kPast };
+  const DataType type = node.input(kBias)->info.type;
+  Edge* const sums = build.op(
+      "MatMulInteger", {node.input(kInput), node.input(kWeights), node.input(kInputZero), node.input(kWeightZero)});
+  Edge* const scaled =
+      build.op("Mul", {build.cast(sums, type), build.op("Mul", {node.input(kInputScale), node.input(kWeightScale)})});
+  return attend_to_projection({build, type}, node, build.op("Add", {scaled, node.input(kBias)}), node.input(kMask),
+                              node.input(kPast), nullptr);
 }
 
 std::vector<Edge*> expand_multi_head_attention(const GraphBuilder& graph, const Node& node) {
@@ -120,21 +138,31 @@ std::vector<Edge*> expand_multi_head_attention(const GraphBuilder& graph, const 
 
 Attributes epsilon_of(const Node& node) { return {{"epsilon", node.attributes.real("epsilon", 1e-12F)}}; }
 
-// The attribute 'mask_index_type' only says whether there is a mask.
+// The attribute 'mask_index_type' only says whether there is a mask. The quantized form has scales and then zero points
+// in place of the positions. Its tables stay bytes, and only the rows that are looked up are dequantized.
+template <bool kQuantized>
 std::vector<Edge*> expand_embed_layer_normalization(const GraphBuilder& build, const Node& node) {
   enum Input : uint8_t { kIds, kSegmentIds, kWords, kPositions, kSegments, kScale, kBias, kMask, kPositionIds };
-  check(node.input(kWords) && node.input(kPositions) && node.input(kScale),
-        "an embedding table or the scale is missing");
+  constexpr size_t kToScale = kPositionIds - kWords;
+  constexpr size_t kToZero = kToScale + kMask - kWords;
+  const auto as_floats = [&](Input input, Edge* values) {
+    return kQuantized && values ? build.op("DequantizeLinear", {values, required_input(node, input + kToScale),
+                                                                node.input(input + kToZero)})
+                                : values;
+  };
+  const auto look_up = [&](Input table, Edge* rows) {
+    return as_floats(table, build.op("Gather", {required_input(node, table), rows}));
+  };
   Edge* shape = build.op("Shape", {node.input(kIds)});
-  Edge* positions = node.input(kPositionIds);
+  Edge* positions = kQuantized ? nullptr : node.input(kPositionIds);
   if (positions == nullptr)
     positions = build.op("Range", {index(build, 0), build.op("Gather", {shape, index(build, 1)}), index(build, 1)});
-  Edge* sum = build.op("Add", {build.op("Gather", {node.input(kWords), node.input(kIds)}),
-                               build.op("Gather", {node.input(kPositions), positions})});
-  if (node.input(kSegmentIds))
-    sum = build.op("Add", {sum, build.op("Gather", {node.input(kSegments), node.input(kSegmentIds)})});
+  Edge* sum = build.op("Add", {look_up(kWords, node.input(kIds)), look_up(kPositions, positions)});
+  if (node.input(kSegmentIds)) sum = build.op("Add", {sum, look_up(kSegments, node.input(kSegmentIds))});
   Edge* mask = node.input(kMask) ? node.input(kMask) : build.op("Expand", {build.scalar(DataType::kInt32, 0), shape});
-  return {build.op("LayerNormalization", {sum, node.input(kScale), node.input(kBias)}, epsilon_of(node)),
+  return {build.op("LayerNormalization",
+                   {sum, as_floats(kScale, required_input(node, kScale)), as_floats(kBias, node.input(kBias))},
+                   epsilon_of(node)),
           build.op("ReduceSum", {mask, build.ints({1})}, {{"keepdims", 0}}), sum};
 }
 
@@ -170,7 +198,11 @@ void add_contrib_transformer_ops(Registry& registry) {
                 .inputs = {1, 9},
                 .outputs = {1, 3},
                 .attributes = "epsilon mask_index_type",
-                .expand = expand_embed_layer_normalization});
+                .expand = expand_embed_layer_normalization<false>});
+  add_expansion(registry, "QAttention", {5, 9}, expand_quantized_attention,
+                "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional", {1, 2});
+  add_expansion(registry, "QEmbedLayerNormalization", {1, 18}, expand_embed_layer_normalization<true>, "epsilon",
+                {1, 2});
   registry.add({.domain = kMicrosoftDomain,
                 .name = "MultiHeadAttention",
                 .inputs = {1, 10},

@@ -105,23 +105,30 @@ void sdpa_kernel(KernelContext& context) {
 
 // Whether each query may see each key by their positions, or null if all may.
 Edge* visible_by_position(const AttentionBuilder& build, const SdpaEdges& inputs, const SdpaAttributes& attributes) {
-  if (!inputs.key_counts && !attributes.is_causal && attributes.window == VisibleKeys::kNone) return nullptr;
+  if (!inputs.key_counts && !attributes.depends_on_position() && attributes.window == VisibleKeys::kNone)
+    return nullptr;
   Edge* const one = build.ints({1});
+  Edge* const keys = build.positions(inputs.keys, 2);
   Edge* ends = build.size_of(inputs.keys, 2);
   if (inputs.key_counts) ends = build.op("Min", {ends, build.for_each_entry(inputs.key_counts)});
+  Edge* const ordinals = build.op("Unsqueeze", {build.op("Add", {build.positions(inputs.queries, 2), one}), one});
+  Edge* const own_ends =
+      inputs.query_offsets ? build.op("Add", {ordinals, build.for_each_entry(inputs.query_offsets)}) : ordinals;
   if (attributes.is_causal) {
-    Edge* const ordinals = build.op("Unsqueeze", {build.op("Add", {build.positions(inputs.queries, 2), one}), one});
-    Edge* own =
-        inputs.query_offsets ? build.op("Add", {ordinals, build.for_each_entry(inputs.query_offsets)}) : ordinals;
-    if (attributes.last_query_sees_all)
-      own = build.op("Where", {build.op("Equal", {ordinals, build.size_of(inputs.queries, 2)}), ends, own});
-    ends = build.op("Min", {ends, own});
+    Edge* const is_last = build.op("Equal", {ordinals, build.size_of(inputs.queries, 2)});
+    ends = build.op("Min",
+                    {ends, attributes.last_query_sees_all ? build.op("Where", {is_last, ends, own_ends}) : own_ends});
   }
-  Edge* const keys = build.positions(inputs.keys, 2);
-  Edge* const visible = build.op("Less", {keys, ends});
-  if (attributes.window == VisibleKeys::kNone) return visible;
-  Edge* const begins = build.op("Sub", {ends, build.ints({attributes.window})});
-  return build.op("And", {visible, build.op("GreaterOrEqual", {keys, begins})});
+  Edge* visible = build.op("Less", {keys, ends});
+  const auto require_that = [&](std::string_view relation, Edge* later, Edge* earlier, int64_t distance) {
+    if (distance == VisibleKeys::kNone) return;
+    visible =
+        build.op("And", {visible, build.op(relation, {build.op("Sub", {later, earlier}), build.ints({distance})})});
+  };
+  require_that("LessOrEqual", ends, keys, attributes.window);
+  require_that("LessOrEqual", build.op("Sub", {own_ends, one}), keys, attributes.left_reach);
+  require_that("Less", keys, own_ends, attributes.right_reach);
+  return visible;
 }
 
 Edge* softmax_with_sinks(const AttentionBuilder& build, Edge* scores, Edge* sinks) {
@@ -147,7 +154,9 @@ SdpaAttributes SdpaAttributes::of(const Attributes& attributes) {
           .softcap = attributes.real("softcap"),
           .is_causal = attributes.flag("is_causal"),
           .last_query_sees_all = attributes.flag("last_query_sees_all"),
-          .window = attributes.integer("window")};
+          .window = attributes.integer("window"),
+          .left_reach = attributes.integer("left_reach"),
+          .right_reach = attributes.integer("right_reach")};
 }
 
 Attributes SdpaAttributes::to_attributes() const {
@@ -155,7 +164,9 @@ Attributes SdpaAttributes::to_attributes() const {
           {"softcap", softcap},
           {"is_causal", is_causal},
           {"last_query_sees_all", last_query_sees_all},
-          {"window", window}};
+          {"window", window},
+          {"left_reach", left_reach},
+          {"right_reach", right_reach}};
 }
 
 float SdpaAttributes::scale_for(int64_t depth) const {
@@ -163,10 +174,17 @@ float SdpaAttributes::scale_for(int64_t depth) const {
 }
 
 VisibleKeys SdpaAttributes::visible_keys(int64_t queries, int64_t keys, int64_t key_count, int64_t query_offset) const {
+  const auto moved_by = [&](int64_t reach) {
+    constexpr int64_t kFar = INT64_MAX / 4;
+    return std::clamp(std::clamp(query_offset, -kFar, kFar) + std::clamp(reach, -kFar, kFar), -queries, keys);
+  };
   return {.count = std::clamp<int64_t>(key_count, 0, keys),
-          .first_position = is_causal ? std::clamp(query_offset, -queries, keys) : keys,
+          .first_position = is_causal                           ? moved_by(0)
+                            : right_reach != VisibleKeys::kNone ? moved_by(right_reach)
+                                                                : keys,
           .window = window,
-          .unmasked_query = last_query_sees_all ? queries - 1 : VisibleKeys::kNone};
+          .unmasked_query = last_query_sees_all ? queries - 1 : VisibleKeys::kNone,
+          .first_begin = left_reach != VisibleKeys::kNone ? moved_by(-left_reach) : VisibleKeys::kUnbounded};
 }
 
 Edge* build_sdpa(const GraphBuilder& build, const SdpaEdges& inputs, const SdpaAttributes& attributes) {
@@ -188,7 +206,8 @@ SdpaSteps decompose_sdpa(const GraphBuilder& graph, DataType type, const SdpaEdg
   // Positions join the last addend.
   Edge* const first = inputs.mask ? inputs.bias : nullptr;
   Edge* last = inputs.mask ? inputs.mask : inputs.bias;
-  const bool may_mask_rows = last || inputs.key_counts || attributes.window == 0;
+  const bool may_mask_rows =
+      last || inputs.key_counts || attributes.window == 0 || attributes.left_reach != VisibleKeys::kNone;
   if (Edge* const visible = visible_by_position(build, inputs, attributes))
     last = build.op("Where", {visible, last ? last : build.real(0), build.real(kHidden)});
 
@@ -220,7 +239,7 @@ void add_sdpa_op(Registry& registry) {
   registry.add({.domain = kFusedDomain,
                 .name = kSdpa,
                 .inputs = {3, 8},
-                .attributes = "is_causal last_query_sees_all scale softcap window",
+                .attributes = "is_causal last_query_sees_all left_reach right_reach scale softcap window",
                 .shape_rule = sdpa_rule,
                 .kernel = sdpa_kernel,
                 .prepare = [](const Attributes& attributes) -> std::shared_ptr<const void> {

@@ -42,6 +42,9 @@ struct SdpaAttributes {
   static SdpaAttributes of(const Attributes& attributes);
   Attributes to_attributes() const;
 
+  bool depends_on_position() const {
+    return is_causal || left_reach != VisibleKeys::kNone || right_reach != VisibleKeys::kNone;
+  }
   float scale_for(int64_t depth) const;
   /// Of one sequence. Counts and offsets of any size are safe.
   VisibleKeys visible_keys(int64_t queries, int64_t keys, int64_t key_count, int64_t query_offset) const;
@@ -51,7 +54,10 @@ struct SdpaAttributes {
   bool is_causal = false;
   /// As in ONNX Runtime's MultiHeadAttention, where it shows if there are more new keys than queries.
   bool last_query_sees_all = false;
-  int64_t window = VisibleKeys::kNone;
+  int64_t window = VisibleKeys::kNone;  ///< The most keys that a causal query sees, counted back from its last.
+  /// How far a query sees to either side of its own position, even where that lies beyond the keys.
+  int64_t left_reach = VisibleKeys::kNone;
+  int64_t right_reach = VisibleKeys::kNone;
 };
 
 /// What the node computes on its way, in standard operators.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <ranges>
 #include <unordered_map>
 
 #include "core/convert.h"
@@ -24,6 +25,8 @@ class KeyIndex {
     if (keys_.size() == 0) fail(ErrorCode::kInvalidModel, "it has no keys");
     for (int64_t i = 0; i < keys_.size(); ++i)
       (holds_text() ? texts_[text_at(keys_, i)] : numbers_[code_at(keys_, i)]) = i;
+    counts_from_zero_ = keys_.type() == DataType::kInt64 &&
+                        std::ranges::equal(keys_.values<int64_t>(), std::views::iota(int64_t{0}, keys_.size()));
   }
 
   const Tensor& keys() const { return keys_; }
@@ -31,6 +34,10 @@ class KeyIndex {
 
   // The position of element `i` of `tensor`, or kNoSource.
   int64_t find(const Tensor& tensor, int64_t i) const {
+    if (counts_from_zero_ && tensor.type() == DataType::kInt64) {
+      const int64_t key = raw_elements<int64_t>(tensor)[i];
+      return key >= 0 && key < keys_.size() ? key : kNoSource;
+    }
     const auto position = [](const auto& map, auto key) {
       const auto found = map.find(key);
       return found == map.end() ? kNoSource : found->second;
@@ -43,6 +50,7 @@ class KeyIndex {
 
   int64_t code_at(const Tensor& tensor, int64_t i) const {
     const auto read = [&]<class T>(T value) {
+      if (tensor.type() == kDataTypeOf<T>) return raw_elements<T>(tensor)[i];
       convert(raw_elements<std::byte>(tensor) + i * element_size(tensor.type()), tensor.type(), &value, kDataTypeOf<T>,
               1);
       return value;
@@ -54,6 +62,7 @@ class KeyIndex {
   }
 
   Tensor keys_;
+  bool counts_from_zero_;  // As the codes of categories do. Each key is then its own position.
   std::unordered_map<std::string_view, int64_t> texts_;
   std::unordered_map<int64_t, int64_t> numbers_;
 };
@@ -146,10 +155,11 @@ void one_hot_kernel(KernelContext& context) {
   const bool allows_unknown = context.attributes().flag("zeros", true);
   fill(context.output());
   const std::span<float> y = context.output().mutable_values<float>();
-  for (int64_t i = 0; i < context.input(0).size(); ++i) {
-    const int64_t position = index.find(context.input(0), i);
+  const Tensor& x = context.input(0);
+  for (int64_t i = 0, count = x.size(), width = index.keys().size(); i < count; ++i) {
+    const int64_t position = index.find(x, i);
     check(position != kNoSource || allows_unknown, "element {} is in none of the categories", i);
-    if (position != kNoSource) y[i * index.keys().size() + position] = 1;
+    if (position != kNoSource) y[i * width + position] = 1;
   }
 }
 
@@ -213,9 +223,12 @@ void zip_map_kernel(KernelContext& context) {
   const Tensor labels = context.prepared<Tensor>().clone();
   check((x.rank() == 1 || x.rank() == 2) && x.dim(-1) == labels.size(), "scores of shape {} do not fit {} labels",
         x.shape(), labels.size());
+  const Tensor scores = x.clone();
   std::vector<Value> maps;
+  maps.reserve(x.size() / labels.size());
   for (int64_t first = 0; first < x.size(); first += labels.size()) {
-    maps.push_back(Value::map(labels, Tensor::of(labels.shape(), x.values<float>().subspan(first, labels.size()))));
+    maps.push_back(
+        Value::map(labels, TensorInternals::view(scores, labels.shape(), {1}, first * int64_t{sizeof(float)})));
   }
   context.set_output(0, Value::sequence(std::move(maps)));
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/convert.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
 #include "ops/ml/families.h"
@@ -27,6 +28,7 @@ class KernelRows {
   }
 
   int64_t count() const { return count_; }
+  std::span<const double> values() const { return values_; }
   int64_t features() const { return std::ssize(values_) / count_; }
 
   void compare(Row x, std::span<double> results) const {
@@ -39,10 +41,10 @@ class KernelRows {
   double kernel(Row x, const double* row) const {
     const auto [gamma, offset, degree] = parameters_;
     if (kind_ == Kind::kRadial) {
-      const auto squared_difference = [](double a, double b) { return (a - b) * (a - b); };
-      return std::exp(-gamma * std::inner_product(x.begin(), x.end(), row, 0.0, std::plus(), squared_difference));
+      return std::exp(
+          -gamma * sum_in_vectors<double>(std::ssize(x), [=](int64_t i) { return (x[i] - row[i]) * (x[i] - row[i]); }));
     }
-    const double dot = std::inner_product(x.begin(), x.end(), row, 0.0);
+    const double dot = sum_in_vectors<double>(std::ssize(x), [=](int64_t i) { return x[i] * row[i]; });
     if (kind_ == Kind::kLinear) return dot;
     return kind_ == Kind::kPolynomial ? std::pow(gamma * dot + offset, degree) : std::tanh(gamma * dot + offset);
   }
@@ -260,15 +262,48 @@ void model_kernel(KernelContext& context) {
   predictions.store();
 }
 
+// A linear model of floats is a GEMM, and some steps that the standard has.
+bool is_plain_gemm(const Node& node) {
+  const auto& model = *static_cast<const LinearModel*>(node.prepared.get());
+  const ValueInfo& x = node.input(0)->info;
+  return x.type == DataType::kFloat32 && x.rank() == 2 && x.dim(1) == model.rows.features() &&
+         model.rows.features() > 0 && model.transform != PostTransform::kSoftmaxZero &&
+         model.transform != PostTransform::kProbit;
+}
+
+std::vector<Edge*> expand_linear_model(const GraphBuilder& build, const Node& node) {
+  const auto& model = *static_cast<const LinearModel*>(node.prepared.get());
+  const auto floats = [&](const Shape& shape, std::span<const double> values) {
+    return build.constant(converted(Tensor::of(shape, values), DataType::kFloat32));
+  };
+  const int64_t count = model.rows.count();
+  Edge* scores = build.op(
+      "Gemm",
+      {node.input(0), floats({count, model.rows.features()}, model.rows.values()), floats({count}, model.intercepts)},
+      {{"transB", 1}});
+  if (count < model.scores) scores = build.op("Concat", {build.op("Neg", {scores}), scores}, {{"axis", 1}});
+  Edge* const transformed =
+      model.transform == PostTransform::kNone
+          ? scores
+          : build.op(model.transform == PostTransform::kSoftmax ? "Softmax" : "Sigmoid", {scores});
+  if (!model.class_labels()) return {transformed};
+  return {
+      build.op("Gather", {build.constant(model.labels), build.op("ArgMax", {scores}, {{"axis", 1}, {"keepdims", 0}})}),
+      transformed};
+}
+
 template <class Model, auto... kArguments>
 void add_model(Registry& registry, std::string_view name, Arity outputs, std::string_view attributes) {
+  constexpr bool kIsLinear = std::is_same_v<Model, LinearModel>;
   registry.add({.domain = kMlDomain,
                 .name = name,
                 .outputs = outputs,
                 .attributes = attributes,
                 .shape_rule = model_rule<Model>,
                 .kernel = model_kernel<Model>,
-                .prepare = prepare_as<Model, kArguments...>});
+                .prepare = prepare_as<Model, kArguments...>,
+                .expand = kIsLinear ? expand_linear_model : nullptr,
+                .needs_expansion = kIsLinear ? is_plain_gemm : nullptr});
 }
 
 }  // namespace

@@ -13,11 +13,10 @@
 namespace ferrule {
 namespace {
 
-using UnsignedTypes = Types<uint8_t, uint16_t, uint32_t, uint64_t>;
-
 template <class Allowed, class Function>
-void combine(const Tensor& a, const Tensor& b, Tensor& y, Function function) {
-  dispatch(Allowed{}, y.type(), [&]<class T> { map_broadcast<T, T, T>(a, b, y, function); });
+void combine(KernelContext& context, const Tensor& a, const Tensor& b, Function function) {
+  Tensor& y = context.output();
+  dispatch(Allowed{}, y.type(), [&]<class T> { map_broadcast<T, T, T>(context.threads(), a, b, y, function); });
 }
 
 // Combines any number of inputs, from left to right.
@@ -26,7 +25,7 @@ void fold_kernel(KernelContext& context) {
   Tensor& y = context.output();
   if (context.num_inputs() == 1) store(context.input(0), y);
   for (size_t i = 1; i < context.num_inputs(); ++i) {
-    combine<Allowed>(i == 1 ? context.input(0) : y, context.input(i), y, Function());
+    combine<Allowed>(context, i == 1 ? context.input(0) : y, context.input(i), Function());
   }
 }
 
@@ -83,20 +82,25 @@ void mean_kernel(KernelContext& context) {
   });
 }
 
-void mod_rule(ShapeContext& context) {
-  check(context.attributes().flag("fmod") || !is_float(context.type(0)), "floating-point inputs need fmod=1");
-  arithmetic_rule<kNumbers>(context);
+template <class T>
+T truncated_remainder(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    return is_minus_one(b) ? 0 : a % b;
+  } else {
+    // Doubles give that of floats exactly while the quotient is small, and several times as fast as fmod.
+    const double quotient = double{a} / b;
+    if (!std::is_same_v<T, float> || !(std::abs(quotient) < 0x1p24) || std::isinf(b)) return std::fmod(a, b);
+    return std::copysign(static_cast<T>(a - static_cast<int32_t>(quotient) * double{b}), a);
+  }
 }
 
 void mod_kernel(KernelContext& context) {
   const bool sign_of_dividend = context.attributes().flag("fmod");
-  combine<NumberTypes>(context.input(0), context.input(1), context.output(), [=]<class T>(T a, T b) -> T {
-    if constexpr (std::is_floating_point_v<T>) {
-      return std::fmod(a, b);
-    } else {
-      const T rest = is_minus_one(b) ? 0 : a % b;
-      return sign_of_dividend || rest == 0 || (rest > 0) == (b > 0) ? rest : rest + b;
-    }
+  combine<NumberTypes>(context, context.input(0), context.input(1), [=]<class T>(T a, T b) -> T {
+    const T rest = truncated_remainder(a, b);
+    if (sign_of_dividend) return rest;
+    if (rest == 0) return std::is_floating_point_v<T> ? static_cast<T>(std::copysign(0, b)) : rest;
+    return (rest > 0) == (b > 0) ? rest : rest + b;
   });
 }
 
@@ -124,7 +128,7 @@ void pow_kernel(KernelContext& context) {
   const Tensor& exponent = context.input(1);
   const auto raise = [&]<class T, class Exponent>(T (*power)(T, Exponent)) {
     compute_as(context, kDataTypeOf<T>, context.output(), [&](Tensor& y) {
-      map_broadcast<T, Exponent, T>(context.scratch_converted(base, kDataTypeOf<T>),
+      map_broadcast<T, Exponent, T>(context.threads(), context.scratch_converted(base, kDataTypeOf<T>),
                                     context.scratch_converted(exponent, kDataTypeOf<Exponent>), y, power);
     });
   };
@@ -155,9 +159,10 @@ constexpr auto kLeakyRelu = []<class T>(T x, T slope) { return T() > x ? kTimes(
 void bit_shift_kernel(KernelContext& context) {
   check(context.attributes().has("direction"), "attribute 'direction' is missing");
   const bool left = context.attributes().choice("direction", {"LEFT", "RIGHT"}) == 0;
-  combine<UnsignedTypes>(context.input(0), context.input(1), context.output(), [=]<class T>(T x, T bits) -> T {
-    if (bits >= std::numeric_limits<T>::digits) return 0;
-    return left ? Wrapping<T>(x) << bits : x >> bits;
+  combine<IntegerTypes>(context, context.input(0), context.input(1), [=]<class T>(T x, T bits) -> T {
+    const bool shifts_all_out = std::cmp_less(bits, 0) || std::cmp_greater_equal(bits, 8 * sizeof(T));
+    if (shifts_all_out) return !left && std::cmp_less(x, 0) ? -1 : 0;
+    return left ? T(Wrapping<T>(x) << bits) : T(x >> bits);
   });
 }
 
@@ -183,7 +188,7 @@ void add_arithmetic_ops(Registry& registry) {
   registry.add({.name = "Mod",
                 .inputs = 2,
                 .attributes = "fmod",
-                .shape_rule = mod_rule,
+                .shape_rule = arithmetic_rule<kNumbers>,
                 .kernel = mod_kernel,
                 .traits = kWidens | kDiscontinuous});
   add("Pow", 2, pow_rule, pow_kernel, write_power);
@@ -196,16 +201,19 @@ void add_arithmetic_ops(Registry& registry) {
   add("BitwiseAnd", 2, arithmetic_rule<kIntegers>, fold_kernel<IntegerTypes, std::bit_and<>>);
   add("BitwiseOr", 2, arithmetic_rule<kIntegers>, fold_kernel<IntegerTypes, std::bit_or<>>);
   add("BitwiseXor", 2, arithmetic_rule<kIntegers>, fold_kernel<IntegerTypes, std::bit_xor<>>);
-  add("And", 2, arithmetic_rule<kBools>, fold_kernel<Types<bool>, std::logical_and<>>);
-  add("Or", 2, arithmetic_rule<kBools>, fold_kernel<Types<bool>, std::logical_or<>>);
-  add("Xor", 2, arithmetic_rule<kBools>, fold_kernel<Types<bool>, std::not_equal_to<>>);
+  add("And", 2, arithmetic_rule<kBools>, fold_kernel<Types<bool>, std::bit_and<>>);
+  add("Or", 2, arithmetic_rule<kBools>, fold_kernel<Types<bool>, std::bit_or<>>);
+  add("Xor", 2, arithmetic_rule<kBools>, fold_kernel<Types<bool>, std::bit_xor<>>);
   constexpr Arity kOneOrMore{1, Arity::kAny};
   add("Max", kOneOrMore, arithmetic_rule<kNumbers>, fold_kernel<NumberTypes, decltype(kLarger)>,
       write_fold<Opcode::kMax>);
   add("Min", kOneOrMore, arithmetic_rule<kNumbers>, fold_kernel<NumberTypes, decltype(kSmaller)>,
       write_fold<Opcode::kMin>);
   add("Sum", kOneOrMore, arithmetic_rule<kFloats>, fold_kernel<NumberTypes, decltype(kPlus)>, write_fold<Opcode::kAdd>);
-  add("Mean", kOneOrMore, arithmetic_rule<kFloats>, mean_kernel);
+  add("Mean", kOneOrMore, arithmetic_rule<kFloats>, mean_kernel, [](const PointwiseWriter& write) {
+    return write.apply(Opcode::kDiv,
+                       {write_fold<Opcode::kAdd>(write), write.constant(static_cast<float>(write.num_inputs))});
+  });
 }
 
 }  // namespace ferrule

@@ -52,9 +52,16 @@ std::vector<Edge*> expand_attention(const GraphBuilder& graph, const Node& node)
                          .mask = node.input(kMask) ? mask_as_bias(build, keys, node.input(kMask)) : nullptr,
                          .key_counts = counts,
                          .query_offsets = query_offsets(build, node, queries, counts)};
+  const auto reach = [&](std::string_view name) {
+    const int64_t size = attributes.integer(name, VisibleKeys::kNone);
+    check(size >= VisibleKeys::kNone, "attribute '{}' must be -1 or more, not {}", name, size);
+    return size;
+  };
   const SdpaAttributes settings{.scale = attributes.real("scale", 0),
                                 .softcap = attributes.real("softcap", 0),
-                                .is_causal = attributes.flag("is_causal")};
+                                .is_causal = attributes.flag("is_causal"),
+                                .left_reach = reach("left_window_size"),
+                                .right_reach = reach("right_window_size")};
   const auto merged = [&](Edge* y) { return rank == 3 ? build.merge_heads(y) : y; };
   const int64_t stage = attributes.integer("qk_matmul_output_mode", 0);
   check(stage >= 0 && stage < 4, "attribute 'qk_matmul_output_mode' is out of range: {}", stage);
@@ -155,12 +162,13 @@ Edge* AttentionBuilder::attend(const SdpaEdges& inputs, const SdpaAttributes& at
 }
 
 void add_attention_ops(Registry& registry) {
-  registry.add(
-      {.name = "Attention",
-       .inputs = {3, 7},
-       .outputs = {1, 4},
-       .attributes = "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-       .expand = expand_attention});
+  registry.add({.name = "Attention",
+                .inputs = {3, 7},
+                .outputs = {1, 4},
+                .attributes =
+                    "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
+                    "scale softcap softmax_precision",
+                .expand = expand_attention});
   registry.add({.domain = "ai.onnx.preview",
                 .name = "FlexAttention",
                 .inputs = 3,

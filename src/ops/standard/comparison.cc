@@ -19,18 +19,19 @@ void comparison_rule(ShapeContext& context) {
 }
 
 template <class Allowed, class Relation>
-void compare(const Tensor& a, const Tensor& b, Tensor& y) {
-  dispatch(Allowed{}, a.type(), [&]<class T> { map_broadcast<T, T, bool>(a, b, y, Relation()); });
+void compare(KernelContext& context, const Tensor& a, const Tensor& b) {
+  dispatch(Allowed{}, a.type(),
+           [&]<class T> { map_broadcast<T, T, bool>(context.threads(), a, b, context.output(), Relation()); });
 }
 
 template <class Relation, size_t kFirst>
 void order_kernel(KernelContext& context) {
-  compare<NumberTypes, Relation>(context.input(kFirst), context.input(1 - kFirst), context.output());
+  compare<NumberTypes, Relation>(context, context.input(kFirst), context.input(1 - kFirst));
 }
 
 void equal_kernel(KernelContext& context) {
   if (is_in(context.input(0).type(), kNumbers)) return order_kernel<std::equal_to<>, 0>(context);
-  compare<Types<bool, std::string_view>, std::equal_to<>>(context.input(0), context.input(1), context.output());
+  compare<Types<bool, std::string_view>, std::equal_to<>>(context, context.input(0), context.input(1));
 }
 
 void where_rule(ShapeContext& context) {

@@ -12,6 +12,7 @@
 #include "ops/row_product.h"
 #include "ops/standard/families.h"
 #include "ops/transposed_window.h"
+#include "ops/window_runs.h"
 #include "ops/window_tiles.h"
 
 namespace ferrule {
@@ -267,11 +268,16 @@ void col2im_kernel(KernelContext& context) {
     fill(y);
     const Window window = make_window(context.attributes(), y.shape(), to_ints(context.input(2)));
     dispatch(Types<float, double, int64_t, std::complex<float>, std::complex<double>>{}, type, [&]<class T> {
-      for_each_tile(context, window, [&](const WindowTile& tile) {
-        for (int64_t row = 0; row < x.dim(0) * x.dim(1); ++row) {
-          add_tap(tile, row % tile.taps, &x.values<T>()[row * x.dim(2) + tile.first],
-                  &y.mutable_values<T>()[row / tile.taps * plane_size(y)]);
-        }
+      const int64_t planes = y.dim(0) * y.dim(1);
+      const int64_t columns = x.size() / planes;
+      for_each_item(context, planes, columns, [&, count = x.dim(2)](int64_t index, int /*worker*/) {
+        const T* const blocks = x.values<T>().data() + index * columns;
+        T* const plane = y.mutable_values<T>().data() + index * plane_size(y);
+        for_each_tap_run(context, window, [&](const TapRun& run) {
+          run.for_each([plane, values = blocks + run.tap * count](int64_t block, int64_t pixel) {
+            plane[pixel] = kPlus(plane[pixel], values[block]);
+          });
+        });
       });
     });
   });

@@ -89,6 +89,12 @@ T scaled_coordinate(T coordinate, float scale) {
   return coordinate * scale;
 }
 
+int64_t checked_image(const Tensor& images, int64_t region, int64_t image) {
+  check(image >= 0 && image < images.dim(0), "region {} is in image {}, but there are {}", region, image,
+        images.dim(0));
+  return image;
+}
+
 // Calls `pool(image, region, output)` for each channel of each region. `image_of(region)` gives its batch index.
 template <class T, class Pool>
 void for_each_region(KernelContext& context, FunctionRef<int64_t(int64_t)> image_of, Pool pool) {
@@ -97,8 +103,7 @@ void for_each_region(KernelContext& context, FunctionRef<int64_t(int64_t)> image
   T* const result = y.mutable_values<T>().data();
   for_each_item(context, y.dim(0) * y.dim(1), y.strides()[1], [&](int64_t item, int /*worker*/) {
     const int64_t region = item / y.dim(1);
-    const int64_t image = image_of(region);
-    check(image >= 0 && image < x.dim(0), "region {} is in image {}, but there are {}", region, image, x.dim(0));
+    const int64_t image = checked_image(x, region, image_of(region));
     pool(x.values<T>().data() + image * x.strides()[0] + item % y.dim(1) * x.strides()[1], region,
          result + item * y.strides()[1]);
   });
@@ -149,6 +154,23 @@ struct BinAxis {
   int64_t samples;
 };
 
+// The maximum is taken over the weighted corners, not over their sums.
+template <class T, class Step>
+void take_sample(std::array<const T*, 4> pixels, std::array<T, 4> weights, Step channel_step, bool maximum,
+                 std::span<double> totals) {
+  const auto term = [&](size_t corner, size_t channel) {
+    return weights[corner] * pixels[corner][channel * channel_step];
+  };
+  double* const to = totals.data();
+  if (maximum) {
+    for (size_t c = 0; c < totals.size(); ++c)
+      to[c] = kLarger(to[c], double{kLarger(kLarger(term(0, c), term(1, c)), kLarger(term(2, c), term(3, c)))});
+    return;
+  }
+#pragma omp simd
+  for (size_t c = 0; c < totals.size(); ++c) to[c] += (term(0, c) + term(1, c)) + (term(2, c) + term(3, c));
+}
+
 template <class T>
 void roi_align(KernelContext& context) {
   const Attributes& attributes = context.attributes();
@@ -157,31 +179,51 @@ void roi_align(KernelContext& context) {
   const float scale = attributes.real("spatial_scale", 1);
   const int64_t samples = attributes.integer("sampling_ratio", 0);
   check(samples >= 0 && samples <= INT16_MAX, "attribute 'sampling_ratio' is out of range: {}", samples);
-  const Shape& image = context.input(0).shape();
+  const Tensor& x = context.input(0);
   const Shape& bins = context.output().shape();
-  const auto image_of = [&](int64_t region) { return context.input(2).values<int64_t>()[region]; };
-  for_each_region<T>(context, image_of, [&](const T* plane, int64_t region, T* y) {
+  const int64_t channels = x.dim(1);
+  const int64_t area = bins[2] * bins[3];
+  // A sample is placed once for all channels. With enough samples, it pays to have those side by side.
+  constexpr int64_t kPixelsReadForABin = 16;
+  const bool has_channels_last = bins[0] * area > x.dim(0) * x.strides()[1] / kPixelsReadForABin;
+  Tensor images = has_channels_last ? context.scratch_tensor(x.type(), x.shape()) : x;
+  if (has_channels_last) copy_permuted(x, x.shape(), {0, 2, 3, 1}, images);
+  const int64_t pixel_step = has_channels_last ? channels : 1;
+  T* const results = context.output().mutable_values<T>().data();
+  const WorkerScratch<double> scratch(context, channels);
+
+  for_each_item(context, bins[0], area * channels * kPixelsReadForABin, [&](int64_t region, int worker) {
+    const T* const image = images.values<T>().data() +
+                           checked_image(x, region, context.input(2).values<int64_t>()[region]) * x.strides()[0];
     const auto corner = [&](int64_t i) {
       return scaled_coordinate(context.input(1).values<T>()[4 * region + i], scale);
     };
     const BinAxis<T> down(corner(1), corner(3), bins[2], samples, half_pixel);
     const BinAxis<T> across(corner(0), corner(2), bins[3], samples, half_pixel);
     const int64_t count = down.samples * across.samples;
-    for (int64_t bin = 0; bin < bins[2] * bins[3]; ++bin) {
+    const std::span<double> totals = scratch[worker];
+    for (int64_t bin = 0; bin < area; ++bin) {
       context.check_cancelled();
-      // The maximum is taken over the weighted corners, not over their sums.
-      double total = maximum && count > 0 ? -std::numeric_limits<double>::infinity() : 0;
+      std::ranges::fill(totals, maximum && count > 0 ? -std::numeric_limits<double>::infinity() : 0);
       for (int64_t sample = 0; sample < count; ++sample) {
-        const Neighbours<T> rows(down.position(bin / bins[3], sample / across.samples), image[2]);
-        const Neighbours<T> columns(across.position(bin % bins[3], sample % across.samples), image[3]);
-        for (size_t k = 0; k < 4; ++k) {
-          const T pixel =
-              rows.inside && columns.inside ? plane[rows.pixels[k / 2] * image[3] + columns.pixels[k % 2]] : 0;
-          const double term = rows.weights[k / 2] * columns.weights[k % 2] * pixel;
-          total = maximum ? kLarger(total, term) : total + term / static_cast<double>(count);
+        const Neighbours<T> rows(down.position(bin / bins[3], sample / across.samples), x.dim(2));
+        const Neighbours<T> columns(across.position(bin % bins[3], sample % across.samples), x.dim(3));
+        if (!rows.inside || !columns.inside) {
+          if (maximum) std::ranges::transform(totals, totals.begin(), [](double total) { return kLarger(total, 0.0); });
+          continue;
         }
+        std::array<const T*, 4> pixels{};
+        std::array<T, 4> weights{};
+        for (size_t k = 0; k < 4; ++k) {
+          pixels[k] = image + (rows.pixels[k / 2] * x.dim(3) + columns.pixels[k % 2]) * pixel_step;
+          weights[k] = rows.weights[k / 2] * columns.weights[k % 2];
+        }
+        has_channels_last ? take_sample(pixels, weights, std::integral_constant<int64_t, 1>(), maximum, totals)
+                          : take_sample(pixels, weights, x.strides()[1], maximum, totals);
       }
-      y[bin] = static_cast<T>(total);
+      const double share = maximum || count == 0 ? 1 : 1 / static_cast<double>(count);
+      for (int64_t c = 0; c < channels; ++c)
+        results[(region * channels + c) * area + bin] = static_cast<T>(totals[c] * share);
     }
   });
 }

@@ -215,6 +215,63 @@ void einsum_kernel(KernelContext& context) {
 
 }  // namespace
 
+std::optional<EinsumSplit> split_einsum(const Node& einsum) {
+  // The search takes the cube of the count.
+  constexpr size_t kMostOperands = 16;
+  constexpr double kUnknownSize = 64;
+  const auto& equation = *static_cast<const Equation*>(einsum.prepared.get());
+  const size_t count = equation.inputs.size();
+  if (count < 3 || count > kMostOperands) return std::nullopt;
+  LabelSizes sizes;
+  for (size_t i = 0; i < count; ++i) {
+    if (!einsum.input(i)->info.shape) return std::nullopt;
+    sizes.add(equation.inputs[i], *einsum.input(i)->info.shape);
+  }
+  const auto volume = [&](const Labels& labels) {
+    double product = 1;
+    for (const int64_t label : labels) {
+      const Dim size = label == kEllipsis ? Dim() : sizes.dims({label})[0];
+      product *= size.is_constant() ? static_cast<double>(size.value()) : kUnknownSize;
+    }
+    return product;
+  };
+  const auto spelled = [](const Labels& labels) {
+    return join(labels, "", [](int64_t label) {
+      return label == kEllipsis ? std::string("...") : std::string(1, static_cast<char>(label));
+    });
+  };
+
+  // Greedily: the pair with the least result, and of those the one that takes the least work.
+  std::optional<EinsumSplit> best;
+  std::pair<double, double> least;
+  for (size_t first = 0; first < count; ++first) {
+    for (size_t second = first + 1; second < count; ++second) {
+      Labels needed = joined(equation.output, {kEllipsis}, {});
+      std::string others;
+      for (size_t i = 0; i < count; ++i) {
+        if (i == first || i == second) continue;
+        needed = joined(needed, equation.inputs[i], {});
+        others += "," + spelled(equation.inputs[i]);
+      }
+      Labels all;
+      Labels kept;
+      for (const int64_t label : joined(equation.inputs[first], equation.inputs[second], {})) {
+        if (contains(all, label)) continue;
+        all.push_back(label);
+        if (contains(needed, label)) kept.push_back(label);
+      }
+      const std::pair cost(volume(kept), volume(all));
+      if (best && cost >= least) continue;
+      least = cost;
+      best = {
+          first, second,
+          format_text("{},{}->{}", spelled(equation.inputs[first]), spelled(equation.inputs[second]), spelled(kept)),
+          format_text("{}{}->{}", spelled(kept), others, spelled(equation.output))};
+    }
+  }
+  return best;
+}
+
 EinsumGemm einsum_as_gemm(const Operation& einsum, const ArrayLayout& a, const ArrayLayout& b) {
   const auto& equation = *static_cast<const Equation*>(einsum.prepared.get());
   LabelSizes sizes;

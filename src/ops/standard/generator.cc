@@ -91,8 +91,17 @@ void range_kernel(KernelContext& context) {
   }
   compute_as(context, DataType::kInt64, context.output(), [&](Tensor& y) {
     const int64_t delta = to_int(context.input(2));
-    int64_t next = to_int(context.input(0));
-    for (int64_t& value : y.mutable_values<int64_t>()) value = std::exchange(next, kPlus(next, delta));
+    const int64_t start = to_int(context.input(0));
+    int64_t* const values = y.mutable_values<int64_t>().data();
+    context.threads().for_ranges(y.size(), items_per_task(1), [=](int64_t begin, int64_t end, int /*worker*/) {
+      const auto step = static_cast<uint64_t>(delta);
+      uint64_t next = static_cast<uint64_t>(start) + static_cast<uint64_t>(begin) * step;
+#pragma omp simd linear(next : step)
+      for (int64_t i = begin; i < end; ++i) {
+        values[i] = static_cast<int64_t>(next);
+        next += step;
+      }
+    });
   });
 }
 

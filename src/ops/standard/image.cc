@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/data_type.h"
+#include "core/integer_math.h"
 #include "core/tensor_internals.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
@@ -78,7 +79,7 @@ class Sampler {
     int64_t offset;  // kNoSource if it is outside.
     double weight;
   };
-  using Taps = SmallVector<Tap, 16>;
+  using Taps = std::span<const Tap>;
 
   explicit Sampler(const Attributes& attributes)
       : mode(static_cast<Mode>(attributes.choice("mode", {"linear", "nearest", "cubic"}))),
@@ -87,23 +88,26 @@ class Sampler {
 
   int64_t taps_on_each_axis() const { return mode == Mode::kCubic ? 4 : (mode == Mode::kLinear ? 2 : 1); }
 
-  // The taps inside the image for one point, whose coordinates list the innermost axis first.
+  // The taps inside the image for one point, whose coordinates list the innermost axis first. They lie in `room`.
   template <class T>
-  Taps taps(const T* point, std::span<const int64_t> sizes) const {
-    Taps all{{0, 1}};
+  Taps taps(const T* point, std::span<const int64_t> sizes, Tap* room) const {
+    room[0] = {0, 1};
+    size_t count = 1;
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       const int64_t size = sizes[axis];
       const T shifted = point[sizes.size() - 1 - axis] + 1;
       const T position =
           align_corners_ ? shifted / 2 * static_cast<T>(size - 1) : (shifted * static_cast<T>(size) - 1) / 2;
-      Taps extended;
-      for (const Tap& tap : taps_on_axis(position, size)) {
-        if (tap.offset == kNoSource) continue;
-        for (const Tap& outer : all) extended.push_back({outer.offset * size + tap.offset, outer.weight * tap.weight});
+      std::array<Tap, 4> own;
+      const size_t own_count = taps_on_axis(position, size, own.data());
+      // Backwards, so that the taps of the axes before are overwritten last.
+      for (size_t k = own_count; k-- > 0;) {
+        for (size_t i = 0; i < count; ++i)
+          room[k * count + i] = {room[i].offset * size + own[k].offset, room[i].weight * own[k].weight};
       }
-      all = std::move(extended);
+      count *= own_count;
     }
-    return all;
+    return {room, count};
   }
 
   Mode mode;
@@ -111,16 +115,27 @@ class Sampler {
  private:
   enum class Padding : uint8_t { kZeros, kBorder, kReflection };
 
-  Taps taps_on_axis(double position, int64_t size) const {
-    if (std::isnan(position) || size == 0) return {};
+  // Returns how many are inside.
+  size_t taps_on_axis(double position, int64_t size, Tap* taps) const {
+    if (std::isnan(position) || size == 0) return 0;
+    size_t count = 0;
+    const auto add = [&](int64_t index, double weight) {
+      taps[count] = {pixel(index, size), weight};
+      count += taps[count].offset == kNoSource ? 0 : 1;
+    };
     position = std::clamp(position, -0x1p60, 0x1p60);
-    if (mode == Mode::kNearest) return {{pixel(std::llrint(position), size), 1}};
-    const auto low = static_cast<int64_t>(std::floor(position));
+    const auto truncated = static_cast<int64_t>(position);
+    const int64_t low = truncated - (static_cast<double>(truncated) > position ? 1 : 0);
     const double t = position - static_cast<double>(low);
-    if (mode == Mode::kLinear) return {{pixel(low, size), 1 - t}, {pixel(low + 1, size), t}};
-    Taps result;
-    for (int k = -1; k <= 2; ++k) result.push_back({pixel(low + k, size), cubic_weight(std::abs(k - t), -0.75)});
-    return result;
+    if (mode == Mode::kNearest) {
+      add(std::llrint(position), 1);
+    } else if (mode == Mode::kLinear) {
+      add(low, 1 - t);
+      add(low + 1, t);
+    } else {
+      for (int k = -1; k <= 2; ++k) add(low + k, cubic_weight(std::abs(k - t), -0.75));
+    }
+    return count;
   }
 
   int64_t pixel(int64_t index, int64_t size) const {
@@ -151,23 +166,36 @@ void grid_sample_rule(ShapeContext& context) {
 }
 
 // Calls `visit(taps, input channel, output element)`, both as offsets, for each element of the output.
-void for_each_sample(KernelContext& context, const Sampler& sampler,
-                     FunctionRef<void(const Sampler::Taps&, int64_t, int64_t)> visit) {
+template <class Visit>
+void for_each_sample(KernelContext& context, const Sampler& sampler, Visit visit) {
   const Tensor& x = context.input(0);
   const Tensor& grid = context.input(1);
   const std::span<const int64_t> sizes = std::span(x.shape()).subspan(2);
   const int64_t channels = x.dim(1);
+  const int64_t plane_size = x.strides()[1];
   const int64_t points = context.output().strides()[1];
   const int64_t taps = element_count(Shape(sizes.size(), sampler.taps_on_each_axis()));
   require_within(context.limits(), checked_multiply(taps, sizeof(Sampler::Tap)), "the neighbourhood of a point");
-  dispatch(FloatTypes{}, is_narrow_float(grid.type()) ? DataType::kFloat32 : grid.type(), [&]<class T> {
-    const T* const coordinates = context.scratch_converted(grid, kDataTypeOf<T>).template values<T>().data();
-    for_each_item(context, x.dim(0) * points, 16 * channels, [&](int64_t point, int /*worker*/) {
-      const Sampler::Taps near = sampler.taps(coordinates + point * sizes.size(), sizes);
-      for (int64_t plane = point / points * channels; plane < (point / points + 1) * channels; ++plane) {
-        visit(near, plane * x.strides()[1], plane * points + point % points);
-      }
+  // The points of a block are placed first, so that each channel is then read in one go.
+  constexpr int64_t kMostPointsInBlock = 256;
+  const int64_t block = std::clamp<int64_t>(4 * kMostPointsInBlock / taps, 1, kMostPointsInBlock);
+  const int64_t blocks = ceil_div(points, block);
+  const WorkerScratch<Sampler::Tap> rooms(context, block * taps);
+  const DataType precision = is_narrow_float(grid.type()) ? DataType::kFloat32 : grid.type();
+  const Tensor coordinates = context.scratch_converted(grid, precision);
+  for_each_item(context, x.dim(0) * blocks, block * taps * channels, [&](int64_t item, int worker) {
+    const int64_t image = item / blocks;
+    const int64_t first = item % blocks * block;
+    const int64_t count = std::min(block, points - first);
+    std::array<Sampler::Taps, kMostPointsInBlock> near;
+    dispatch(FloatTypes{}, precision, [&]<class T> {
+      const T* const point = coordinates.values<T>().data() + (image * points + first) * sizes.size();
+      for (int64_t i = 0; i < count; ++i)
+        near[i] = sampler.taps(point + i * sizes.size(), sizes, &rooms[worker][i * taps]);
     });
+    for (int64_t plane = image * channels; plane < (image + 1) * channels; ++plane) {
+      for (int64_t i = 0; i < count; ++i) visit(near[i], plane * plane_size, plane * points + first + i);
+    }
   });
 }
 
@@ -178,8 +206,17 @@ void grid_sample_kernel(KernelContext& context) {
     const size_t size = element_size(context.output().type());
     const auto* const from = raw_elements<std::byte>(context.input(0));
     auto* const to = mutable_raw_elements<std::byte>(context.output());
-    return for_each_sample(context, sampler, [&](const Sampler::Taps& taps, int64_t plane, int64_t output) {
+    return for_each_sample(context, sampler, [&](Sampler::Taps taps, int64_t plane, int64_t output) {
       for (const Sampler::Tap& tap : taps) std::copy_n(from + (plane + tap.offset) * size, size, to + output * size);
+    });
+  }
+  if (context.output().type() == DataType::kFloat32) {
+    const float* const from = context.input(0).values<float>().data();
+    float* const to = context.output().mutable_values<float>().data();
+    return for_each_sample(context, sampler, [=](Sampler::Taps taps, int64_t plane, int64_t output) {
+      double sum = 0;
+      for (const Sampler::Tap& tap : taps) sum += tap.weight * from[plane + tap.offset];
+      to[output] = static_cast<float>(sum);
     });
   }
   Tensor y = as_real_parts(context.output());
@@ -187,7 +224,7 @@ void grid_sample_kernel(KernelContext& context) {
   Tensor sums = context.scratch_tensor(DataType::kFloat64, y.shape());
   const auto from = context.scratch_converted(as_real_parts(context.input(0)), DataType::kFloat64).values<double>();
   const std::span<double> to = sums.mutable_values<double>();
-  for_each_sample(context, sampler, [&](const Sampler::Taps& taps, int64_t plane, int64_t output) {
+  for_each_sample(context, sampler, [&](Sampler::Taps taps, int64_t plane, int64_t output) {
     for (int64_t part = 0; part < parts; ++part) {
       double sum = 0;
       for (const Sampler::Tap& tap : taps) sum += tap.weight * from[(plane + tap.offset) * parts + part];

@@ -5,6 +5,7 @@
 
 #include "core/data_type.h"
 #include "core/tensor_internals.h"
+#include "ops/broadcast.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
 #include "ops/scalar_math.h"
@@ -52,13 +53,28 @@ using Reduction = ScatterAttributes::Reduction;
 
 Reduction reduction_of(const Attributes& attributes) { return attributes.as<ScatterAttributes>().reduction; }
 
+// Divides each sum by the number of its terms. Integers are rounded down.
 template <class T>
-void reduce_blocks(const Tensor& updates, Offsets offsets, Tensor& y, Reduction reduction) {
+void average_blocks(KernelContext& context, Offsets offsets, int64_t block, std::span<T> sums) {
+  const std::span<int64_t> counts = context.scratch<int64_t>(std::ssize(sums) / block);
+  std::ranges::fill(counts, 1);
+  for (const int64_t offset : offsets) ++counts[offset / block];
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const auto count = static_cast<T>(counts[i / block]);
+    const T quotient = sums[i] / count;
+    sums[i] = std::is_integral_v<T> && quotient * count > sums[i] ? quotient - 1 : quotient;
+  }
+}
+
+template <class T>
+void reduce_blocks(KernelContext& context, const Tensor& updates, Offsets offsets, Tensor& y, Reduction reduction) {
   if (reduction == Reduction::kAdd) return combine_blocks<T>(updates, offsets, y, kPlus);
   if (reduction == Reduction::kMul) return combine_blocks<T>(updates, offsets, y, kTimes);
   if constexpr (std::is_arithmetic_v<T>) {
     if (reduction == Reduction::kMax) return combine_blocks<T>(updates, offsets, y, kLarger);
-    return combine_blocks<T>(updates, offsets, y, kSmaller);
+    if (reduction == Reduction::kMin) return combine_blocks<T>(updates, offsets, y, kSmaller);
+    combine_blocks<T>(updates, offsets, y, kPlus);
+    if (!offsets.empty()) average_blocks(context, offsets, updates.size() / std::ssize(offsets), y.mutable_values<T>());
   }
 }
 
@@ -66,18 +82,25 @@ void scatter_blocks(KernelContext& context, const Tensor& updates, Offsets offse
   DataType type = updates.type();
   if (reduction != Reduction::kNone) {
     if (is_narrow_float(type)) type = DataType::kFloat32;
+    if (is_float(type) && reduction == Reduction::kMean) type = DataType::kFloat64;
     if (is_in(type, kIntegers | kBools) && type != DataType::kUInt64) type = DataType::kInt64;
   }
   compute_as(context, type, context.output(), [&](Tensor& y) {
     store(context.input(0), y);
     if (reduction == Reduction::kNone) {
       dispatch_by_size(element_size(type), [&]<class T> {
-        combine_blocks<T>(updates, offsets, y, [](T /*old*/, T update) { return update; });
+        const int64_t block = offsets.empty() ? 0 : updates.size() / std::ssize(offsets);
+        const T* update = raw_elements<T>(updates);
+        T* const data = mutable_raw_elements<T>(y);
+        for (const int64_t offset : offsets) {
+          block == 1 ? void(data[offset] = *update) : void(std::copy_n(update, block, data + offset));
+          update += block;
+        }
       });
     } else {
       const Tensor wide = context.scratch_converted(updates, type);
       dispatch(Types<float, double, int64_t, uint64_t, std::complex<float>, std::complex<double>>{}, type,
-               [&]<class T> { reduce_blocks<T>(wide, offsets, y, reduction); });
+               [&]<class T> { reduce_blocks<T>(context, wide, offsets, y, reduction); });
     }
   });
 }
@@ -87,6 +110,7 @@ void check_scatter(ShapeContext& context) {
   const Reduction reduction = reduction_of(context.attributes());
   const bool needs_order = reduction == Reduction::kMax || reduction == Reduction::kMin;
   if (reduction != Reduction::kNone) require_class(context, 0, kNumbers | kBools | (needs_order ? 0 : kComplexNumbers));
+  if (reduction == Reduction::kMean) require_class(context, 0, kNumbers);
   context.output().shape = context.input(0).shape;
 }
 
@@ -152,7 +176,25 @@ void gather_elements_rule(ShapeContext& context) {
   check_element_indices(context);
 }
 
-void gather_elements_kernel(KernelContext& context) { gather_blocks(context, element_offsets(context)); }
+void gather_elements_kernel(KernelContext& context) {
+  const Tensor& data = context.input(0);
+  Tensor& y = context.output();
+  const int axis = axis_of(context.attributes(), data.shape().size());
+  const int64_t* const indices = read_indices(context, 1).data();
+  std::array strides{data.strides(), y.strides()};
+  const int64_t stride = std::exchange(strides[0][axis], 0);
+  dispatch_by_size(element_size(y.type()), [&]<class T> {
+    T* const results = mutable_raw_elements<T>(y);
+    for_each_row(context.threads(), y.shape(), strides, [&](const StridedRow& row) {
+      const auto element_at = [from = raw_elements<T>(data) + row.offsets[0], step = row.steps[0],
+                               size = data.dim(axis), stride, own = indices + row.offsets[1]](int64_t i) {
+        return from[i * step + normalize_index(own[i], size) * stride];
+      };
+      T* const to = results + row.offsets[1];
+      for (int64_t i = 0, length = row.length; i < length; ++i) to[i] = element_at(i);
+    });
+  });
+}
 
 void scatter_elements_rule(ShapeContext& context) {
   check_scatter(context);

@@ -171,7 +171,10 @@ void space_to_depth_kernel(KernelContext& context) {
   const int64_t block = context.attributes().integer("blocksize");
   const Tensor& x = context.input(0);
   Tensor& y = context.output();
-  copy_permuted(x, {x.dim(0), x.dim(1), y.dim(2), block, y.dim(3), block}, {0, 3, 5, 1, 2, 4}, y);
+  const bool blocks_first =
+      context.attributes().as<DepthToSpaceAttributes>().mode == DepthToSpaceAttributes::Mode::kDepthColumnRow;
+  copy_permuted(x, {x.dim(0), x.dim(1), y.dim(2), block, y.dim(3), block},
+                blocks_first ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4}, y);
 }
 
 void trilu_rule(ShapeContext& context) {
@@ -222,7 +225,7 @@ void add_layout_ops(Registry& registry) {
                 .shape_inputs = {1, 3},
                 .traits = kMovesElements});
   registry.add({.name = "SpaceToDepth",
-                .attributes = "blocksize",
+                .attributes = typed<DepthToSpaceAttributes>,
                 .shape_rule = space_to_depth_rule,
                 .kernel = space_to_depth_kernel});
   registry.add({.name = "Tile",

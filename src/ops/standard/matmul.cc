@@ -5,6 +5,7 @@
 
 #include "core/data_type.h"
 #include "ops/broadcast.h"
+#include "ops/grouped_matmul.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
 #include "ops/row_product.h"
@@ -68,8 +69,68 @@ void gemm_kernel(KernelContext& context) {
   dispatch(ProductTypes{}, y.type(), [&]<class T> {
     for (T& value : y.mutable_values<T>()) value = scaled(value, gemm.alpha);
     if (!context.has_input(2) || gemm.beta == 0) return;
-    map_broadcast<T, T, T>(y, context.input(2), y,
+    map_broadcast<T, T, T>(context.threads(), y, context.input(2), y,
                            [=](T product, T c) { return kPlus(product, scaled(c, gemm.beta)); });
+  });
+}
+
+bool has_batch_or_vector(const Node& gemm) { return gemm.input(0)->info.rank().value_or(2) != 2; }
+
+std::vector<Edge*> expand_gemm_to_matmul(const GraphBuilder& build, const Node& node) {
+  const auto gemm = node.attributes.as<GemmAttributes>();
+  check(node.input(1)->info.rank().value_or(2) == 2, "B must have rank 2, but its shape is {}",
+        node.input(1)->info.shape.value_or(Dims()));
+  const auto operand = [&](Edge* x, bool is_transposed) {
+    Axes order = natural_order(x->info.rank().value_or(2));
+    if (!is_transposed || order.size() < 2) return x;
+    std::swap(order.back(), order[order.size() - 2]);
+    return build.op("Transpose", {x}, {{"perm", order}});
+  };
+  const auto times = [&, type = node.input(0)->info.type](Edge* x, float factor) {
+    if (is_integer(type) && factor != std::trunc(factor))
+      fail(ErrorCode::kUnsupported, "integers cannot be scaled by {}", factor);
+    return factor == 1 ? x : build.op("Mul", {x, build.scalar(type, factor)});
+  };
+  Edge* const product =
+      times(build.op("MatMul", {operand(node.input(0), gemm.transposes_a), operand(node.input(1), gemm.transposes_b)}),
+            gemm.alpha);
+  return {node.input(2) && gemm.beta != 0 ? build.op("Add", {product, times(node.input(2), gemm.beta)}) : product};
+}
+
+void grouped_matmul_rule(ShapeContext& context) {
+  using enum GroupedMatMulInput;
+  require_common_type(context, kFloats, {kGroupWeights, kGroupBias});
+  require_type(context, kGroupIndices, {DataType::kInt32, DataType::kInt64});
+  context.set_shape(0, Dims(3));
+  const Dims& rows = context.shape(kGroupRows, 2);
+  Dims weights = context.shape(kGroupWeights, 3);
+  if (context.attributes().flag("transB")) std::swap(weights[1], weights[2]);
+  check(!differs(rows[1], weights[1]), "the input has {} features, but the weights are for {}", rows[1], weights[1]);
+  require_shape(context, kGroupIndices, {rows[0], Dim()}, "the group indices");
+  require_shape(context, kGroupBias, {weights[0], weights[2]}, "the bias");
+  context.set_shape(0, {rows[0], context.input(kGroupIndices).dim(1), weights[2]});
+}
+
+void grouped_matmul_kernel(KernelContext& context) {
+  using enum GroupedMatMulInput;
+  Tensor& y = context.output();
+  const int64_t depth = context.input(kGroupRows).dim(1);
+  const int64_t cols = y.dim(2);
+  const bool is_transposed = context.attributes().flag("transB");
+  const auto groups = context.scratch_converted(context.input(kGroupIndices), DataType::kInt64).values<int64_t>();
+  dispatch(FloatTypes{}, y.type(), [&]<class T> {
+    T* const results = y.mutable_values<T>().data();
+    for_each_item(context, std::ssize(groups), depth * cols, [&](int64_t item, int /*worker*/) {
+      const int64_t group = checked_group(groups[item], context.input(kGroupWeights).dim(0));
+      const T* const row = context.input(kGroupRows).values<T>().data() + item / y.dim(1) * depth;
+      const T* const weights = context.input(kGroupWeights).values<T>().data() + group * depth * cols;
+      for (int64_t col = 0; col < cols; ++col) {
+        double sum = context.has_input(kGroupBias) ? context.input(kGroupBias).values<T>()[group * cols + col] : 0;
+        for (int64_t k = 0; k < depth; ++k)
+          sum += double{row[k]} * weights[is_transposed ? col * depth + k : k * cols + col];
+        results[item * cols + col] = static_cast<T>(sum);
+      }
+    });
   });
 }
 
@@ -151,6 +212,14 @@ void add_matmul_ops(Registry& registry) {
                 .attributes = typed<GemmAttributes>,
                 .shape_rule = gemm_rule,
                 .kernel = gemm_kernel,
+                .traits = kWidens | kContracts,
+                .expand = expand_gemm_to_matmul,
+                .needs_expansion = has_batch_or_vector});
+  registry.add({.name = "GroupedMatMul",
+                .inputs = {3, 4},
+                .attributes = "transB",
+                .shape_rule = grouped_matmul_rule,
+                .kernel = grouped_matmul_kernel,
                 .traits = kWidens | kContracts});
   registry.add({.name = "MatMul",
                 .inputs = 2,

@@ -45,41 +45,48 @@ void map_lanes(KernelContext& context, Body body) {
 template <class T>
 int64_t peak_of(const T* x, const Lane& lane) {
   int64_t peak = 0;
-  for (int64_t i = 1; i < lane.length; ++i) peak = sorts_before(x[lane[peak]], x[lane[i]]) ? i : peak;
+  for (int64_t next = 0; next < lane.length;) {
+    const T largest = x[lane[peak = next]];
+    if (is_nan(largest)) break;
+    next = find_rare(x, lane, peak + 1, [largest](T value) { return !(value <= largest); });
+  }
   return peak;
 }
 
 template <bool kLogarithm>
 void softmax_kernel(KernelContext& context) {
   map_lanes(context, []<class T>(const T* x, T* y, const Lane& lane) {
-    const T largest = x[lane[peak_of(x, lane)]];
-    double sum = 0;
-    for (int64_t i = 0; i < lane.length; ++i) sum += y[lane[i]] = std::exp(x[lane[i]] - largest);
-    const double log_sum = std::log(sum);
+    const int64_t peak = peak_of(x, lane);
+    const T largest = x[lane[peak]];
+    // Without the peak's own 1, which would round small terms away.
+    double rest = 0;
+    for (int64_t i = 0; i < lane.length; ++i)
+      rest += double{y[lane[i]] = std::exp(x[lane[i]] - largest)} - (i == peak ? 1 : 0);
+    const double log_sum = std::log1p(rest);
     for (int64_t i = 0; i < lane.length; ++i) {
-      y[lane[i]] = static_cast<T>(kLogarithm ? x[lane[i]] - largest - log_sum : y[lane[i]] / sum);
+      y[lane[i]] = static_cast<T>(kLogarithm ? x[lane[i]] - largest - log_sum : y[lane[i]] / (1 + rest));
     }
   });
 }
 
 void hardmax_kernel(KernelContext& context) {
-  map_lanes(context, []<class T>(const T* x, T* y, const Lane& lane) {
-    const int64_t peak = peak_of(x, lane);
-    for (int64_t i = 0; i < lane.length; ++i) y[lane[i]] = i == peak ? 1 : 0;
-  });
+  fill(context.output());
+  map_lanes(context, []<class T>(const T* x, T* y, const Lane& lane) { y[lane[peak_of(x, lane)]] = 1; });
 }
 
 void lp_normalization_kernel(KernelContext& context) {
   const int64_t p = context.attributes().integer("p", 2);
   check(p == 1 || p == 2, "attribute 'p' must be 1 or 2, not {}", p);
   map_lanes(context, [=]<class T>(const T* x, T* y, const Lane& lane) {
-    double sum = 0;
-    for (int64_t i = 0; i < lane.length; ++i) {
-      const double magnitude = std::abs(x[lane[i]]);
-      sum += p == 1 ? magnitude : magnitude * magnitude;
-    }
-    const double norm = p == 1 ? sum : std::sqrt(sum);
-    for (int64_t i = 0; i < lane.length; ++i) y[lane[i]] = norm == 0 ? 0 : static_cast<T>(x[lane[i]] / norm);
+    const auto normalize = [p, from = x + lane[0], to = y + lane[0], length = lane.length](auto step) {
+      const double norm = p == 1 ? sum_in_vectors<double>(length, [=](int64_t i) { return std::abs(from[i * step]); })
+                                 : std::sqrt(sum_in_vectors<double>(
+                                       length, [=](int64_t i) { return double{from[i * step]} * from[i * step]; }));
+      const double divisor = norm == 0 ? std::numeric_limits<double>::infinity() : norm;
+#pragma omp simd
+      for (int64_t i = 0; i < length; ++i) to[i * step] = static_cast<T>(from[i * step] / divisor);
+    };
+    lane.step == 1 ? normalize(std::integral_constant<int64_t, 1>()) : normalize(lane.step);
   });
 }
 
@@ -118,7 +125,7 @@ Moments moments_of(const T* x, int64_t runs, int64_t stride, int64_t length, boo
   const auto average = [&](auto term) {
     double sum = 0;
     for (int64_t run = 0; run < runs; ++run) {
-      for (const double value : std::span(x + run * stride, length)) sum += term(value);
+      sum += sum_in_vectors<double>(length, [&, from = x + run * stride](int64_t i) { return term(double{from[i]}); });
     }
     return sum / static_cast<double>(runs * length);
   };
@@ -146,8 +153,8 @@ std::span<const Moments> normalize_rows(KernelContext& context, int64_t rows, bo
         const double factor = 1 / std::sqrt(variance + epsilon);
         for (int64_t i = row * length; i < (row + 1) * length; ++i) to[i] = static_cast<T>((from[i] - mean) * factor);
       });
-      map_broadcast<T, T, T>(y, parameter(1), y, kTimes);
-      if (context.has_input(2)) map_broadcast<T, T, T>(y, parameter(2), y, kPlus);
+      map_broadcast<T, T, T>(context.threads(), y, parameter(1), y, kTimes);
+      if (context.has_input(2)) map_broadcast<T, T, T>(context.threads(), y, parameter(2), y, kPlus);
     });
   });
   return moments;
@@ -269,7 +276,10 @@ std::vector<Edge*> expand_mean_variance_normalization(const GraphBuilder& build,
   Edge* axes = build.ints(node.attributes.has("axes") ? Shape(node.attributes.integers("axes")) : Shape{0, 2, 3});
   Edge* centered = build.op("Sub", {x, build.op("ReduceMean", {x, axes})});
   Edge* deviation = build.op("Sqrt", {build.op("ReduceMean", {build.op("Mul", {centered, centered}), axes})});
-  return {build.cast(build.op("Div", {centered, build.op("Add", {deviation, build.scalar(wide, 1e-9)})}), type)};
+  return {build.cast(
+      build.op("Div",
+               {centered, build.op("Add", {deviation, build.scalar(wide, node.attributes.real("epsilon", 1e-9F))})}),
+      type)};
 }
 
 }  // namespace
@@ -323,8 +333,9 @@ void add_normalization_ops(Registry& registry) {
        .shape_rule = rms_normalization_rule,
        .kernel = layer_normalization_kernel<false>,
        .traits = kRowWise});
-  registry.add(
-      {.name = "MeanVarianceNormalization", .attributes = "axes", .expand = expand_mean_variance_normalization});
+  registry.add({.name = "MeanVarianceNormalization",
+                .attributes = "axes epsilon",
+                .expand = expand_mean_variance_normalization});
 }
 
 }  // namespace ferrule

@@ -10,7 +10,7 @@
 #include "ops/scalar_math.h"
 #include "ops/standard/families.h"
 #include "ops/transposed_window.h"
-#include "ops/window_tiles.h"
+#include "ops/window_runs.h"
 
 namespace ferrule {
 namespace {
@@ -29,28 +29,20 @@ void pool_rule(ShapeContext& context) {
   context.output(1).shape = context.output(0).shape;
 }
 
-// One window of one channel.
-struct PoolWindow {
-  const WindowTile& tile;
-  int64_t position;  // Within the tile.
-  int64_t plane;     // The offset of the channel in the input.
-  int64_t output;    // The offset of the result.
+Window pool_window(const KernelContext& context) {
+  return make_window(context.attributes(), context.input(0).shape(),
+                     context.attributes().as<WindowAttributes>().kernel_shape);
+}
 
-  int64_t offset(int64_t tap) const { return tile.offset(tap, position); }
-};
-
-template <class Visit>
-void for_each_window(KernelContext& context, Visit visit) {
+// Calls `visit(index, x, y, worker)` with each channel of each image.
+template <class T, class Visit>
+void for_each_plane(KernelContext& context, Visit visit) {
   const Tensor& x = context.input(0);
-  const Window window =
-      make_window(context.attributes(), x.shape(), context.attributes().as<WindowAttributes>().kernel_shape);
   const int64_t x_plane = pixel_count(x);
   const int64_t y_plane = pixel_count(context.output());
-  for_each_tile(context, window, [&](const WindowTile& tile) {
-    for_each_item(context, x.dim(0) * x.dim(1), tile.taps * tile.width, [&](int64_t plane, int /*worker*/) {
-      for (int64_t i = 0; i < tile.width; ++i)
-        visit(PoolWindow{tile, i, plane * x_plane, plane * y_plane + tile.first + i});
-    });
+  for_each_item(context, x.dim(0) * x.dim(1), x_plane + y_plane, [&](int64_t plane, int worker) {
+    visit(plane, x.values<T>().data() + plane * x_plane, context.output().mutable_values<T>().data() + plane * y_plane,
+          worker);
   });
 }
 
@@ -65,22 +57,29 @@ template <class T>
 void max_pool(KernelContext& context) {
   using Limits = std::numeric_limits<T>;
   const Shape& shape = context.input(0).shape();
-  const T* const x = context.input(0).values<T>().data();
-  T* const y = context.output().mutable_values<T>().data();
-  int64_t* const indices = context.has_output(1) ? context.output(1).mutable_values<int64_t>().data() : nullptr;
+  const Window window = pool_window(context);
+  const int64_t size = pixel_count(context.output());
   const bool column_major = context.attributes().as<MaxPoolAttributes>().indices_are_column_major;
-  for_each_window(context, [&](const PoolWindow& window) {
-    T largest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
-    int64_t where = -1;
-    for (int64_t tap = 0; tap < window.tile.taps; ++tap) {
-      const int64_t offset = window.offset(tap);
-      if (offset < 0 || (where >= 0 && !sorts_before(largest, x[window.plane + offset]))) continue;
-      largest = x[window.plane + offset];
-      where = offset;
-    }
-    y[window.output] = largest;
-    if (indices == nullptr) return;
-    indices[window.output] = where < 0 ? -1 : window.plane + (column_major ? column_major_offset(where, shape) : where);
+  const WorkerScratch<int64_t> places(context, size);
+  for_each_plane<T>(context, [&](int64_t plane, const T* x, T* y, int worker) {
+    int64_t* const where = places[worker].data();
+    std::fill_n(where, size, -1);
+    std::fill_n(y, size, Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
+    for_each_tap_run(context, window, [&](const TapRun& run) {
+      run.for_each([=](int64_t output, int64_t input) {
+        // Arithmetic, since a branch on the data would often be mispredicted.
+        const auto wins =
+            static_cast<int64_t>(where[output] < 0) | static_cast<int64_t>(sorts_before(y[output], x[input]));
+        where[output] += (input - where[output]) & -wins;
+        y[output] = x[where[output]];
+      });
+    });
+    if (!context.has_output(1)) return;
+    const int64_t first = plane * pixel_count(context.input(0));
+    std::transform(where, where + size, context.output(1).mutable_values<int64_t>().data() + plane * size,
+                   [&](int64_t place) {
+                     return place < 0 ? -1 : first + (column_major ? column_major_offset(place, shape) : place);
+                   });
   });
 }
 
@@ -88,33 +87,36 @@ void max_pool_kernel(KernelContext& context) {
   dispatch(Types<float, double, int8_t, uint8_t>{}, context.output().type(), [&]<class T> { max_pool<T>(context); });
 }
 
-// Sets each output to `finish(sum, inside, padding)`: the sum of `term` over the window, and how many of its taps fall
-// inside the input and in the padding.
+// Sets each output to `finish(sum, position)`, from the sum of `term` over its window.
 template <class Term, class Finish>
 void sum_windows(KernelContext& context, Term term, Finish finish) {
+  const Window window = pool_window(context);
+  const int64_t size = pixel_count(context.output());
+  const WorkerScratch<double> all_sums(context, size);
   dispatch(FloatTypes{}, context.output().type(), [&]<class T> {
-    const T* const x = context.input(0).values<T>().data();
-    T* const y = context.output().mutable_values<T>().data();
-    for_each_window(context, [&](const PoolWindow& window) {
-      double sum = 0;
-      int64_t inside = 0;
-      int64_t padding = 0;
-      for (int64_t tap = 0; tap < window.tile.taps; ++tap) {
-        const int64_t offset = window.offset(tap);
-        padding += offset == WindowTile::kInPadding ? 1 : 0;
-        if (offset < 0) continue;
-        sum += term(x[window.plane + offset]);
-        ++inside;
-      }
-      y[window.output] = static_cast<T>(finish(sum, inside, padding));
+    for_each_plane<T>(context, [&](int64_t /*plane*/, const T* x, T* y, int worker) {
+      double* const sums = all_sums[worker].data();
+      std::fill_n(sums, size, 0.0);
+      for_each_tap_run(context, window, [&](const TapRun& run) {
+        run.for_each([=](int64_t output, int64_t input) { sums[output] += term(double{x[input]}); });
+      });
+      for (int64_t i = 0; i < size; ++i) y[i] = static_cast<T>(finish(sums[i], i));
     });
   });
 }
 
 void average_pool_kernel(KernelContext& context) {
-  const bool count_padding = context.attributes().as<AveragePoolAttributes>().counts_padding;
-  sum_windows(context, std::identity(), [=](double sum, int64_t inside, int64_t padding) {
-    return sum / static_cast<double>(std::max<int64_t>(inside + (count_padding ? padding : 0), 1));
+  Window counted = pool_window(context);
+  if (context.attributes().as<AveragePoolAttributes>().counts_padding) {
+    for (WindowAxis& axis : counted) axis.input += std::exchange(axis.pad_begin, 0) + std::exchange(axis.pad_end, 0);
+  }
+  const std::span<int64_t> counts = context.scratch<int64_t>(pixel_count(context.output()));
+  std::ranges::fill(counts, 0);
+  for_each_tap_run(context, counted, [&](const TapRun& run) {
+    run.for_each([counts](int64_t output, int64_t /*input*/) { ++counts[output]; });
+  });
+  sum_windows(context, std::identity(), [&](double sum, int64_t position) {
+    return sum / static_cast<double>(std::max<int64_t>(counts[position], 1));
   });
 }
 
@@ -122,9 +124,13 @@ double norm_order(const Attributes& attributes) { return static_cast<double>(cou
 
 void lp_pool_kernel(KernelContext& context) {
   const double p = norm_order(context.attributes());
+  if (p == 2) {
+    return sum_windows(
+        context, [](double x) { return x * x; }, [](double sum, int64_t /*position*/) { return std::sqrt(sum); });
+  }
   sum_windows(
       context, [=](double x) { return std::pow(std::abs(x), p); },
-      [=](double sum, int64_t /*inside*/, int64_t /*padding*/) { return std::pow(sum, 1 / p); });
+      [=](double sum, int64_t /*position*/) { return std::pow(sum, 1 / p); });
 }
 
 void global_pool_rule(ShapeContext& context) {

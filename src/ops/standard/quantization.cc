@@ -1,5 +1,6 @@
-// Operators that quantize tensors, restore them, or multiply them while they are quantized.
+// Operators that quantize tensors, and restore them.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "core/convert.h"
@@ -8,10 +9,9 @@
 #include "ops/dynamic_quantization.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
+#include "ops/quantized_values.h"
 #include "ops/scalar_math.h"
-#include "ops/standard/convolution.h"
 #include "ops/standard/families.h"
-#include "ops/standard/matmul.h"
 
 namespace ferrule {
 namespace {
@@ -60,6 +60,70 @@ Tensor map_with_parameters(KernelContext& context, Function function) {
   return result;
 }
 
+using ShortIntegers = Types<int8_t, uint8_t, int16_t, uint16_t>;
+
+// Whether floats go to or from ShortIntegers, with nothing in between that a float does not hold.
+bool is_single_precision(const KernelContext& context, DataType values, DataType quants) {
+  return values == DataType::kFloat32 && context.input(1).type() == values && is_integer(quants) &&
+         (bit_width(quants) == 8 || bit_width(quants) == 16);
+}
+
+// The same as `map_with_parameters`, for such types: in vectors, and with no copy.
+template <class X, class Y, class Function>
+void map_in_single_precision(KernelContext& context, Function function) {
+  const Tensor& x = context.input(0);
+  const auto given = context.attributes().as<DequantizeAttributes>();
+  const std::span<const float> scales = context.input(1).values<float>();
+  Tensor zero_points = context.scratch_tensor(DataType::kFloat32, context.input(1).shape());
+  context.has_input(2) ? store(context.input(2), zero_points) : fill(zero_points);
+  const float* const zeros = zero_points.values<float>().data();
+  const X* const inputs = x.values<X>().data();
+  Y* const outputs = context.output().mutable_values<Y>().data();
+  // Takes the positions [first, first + length) of the axis, of which each `block` share their parameters.
+  const auto map_part = [&](int64_t outer, int64_t size, int64_t inner, int64_t first, int64_t length, int64_t block,
+                            Strides parameter_strides) {
+    const int64_t first_parameter = first / std::max<int64_t>(given.block_size, 1) * parameter_strides[1];
+    std::array strides{Strides{size * inner, block * inner, inner, 1}, std::move(parameter_strides)};
+    for_each_row(context.threads(), {outer, length / block, block, inner}, strides, [&](const StridedRow& row) {
+      const auto map_row = [function, from = inputs + first * inner + row.offsets[0],
+                            to = outputs + first * inner + row.offsets[0],
+                            scale = scales.data() + first_parameter + row.offsets[1],
+                            zero = zeros + first_parameter + row.offsets[1],
+                            count = row.length](auto step, auto parameter_step) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i)
+          to[i * step] = static_cast<Y>(function(from[i * step], scale[i * parameter_step], zero[i * parameter_step]));
+      };
+      constexpr std::integral_constant<int64_t, 1> kDense;
+      if (row.steps[0] == 1 && row.steps[1] == 0) return map_row(kDense, std::integral_constant<int64_t, 0>());
+      row.steps[0] == 1 && row.steps[1] == 1 ? map_row(kDense, kDense) : map_row(row.steps[0], row.steps[1]);
+    });
+  };
+  if (scales.size() == 1) return map_part(1, x.size(), 1, 0, x.size(), 1, {0, 0, 0, 0});
+  const int axis = normalize_axis(given.axis, x.shape().size());
+  const int64_t outer = size_between(x.shape(), 0, axis);
+  const int64_t size = x.dim(axis);
+  const int64_t inner = x.size() / outer / size;
+  if (given.block_size == 0) return map_part(outer, size, inner, 0, size, 1, {0, 1, 0, 0});
+  const Strides by_block{context.input(1).dim(axis) * inner, inner, 0, 1};
+  const int64_t rest = size % given.block_size;
+  map_part(outer, size, inner, 0, size - rest, given.block_size, by_block);
+  if (rest > 0) map_part(outer, size, inner, size - rest, rest, rest, by_block);
+}
+
+// NaN becomes 0.
+template <class Quant>
+int32_t nearest_quant(float quotient, float zero) {
+  // Adding this rounds to a whole number, with ties to even, and leaves that in the low bits. Beyond the range in which
+  // that works, the bits still lie on the right side of the bounds.
+  constexpr float kRounder = 0x1.8p23F;
+  const auto bits = std::bit_cast<int32_t>(quotient + kRounder);
+  const int32_t origin = std::bit_cast<int32_t>(kRounder) - static_cast<int32_t>(zero);
+  const int32_t bounded = std::min(std::max(bits, origin + std::numeric_limits<Quant>::lowest()),
+                                   origin + std::numeric_limits<Quant>::max());
+  return (bounded - origin) & -static_cast<int32_t>(!std::isnan(quotient));
+}
+
 void quantize_rule(ShapeContext& context) {
   const DataType implied = context.has_input(2) ? context.type(2) : DataType::kUInt8;
   const DataType type = given_or(context.attributes().as<DequantizeAttributes>().output_type, implied);
@@ -76,19 +140,15 @@ double rounded_to(DataType type, double value) {
   return type == DataType::kFloat64 || is_integer(type) ? value : static_cast<float>(value);
 }
 
-// The quantized values include their zero points.
-void store_quants(Tensor& quants, Tensor& y, Rounding rounding = {}) {
-  if (is_integer(y.type())) return store_rounded(quants, y);
-  convert(quants.data(), quants.type(), y.mutable_data(), y.type(), y.size(), rounding);
-}
-
-double quant_of(double quotient, double zero, bool whole) {
-  if (whole) return std::nearbyint(quotient) + zero;
-  return zero == 0 ? quotient : quotient + zero;
-}
-
 void quantize_kernel(KernelContext& context) {
   const DataType precision = given_or(context.attributes().as<QuantizeAttributes>().precision, context.input(1).type());
+  if (precision == DataType::kFloat32 &&
+      is_single_precision(context, context.input(0).type(), context.output().type())) {
+    return dispatch(ShortIntegers{}, context.output().type(), [&]<class Quant> {
+      map_in_single_precision<float, Quant>(
+          context, [](float x, float scale, float zero) { return nearest_quant<Quant>(x / scale, zero); });
+    });
+  }
   const bool whole = is_integer(context.output().type());
   Tensor quants = map_with_parameters(context, [=](double x, double scale, double zero) {
     return quant_of(rounded_to(precision, rounded_to(precision, x) / rounded_to(precision, scale)), zero, whole);
@@ -105,6 +165,12 @@ void dequantize_rule(ShapeContext& context) {
 }
 
 void dequantize_kernel(KernelContext& context) {
+  if (is_single_precision(context, context.output().type(), context.input(0).type())) {
+    return dispatch(ShortIntegers{}, context.input(0).type(), [&]<class Quant> {
+      map_in_single_precision<Quant, float>(context,
+                                            [](float x, float scale, float zero) { return (x - zero) * scale; });
+    });
+  }
   store(map_with_parameters(context, [](double x, double scale, double zero) { return (x - zero) * scale; }),
         context.output());
 }
@@ -133,159 +199,9 @@ void dynamic_quantize_kernel(KernelContext& context) {
   store_quants(quants, context.output());
 }
 
-// Where a quantized operand and its parameters lie among the inputs.
-struct Operand {
-  static constexpr size_t kAbsent = SIZE_MAX;
-
-  size_t data;
-  size_t zero;
-  size_t scale = kAbsent;
-};
-
-constexpr Operand kIntegerLeft{0, 2};
-constexpr Operand kIntegerRight{1, 3};
-constexpr Operand kLinearLeft{0, 2, 1};
-constexpr Operand kLinearRight{3, 5, 4};
-constexpr size_t kOutputScale = 6;
-constexpr size_t kOutputZero = 7;
-constexpr size_t kConvBias = 8;
-
-// The shape in which a parameter broadcasts. A vector is followed by `trailing` axes.
-template <class Sizes>
-Sizes broadcastable(Sizes shape, size_t trailing) {
-  if (shape.size() == 1 && shape[0] == 1) return {};
-  if (shape.size() == 1) shape.resize(1 + trailing, 1);
-  return shape;
-}
-
-// `varying` is the operand's shape, with 1 for each axis along which its parameters may not vary.
-void check_operand(const ShapeContext& context, Operand operand, const Dims& varying, size_t trailing) {
-  require_class(context, operand.data, operand.scale == Operand::kAbsent ? kIntegers : kNumbers);
-  check(bit_width(context.type(operand.data)) <= 8, "input {} must have a type of 8 bits", operand.data);
-  context.require_same_type(operand.data, operand.zero);
-  require_class(context, operand.scale, kFloats);
-  for (const size_t index : {operand.zero, operand.scale}) {
-    if (!context.has_input(index) || !context.input(index).static_shape()) continue;
-    const Dims shape = broadcastable(context.shape(index), trailing);
-    const auto fits = [](const Dim& size, const Dim& wanted) { return size == 1 || !differs(size, wanted); };
-    check(shape.size() <= varying.size() && std::equal(shape.begin(), shape.end(), varying.end() - shape.size(), fits),
-          "input {}, of shape {}, is not a scale or zero point for {}", index, context.shape(index),
-          context.shape(operand.data));
-  }
-}
-
-void set_product_type(ShapeContext& context, Operand left) {
-  const bool requantizes = left.scale != Operand::kAbsent;
-  context.set_type(0, requantizes ? context.type(kOutputZero) : DataType::kInt32);
-  require_class(context, kOutputScale, kFloats);
-  require_single_value(context, kOutputScale, "the output's scale");
-  require_single_value(context, kOutputZero, "the output's zero point");
-}
-
-Tensor parameter(KernelContext& context, size_t index, DataType type, size_t trailing) {
-  const Tensor tensor = context.scratch_converted(context.input(index), type);
-  return tensor.reshaped(broadcastable(tensor.shape(), trailing));
-}
-
-// The operand less its zero point.
-Tensor centered(KernelContext& context, Operand operand, DataType type, size_t trailing) {
-  Tensor result = context.scratch_tensor(type, context.input(operand.data).shape());
-  store(context.input(operand.data), result);
-  if (!context.has_input(operand.zero)) return result;
-  dispatch(Types<float, int32_t>{}, type, [&]<class T> {
-    map_broadcast<T, T, T>(result, parameter(context, operand.zero, type, trailing), result, kMinus);
-  });
-  return result;
-}
-
-// Scales the sums of a GEMM in single precision, as the hardware that these models are made for does.
-void requantize(KernelContext& context, const Tensor& sums, const Tensor& left_scale, const Tensor& right_scale) {
-  Tensor factors = context.scratch_tensor(DataType::kFloat32, sums.shape());
-  const auto output_scale = static_cast<float>(to_double(context.input(kOutputScale)));
-  map_broadcast<float, float, float>(left_scale, right_scale, factors,
-                                     [=](float a, float b) { return a * b / output_scale; });
-  const double zero = to_double(context.input(kOutputZero));
-  const bool whole = is_integer(context.output().type());
-  Tensor quants = context.scratch_tensor(DataType::kFloat64, sums.shape());
-  map_broadcast<float, float, double>(context.scratch_converted(sums, DataType::kFloat32), factors, quants,
-                                      [=](float sum, float factor) { return quant_of(sum * factor, zero, whole); });
-  store_quants(quants, context.output());
-}
-
-template <Operand kLeft, Operand kRight>
-void quantized_matmul_rule(ShapeContext& context) {
-  set_product_type(context, kLeft);
-  Dims rows = context.shape(kLeft.data);
-  Dims columns = context.shape(kRight.data);
-  context.set_shape(0, matmul_shape(rows, columns));
-  rows.back() = 1;
-  columns[columns.size() > 1 ? columns.size() - 2 : 0] = 1;
-  check_operand(context, kLeft, rows, 1);
-  check_operand(context, kRight, columns, 0);
-}
-
-void matmul_integer_kernel(KernelContext& context) {
-  matmul(context, centered(context, kIntegerLeft, DataType::kInt32, 1),
-         centered(context, kIntegerRight, DataType::kInt32, 0), context.output());
-}
-
-void qlinear_matmul_kernel(KernelContext& context) {
-  const bool whole =
-      is_integer(context.input(kLinearLeft.data).type()) && is_integer(context.input(kLinearRight.data).type());
-  const DataType type = whole ? DataType::kInt32 : DataType::kFloat32;
-  Tensor a = centered(context, kLinearLeft, type, 1);
-  Tensor b = centered(context, kLinearRight, type, 0);
-  // The scales broadcast against the axes that a GEMM with a vector drops.
-  if (a.rank() == 1) a = a.reshaped({1, a.size()});
-  if (b.rank() == 1) b = b.reshaped({b.size(), 1});
-  Tensor sums =
-      context.scratch_tensor(type, exact_shape({.shape = matmul_shape(to_dims(a.shape()), to_dims(b.shape()))}));
-  matmul(context, a, b, sums);
-  requantize(context, sums, parameter(context, kLinearLeft.scale, DataType::kFloat32, 1),
-             parameter(context, kLinearRight.scale, DataType::kFloat32, 0));
-}
-
-template <Operand kImage, Operand kWeights>
-void quantized_conv_rule(ShapeContext& context) {
-  set_product_type(context, kImage);
-  require_class(context, kImage.data, kIntegers);
-  require_class(context, kWeights.data, kIntegers);
-  require_type(context, kConvBias, {DataType::kInt32});
-  set_convolution_shape(context, kWeights.data, kConvBias);
-  check_operand(context, kImage, {}, 0);
-  check_operand(context, kWeights, {context.input(kWeights.data).dim(0)}, 0);
-}
-
-void convolve_centered(KernelContext& context, Operand image, Operand weights, Tensor& sums) {
-  convolve(context, centered(context, image, DataType::kInt32, 0),
-           centered(context, weights, DataType::kInt32, sums.shape().size() - 1), nullptr, sums);
-}
-
-void conv_integer_kernel(KernelContext& context) {
-  convolve_centered(context, kIntegerLeft, kIntegerRight, context.output());
-}
-
-void qlinear_conv_kernel(KernelContext& context) {
-  Tensor sums = context.scratch_tensor(DataType::kInt32, context.output().shape());
-  convolve_centered(context, kLinearLeft, kLinearRight, sums);
-  // A bias at the end of its range would make a 32-bit sum wrap.
-  Tensor biased = context.scratch_converted(sums, DataType::kInt64);
-  if (context.has_input(kConvBias)) {
-    map_broadcast<int64_t, int64_t, int64_t>(
-        biased, parameter(context, kConvBias, DataType::kInt64, sums.shape().size() - 2), biased, kPlus);
-  }
-  requantize(context, biased, parameter(context, kLinearLeft.scale, DataType::kFloat32, 0),
-             parameter(context, kLinearRight.scale, DataType::kFloat32, sums.shape().size() - 2));
-}
-
 }  // namespace
 
 void add_quantization_ops(Registry& registry) {
-  registry.add({.name = "ConvInteger",
-                .inputs = {2, 4},
-                .attributes = typed<ConvAttributes>,
-                .shape_rule = quantized_conv_rule<kIntegerLeft, kIntegerRight>,
-                .kernel = conv_integer_kernel});
   registry.add({.name = "DequantizeLinear",
                 .inputs = {2, 3},
                 .attributes = typed<DequantizeAttributes>,
@@ -295,19 +211,6 @@ void add_quantization_ops(Registry& registry) {
                 .outputs = {1, 3},
                 .shape_rule = dynamic_quantize_rule,
                 .kernel = dynamic_quantize_kernel});
-  registry.add({.name = "MatMulInteger",
-                .inputs = {2, 4},
-                .shape_rule = quantized_matmul_rule<kIntegerLeft, kIntegerRight>,
-                .kernel = matmul_integer_kernel});
-  registry.add({.name = "QLinearConv",
-                .inputs = {8, 9},
-                .attributes = typed<ConvAttributes>,
-                .shape_rule = quantized_conv_rule<kLinearLeft, kLinearRight>,
-                .kernel = qlinear_conv_kernel});
-  registry.add({.name = "QLinearMatMul",
-                .inputs = 8,
-                .shape_rule = quantized_matmul_rule<kLinearLeft, kLinearRight>,
-                .kernel = qlinear_matmul_kernel});
   registry.add({.name = "QuantizeLinear",
                 .inputs = {2, 3},
                 .attributes = typed<QuantizeAttributes>,

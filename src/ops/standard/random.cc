@@ -35,7 +35,8 @@ class Seeds {
   mutable std::atomic<uint32_t> next_;
 };
 
-// The distributions of the standard library differ between its implementations, so they are not used.
+// Doubles, from the generator that NumPy has, since ONNX's tests of Dropout expect its draws. The distributions of the
+// standard library differ between its implementations, so they are not used.
 class Stream {
  public:
   explicit Stream(const KernelContext& context) : engine_(context.prepared<Seeds>().next()) {}
@@ -55,6 +56,35 @@ class Stream {
   std::mt19937 engine_;
 };
 
+// SplitMix64. Any word of its sequence can be had at once, so threads can share the work.
+uint64_t random_word(uint64_t seed, uint64_t index) {
+  uint64_t word = (seed << 32 ^ seed) + (index + 1) * 0x9E3779B97F4A7C15;
+  word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9;
+  word = (word ^ word >> 27) * 0x94D049BB133111EB;
+  return word ^ word >> 31;
+}
+
+// `shape(u, v)` turns two uniform draws from [0, 1) into two elements.
+template <class Shaping>
+void draw_floats(KernelContext& context, Shaping shape) {
+  const uint32_t seed = context.prepared<Seeds>().next();
+  compute_as(context, DataType::kFloat32, context.output(), [&](Tensor& y) {
+    const std::span<float> values = y.mutable_values<float>();
+    context.threads().for_ranges(
+        (y.size() + 1) / 2, items_per_task(8), [&](int64_t begin, int64_t end, int /*worker*/) {
+          for (int64_t i = begin; i < end; ++i) {
+            const uint64_t word = random_word(seed, i);
+            const auto fraction = [&](int shift) {
+              return static_cast<float>(static_cast<int32_t>(word >> shift & 0xFFFFFF)) * 0x1p-24F;
+            };
+            const auto [first, second] = shape(fraction(40), fraction(8));
+            values[2 * i] = first;
+            if (2 * i + 1 < std::ssize(values)) values[2 * i + 1] = second;
+          }
+        });
+  });
+}
+
 void random_rule(ShapeContext& context) {
   const bool is_like = context.num_inputs() > 0;
   const DataType type = context.attributes().data_type("dtype", is_like ? context.type(0) : DataType::kFloat32);
@@ -64,16 +94,26 @@ void random_rule(ShapeContext& context) {
 }
 
 void uniform_kernel(KernelContext& context) {
-  Stream stream(context);
   const double low = context.attributes().real("low", 0);
-  const double high = context.attributes().real("high", 1);
-  generate(context, context.output(), [&](int64_t /*index*/) { return low + (high - low) * stream.uniform(); });
+  const double width = context.attributes().real("high", 1) - low;
+  if (context.output().type() != DataType::kFloat64)
+    return draw_floats(context,
+                       [=](float u, float v) { return std::pair<float, float>(low + width * u, low + width * v); });
+  Stream stream(context);
+  generate(context, context.output(), [&](int64_t /*index*/) { return low + width * stream.uniform(); });
 }
 
 void normal_kernel(KernelContext& context) {
+  const float mean = context.attributes().real("mean", 0);
+  const float scale = context.attributes().real("scale", 1);
+  if (context.output().type() != DataType::kFloat64) {
+    return draw_floats(context, [=](float u, float v) {
+      const float radius = scale * std::sqrt(-2 * std::log(1 - u));
+      const float angle = 2 * std::numbers::pi_v<float> * v;
+      return std::pair(mean + radius * std::cos(angle), mean + radius * std::sin(angle));
+    });
+  }
   Stream stream(context);
-  const double mean = context.attributes().real("mean", 0);
-  const double scale = context.attributes().real("scale", 1);
   generate(context, context.output(), [&](int64_t /*index*/) { return mean + scale * stream.normal(); });
 }
 

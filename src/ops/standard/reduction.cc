@@ -5,6 +5,7 @@
 
 #include "core/convert.h"
 #include "core/data_type.h"
+#include "core/integer_math.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
 #include "ops/reduce.h"
@@ -65,22 +66,20 @@ class Totals {
   // `step(total, x, output index)` gives the next total. The elements come in row-major order.
   template <class Step>
   void fold(Total<T> initial, Step step) {
-    std::ranges::fill(totals_, initial);
-    const T* next = x_.template values<T>().data();
-    std::array strides{strides_};
-    for_each_row(x_.shape(), strides, [&](const StridedRow& row) {
-      const std::span<const T> elements(std::exchange(next, next + row.length), row.length);
-      int64_t output = row.offsets[0];
-      for (const Total<T> element : elements) {
-        totals_[output] = step(totals_[output], element, output);
-        output += row.steps[0];
-      }
+    fold(initial, step, [=](Total<T> total, std::span<const T> row, int64_t output) {
+      for (const Total<T> element : row) total = step(total, element, output);
+      return total;
     });
   }
 
   template <class Term>
   void sum(Term term) {
-    fold(0, [&](Total<T> total, Total<T> x, int64_t /*output*/) { return kPlus(total, term(x)); });
+    fold(
+        0, [=](Total<T> total, Total<T> x, int64_t /*output*/) { return kPlus(total, term(x)); },
+        [=](Total<T> total, std::span<const T> row, int64_t /*output*/) {
+          return kPlus(total,
+                       sum_in_vectors<Total<T>>(std::ssize(row), [=](int64_t i) { return term(Total<T>{row[i]}); }));
+        });
   }
 
   void store_in(Tensor& y) const {
@@ -88,6 +87,26 @@ class Totals {
   }
 
  private:
+  // `take_row` is for a row whose elements all go to one total.
+  template <class Step, class TakeRow>
+  void fold(Total<T> initial, Step step, TakeRow take_row) {
+    std::ranges::fill(totals_, initial);
+    const T* next = x_.template values<T>().data();
+    std::array strides{strides_};
+    for_each_row(x_.shape(), strides, [&](const StridedRow& row) {
+      const int64_t length = row.length;
+      const int64_t first = row.offsets[0];
+      const T* const elements = std::exchange(next, next + length);
+      Total<T>* const totals = totals_.data() + first;
+      if (row.steps[0] == 0) {
+        *totals = take_row(*totals, std::span(elements, length), first);
+        return;
+      }
+#pragma omp simd
+      for (int64_t i = 0; i < length; ++i) totals[i] = step(totals[i], Total<T>{elements[i]}, first + i);
+    });
+  }
+
   Tensor x_;
   std::span<Total<T>> totals_;
   Strides strides_;
@@ -206,6 +225,31 @@ void cumulative_rule(ShapeContext& context) {
   context.set_shape(0, shape_of_least_rank(context, 0, 1));
 }
 
+// Scans an axis that is not the last. Neighbouring lanes go together, so memory is read in order.
+template <class Step, class T>
+void scan_columns(const KernelContext& context, const Tensor& x, int axis, T initial, T* results) {
+  constexpr int64_t kWidth = 256;
+  const bool exclusive = context.attributes().flag("exclusive");
+  const bool reverse = context.attributes().flag("reverse");
+  const int64_t length = x.dim(axis);
+  const int64_t columns = size_between(x.shape(), axis + 1, x.shape().size());
+  const int64_t bands = ceil_div(columns, kWidth);
+  const int64_t count = size_between(x.shape(), 0, axis) * bands;
+  for_each_item(context, count, length * std::min(columns, kWidth), [&](int64_t index, int /*worker*/) {
+    const int64_t first = index % bands * kWidth;
+    const int64_t width = std::min(kWidth, columns - first);
+    const int64_t step = reverse ? -columns : columns;
+    const int64_t start = (index / bands * length + (reverse ? length - 1 : 0)) * columns + first;
+    const T* const from = x.values<T>().data() + start;
+    T* const to = results + start;
+    for (int64_t i = 0; i < width; ++i) to[i] = exclusive ? initial : Step()(initial, from[i]);
+    for (int64_t row = step, lag = exclusive ? step : 0; row != length * step; row += step) {
+#pragma omp simd
+      for (int64_t i = row; i < row + width; ++i) to[i] = Step()(to[i - step], from[i - lag]);
+    }
+  });
+}
+
 template <class Step, int kInitial>
 void cumulative_kernel(KernelContext& context) {
   const Tensor x = context.scratch_converted(context.input(0), wide_type(context.input(0).type()));
@@ -216,15 +260,41 @@ void cumulative_kernel(KernelContext& context) {
     dispatch(WideTypes{}, x.type(), [&]<class T> {
       const T* const from = x.values<T>().data();
       T* const to = y.mutable_values<T>().data();
+      if (size_between(x.shape(), axis + 1, x.shape().size()) >= 4)
+        return scan_columns<Step, T>(context, x, axis, kInitial, to);
       for_each_lane(context, x.shape(), axis, [&](const Lane& lane) {
         // Each total is an output, so it is rounded like one.
         T total = kInitial;
-        for (int64_t i = 0; i < lane.length; ++i) {
-          const int64_t offset = lane[reverse ? lane.length - 1 - i : i];
+        const int64_t step = reverse ? -lane.step : lane.step;
+        for (int64_t left = lane.length, offset = lane[reverse ? left - 1 : 0]; left > 0; --left, offset += step) {
           const T before = std::exchange(total, Step()(total, from[offset]));
           to[offset] = exclusive ? before : total;
         }
       });
+    });
+  });
+}
+
+void log_cum_sum_exp_rule(ShapeContext& context) {
+  require_class(context, 0, kFloats);
+  context.set_shape(0, context.shape(0));
+  normalize_axis(context.attributes().integer("axis", 0), context.shape(0).size());
+}
+
+double log_add_exp(double a, double b) {
+  const double larger = kLarger(a, b);
+  return std::isfinite(larger) ? larger + std::log1p(std::exp(-std::abs(a - b))) : larger;
+}
+
+void log_cum_sum_exp_kernel(KernelContext& context) {
+  const Tensor& x = context.input(0);
+  const int axis = normalize_axis(context.attributes().integer("axis", 0), x.shape().size());
+  dispatch(FloatTypes{}, x.type(), [&]<class T> {
+    const T* const from = x.values<T>().data();
+    T* const to = context.output().mutable_values<T>().data();
+    for_each_lane(context, x.shape(), axis, [&](const Lane& lane) {
+      double total = -kInfinity;
+      for (int64_t i = 0; i < lane.length; ++i) to[lane[i]] = static_cast<T>(total = log_add_exp(total, from[lane[i]]));
     });
   });
 }
@@ -276,6 +346,11 @@ void add_reduction_ops(Registry& registry) {
                   .kernel = kernel,
                   .traits = kWidens});
   };
+  registry.add({.name = "LogCumSumExp",
+                .attributes = "axis",
+                .shape_rule = log_cum_sum_exp_rule,
+                .kernel = log_cum_sum_exp_kernel,
+                .traits = kWidens});
   add_cumulative("CumProd", cumulative_kernel<decltype(kTimes), 1>);
   add_cumulative("CumSum", cumulative_kernel<decltype(kPlus), 0>);
 }

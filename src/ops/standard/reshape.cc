@@ -52,8 +52,8 @@ void flatten_rule(ShapeContext& context) {
 
 void squeeze_rule(ShapeContext& context) {
   const Dims& input = context.shape(0);
-  const bool has_axes = context.has_input(1);
-  const Axes axes = has_axes ? normalize_axes(context.ints(1), input.size()) : Axes();
+  const Axes axes = context.has_input(1) ? normalize_axes(context.ints(1), input.size()) : Axes();
+  const bool has_axes = !axes.empty();
   Dims shape;
   for (size_t axis = 0; axis < input.size(); ++axis) {
     if (!has_axes && !input[axis].is_constant()) return;

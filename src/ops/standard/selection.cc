@@ -1,5 +1,6 @@
 // Operators that pick elements by their values.
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "core/convert.h"
@@ -22,13 +23,30 @@ Tensor comparable(KernelContext& context, const Tensor& tensor) {
   return context.scratch_converted(parts, is_float(parts.type()) ? DataType::kFloat64 : DataType::kInt64);
 }
 
-Tensor take(KernelContext& context, const Tensor& x, size_t axis, std::span<const int64_t> positions) {
+Tensor take(const Tensor& x, size_t axis, std::span<const int64_t> positions) {
   Shape shape = x.shape();
   shape[axis] = std::ssize(positions);
   Tensor y = Tensor::empty(x.type(), shape);
-  remap(context, x, y, nullptr, [&](size_t along, int64_t index) { return along == axis ? positions[index] : index; });
+  const int64_t block = size_between(shape, axis + 1, shape.size());
+  dispatch_by_size(element_size(x.type()), [&]<class T> {
+    T* to = mutable_raw_elements<T>(y);
+    for (const T *from = raw_elements<T>(x), *const end = to + y.size(); to != end; from += x.shape()[axis] * block) {
+      for (const int64_t position : positions) to = std::copy_n(from + position * block, block, to);
+    }
+  });
   TensorInternals::own_strings(y);
   return y;
+}
+
+// Without a branch, which would be mispredicted as often as not.
+template <class Test>
+std::span<const int64_t> positions_where(KernelContext& context, int64_t count, Test test) {
+  size_t total = 0;
+  for (int64_t i = 0; i < count; ++i) total += test(i) ? 1 : 0;
+  const std::span<int64_t> positions = context.scratch<int64_t>(static_cast<int64_t>(total));
+  for (size_t i = 0, found = 0; found < total; found += test(i) ? 1 : 0, ++i)
+    positions[found] = static_cast<int64_t>(i);
+  return positions;
 }
 
 void top_k_rule(ShapeContext& context) {
@@ -43,29 +61,101 @@ void top_k_rule(ShapeContext& context) {
   context.set_shape(1, shape);
 }
 
+// An unsigned number that sorts as `sorts_before` does.
+template <class T>
+uint64_t sort_key(T x) {
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  if constexpr (std::is_floating_point_v<T>) {
+    const auto bits = std::bit_cast<uint64_t>(double{x} + 0.0);  // The two zeros are equal.
+    return is_nan(x) ? UINT64_MAX : bits ^ (static_cast<uint64_t>(static_cast<int64_t>(bits) >> 63) | kSign);
+  } else {
+    return static_cast<uint64_t>(x) ^ (std::is_signed_v<T> ? kSign : 0);
+  }
+}
+
+// Keeps the `k` least keys that it is offered. Of equal ones, the earlier wins.
+class LeastKeys {
+ public:
+  using Entry = std::pair<uint64_t, int64_t>;
+
+  static int64_t room_for(int64_t k, int64_t offers) {
+    return k <= kMostKeptInOrder ? k + 1 : std::min(2 * k, offers) + 1;
+  }
+  LeastKeys(std::span<Entry> room, int64_t k) : room_(room), k_(k) {}
+
+  void offer(uint64_t key, int64_t index) {
+    if (!has_cutoff_ || key < cutoff_) admit({key, index});
+  }
+
+  /// The index of an offer that a later one must beat.
+  std::optional<int64_t> cutoff_index() const {
+    return has_cutoff_ ? std::optional(room_[k_ - 1].second) : std::nullopt;
+  }
+
+  std::span<const Entry> sorted() {
+    if (k_ > kMostKeptInOrder) {
+      if (size_ > k_) prune();
+      std::sort(room_.begin(), room_.begin() + k_);
+    }
+    return room_.first(k_);
+  }
+
+ private:
+  static constexpr int64_t kMostKeptInOrder = 16;
+
+  void admit(Entry entry) {
+    int64_t place = size_++;
+    for (; k_ <= kMostKeptInOrder && place > 0 && entry.first < room_[place - 1].first; --place)
+      room_[place] = room_[place - 1];
+    room_[place] = entry;
+    if (size_ == std::ssize(room_)) prune();
+  }
+
+  void prune() {
+    if (k_ > kMostKeptInOrder) std::nth_element(room_.begin(), room_.begin() + k_ - 1, room_.begin() + size_);
+    size_ = k_;
+    cutoff_ = room_[k_ - 1].first;
+    has_cutoff_ = true;
+  }
+
+  std::span<Entry> room_;
+  int64_t k_;
+  int64_t size_ = 0;
+  uint64_t cutoff_ = 0;
+  bool has_cutoff_ = false;
+};
+
 // The results are sorted even when the attribute 'sorted' does not demand it.
 void top_k_kernel(KernelContext& context) {
-  const Tensor keys = comparable(context, context.input(0));
+  constexpr int64_t kOffersPerKept = 32;
+  const Tensor& x = context.input(0);
+  const Tensor keys = x.type() == DataType::kFloat32 ? x : comparable(context, x);
   const int axis = normalize_axis(context.attributes().integer("axis", -1), keys.shape().size());
   const int64_t k = context.output().dim(axis);
-  const bool largest = context.attributes().flag("largest", true);
-  const size_t size = element_size(context.input(0).type());
-  const auto* const x = raw_elements<std::byte>(context.input(0));
+  const uint64_t reversal = context.attributes().flag("largest", true) ? UINT64_MAX : 0;
+  const size_t size = element_size(x.type());
+  const auto* const elements = raw_elements<std::byte>(x);
   auto* const values = mutable_raw_elements<std::byte>(context.output());
   int64_t* const indices = context.has_output(1) ? context.output(1).mutable_values<int64_t>().data() : nullptr;
-  const WorkerScratch<int64_t> orders(context, keys.dim(axis));
-  dispatch(Types<double, int64_t, uint64_t>{}, keys.type(), [&]<class T> {
+  const WorkerScratch<LeastKeys::Entry> rooms(context, LeastKeys::room_for(k, keys.dim(axis)));
+  dispatch(Types<float, double, int64_t, uint64_t>{}, keys.type(), [&]<class T> {
     const T* const data = keys.values<T>().data();
-    for_each_lane(context, keys.shape(), axis, [&](const Lane& lane) {
-      const std::span<int64_t> order = orders[lane.worker];
-      std::iota(order.begin(), order.end(), 0);
-      std::partial_sort(order.begin(), order.begin() + k, order.end(), [&](int64_t a, int64_t b) {
-        if (sorts_before(data[lane[a]], data[lane[b]])) return !largest;
-        return sorts_before(data[lane[b]], data[lane[a]]) ? largest : a < b;
-      });
-      for (int64_t i = 0; i < k; ++i) {
-        std::copy_n(x + lane[order[i]] * size, size, values + lane.within(k, i) * size);
-        if (indices) indices[lane.within(k, i)] = order[i];
+    for_each_lane(context, keys.shape(), axis, [&](const Lane lane) {
+      LeastKeys best(rooms[lane.worker], k);
+      for (int64_t i = 0; i < lane.length; ++i) {
+        // By now, few are good enough.
+        if (const std::optional<int64_t> cutoff = i > kOffersPerKept * k ? best.cutoff_index() : std::nullopt) {
+          const T bar = data[lane[*cutoff]];
+          i = reversal != 0 ? find_rare(data, lane, i, [bar](T value) { return !(value <= bar); })
+                            : find_rare(data, lane, i, [bar](T value) { return !(value >= bar); });
+          if (i == lane.length) break;
+        }
+        best.offer(sort_key(data[lane[i]]) ^ reversal, i);
+      }
+      for (int64_t i = 0; const auto& [key, index] : best.sorted()) {
+        std::copy_n(elements + lane[index] * size, size, values + lane.within(k, i) * size);
+        if (indices) indices[lane.within(k, i)] = index;
+        ++i;
       }
     });
   });
@@ -79,18 +169,18 @@ void non_zero_rule(ShapeContext& context) {
 void non_zero_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
   const Tensor keys = comparable(context, x);
-  std::vector<int64_t> found;
+  std::span<const int64_t> found;
   dispatch(ComparableTypes{}, keys.type(), [&]<class T> {
-    const std::span<const T> parts = keys.values<T>();
-    const int64_t parts_in_each = keys.rank() > x.rank() ? 2 : 1;
-    for (int64_t i = 0; i < x.size(); ++i) {
-      if (parts[i * parts_in_each] != T() || parts[(i + 1) * parts_in_each - 1] != T()) found.push_back(i);
-    }
+    found = positions_where(context, x.size(),
+                            [parts = keys.values<T>().data(), each = keys.rank() > x.rank() ? 2 : 1](int64_t i) {
+                              return std::max(parts[i * each] != T(), parts[(i + 1) * each - 1] != T());
+                            });
   });
   Tensor y = context.new_tensor(DataType::kInt64, {x.rank(), std::ssize(found)});
   int64_t* next = y.mutable_values<int64_t>().data();
   for (int axis = 0; axis < x.rank(); ++axis) {
-    for (const int64_t offset : found) *next++ = offset / x.strides()[axis] % x.shape()[axis];
+    for (const int64_t stride = x.strides()[axis], size = x.dim(axis); const int64_t offset : found)
+      *next++ = offset / stride % size;
   }
   context.set_output(0, std::move(y));
 }
@@ -112,11 +202,10 @@ std::pair<Tensor, int> selection_source(const KernelContext& context) {
 void compress_kernel(KernelContext& context) {
   const auto [x, axis] = selection_source(context);
   const std::span<const bool> condition = context.input(1).values<bool>();
-  std::vector<int64_t> positions;
-  for (int64_t i = 0; i < std::ssize(condition); ++i) {
-    if (condition[i]) positions.push_back(normalize_index(i, x.dim(axis)));
-  }
-  context.set_output(0, take(context, x, axis, positions));
+  const std::span<const int64_t> positions =
+      positions_where(context, std::ssize(condition), [&](int64_t i) { return condition[i]; });
+  if (!positions.empty()) normalize_index(positions.back(), x.dim(axis));
+  context.set_output(0, take(x, axis, positions));
 }
 
 // Numbers the distinct slices along an axis in ascending order, and returns the number of each slice.
@@ -159,7 +248,7 @@ void unique_kernel(KernelContext& context) {
   for (int64_t i = 0; i < std::ssize(groups); ++i) {
     if (counts[groups[i]]++ == 0) firsts[groups[i]] = i;
   }
-  context.set_output(0, take(context, x, axis, firsts));
+  context.set_output(0, take(x, axis, firsts));
   context.set_output(1, Tensor::of({distinct}, firsts));
   context.set_output(2, Tensor::of({std::ssize(groups)}, groups));
   context.set_output(3, Tensor::of({distinct}, counts));

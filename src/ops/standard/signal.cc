@@ -224,6 +224,13 @@ void cosine_window(KernelContext& context, double a0, double a1, double a2) {
   });
 }
 
+void hamming_kernel(KernelContext& context) {
+  const auto coefficient = [&](std::string_view name, double usual) {
+    return context.attributes().has(name) ? context.attributes().real(name) : usual;
+  };
+  cosine_window(context, coefficient("alpha", 25.0 / 46), coefficient("beta", 21.0 / 46), 0);
+}
+
 void mel_rule(ShapeContext& context) {
   set_requested_type(context);
   context.set_shape(0, {positive_length(single_element(context, 1, "the length"), "the length") / 2 + 1,
@@ -275,15 +282,13 @@ void add_signal_ops(Registry& registry) {
                 .shape_rule = mel_rule,
                 .kernel = mel_kernel,
                 .shape_inputs = {0, 1}});
-  const auto add_window = [&](std::string_view name, void (*kernel)(KernelContext&)) {
-    registry.add({.name = name,
-                  .attributes = "output_datatype periodic",
-                  .shape_rule = window_rule,
-                  .kernel = kernel,
-                  .shape_inputs = {0}});
+  const auto add_window = [&](std::string_view name, void (*kernel)(KernelContext&),
+                              const char* attributes = "output_datatype periodic") {
+    registry.add(
+        {.name = name, .attributes = attributes, .shape_rule = window_rule, .kernel = kernel, .shape_inputs = {0}});
   };
   add_window("BlackmanWindow", [](KernelContext& context) { cosine_window(context, 0.42, 0.5, 0.08); });
-  add_window("HammingWindow", [](KernelContext& context) { cosine_window(context, 25.0 / 46, 21.0 / 46, 0); });
+  add_window("HammingWindow", hamming_kernel, "alpha beta output_datatype periodic");
   add_window("HannWindow", [](KernelContext& context) { cosine_window(context, 0.5, 0.5, 0); });
 }
 

@@ -22,7 +22,8 @@ void string_concat_rule(ShapeContext& context) {
 
 void string_concat_kernel(KernelContext& context) {
   using Text = std::string_view;
-  map_broadcast<Text, Text, Text>(context.input(0), context.input(1), context.output(), [&](Text a, Text b) {
+  // Scratch memory is for one thread.
+  map_broadcast<Text, Text, Text>(Threads(), context.input(0), context.input(1), context.output(), [&](Text a, Text b) {
     const std::span<char> text = context.scratch<char>(std::ssize(a) + std::ssize(b));
     std::ranges::copy(b, std::ranges::copy(a, text.begin()).out);
     return Text(text.data(), text.size());

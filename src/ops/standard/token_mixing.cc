@@ -73,7 +73,7 @@ void causal_conv_rule(ShapeContext& context) {
   const Dims& x = context.shape(0, 3);
   const Dim taps = context.input(1).dim(2);
   check(taps != 0, "the kernel is empty");
-  const Dims state{x[0], x[1], taps - 1};
+  const Dims state{x[0], x[1], (taps - 1) * count_attribute(context.attributes(), "dilation", 1)};
   require_shape(context, 1, {x[1], 1, taps}, "the weights");
   require_shape(context, 2, {x[1]}, "the bias");
   require_shape(context, 3, state, "the past state");
@@ -84,18 +84,20 @@ void causal_conv_rule(ShapeContext& context) {
 void causal_conv_kernel(KernelContext& context) {
   const int64_t channels = context.input(0).dim(1);
   const int64_t length = context.input(0).dim(2);
-  const int64_t kept = context.input(1).dim(2) - 1;
+  const int64_t taps = context.input(1).dim(2);
+  const int64_t dilation = context.attributes().integer("dilation", 1);
+  const int64_t kept = (taps - 1) * dilation;
   const bool swish = context.attributes().choice("activation", {"none", "silu", "swish"}) != 0;
   const float* const bias = floats_of(context, 2);
   const float* const past = floats_of(context, 3);
   float* const y = context.output().mutable_values<float>().data();
   float* const present = context.has_output(1) ? context.output(1).mutable_values<float>().data() : nullptr;
   const WorkerScratch<float> signals(context, kept + length);
-  for_each_item(context, context.input(0).dim(0) * channels, length * (kept + 1), [&](int64_t row, int worker) {
+  for_each_item(context, context.input(0).dim(0) * channels, length * taps, [&](int64_t row, int worker) {
     float* const signal = signals[worker].data();
     past ? std::copy_n(past + row * kept, kept, signal) : std::fill_n(signal, kept, 0);
     std::copy_n(floats_of(context, 0) + row * length, length, signal + kept);
-    multiply_row(floats_of(context, 1) + row % channels * (kept + 1), 1, signal, 1, kept + 1, length, y + row * length);
+    multiply_row(floats_of(context, 1) + row % channels * taps, 1, signal, dilation, taps, length, y + row * length);
     for (float& value : std::span(y + row * length, length)) {
       if (bias) value += bias[row % channels];
       if (swish) value *= sigmoid(value);
@@ -106,43 +108,78 @@ void causal_conv_kernel(KernelContext& context) {
 
 enum LinearInput : uint8_t { kLinearQueries, kLinearKeys, kLinearValues, kPastState, kDecay, kRate };
 
+// There is a state for each head of the values. Either several queries share one, or several share a query and a key.
+struct LinearHeads {
+  explicit LinearHeads(const Attributes& attributes)
+      : queries(count_attribute(attributes, "q_num_heads")),
+        keys(count_attribute(attributes, "kv_num_heads")),
+        values(attributes.integer("v_num_heads", 0) == 0 ? keys : count_attribute(attributes, "v_num_heads")) {
+    check(attributes.integer("v_num_heads", 0) == 0 || queries == keys,
+          "with 'v_num_heads', the queries must have as many heads as the keys");
+    divide_evenly(queries, keys, "the number of query heads");
+    divide_evenly(values, keys, "the number of value heads");
+  }
+
+  int64_t outputs() const { return std::max(queries, values); }
+
+  int64_t queries;
+  int64_t keys;
+  int64_t values;
+};
+
 void linear_attention_rule(ShapeContext& context) {
   const Attributes& attributes = context.attributes();
-  context.set_type(1, context.type(context.has_input(kPastState) ? kPastState : kLinearQueries));
+  for (const size_t state : {1, 2})
+    context.set_type(state, context.type(context.has_input(kPastState) ? kPastState : kLinearQueries));
   for (size_t i = 0; i < context.num_inputs(); ++i) require_single_precision(context, i);
   attributes.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   const std::string_view rule = attributes.text("update_rule", "gated_delta");
   check(context.has_input(kDecay) == rule.starts_with("gated"),
         "the decay goes with the gated rules, and only with them");
   check(context.has_input(kRate) == rule.ends_with("delta"), "beta goes with the delta rules, and only with them");
-  const int64_t query_heads = count_attribute(attributes, "q_num_heads");
-  const int64_t heads = count_attribute(attributes, "kv_num_heads");
-  divide_evenly(query_heads, heads, "the number of query heads");
+  const LinearHeads counts(attributes);
+  const int64_t heads = counts.values;
   const Dims& queries = context.shape(kLinearQueries, 3);
-  const Dim key_size = divide_evenly(queries[2], query_heads, "the size of the queries");
+  const Dim key_size = divide_evenly(queries[2], counts.queries, "the size of the queries");
   const Dim value_size = divide_evenly(context.input(kLinearValues).dim(2), heads, "the size of the values");
   const auto require_width = [&](LinearInput input, Dim usual, Dim other, std::string_view what) {
     const bool is_other = context.has_input(input) && !differs(context.input(input).dim(2), other);
     require_shape(context, input, {queries[0], queries[1], is_other ? other : usual}, what);
   };
-  require_shape(context, kLinearKeys, {queries[0], queries[1], key_size * heads}, "the keys");
+  require_shape(context, kLinearKeys, {queries[0], queries[1], key_size * counts.keys}, "the keys");
   require_shape(context, kLinearValues, {queries[0], queries[1], Dim()}, "the values");
   require_width(kDecay, heads, key_size * heads, "the decay");
   require_width(kRate, heads, 1, "beta");
   const Dims state{queries[0], heads, key_size, value_size};
   require_shape(context, kPastState, state, "the past state");
-  context.set_shape(0, {queries[0], queries[1], value_size * query_heads});
+  context.set_shape(0, {queries[0], queries[1], value_size * counts.outputs()});
   context.set_shape(1, state);
+  context.set_shape(2, {queries[0], queries[1], heads, key_size, value_size});
+}
+
+// `y += factor * x`
+void add_multiple(const float* x, float factor, std::span<float> y) {
+  float* const to = y.data();
+#pragma omp simd
+  for (size_t i = 0; i < y.size(); ++i) to[i] += factor * x[i];
+}
+
+void scale_in_place(std::span<float> y, float factor) {
+  float* const to = y.data();
+#pragma omp simd
+  for (size_t i = 0; i < y.size(); ++i) to[i] *= factor;
 }
 
 // Goes token by token. The attribute 'chunk_size' is a hint for kernels that do not, and never changes the result.
 void linear_attention_kernel(KernelContext& context) {
-  const int64_t heads = context.attributes().integer("kv_num_heads");
-  const int64_t sharing = context.attributes().integer("q_num_heads") / heads;
+  const LinearHeads counts(context.attributes());
+  const int64_t heads = counts.values;
+  const int64_t readers = counts.outputs() / heads;
   const int64_t batch = context.input(kLinearKeys).dim(0);
   const int64_t length = context.input(kLinearKeys).dim(1);
-  const int64_t key_size = context.input(kLinearKeys).dim(2) / heads;
+  const int64_t key_size = context.input(kLinearKeys).dim(2) / counts.keys;
   const int64_t value_size = context.input(kLinearValues).dim(2) / heads;
+  const int64_t state_size = key_size * value_size;
   float scale = context.attributes().real("scale", 0);
   if (scale == 0) scale = 1 / std::sqrt(static_cast<float>(key_size));
   Tensor states = context.has_output(1)
@@ -150,37 +187,36 @@ void linear_attention_kernel(KernelContext& context) {
                       : context.scratch_tensor(DataType::kFloat32, {batch, heads, key_size, value_size});
   context.has_input(kPastState) ? store(context.input(kPastState), states) : fill(states);
   float* const all_states = states.mutable_values<float>().data();
-  float* const y = context.output().mutable_values<float>().data();
+  float* const trajectory = context.has_output(2) ? context.output(2).mutable_values<float>().data() : nullptr;
+  fill(context.output());
+  const std::span<float> y = context.output().mutable_values<float>();
   const float* const decay = floats_of(context, kDecay);
   const float* const rates = floats_of(context, kRate);
   const bool decay_per_head = decay && context.input(kDecay).dim(2) == heads;
   const WorkerScratch<float> updates(context, value_size);
-  for_each_item(context, batch * heads, length * key_size * value_size, [&](int64_t item, int worker) {
-    float* const state = all_states + item * key_size * value_size;
-    float* const update = updates[worker].data();
-    const auto read = [&](const float* probe, float* result) {
-      multiply_row(probe, 1, state, value_size, key_size, value_size, result);
-    };
+  for_each_item(context, batch * heads, length * state_size, [&](int64_t item, int worker) {
+    const std::span state(all_states + item * state_size, state_size);
+    const auto state_row = [&](int64_t k) { return state.subspan(k * value_size, value_size); };
+    const std::span<float> update = updates[worker];
     for (int64_t token = item / heads * length; token < (item / heads + 1) * length; ++token) {
       const int64_t row = token * heads + item % heads;
-      const float* const key = floats_of(context, kLinearKeys) + row * key_size;
-      const float* const value = floats_of(context, kLinearValues) + row * value_size;
-      for (int64_t k = 0; decay && k < key_size; ++k) {
-        const float factor = std::exp(decay[decay_per_head ? row : row * key_size + k]);
-        for (int64_t v = 0; v < value_size; ++v) state[k * value_size + v] *= factor;
-      }
-      if (rates) {
-        read(key, update);
-        const float rate = rates[context.input(kRate).dim(2) == 1 ? token : row];
-        for (int64_t v = 0; v < value_size; ++v) update[v] = rate * (value[v] - update[v]);
-      }
+      const float* const key = floats_of(context, kLinearKeys) + row / (heads / counts.keys) * key_size;
+      std::copy_n(floats_of(context, kLinearValues) + row * value_size, value_size, update.begin());
+      float factor = decay_per_head ? std::exp(decay[row]) : 1;
       for (int64_t k = 0; k < key_size; ++k) {
-        for (int64_t v = 0; v < value_size; ++v) state[k * value_size + v] += key[k] * (rates ? update : value)[v];
+        if (decay && !decay_per_head) factor = std::exp(decay[row * key_size + k]);
+        if (decay) scale_in_place(state_row(k), factor);
+        if (rates) add_multiple(state_row(k).data(), -key[k], update);
       }
-      for (int64_t head = row * sharing; head < (row + 1) * sharing; ++head) {
-        read(floats_of(context, kLinearQueries) + head * key_size, y + head * value_size);
-        for (float& result : std::span(y + head * value_size, value_size)) result *= scale;
+      if (rates) scale_in_place(update, rates[context.input(kRate).dim(2) == 1 ? token : row]);
+      for (int64_t k = 0; k < key_size; ++k) add_multiple(update.data(), key[k], state_row(k));
+      for (int64_t head = row * readers; head < (row + 1) * readers; ++head) {
+        const float* const query =
+            floats_of(context, kLinearQueries) + head / (counts.outputs() / counts.queries) * key_size;
+        for (int64_t k = 0; k < key_size; ++k)
+          add_multiple(state_row(k).data(), scale * query[k], y.subspan(head * value_size, value_size));
       }
+      if (trajectory) std::ranges::copy(state, trajectory + row * state_size);
     }
   });
 }
@@ -191,14 +227,14 @@ void add_token_mixing_ops(Registry& registry) {
   registry.add({.name = "CausalConvWithState",
                 .inputs = {2, 4},
                 .outputs = {1, 2},
-                .attributes = "activation",
+                .attributes = "activation dilation",
                 .shape_rule = causal_conv_rule,
                 .kernel = causal_conv_kernel,
                 .traits = kWidens});
   registry.add({.name = "LinearAttention",
                 .inputs = {3, 6},
-                .outputs = {1, 2},
-                .attributes = "chunk_size kv_num_heads q_num_heads scale update_rule",
+                .outputs = {1, 3},
+                .attributes = "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads",
                 .shape_rule = linear_attention_rule,
                 .kernel = linear_attention_kernel,
                 .traits = kWidens});

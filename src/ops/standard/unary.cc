@@ -21,18 +21,25 @@ void unary_rule(ShapeContext& context) {
 }
 
 template <class Allowed, class Function>
-void map_elements(const Tensor& x, Tensor& y, Function function) {
+void map_elements(const KernelContext& context, const Tensor& x, Tensor& y, Function function) {
   dispatch(Allowed{}, x.type(), [&]<class T> {
     using Result = decltype(function(T()));
-    Result* result = y.mutable_values<Result>().data();
-    for (const T value : x.values<T>()) *result++ = function(value);
+    const auto* const all = reinterpret_cast<const Vectorizable<T>*>(x.values<T>().data());
+    auto* const results = reinterpret_cast<Vectorizable<Result>*>(y.mutable_values<Result>().data());
+    context.threads().for_ranges(x.size(), items_per_task(1), [&](int64_t begin, int64_t end, int /*worker*/) {
+      const auto* const from = all;
+      auto* const to = results;
+      const Function own = function;
+#pragma omp simd
+      for (int64_t i = begin; i < end; ++i) to[i] = own(from[i]);
+    });
   });
 }
 
 // `Make` turns the attributes into the function.
 template <class Allowed, class Make>
 void unary_kernel(KernelContext& context) {
-  map_elements<Allowed>(context.input(0), context.output(), Make()(context.attributes()));
+  map_elements<Allowed>(context, context.input(0), context.output(), Make()(context.attributes()));
 }
 
 using Write = int (*)(const PointwiseWriter&);
@@ -68,7 +75,7 @@ void map_as_real(KernelContext& context, Function function) {
   const Tensor& x = context.input(0);
   const DataType type = is_float(x.type()) ? x.type() : DataType::kFloat64;
   compute_as(context, type, context.output(),
-             [&](Tensor& y) { map_elements<FloatTypes>(context.scratch_converted(x, type), y, function); });
+             [&](Tensor& y) { map_elements<FloatTypes>(context, context.scratch_converted(x, type), y, function); });
 }
 
 void erf_kernel(KernelContext& context) {
@@ -106,12 +113,14 @@ void clip_rule(ShapeContext& context) {
 
 void clip_kernel(KernelContext& context) {
   dispatch(NumberTypes{}, context.input(0).type(), [&]<class T> {
-    const T* const low = context.has_input(1) ? context.input(1).values<T>().data() : nullptr;
-    const T* const high = context.has_input(2) ? context.input(2).values<T>().data() : nullptr;
-    map_elements<Types<T>>(context.input(0), context.output(), [=](T x) {
-      const T raised = low ? kLarger(x, *low) : x;
-      return high ? kSmaller(raised, *high) : raised;
-    });
+    using Limits = std::numeric_limits<T>;
+    const auto bound = [&](size_t index, T none) {
+      return context.has_input(index) ? context.input(index).values<T>()[0] : none;
+    };
+    const T low = bound(1, Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
+    const T high = bound(2, Limits::has_infinity ? Limits::infinity() : Limits::max());
+    map_elements<Types<T>>(context, context.input(0), context.output(),
+                           [=](T x) { return clamp_keeping_nan(x, low, high); });
   });
 }
 
@@ -121,28 +130,30 @@ void predicate_rule(ShapeContext& context) {
 }
 
 void add_real_functions(Registry& registry) {
-  add_function(registry, "Acos", [](auto x) { return std::acos(x); });
-  add_function(registry, "Acosh", [](auto x) { return std::acosh(x); });
-  add_function(registry, "Asin", [](auto x) { return std::asin(x); });
-  add_function(registry, "Asinh", [](auto x) { return std::asinh(x); });
-  add_function(registry, "Atan", [](auto x) { return std::atan(x); });
-  add_function(registry, "Atanh", [](auto x) { return std::atanh(x); });
+  add_function(registry, "Acos", [](auto x) { return std::acos(x); }, write_unary<Opcode::kAcos>);
+  add_function(registry, "Acosh", [](auto x) { return std::acosh(x); }, write_unary<Opcode::kAcosh>);
+  add_function(registry, "Asin", [](auto x) { return std::asin(x); }, write_unary<Opcode::kAsin>);
+  add_function(registry, "Asinh", [](auto x) { return std::asinh(x); }, write_unary<Opcode::kAsinh>);
+  add_function(registry, "Atan", [](auto x) { return std::atan(x); }, write_unary<Opcode::kAtan>);
+  add_function(registry, "Atanh", [](auto x) { return std::atanh(x); }, write_unary<Opcode::kAtanh>);
   add_function(
       registry, "Ceil", [](auto x) { return std::ceil(x); }, write_unary<Opcode::kCeil>, kRounds | kDiscontinuous);
   add_function(registry, "Cos", [](auto x) { return std::cos(x); }, write_unary<Opcode::kCos>);
-  add_function(registry, "Cosh", [](auto x) { return std::cosh(x); });
+  add_function(registry, "Cosh", [](auto x) { return std::cosh(x); }, write_unary<Opcode::kCosh>);
   add_function(registry, "Exp", [](auto x) { return std::exp(x); }, write_unary<Opcode::kExp>);
+  add_function(registry, "Expm1", [](auto x) { return std::expm1(x); }, write_unary<Opcode::kExpm1>);
   add_function(
       registry, "Floor", [](auto x) { return std::floor(x); }, write_unary<Opcode::kFloor>, kRounds | kDiscontinuous);
   add_function(registry, "Log", [](auto x) { return std::log(x); }, write_unary<Opcode::kLog>);
+  add_function(registry, "Log1p", [](auto x) { return std::log1p(x); }, write_unary<Opcode::kLog1p>);
   add_function(registry, "Reciprocal", [](auto x) { return 1 / x; }, write_unary<Opcode::kReciprocal>);
   add_function(
       registry, "Round", [](auto x) { return std::nearbyint(x); }, write_unary<Opcode::kRound>,
       kRounds | kDiscontinuous);
   add_function(registry, "Sin", [](auto x) { return std::sin(x); }, write_unary<Opcode::kSin>);
-  add_function(registry, "Sinh", [](auto x) { return std::sinh(x); });
+  add_function(registry, "Sinh", [](auto x) { return std::sinh(x); }, write_unary<Opcode::kSinh>);
   add_function(registry, "Sqrt", [](auto x) { return std::sqrt(x); }, write_unary<Opcode::kSqrt>);
-  add_function(registry, "Tan", [](auto x) { return std::tan(x); });
+  add_function(registry, "Tan", [](auto x) { return std::tan(x); }, write_unary<Opcode::kTan>);
   add_function(registry, "Tanh", [](auto x) { return std::tanh(x); }, write_unary<Opcode::kTanh>);
   registry.add({.name = "Erf",
                 .shape_rule = unary_rule<kNumbers>,
@@ -155,10 +166,10 @@ void add_signs_and_tests(Registry& registry) {
   add_function<kNumbers, NumberTypes>(registry, "Abs", kMagnitude, write_unary<Opcode::kAbs>);
   add_function<kNumbers, NumberTypes>(registry, "Neg", kNegative, write_unary<Opcode::kNeg>);
   add_function<kNumbers, NumberTypes>(
-      registry, "Sign", []<class T>(T x) { return is_nan(x) ? x : T(int{x > T()} - int{T() > x}); }, nullptr,
-      kRounds | kDiscontinuous);
+      registry, "Sign", []<class T>(T x) { return is_nan(x) ? x : T(int{x > T()} - int{T() > x}); },
+      write_unary<Opcode::kSign>, kRounds | kDiscontinuous);
   add_function<kIntegers, IntegerTypes>(registry, "BitwiseNot", []<class T>(T x) { return T(~x); });
-  add_function<kBools, Types<bool>>(registry, "Not", [](bool x) { return !x; });
+  add_function<kBools, Types<bool>>(registry, "Not", [](uint8_t x) -> bool { return x == 0; });
   add_kernel(registry, {.name = "IsNaN", .shape_rule = predicate_rule, .traits = kDiscontinuous},
              [](const Attributes&) { return [](auto x) { return std::isnan(x); }; });
   add_kernel(registry,
@@ -196,7 +207,13 @@ void add_parametric_activations(Registry& registry) {
   using Writer = const PointwiseWriter&;
   add_parametric<AlphaAttributes>(
       registry, "Celu", [](auto x, auto given) { return x < 0 ? given.alpha * std::expm1(x / given.alpha) : x; },
-      nullptr);
+      [](Writer write) {
+        const int alpha = write.constant(write.attributes.as<AlphaAttributes>().alpha);
+        const int curve =
+            write.apply(Opcode::kExpm1, {write.apply(Opcode::kDiv, {write_clamp(write, std::nullopt, 0), alpha})});
+        return write.apply(Opcode::kAdd,
+                           {write.apply(Opcode::kMul, {curve, alpha}), write_clamp(write, 0, std::nullopt)});
+      });
   add_parametric<AlphaAttributes>(
       registry, "Elu", []<class T>(T x, auto given) { return elu<T>(x, given.alpha); },
       [](Writer write) {
@@ -233,9 +250,33 @@ void add_parametric_activations(Registry& registry) {
       registry, "ThresholdedRelu", [](auto x, auto given) { return x > given.alpha ? x : 0; }, nullptr, kDiscontinuous);
 }
 
+// The gate goes through `activation`, in at least float.
+std::vector<Edge*> gated_linear_unit(const GraphBuilder& build, const Node& node, std::string_view activation) {
+  const ValueInfo& gate = node.input(0)->info;
+  const ValueInfo& value = node.input(1)->info;
+  check(!gate.shape || !value.shape ||
+            std::ranges::equal(*gate.shape, *value.shape, [](const Dim& a, const Dim& b) { return !differs(a, b); }),
+        "the gate and the value must have one shape, not {} and {}", gate.shape.value_or(Dims()),
+        value.shape.value_or(Dims()));
+  const auto widened = [&](Edge* x) { return is_narrow_float(gate.type) ? build.cast(x, DataType::kFloat32) : x; };
+  Edge* const y =
+      build.op("Mul", {build.op(activation, {widened(node.input(0))}, node.attributes), widened(node.input(1))});
+  return {is_narrow_float(gate.type) ? build.cast(y, gate.type) : y};
+}
+
 }  // namespace
 
 void add_unary_ops(Registry& registry) {
+  registry.add(
+      {.name = "GeGLU",
+       .inputs = 2,
+       .attributes = typed<GeluAttributes>,
+       .expand = [](const GraphBuilder& build, const Node& node) { return gated_linear_unit(build, node, "Gelu"); }});
+  registry.add(
+      {.name = "SwiGLU",
+       .inputs = 2,
+       .attributes = typed<AlphaAttributes>,
+       .expand = [](const GraphBuilder& build, const Node& node) { return gated_linear_unit(build, node, "Swish"); }});
   add_real_functions(registry);
   add_signs_and_tests(registry);
   add_plain_activations(registry);

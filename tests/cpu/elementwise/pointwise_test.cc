@@ -9,10 +9,11 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-constexpr std::array kUnary{"Abs",        "Ceil",        "Cos",       "Elu",       "Erf",     "Exp",  "Floor",
-                            "Gelu",       "HardSigmoid", "HardSwish", "LeakyRelu", "Log",     "Mish", "Neg",
-                            "Reciprocal", "Relu",        "Round",     "Selu",      "Sigmoid", "Sin",  "Softplus",
-                            "Softsign",   "Sqrt",        "Swish",     "Tanh"};
+constexpr std::array kUnary{
+    "Abs",       "Ceil",     "Cos",  "Elu",   "Erf",        "Exp",  "Floor", "Gelu", "HardSigmoid", "HardSwish",
+    "LeakyRelu", "Log",      "Mish", "Neg",   "Reciprocal", "Relu", "Round", "Selu", "Sigmoid",     "Sin",
+    "Softplus",  "Softsign", "Sqrt", "Swish", "Tanh",       "Acos", "Acosh", "Asin", "Asinh",       "Atan",
+    "Atanh",     "Celu",     "Cosh", "Expm1", "Log1p",      "Sign", "Sinh",  "Tan"};
 constexpr std::array kBinary{"Add", "Div", "Max", "Min", "Mul", "PRelu", "Pow", "Sub", "Sum"};
 
 // Every scale of number, with the edges of each function's range and the values that are not numbers.

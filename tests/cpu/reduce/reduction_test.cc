@@ -72,12 +72,15 @@ TEST(CpuArgExtreme, TiesAndNaNOnAnyAxisOfAnyLayout) {
 }
 
 TEST(CpuSoftmax, AnyAxisOfAnyLayout) {
-  expect_agreement(60, "softmax", [](TestModel& model) {
-    const Shape shape = with_one_long_axis(model);
-    Edge* const x = model.op("Mul", {scrambled_input(model, shape), model.number(model.pick({1, 100}))});
-    model.output(
-        model.op(model.pick({"Softmax", "LogSoftmax"}), {x}, {{"axis", model.between(0, std::ssize(shape) - 1)}}));
-  });
+  expect_agreement(
+      60, "softmax",
+      [](TestModel& model) {
+        const Shape shape = with_one_long_axis(model);
+        Edge* const x = model.op("Mul", {scrambled_input(model, shape), model.number(model.pick({1, 100}))});
+        model.output(
+            model.op(model.pick({"Softmax", "LogSoftmax"}), {x}, {{"axis", model.between(0, std::ssize(shape) - 1)}}));
+      },
+      /*rarity=*/2);  // Many short rows are taken as columns, by other kernels.
 }
 
 TEST(CpuLayerNormalization, AnyAxisOfAnyLayout) {

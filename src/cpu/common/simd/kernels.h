@@ -39,6 +39,8 @@ void finish_sums(Rows sums, int64_t cols, const GemmBlock& block);
 
 void gemv(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, MutableRows y);
 void gemv_transposed(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
+void multiply_doubles(const double* a, int64_t a_stride, int64_t rows, int64_t depth, const double* panel,
+                      double* sums);
 void rotate_halves(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
 
 void optimize(const OptimizerStep& step, int64_t begin, int64_t end);

@@ -29,6 +29,7 @@ extern constinit const SimdKernels kKernels{
     .finish_sums = finish_sums,
     .gemv = gemv,
     .gemv_transposed = gemv_transposed,
+    .multiply_doubles = multiply_doubles,
     .rotate_halves = rotate_halves,
     .optimize = optimize,
     .add_at_maxima = add_at_maxima,

@@ -67,8 +67,8 @@ HWY_INLINE Vec lane_by_lane(Vec a, Vec b, Function function) {
 
 // Highway's functions hold within a range, and may be undefined outside it. The C library serves those rare lanes.
 template <class Fast, class Mask>
-HWY_INLINE Vec patched(Fast fast, Mask holds, Vec x, float (*exact)(float)) {
-  const Vec result = fast(hn::IfThenElse(holds, x, splat(1)));
+HWY_INLINE Vec patched(Fast fast, Mask holds, Vec x, float (*exact)(float), float harmless = 1) {
+  const Vec result = fast(hn::IfThenElse(holds, x, splat(harmless)));
   if (HWY_LIKELY(hn::AllTrue(kFloats, holds))) return result;
   return hn::IfThenElse(holds, result, lane_by_lane(x, x, [&](float value, float) { return exact(value); }));
 }
@@ -87,6 +87,64 @@ HWY_INLINE Vec sine(Vec x) {
 HWY_INLINE Vec cosine(Vec x) {
   return patched([](Vec safe) { return hn::Cos(kFloats, safe); }, is_moderate_angle(x), x, ::cosf);
 }
+
+HWY_INLINE Vec tangent(Vec x) {
+  // Without FMA, the reduced angle is not exact enough next to a pole.
+  if constexpr (!HWY_NATIVE_FMA) return lane_by_lane(x, x, [](float value, float) { return ::tanf(value); });
+  return patched([](Vec safe) { return hn::Sin(kFloats, safe) / hn::Cos(kFloats, safe); }, hn::Abs(x) < splat(128), x,
+                 ::tanf);
+}
+
+HWY_INLINE Vec arcsine(Vec x) {
+  return patched([](Vec safe) { return hn::Asin(kFloats, safe); }, hn::Abs(x) <= splat(1), x, ::asinf);
+}
+
+HWY_INLINE Vec arccosine(Vec x) {
+  return patched([](Vec safe) { return hn::Acos(kFloats, safe); }, hn::Abs(x) <= splat(1), x, ::acosf);
+}
+
+HWY_INLINE Vec arctangent(Vec x) {
+  return patched([](Vec safe) { return hn::Atan(kFloats, safe); }, hn::Abs(x) < splat(0x1p60F), x, ::atanf);
+}
+
+HWY_INLINE auto is_moderate_exponent(Vec x) { return hn::Abs(x) < splat(80); }
+
+HWY_INLINE Vec exp_minus_one(Vec x) {
+  // Below this the result rounds to -1.
+  const Vec bounded = at_least(x, splat(-20));
+  return patched([](Vec safe) { return hn::Expm1(kFloats, safe); }, is_moderate_exponent(bounded), bounded, ::expm1f);
+}
+
+HWY_INLINE Vec log_of_one_plus(Vec x) {
+  return patched([](Vec safe) { return hn::Log1p(kFloats, safe); }, is_normal_and_positive(x + splat(1)), x, ::log1pf);
+}
+
+HWY_INLINE Vec hyperbolic_sine(Vec x) {
+  return patched([](Vec safe) { return hn::Sinh(kFloats, safe); }, is_moderate_exponent(x), x, ::sinhf);
+}
+
+HWY_INLINE Vec hyperbolic_cosine(Vec x) {
+  const auto mean_with_inverse = [](Vec safe) {
+    const Vec power = hn::Exp(kFloats, safe);
+    return splat(0.5F) * power + splat(0.5F) / power;
+  };
+  return patched(mean_with_inverse, is_moderate_exponent(x), x, ::coshf);
+}
+
+HWY_INLINE Vec hyperbolic_arcsine(Vec x) {
+  return patched([](Vec safe) { return hn::Asinh(kFloats, safe); }, hn::Abs(x) < splat(0x1p60F), x, ::asinhf);
+}
+
+HWY_INLINE Vec hyperbolic_arccosine(Vec x) {
+  return patched([](Vec safe) { return hn::Acosh(kFloats, safe); }, hn::And(x >= splat(1), x < splat(0x1p60F)), x,
+                 ::acoshf);
+}
+
+HWY_INLINE Vec hyperbolic_arctangent(Vec x) {
+  return patched([](Vec safe) { return hn::Atanh(kFloats, safe); }, hn::Abs(x) < splat(1), x, ::atanhf, 0);
+}
+
+HWY_INLINE Vec sign(Vec x) { return hn::IfThenElse(hn::Abs(x) > zero(), hn::CopySign(splat(1), x), hn::Abs(x)); }
 
 // Ties go to even. Highway's scalar stand-in takes the float just below one half up to 1.
 HWY_INLINE Vec rounded(Vec x) {
@@ -154,6 +212,18 @@ void pointwise(const PointwiseBlock& block) {
     case Opcode::kLog: return map(block, [](Vec x) { return logarithm(x); });
     case Opcode::kSin: return map(block, [](Vec x) { return sine(x); });
     case Opcode::kCos: return map(block, [](Vec x) { return cosine(x); });
+    case Opcode::kTan: return map(block, [](Vec x) { return tangent(x); });
+    case Opcode::kAsin: return map(block, [](Vec x) { return arcsine(x); });
+    case Opcode::kAcos: return map(block, [](Vec x) { return arccosine(x); });
+    case Opcode::kAtan: return map(block, [](Vec x) { return arctangent(x); });
+    case Opcode::kSinh: return map(block, [](Vec x) { return hyperbolic_sine(x); });
+    case Opcode::kCosh: return map(block, [](Vec x) { return hyperbolic_cosine(x); });
+    case Opcode::kAsinh: return map(block, [](Vec x) { return hyperbolic_arcsine(x); });
+    case Opcode::kAcosh: return map(block, [](Vec x) { return hyperbolic_arccosine(x); });
+    case Opcode::kAtanh: return map(block, [](Vec x) { return hyperbolic_arctangent(x); });
+    case Opcode::kExpm1: return map(block, [](Vec x) { return exp_minus_one(x); });
+    case Opcode::kLog1p: return map(block, [](Vec x) { return log_of_one_plus(x); });
+    case Opcode::kSign: return map(block, [](Vec x) { return sign(x); });
     case Opcode::kErf: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return erf(x); });
     case Opcode::kTanh: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return tanh(x); });
     case Opcode::kSigmoid: return map_interleaved(block, [](const auto& x) FERRULE_INLINED { return sigmoid(x); });

@@ -33,20 +33,43 @@ HWY_INLINE void transpose_square(Rows x, int64_t row, int64_t col, MutableRows y
 #endif
 }
 
-// The colours of a picture, from planes to pixels.
-HWY_INLINE void interleave_three(Rows x, int64_t cols, float* y) {
+// From planes to pixels, as of the colours of a picture.
+template <int kPlanes>
+HWY_INLINE void interleave(Rows x, int64_t cols, float* y) {
   int64_t col = 0;
   for (; col + kLanes <= cols; col += kLanes) {
     const auto plane = [&](int i) { return Whole::load(x.data + i * x.stride + col); };
-    hn::StoreInterleaved3(plane(0), plane(1), plane(2), kFloats, y + 3 * col);
+    if constexpr (kPlanes == 2) {
+      hn::StoreInterleaved2(plane(0), plane(1), kFloats, y + 2 * col);
+    } else {
+      hn::StoreInterleaved3(plane(0), plane(1), plane(2), kFloats, y + 3 * col);
+    }
   }
-  transpose_singly(x, 0, 3, col, cols, {y, 3});
+  transpose_singly(x, 0, kPlanes, col, cols, {y, kPlanes});
+}
+
+template <int kPlanes>
+HWY_INLINE void deinterleave(const float* x, int64_t rows, MutableRows y) {
+  int64_t row = 0;
+  for (; row + kLanes <= rows; row += kLanes) {
+    Vec planes[kPlanes];
+    if constexpr (kPlanes == 2) {
+      hn::LoadInterleaved2(kFloats, x + 2 * row, planes[0], planes[1]);
+    } else {
+      hn::LoadInterleaved3(kFloats, x + 3 * row, planes[0], planes[1], planes[2]);
+    }
+    FERRULE_UNROLL for (int i = 0; i < kPlanes; ++i) Whole::store(planes[i], y.data + i * y.stride + row);
+  }
+  transpose_singly({x, kPlanes}, row, rows, 0, kPlanes, y);
 }
 
 }  // namespace
 
 void transpose(Rows x, int64_t rows, int64_t cols, MutableRows y) {
-  if (rows == 3 && y.stride == 3) return interleave_three(x, cols, y.data);
+  if (rows == 2 && y.stride == 2) return interleave<2>(x, cols, y.data);
+  if (rows == 3 && y.stride == 3) return interleave<3>(x, cols, y.data);
+  if (cols == 2 && x.stride == 2) return deinterleave<2>(x.data, rows, y);
+  if (cols == 3 && x.stride == 3) return deinterleave<3>(x.data, rows, y);
   constexpr int64_t kBand = 16;  // Rows at a time, so that whole cache lines are written.
   const int64_t whole_rows = rows - rows % kSide;
   const int64_t whole_cols = cols - cols % kSide;

@@ -39,8 +39,12 @@ void softmax(const float* x, int64_t count, float* y) {
 
 void log_softmax(const float* x, int64_t count, float* y) {
   const Vec max = splat(largest(x, count, -kInfinity));
-  const Vec log_sum =
-      splat(::logf(sum_row(x, count, [&](Vec value) { return exp_of_negative(Vecs<1>{value - max}).each[0]; })));
+  // The largest elements each add exactly 1, which would round the small terms away.
+  const float peaks = sum_row(x, count, [&](Vec value) { return hn::IfThenElseZero(value - max == zero(), splat(1)); });
+  const float rest = sum_row(x, count, [&](Vec value) {
+    return hn::IfThenZeroElse(value - max == zero(), exp_of_negative(Vecs<1>{value - max}).each[0]);
+  });
+  const Vec log_sum = splat(::log1pf(peaks - 1 + rest));
   for_each_vector(count, [&](int64_t i, auto lanes) { lanes.store(lanes.load(x + i) - max - log_sum, y + i); });
 }
 

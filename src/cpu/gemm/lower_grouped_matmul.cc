@@ -1,0 +1,121 @@
+// GroupedMatMul, as the experts of a mixture use it. The rows are sorted by group, so each matrix is read once for
+// many.
+#include <algorithm>
+#include <numeric>
+
+#include "core/integer_math.h"
+#include "cpu/gemm/lower_gemm.h"
+#include "ops/grouped_matmul.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kMostRowsInBatch = 48;
+constexpr int64_t kColumnsPerTask = 256;
+
+// Selections that are neighbours once they are sorted, and have one group.
+struct RowBatch {
+  int64_t group;
+  Range selections;
+};
+
+// Fills `order` with the selections by group, and `batches` with its pieces. Returns how many of those there are.
+int64_t sort_into_batches(std::span<const int64_t> groups, int64_t group_count, int64_t* order, RowBatch* batches) {
+  for (const int64_t group : groups) checked_group(group, group_count);
+  std::iota(order, order + groups.size(), 0);
+  std::sort(order, order + groups.size(),
+            [&](int64_t a, int64_t b) { return std::pair(groups[a], a) < std::pair(groups[b], b); });
+  int64_t count = 0;
+  for (int64_t i = 0; i < std::ssize(groups); ++i) {
+    const int64_t group = groups[order[i]];
+    if (count == 0 || batches[count - 1].group != group || batches[count - 1].selections.size() == kMostRowsInBatch)
+      batches[count++] = {group, {i, i}};
+    ++batches[count - 1].selections.end;
+  }
+  return count;
+}
+
+struct BatchScratch {
+  BatchScratch(Carver&& memory, const PackedMatrix& weights, int64_t bands)
+      : rows(memory.take<float>(kMostRowsInBatch * weights.depth)),
+        packed_rows(memory.take<std::byte>(packed_bytes_for(weights, kMostRowsInBatch))),
+        sums(memory.take<float>(kMostRowsInBatch * weights.widest_part(bands))),
+        bytes(memory.bytes()) {}
+
+  float* rows;
+  std::byte* packed_rows;
+  float* sums;
+  size_t bytes;
+};
+
+class GroupedMatMulKernel final : public Kernel {
+ public:
+  GroupedMatMulKernel(const SimdKernels& simd, const PackedMatrix& weights) : simd_(simd), weights_(weights) {}
+
+  bool has_packed(size_t input) const override { return input == kGroupWeights; }
+
+  bool bind(Binder& binder) const override {
+    const View x = binder.contiguous(binder.input(kGroupRows));
+    const View groups = binder.contiguous(binder.converted(binder.input(kGroupIndices), DataType::kInt64));
+    const View bias = binder.contiguous(binder.input(kGroupBias));
+    const View y = binder.allocate_output();
+    const int64_t selections = groups.size();
+    const View order = binder.allocate(DataType::kInt64, {selections}, {0});
+    const View batches = binder.allocate(DataType::kUInt8, {selections * int64_t{sizeof(RowBatch)}}, {0});
+    const int64_t group_count = binder.input(kGroupWeights).shape[0];
+    const int64_t bands = std::min(ceil_div(weights_.cols, kColumnsPerTask), weights_.panel_count());
+    const int64_t depth = weights_.depth;
+    const int64_t width = weights_.cols;
+
+    binder.emit(
+        {.kernel = "grouped gemm",
+         .reads = {x, groups, bias},
+         .writes = {y, order, batches},
+         .scratch_bytes = BatchScratch(Carver(nullptr), weights_, bands).bytes,
+         .flops = 2.0 * static_cast<double>(y.size() * depth),
+         .weight_bytes = std::min(selections, group_count) * weights_.byte_size()},
+        [=, this](const Frame& frame) {
+          const Cores cores = cores_of(simd_, frame);
+          auto* const sorted = frame.at<int64_t>(order.address);
+          const int64_t count = sort_into_batches({frame.at<int64_t>(groups.address), static_cast<size_t>(selections)},
+                                                  group_count, sorted, frame.at<RowBatch>(batches.address));
+          cores.threads.for_each(count * bands, [&](int64_t task, int worker) {
+            const auto [group, some] = frame.at<RowBatch>(batches.address)[task / bands];
+            const Range cols = weights_.part(bands, task % bands);
+            const BatchScratch scratch(Carver(cores.scratch<std::byte>(worker)), weights_, bands);
+            for (int64_t i = 0; i < some.size(); ++i)
+              std::copy_n(frame.at(x.address) + sorted[some.begin + i] / groups.shape[1] * depth, depth,
+                          scratch.rows + i * depth);
+            const PackedMatrix matrix = weights_.item(group);
+            multiply({.rows = some.size(),
+                      .a = packed_for(matrix, {scratch.rows, depth}, some.size(), scratch.packed_rows),
+                      .b = matrix.columns(cols),
+                      .c = {scratch.sums, cols.size()},
+                      .addends = {{bias.exists() ? frame.at(bias.address) + group * width + cols.begin : nullptr}}});
+            for (int64_t i = 0; i < some.size(); ++i)
+              std::copy_n(scratch.sums + i * cols.size(), cols.size(),
+                          frame.at(y.address) + sorted[some.begin + i] * width + cols.begin);
+          });
+        });
+    return true;
+  }
+
+ private:
+  const SimdKernels& simd_;
+  PackedMatrix weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> lower_grouped_matmul(const Lowering& lowering) {
+  const Node& node = lowering.group.first();
+  const Constant* const weights = lowering.group.constant(node.input(kGroupWeights));
+  if (weights == nullptr || weights->byte_size() == 0 || weights->shape().size() != 3) return nullptr;
+  const bool is_transposed = node.attributes.flag("transB");
+  const StoredMatrices stored{weights->shape()[is_transposed ? 2 : 1], weights->shape()[is_transposed ? 1 : 2],
+                              is_transposed};
+  return std::make_unique<GroupedMatMulKernel>(
+      lowering.simd, with_cheapest_kernel(lowering.simd, pack_constant(lowering, *weights, stored), kMostRowsInBatch));
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,23 @@
+// The last steps of quantizing, in double precision.
+#pragma once
+
+#include <cmath>
+
+#include "core/convert.h"
+#include "core/data_type.h"
+#include "ops/kernel_tools.h"
+
+namespace ferrule {
+
+/// The quantized values include their zero points.
+inline void store_quants(Tensor& quants, Tensor& y, Rounding rounding = {}) {
+  if (is_integer(y.type())) return store_rounded(quants, y);
+  convert(quants.data(), quants.type(), y.mutable_data(), y.type(), y.size(), rounding);
+}
+
+inline double quant_of(double quotient, double zero, bool whole) {
+  if (whole) return std::nearbyint(quotient) + zero;
+  return zero == 0 ? quotient : quotient + zero;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,64 @@
+// A sliding window of any rank as runs along its last axis, whose loops need no table and no test for padding.
+#pragma once
+
+#include <algorithm>
+
+#include "core/integer_math.h"
+#include "ops/kernel_context.h"
+#include "ops/window.h"
+
+namespace ferrule {
+
+/// Neighbouring output positions of one channel, at all of which one tap falls inside the input. Taps and positions are
+/// counted row-major.
+struct TapRun {
+  int64_t tap = 0;
+  int64_t output = 0;  ///< The first.
+  int64_t input = 0;   ///< Where the tap falls for that one.
+  int64_t count = 1;
+  int64_t stride = 1;  ///< In the input.
+
+  /// Calls `visit(output, input)` for each position, in any order or in vectors.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    const auto loop = [visit, first_output = output, first_input = input, length = count](auto step) {
+#pragma omp simd
+      for (int64_t i = 0; i < length; ++i) visit(first_output + i, first_input + i * step);
+    };
+    stride == 1 ? loop(std::integral_constant<int64_t, 1>()) : loop(stride);
+  }
+};
+
+/// The output positions [first, second) of an axis at which a tap falls inside the input.
+inline std::pair<int64_t, int64_t> outputs_reaching_input(const WindowAxis& axis, int64_t tap) {
+  const auto outputs_before = [&](int64_t position) {
+    const int64_t distance = std::max<int64_t>(position - axis.position(0, tap), 0);
+    return std::min(axis.stride == 1 ? distance : ceil_div(distance, axis.stride), axis.output);
+  };
+  return {outputs_before(0), outputs_before(axis.input)};
+}
+
+/// Visits the runs of `axes` that lie within `outer`. Each output position meets its taps in order.
+template <class Visit>
+void for_each_tap_run(const KernelContext& context, std::span<const WindowAxis> axes, const Visit& visit,
+                      const TapRun& outer = {}) {
+  constexpr int64_t kLongRun = 1024;
+  if (axes.empty()) return visit(outer);
+  const WindowAxis& axis = axes.front();
+  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+    const auto [first, end] = outputs_reaching_input(axis, tap);
+    const auto run_from = [&, last = end](int64_t output) {
+      return TapRun{outer.tap * axis.taps + tap, outer.output * axis.output + output,
+                    outer.input * axis.input + axis.position(output, tap), last - output, axis.stride};
+    };
+    if (axes.size() > 1 || end - first > kLongRun || axis.taps > kLongRun) context.check_cancelled();
+    if (axes.size() > 1) {
+      for (int64_t output = first; output < end; ++output)
+        for_each_tap_run(context, axes.subspan(1), visit, run_from(output));
+    } else if (first < end) {
+      visit(run_from(first));
+    }
+  }
+}
+
+}  // namespace ferrule
