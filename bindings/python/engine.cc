@@ -57,7 +57,7 @@ void define_profile(nb::module_& module) {
             return list_of("ProfileEvent", self.events, [](const ProfileEvent& event) {
               return nb::make_tuple(to_str(event.node), to_str(event.op_type), event.kernel, event.device.name(),
                                     event.run, event.thread, in_seconds(event.start), in_seconds(event.duration),
-                                    event.flops, event.bytes);
+                                    event.flops, event.bytes, event.tasks);
             });
           },
           "One for each call of a kernel.")

@@ -22,7 +22,8 @@ struct ProfileEvent {
   std::chrono::nanoseconds start{};  ///< Since the engine was made.
   std::chrono::nanoseconds duration{};
   double flops = 0;
-  double bytes = 0;  ///< Read and written.
+  double bytes = 0;   ///< Read and written.
+  int64_t tasks = 1;  ///< The pieces into which it was cut for the threads.
 };
 
 struct NodeTime {

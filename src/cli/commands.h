@@ -48,6 +48,7 @@ int bench(const CommonOptions& common, const BenchOptions& options);
 struct ProfileOptions {
   BenchOptions runs;
   bool by_node = false;
+  std::optional<int> cores;
   std::filesystem::path trace_file;
 };
 int profile(const CommonOptions& common, const ProfileOptions& options);

@@ -7,6 +7,7 @@
 #include "core/limits.h"
 #include "core/parse.h"
 #include "core/printable.h"
+#include "core/threads.h"
 #include "ferrule/version.h"
 
 namespace ferrule::cli {
@@ -307,6 +308,8 @@ class CommandLine {
                                               [this] { return profile(common_, profile_); }));
     add_timing_options(command, profile_.runs);
     command.add_flag("--nodes", profile_.by_node, "Give a row to each step, not to each kind of kernel");
+    command.add_option("--cores", profile_.cores, "Show the most that so many cores could gain over one")
+        ->check(CLI::Range(1, Threads::kMaxWidth));
     command.add_option("--trace", profile_.trace_file, "Write one run as a Chrome trace")->type_name("FILE");
     add_engine_options(command, common_.engine);
   }

@@ -1,13 +1,16 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "cli/commands.h"
 #include "cli/denormals.h"
 #include "cli/made_up_inputs.h"
 #include "cli/print.h"
+#include "core/check.h"
 #include "core/os/cpu_info.h"
 #include "core/os/files.h"
+#include "core/task_tally.h"
 #include "cpu/common/machine_limits.h"
 
 namespace ferrule::cli {
@@ -21,7 +24,7 @@ double in_seconds(Clock::duration time) { return std::chrono::duration<double>(t
 struct Row {
   std::string kernel;
   std::string node;
-  int64_t calls = 0;
+  std::vector<size_t> steps{};
   double seconds = 0;
   double flops = 0;
   double bytes = 0;
@@ -60,15 +63,59 @@ Trace typical_run(const Engine& engine, ExecutionContext& context, const BenchOp
   return typical;
 }
 
+struct ProfiledModel {
+  ProfiledModel(const CommonOptions& common, const BenchOptions& runs, int threads)
+      : engine([&] {
+          Options options = common.engine;
+          options.profiling = true;
+          options.threads = threads;
+          return Engine::from_file(common.model, options);
+        }()),
+        context(engine) {
+    for (const auto& [name, value] : complete_inputs(engine, runs.inputs, runs.dimensions))
+      context.set_input(name, value);
+  }
+
+  Engine engine;
+  ExecutionContext context;
+};
+
+Trace simulated_run(const CommonOptions& common, const BenchOptions& runs, int cores, const Trace& real) {
+  ProfiledModel model(common, runs, cores);
+  const SimulatedCores simulation;
+  Trace trace = typical_run(model.engine, model.context, runs);
+  check(std::ranges::equal(trace, real, {}, &ProfileEvent::node, &ProfileEvent::node),
+        "--cores needs a model that takes the same steps in each run");
+  return trace;
+}
+
+template <class Member>
+Member sum_over(const Trace& trace, std::span<const size_t> steps, Member ProfileEvent::* member) {
+  Member sum{};
+  for (const size_t step : steps) sum += trace[step].*member;
+  return sum;
+}
+
+// The same run on one core, and on many with nothing lost to their caches, memory or waking.
+struct Scaling {
+  double speedup(std::span<const size_t> steps) const {
+    return in_seconds(sum_over(on_one, steps, &ProfileEvent::duration)) /
+           std::max(in_seconds(sum_over(on_many, steps, &ProfileEvent::duration)), 1e-9);
+  }
+
+  Trace on_one;
+  Trace on_many;
+};
+
 std::vector<Row> rows_of(const Trace& trace, bool by_node) {
   std::vector<Row> rows;
   std::map<std::string, size_t> row_of_kernel;
-  for (const ProfileEvent& event : trace) {
+  for (size_t step = 0; const ProfileEvent& event : trace) {
     const std::string kernel = kernel_name(event);
     const size_t index = by_node ? rows.size() : row_of_kernel.try_emplace(kernel, rows.size()).first->second;
     if (index == rows.size()) rows.push_back({kernel, by_node ? event.node : ""});
     Row& row = rows[index];
-    ++row.calls;
+    row.steps.push_back(step++);
     row.seconds += in_seconds(event.duration);
     row.flops += event.flops;
     row.bytes += event.bytes;
@@ -82,12 +129,17 @@ void print_profile(const Json& report) {
   print_line("{:.3f} ms in kernels. The limits of {} threads here are {:.0f} GFLOP/s, and {:.1f} GB/s from memory.",
              number(report, "total_ms"), number(report, "threads"), number(report, "peak_gflops"),
              number(report, "peak_gbps"));
-  print_line("{:<30} {:>5} {:>9} {:>6} {:>8} {:>7} {:>8}", "kernel", "calls", "ms", "share", "GFLOP/s", "GB/s",
-             "of limit");
+  const bool has_speedups = report.contains("cores");
+  if (has_speedups)
+    print_line("Its tasks allow {} cores to be {:.1f} times as fast as one.", number(report, "cores"),
+               number(report, "speedup"));
+  print_line("{:<30} {:>5} {:>9} {:>6} {:>8} {:>7} {:>8} {:>6}{}", "kernel", "calls", "ms", "share", "GFLOP/s", "GB/s",
+             "of limit", "tasks", has_speedups ? " speed-up" : "");
   for (const Json& row : report["kernels"]) {
-    print_line("{:<30} {:>5} {:>9.3f} {:>5.1f}% {:>8.1f} {:>7.1f} {:>7.0f}%  {}", row["kernel"].get<std::string>(),
-               number(row, "calls"), number(row, "ms"), 100 * number(row, "share"), number(row, "gflops"),
-               number(row, "gbps"), 100 * number(row, "share_of_limit"), row.value("node", ""));
+    print_line("{:<30} {:>5} {:>9.3f} {:>5.1f}% {:>8.1f} {:>7.1f} {:>7.0f}% {:>6}{}  {}",
+               row["kernel"].get<std::string>(), number(row, "calls"), number(row, "ms"), 100 * number(row, "share"),
+               number(row, "gflops"), number(row, "gbps"), 100 * number(row, "share_of_limit"), number(row, "tasks"),
+               has_speedups ? format_text(" {:>8.1f}", number(row, "speedup")) : "", row.value("node", ""));
   }
   if (report.contains("denormals")) print_denormals(report["denormals"]);
 }
@@ -95,17 +147,18 @@ void print_profile(const Json& report) {
 }  // namespace
 
 int profile(const CommonOptions& common, const ProfileOptions& options) {
-  Options profiled = common.engine;
-  profiled.profiling = true;
-  const Engine engine = Engine::from_file(common.model, profiled);
-  ExecutionContext context(engine);
-  for (const auto& [name, value] : complete_inputs(engine, options.runs.inputs, options.runs.dimensions)) {
-    context.set_input(name, value);
-  }
+  ProfiledModel model(common, options.runs, common.engine.threads);
+  auto& [engine, context] = model;
   const Trace trace = typical_run(engine, context, options.runs);
   if (!options.trace_file.empty()) {
     context.run();
     write_file(options.trace_file, engine.take_profile().chrome_trace());
+  }
+
+  std::optional<Scaling> scaling;
+  if (options.cores) {
+    scaling = {simulated_run(common, options.runs, 1, trace),
+               simulated_run(common, options.runs, *options.cores, trace)};
   }
 
   const Threads threads(common.engine.threads);
@@ -120,12 +173,14 @@ int profile(const CommonOptions& common, const ProfileOptions& options) {
     const double of_arithmetic = row.flops / seconds / limits.flops;
     Json& entry = kernels.emplace_back(
         Json{{"kernel", row.kernel},
-             {"calls", row.calls},
+             {"calls", row.steps.size()},
+             {"tasks", sum_over(scaling ? scaling->on_many : trace, row.steps, &ProfileEvent::tasks)},
              {"ms", 1e3 * row.seconds},
              {"share", row.seconds / std::max(total, 1e-9)},
              {"gflops", row.flops / seconds / 1e9},
              {"gbps", row.bytes / seconds / 1e9},
              {"share_of_limit", row.flops > 0 && of_memory > 1 ? of_arithmetic : std::max(of_memory, of_arithmetic)}});
+    if (scaling) entry["speedup"] = scaling->speedup(row.steps);
     if (options.by_node) entry["node"] = row.node;
   }
   Json report{{"threads", threads.width()},
@@ -133,6 +188,11 @@ int profile(const CommonOptions& common, const ProfileOptions& options) {
               {"peak_gbps", limits.memory_bytes / 1e9},
               {"total_ms", 1e3 * total},
               {"kernels", kernels}};
+  if (scaling) {
+    std::vector<size_t> all(trace.size());
+    std::iota(all.begin(), all.end(), 0);
+    report.update({{"cores", *options.cores}, {"speedup", scaling->speedup(all)}});
+  }
   if (const Json denormals = find_denormals(common, context); !denormals.is_null()) report["denormals"] = denormals;
   common.json ? print_json(report) : print_profile(report);
   return 0;

@@ -14,6 +14,7 @@
 #include "core/float_mode.h"
 #include "core/os/cpu_info.h"
 #include "core/os/threading.h"
+#include "core/task_tally.h"
 #include "ferrule/options.h"
 
 namespace ferrule {
@@ -258,10 +259,12 @@ void Threads::for_each(int64_t count, FunctionRef<void(int64_t, int)> task) cons
     task(index, worker);
   };
   const auto width = static_cast<int>(std::min<int64_t>(count, width_));
+  TaskTally::of_this_thread().tasks += count;
   if (width <= 1) {
     for (int64_t index = 0; index < count; ++index) unless_stopped(index, 0);
     return;
   }
+  if (SimulatedCores::are_in_use()) return SimulatedCores::for_each(count, width, unless_stopped);
   Job job(count, width, unless_stopped, stop);
   Pool::instance().run(job, width);
   job.throw_if_failed();

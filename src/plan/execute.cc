@@ -7,7 +7,7 @@ namespace {
 
 void run_step(const Step& step, Frame frame, const RunResources& resources) {
   if (!step.device.is_cpu()) frame.queue = &resources.queue_of(step.device);
-  const auto start = resources.profiler ? Profiler::Clock::now() : Profiler::Clock::time_point();
+  const auto start = resources.profiler ? Profiler::Mark::now() : Profiler::Mark();
   try {
     step.run(frame);
     if (resources.profiler && frame.queue) frame.queue->synchronize();

@@ -11,8 +11,6 @@ namespace {
 // A plan with steps on another device stays with its context, for the sake of its recordings and of work in flight.
 constexpr size_t kDevicePlansPerStage = 32;
 
-using Clock = Profiler::Clock;
-
 }  // namespace
 
 ProgramState::ProgramState(PlanCache& cache, const Program& program, std::span<const SlotId> wanted)
@@ -151,7 +149,7 @@ std::vector<Value> Executor::run_subgraph(const Graph& graph, std::vector<Value>
 void Executor::run_dynamic(ProgramState& state, const Stage& stage) {
   const Instruction& instruction = *stage.entries.front().instruction;
   const Node& node = *instruction.node;
-  const Clock::time_point start = model_.profiler ? Clock::now() : Clock::time_point();
+  const auto start = model_.profiler ? Profiler::Mark::now() : Profiler::Mark();
   std::vector<Value> inputs;
   inputs.reserve(instruction.inputs.size());
   for (const SlotId slot : instruction.inputs)

@@ -11,11 +11,12 @@ namespace ferrule {
 
 constexpr size_t kMostEvents = size_t{1} << 19;
 
-void Profiler::record(const Step& step, int64_t run, Clock::time_point start) {
-  const Clock::time_point end = Clock::now();
+void Profiler::record(const Step& step, int64_t run, const Mark& start) {
+  const Mark end = Mark::now();
+  const Clock::duration duration = end.time - start.time - (end.tally.overlap - start.tally.overlap);
   const std::scoped_lock lock(mutex_);
-  records_.push_back(
-      {step.origin, step.kernel, step.device, run, std::this_thread::get_id(), start, end, step.flops, step.bytes});
+  records_.push_back({step.origin, step.kernel, step.device, run, std::this_thread::get_id(), start.time, duration,
+                      step.flops, step.bytes, std::max<int64_t>(end.tally.tasks - start.tally.tasks, 1)});
   if (records_.size() <= kMostEvents) return;
   records_.pop_front();
   ++dropped_;
@@ -30,8 +31,8 @@ Profile Profiler::take() {
   for (const Record& record : records) {
     const int thread = threads.try_emplace(record.thread, threads.size()).first->second;
     profile.events.push_back({record.origin->name, operator_names(*record.origin), std::string(record.kernel),
-                              record.device, record.run, thread, record.start - epoch_, record.end - record.start,
-                              record.flops, record.bytes});
+                              record.device, record.run, thread, record.start - epoch_, record.duration, record.flops,
+                              record.bytes, record.tasks});
   }
   return profile;
 }
@@ -65,7 +66,8 @@ std::string Profile::chrome_trace() const {
                       {"device", event.device.name()},
                       {"run", event.run},
                       {"flops", event.flops},
-                      {"bytes", event.bytes}}}});
+                      {"bytes", event.bytes},
+                      {"tasks", event.tasks}}}});
   }
   return format_json({{"traceEvents", list}});
 }

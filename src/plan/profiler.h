@@ -7,6 +7,7 @@
 
 #include "backend/step.h"
 #include "core/os/brief_mutex.h"
+#include "core/task_tally.h"
 #include "ferrule/reports.h"
 
 namespace ferrule {
@@ -16,9 +17,17 @@ class Profiler {
  public:
   using Clock = std::chrono::steady_clock;
 
+  /// Where a thread stands when a step begins or ends.
+  struct Mark {
+    static Mark now() { return {Clock::now(), TaskTally::of_this_thread()}; }
+
+    Clock::time_point time;
+    TaskTally tally;
+  };
+
   int64_t next_run() { return runs_++; }
   /// A step that has just ended on this thread. Its `origin` must outlive the profiler.
-  void record(const Step& step, int64_t run, Clock::time_point start);
+  void record(const Step& step, int64_t run, const Mark& start);
   Profile take();
 
  private:
@@ -29,9 +38,10 @@ class Profiler {
     int64_t run;
     std::thread::id thread;
     Clock::time_point start;
-    Clock::time_point end;
+    Clock::duration duration;
     double flops;
     double bytes;
+    int64_t tasks;
   };
 
   const Clock::time_point epoch_ = Clock::now();

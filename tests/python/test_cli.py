@@ -194,6 +194,17 @@ def test_profile_accounts_for_every_step(cli, digits, tmp_path):
     assert sum(event["args"]["flops"] for event in events) >= 2 * (64 * 64 + 64 * 10)
 
 
+def test_profile_counts_the_tasks_for_other_machines(cli, tmp_path):
+    onnx.save(parse("g (float[512, 512] x) => (float[512, 512] y) { y = Erf(x) }"), tmp_path / "model.onnx")
+    alone, many = (
+        cli.json("profile", "model.onnx", "--runs", 1, "--threads", 1, *cores) for cores in ([], ["--cores", 4])
+    )
+    assert [row["tasks"] for row in alone["kernels"]] == [1]
+    assert "speedup" not in alone
+    assert many["kernels"][0]["tasks"] >= 4
+    assert (many["cores"], many["speedup"]) == (4, many["kernels"][0]["speedup"])
+
+
 def test_check_reports_each_failing_case(cli, tmp_path):
     for name, expected in {"right": -A, "off": -A + np.float32([0, 0.1]), "shape": -A[0]}.items():
         data = tmp_path / "cases" / name / "test_data_set_0"

@@ -79,6 +79,8 @@ class ProfileEvent:
     duration: float
     flops: float
     bytes: float
+    tasks: int = 1
+    """The pieces into which it was cut for the threads."""
 
 
 @dataclass(frozen=True)
