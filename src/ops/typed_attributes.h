@@ -83,6 +83,12 @@ struct GemmAttributes {
   bool transposes_b = false;
 };
 
+struct GroupedMatMulAttributes {
+  void read(AttributeReader& read) { read("transB", transposes_b); }
+
+  bool transposes_b = false;
+};
+
 struct WindowAttributes {
   enum class AutoPad : uint8_t { kNotSet, kSameUpper, kSameLower, kValid };
 
@@ -112,6 +118,15 @@ struct ConvAttributes : WindowAttributes {
   }
 
   int64_t groups = 1;
+};
+
+struct DeformConvAttributes : ConvAttributes {
+  void read(AttributeReader& read) {
+    ConvAttributes::read(read);
+    read.count("offset_group", offset_groups);
+  }
+
+  int64_t offset_groups = 1;
 };
 
 struct ConvTransposeAttributes : ConvAttributes {

@@ -36,7 +36,8 @@ struct DeformedWindows {
     const int64_t left = across.position(pixel % across.output, 0);
     for (int64_t group = 0; group < offset_groups; ++group) {
       for (int64_t tap = 0; tap < taps; ++tap, shift += 2) {
-        const double y = static_cast<double>(top + tap / across.taps * down.dilation) + shift[0];
+        const int64_t tap_row = tap / across.taps;
+        const double y = static_cast<double>(top + tap_row * down.dilation) + shift[0];
         const double x = static_cast<double>(left + tap % across.taps * across.dilation) + shift[1];
         interpolate(simd, planes + group * width, y, x, gain ? *gain++ : 1,
                     {row + tap * channels + group * width, static_cast<size_t>(width)});
@@ -80,7 +81,7 @@ class DeformConvKernel final : public Kernel {
                                   pixel_by_pixel(kDeformMask),
                                   make_window(binder.attributes(), binder.input(kDeformImage).shape,
                                               std::span(binder.input(kDeformFilters).shape).subspan(2)),
-                                  binder.attributes().integer("offset_group", 1)};
+                                  binder.attributes().as<DeformConvAttributes>().offset_groups};
     const View bias = binder.contiguous(binder.input(kDeformBias));
     const View y = binder.allocate_output(0, channels_last(4));
     const int64_t pixels = y.size() / filters_.cols;
@@ -120,7 +121,8 @@ class DeformConvKernel final : public Kernel {
 std::unique_ptr<Kernel> lower_deform_conv(const Lowering& lowering) {
   const Node& node = lowering.group.first();
   const Constant* const filters = lowering.group.constant(node.input(kDeformFilters));
-  if (!filters || filters->byte_size() == 0 || filters->shape().size() != 4 || node.attributes.integer("group", 1) != 1)
+  if (!filters || filters->byte_size() == 0 || filters->shape().size() != 4 ||
+      node.attributes.as<DeformConvAttributes>().groups != 1)
     return nullptr;
   const Shape& shape = filters->shape();
   const PackedMatrix packed = pack_constant(

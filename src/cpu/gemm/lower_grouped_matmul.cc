@@ -111,7 +111,7 @@ std::unique_ptr<Kernel> lower_grouped_matmul(const Lowering& lowering) {
   const Node& node = lowering.group.first();
   const Constant* const weights = lowering.group.constant(node.input(kGroupWeights));
   if (weights == nullptr || weights->byte_size() == 0 || weights->shape().size() != 3) return nullptr;
-  const bool is_transposed = node.attributes.flag("transB");
+  const bool is_transposed = node.attributes.as<GroupedMatMulAttributes>().transposes_b;
   const StoredMatrices stored{weights->shape()[is_transposed ? 2 : 1], weights->shape()[is_transposed ? 1 : 2],
                               is_transposed};
   return std::make_unique<GroupedMatMulKernel>(

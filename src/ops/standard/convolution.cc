@@ -90,7 +90,7 @@ void deform_conv_rule(ShapeContext& context) {
   require_common_type(context, kFloats, {1, 2, 3, 4});
   set_convolution_shape(context, 1, 3);
   const auto [x, weights] = operand_shapes(context, 1);
-  const int64_t groups = count_attribute(context.attributes(), "offset_group", 1);
+  const int64_t groups = context.attributes().as<DeformConvAttributes>().offset_groups;
   divide_evenly(x[1], groups, "the number of channels");
   Dims shape = context.output().shape.value_or(Dims(x.size()));
   shape[1] = product(weights, 2) * groups;
@@ -118,7 +118,7 @@ void deform_convolve(KernelContext& context) {
   const Tensor& x = context.input(0);
   Tensor& y = context.output();
   const Window window = make_window(context.attributes(), x.shape(), spatial_sizes(context.input(1)));
-  const int64_t groups = context.attributes().integer("offset_group", 1);
+  const int64_t groups = context.attributes().as<DeformConvAttributes>().offset_groups;
   const int64_t positions = plane_size(y);
   const int64_t rank = std::ssize(window);
   const T* const shifts = context.input(2).values<T>().data();
@@ -341,7 +341,7 @@ void add_convolution_ops(Registry& registry) {
                 .traits = kWidens | kContracts | kPerItem});
   registry.add({.name = "DeformConv",
                 .inputs = {3, 5},
-                .attributes = "dilations group kernel_shape offset_group pads strides",
+                .attributes = typed<DeformConvAttributes>,
                 .shape_rule = deform_conv_rule,
                 .kernel = deform_conv_kernel,
                 .traits = kWidens});

@@ -104,7 +104,7 @@ void grouped_matmul_rule(ShapeContext& context) {
   context.set_shape(0, Dims(3));
   const Dims& rows = context.shape(kGroupRows, 2);
   Dims weights = context.shape(kGroupWeights, 3);
-  if (context.attributes().flag("transB")) std::swap(weights[1], weights[2]);
+  if (context.attributes().as<GroupedMatMulAttributes>().transposes_b) std::swap(weights[1], weights[2]);
   check(!differs(rows[1], weights[1]), "the input has {} features, but the weights are for {}", rows[1], weights[1]);
   require_shape(context, kGroupIndices, {rows[0], Dim()}, "the group indices");
   require_shape(context, kGroupBias, {weights[0], weights[2]}, "the bias");
@@ -116,7 +116,7 @@ void grouped_matmul_kernel(KernelContext& context) {
   Tensor& y = context.output();
   const int64_t depth = context.input(kGroupRows).dim(1);
   const int64_t cols = y.dim(2);
-  const bool is_transposed = context.attributes().flag("transB");
+  const bool is_transposed = context.attributes().as<GroupedMatMulAttributes>().transposes_b;
   const auto groups = context.scratch_converted(context.input(kGroupIndices), DataType::kInt64).values<int64_t>();
   dispatch(FloatTypes{}, y.type(), [&]<class T> {
     T* const results = y.mutable_values<T>().data();
@@ -217,7 +217,7 @@ void add_matmul_ops(Registry& registry) {
                 .needs_expansion = has_batch_or_vector});
   registry.add({.name = "GroupedMatMul",
                 .inputs = {3, 4},
-                .attributes = "transB",
+                .attributes = typed<GroupedMatMulAttributes>,
                 .shape_rule = grouped_matmul_rule,
                 .kernel = grouped_matmul_kernel,
                 .traits = kWidens | kContracts});
