@@ -1,13 +1,12 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <numeric>
+#include <tuple>
 
 #include "cli/commands.h"
 #include "cli/denormals.h"
 #include "cli/made_up_inputs.h"
 #include "cli/print.h"
-#include "core/check.h"
 #include "core/os/cpu_info.h"
 #include "core/os/files.h"
 #include "core/task_tally.h"
@@ -25,6 +24,7 @@ struct Row {
   std::string kernel;
   std::string node;
   std::vector<size_t> steps{};
+  int64_t tasks = 0;
   double seconds = 0;
   double flops = 0;
   double bytes = 0;
@@ -80,31 +80,60 @@ struct ProfiledModel {
   ExecutionContext context;
 };
 
-Trace simulated_run(const CommonOptions& common, const BenchOptions& runs, int cores, const Trace& real) {
-  ProfiledModel model(common, runs, cores);
-  const SimulatedCores simulation;
-  Trace trace = typical_run(model.engine, model.context, runs);
-  check(std::ranges::equal(trace, real, {}, &ProfileEvent::node, &ProfileEvent::node),
-        "--cores needs a model that takes the same steps in each run");
-  return trace;
+// A step's node and kernel, and how many steps before it have both.
+using StepName = std::tuple<std::string, std::string, int>;
+
+std::vector<StepName> step_names(const Trace& trace) {
+  std::vector<StepName> names;
+  std::map<std::pair<std::string, std::string>, int> counts;
+  for (const ProfileEvent& event : trace)
+    names.emplace_back(event.node, event.kernel, counts[{event.node, event.kernel}]++);
+  return names;
 }
 
-template <class Member>
-Member sum_over(const Trace& trace, std::span<const size_t> steps, Member ProfileEvent::* member) {
-  Member sum{};
-  for (const size_t step : steps) sum += trace[step].*member;
-  return sum;
-}
-
-// The same run on one core, and on many with nothing lost to their caches, memory or waking.
-struct Scaling {
-  double speedup(std::span<const size_t> steps) const {
-    return in_seconds(sum_over(on_one, steps, &ProfileEvent::duration)) /
-           std::max(in_seconds(sum_over(on_many, steps, &ProfileEvent::duration)), 1e-9);
+// A run on cores that lose nothing to their caches, to memory or to waking.
+struct SimulatedRun {
+  SimulatedRun(const CommonOptions& common, const BenchOptions& runs, int cores) {
+    ProfiledModel model(common, runs, cores);
+    const SimulatedCores simulation;
+    const Trace trace = typical_run(model.engine, model.context, runs);
+    for (size_t i = 0; const StepName& name : step_names(trace)) {
+      seconds += in_seconds(trace[i].duration);
+      steps[name] = trace[i++];
+    }
   }
 
-  Trace on_one;
-  Trace on_many;
+  std::map<StepName, ProfileEvent> steps;
+  double seconds = 0;
+};
+
+class Scaling {
+ public:
+  Scaling(const CommonOptions& common, const BenchOptions& runs, int cores, const Trace& real)
+      : names_(step_names(real)), on_one_(common, runs, 1), on_many_(common, runs, cores) {}
+
+  double speedup() const { return on_one_.seconds / std::max(on_many_.seconds, 1e-9); }
+
+  // They are null if any of the row's steps is another at one of the numbers of threads.
+  Json figures_of(const Row& row) const {
+    double before = 0;
+    double after = 0;
+    int64_t tasks = 0;
+    for (const size_t step : row.steps) {
+      const auto one = on_one_.steps.find(names_[step]);
+      const auto many = on_many_.steps.find(names_[step]);
+      if (one == on_one_.steps.end() || many == on_many_.steps.end()) return {{"tasks", nullptr}, {"speedup", nullptr}};
+      before += in_seconds(one->second.duration);
+      after += in_seconds(many->second.duration);
+      tasks += many->second.tasks;
+    }
+    return {{"tasks", tasks}, {"speedup", before / std::max(after, 1e-9)}};
+  }
+
+ private:
+  std::vector<StepName> names_;
+  SimulatedRun on_one_;
+  SimulatedRun on_many_;
 };
 
 std::vector<Row> rows_of(const Trace& trace, bool by_node) {
@@ -117,6 +146,7 @@ std::vector<Row> rows_of(const Trace& trace, bool by_node) {
     Row& row = rows[index];
     row.steps.push_back(step++);
     row.seconds += in_seconds(event.duration);
+    row.tasks += event.tasks;
     row.flops += event.flops;
     row.bytes += event.bytes;
   }
@@ -129,6 +159,9 @@ void print_profile(const Json& report) {
   print_line("{:.3f} ms in kernels. The limits of {} threads here are {:.0f} GFLOP/s, and {:.1f} GB/s from memory.",
              number(report, "total_ms"), number(report, "threads"), number(report, "peak_gflops"),
              number(report, "peak_gbps"));
+  const auto cell = [](std::string_view pattern, const Json& value) {
+    return value.is_null() ? "-" : format_text(pattern, value.get<double>());
+  };
   const bool has_speedups = report.contains("cores");
   if (has_speedups)
     print_line("Its tasks allow {} cores to be {:.1f} times as fast as one.", number(report, "cores"),
@@ -138,8 +171,9 @@ void print_profile(const Json& report) {
   for (const Json& row : report["kernels"]) {
     print_line("{:<30} {:>5} {:>9.3f} {:>5.1f}% {:>8.1f} {:>7.1f} {:>7.0f}% {:>6}{}  {}",
                row["kernel"].get<std::string>(), number(row, "calls"), number(row, "ms"), 100 * number(row, "share"),
-               number(row, "gflops"), number(row, "gbps"), 100 * number(row, "share_of_limit"), number(row, "tasks"),
-               has_speedups ? format_text(" {:>8.1f}", number(row, "speedup")) : "", row.value("node", ""));
+               number(row, "gflops"), number(row, "gbps"), 100 * number(row, "share_of_limit"),
+               cell("{:.0f}", row["tasks"]), has_speedups ? format_text(" {:>8}", cell("{:.1f}", row["speedup"])) : "",
+               row.value("node", ""));
   }
   if (report.contains("denormals")) print_denormals(report["denormals"]);
 }
@@ -156,10 +190,7 @@ int profile(const CommonOptions& common, const ProfileOptions& options) {
   }
 
   std::optional<Scaling> scaling;
-  if (options.cores) {
-    scaling = {simulated_run(common, options.runs, 1, trace),
-               simulated_run(common, options.runs, *options.cores, trace)};
-  }
+  if (options.cores) scaling.emplace(common, options.runs, *options.cores, trace);
 
   const Threads threads(common.engine.threads);
   const cpu::MachineLimits limits = cpu::measure_limits({cpu::simd_kernels(selected_isa()), threads});
@@ -174,13 +205,13 @@ int profile(const CommonOptions& common, const ProfileOptions& options) {
     Json& entry = kernels.emplace_back(
         Json{{"kernel", row.kernel},
              {"calls", row.steps.size()},
-             {"tasks", sum_over(scaling ? scaling->on_many : trace, row.steps, &ProfileEvent::tasks)},
+             {"tasks", row.tasks},
              {"ms", 1e3 * row.seconds},
              {"share", row.seconds / std::max(total, 1e-9)},
              {"gflops", row.flops / seconds / 1e9},
              {"gbps", row.bytes / seconds / 1e9},
              {"share_of_limit", row.flops > 0 && of_memory > 1 ? of_arithmetic : std::max(of_memory, of_arithmetic)}});
-    if (scaling) entry["speedup"] = scaling->speedup(row.steps);
+    if (scaling) entry.update(scaling->figures_of(row));
     if (options.by_node) entry["node"] = row.node;
   }
   Json report{{"threads", threads.width()},
@@ -188,11 +219,7 @@ int profile(const CommonOptions& common, const ProfileOptions& options) {
               {"peak_gbps", limits.memory_bytes / 1e9},
               {"total_ms", 1e3 * total},
               {"kernels", kernels}};
-  if (scaling) {
-    std::vector<size_t> all(trace.size());
-    std::iota(all.begin(), all.end(), 0);
-    report.update({{"cores", *options.cores}, {"speedup", scaling->speedup(all)}});
-  }
+  if (scaling) report.update({{"cores", *options.cores}, {"speedup", scaling->speedup()}});
   if (const Json denormals = find_denormals(common, context); !denormals.is_null()) report["denormals"] = denormals;
   common.json ? print_json(report) : print_profile(report);
   return 0;

@@ -1,6 +1,7 @@
 #include "cpu/conv/winograd.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/os/cpu_info.h"
 
@@ -20,6 +21,16 @@ int64_t tiles_per_part(const GemmKernel& kernel, const WinogradConvolution::Filt
 
 int64_t channel_parts_of(const PackedMatrix& weights) {
   return std::min(weights.panel_count(), ceil_div(weights.cols, kChannelsPerPart));
+}
+
+// Into how many bands to cut the tiles, so that the bands of all channel parts keep the threads busy.
+int64_t best_tile_bands(const GemmKernel& kernel, int64_t tiles, int64_t channel_parts, int threads) {
+  // Each band reads the weights again, which takes about as long as one register tile of rows.
+  const auto time = [&](int64_t bands) {
+    return ceil_div(bands * channel_parts, threads) * (ceil_div(tiles, bands) + kernel.tile.rows);
+  };
+  const int64_t most = std::max<int64_t>(ceil_div(tiles, kernel.tile.rows), 1);
+  return std::ranges::min(std::views::iota(int64_t{1}, most + 1), {}, time);
 }
 
 }  // namespace
@@ -79,11 +90,11 @@ WinogradConvolution::WinogradConvolution(const SimdKernels& simd, const ImageWin
       tiles_(window.batch * tiles_down_ * tiles_across_) {
   const int64_t part_size = tiles_per_part(*weights_.kernel, filters);
   channel_parts_ = channel_parts_of(weights_);
-  // With few tiles and many weights, the threads share the transformed input and divide the weights.
-  if (tiles_ >= part_size * threads || channel_parts_ < 2 * int64_t{threads}) {
-    tile_parts_ =
-        std::min(round_up(ceil_div(tiles_, part_size), threads), ceil_div(tiles_, weights_.kernel->tile.rows));
-  }
+  // With few tiles and many weights or threads, those share the transformed input and divide the weights.
+  const int64_t rows = weights_.kernel->tile.rows;
+  if (tiles_ >= part_size * threads || (channel_parts_ < 2 * int64_t{threads} && tiles_ >= 2 * rows * threads))
+    tile_parts_ = std::min(round_up(ceil_div(tiles_, part_size), threads), ceil_div(tiles_, rows));
+  if (tile_parts_ == 1) tile_bands_ = best_tile_bands(*weights_.kernel, tiles_, channel_parts_, threads);
   max_tiles_ = ceil_div(tiles_, tile_parts_);
   max_channels_ = weights_.widest_part(channel_parts_);
 }
@@ -171,8 +182,10 @@ void WinogradConvolution::run(const Cores& cores, const ConvolutionOperands& ope
                                  transform_input(simd, operands.input, tile, shared + tile * filters_.inputs);
                                }
                              });
-    return cores.threads.for_each(channel_parts_, [&](int64_t part, int worker) {
-      convolve(simd, operands, epilogue, {0, tiles_}, part, shared, cores.scratch(worker));
+    return cores.threads.for_each(channel_parts_ * tile_bands_, [&](int64_t task, int worker) {
+      const Range tiles = part_of(tiles_, tile_bands_, task % tile_bands_);
+      convolve(simd, operands, epilogue, tiles, task / tile_bands_, shared + tiles.begin * filters_.inputs,
+               cores.scratch(worker));
     });
   }
   cores.threads.for_each(tile_parts_, [&](int64_t tile_part, int worker) {

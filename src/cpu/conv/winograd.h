@@ -63,7 +63,8 @@ class WinogradConvolution {
   int64_t tiles_down_;
   int64_t tiles_across_;
   int64_t tiles_;
-  int64_t tile_parts_ = 1;
+  int64_t tile_parts_ = 1;  // Each has a transformed input of its own.
+  int64_t tile_bands_ = 1;  // Of the one part that the threads share.
   int64_t channel_parts_ = 1;
   int64_t max_tiles_ = 0;
   int64_t max_channels_ = 0;
