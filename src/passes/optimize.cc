@@ -29,7 +29,7 @@ const Rewrites& basic_rewrites() {
 const Rewrites& extended_rewrites() {
   static const auto& kAll =
       *new Rewrites({gather_attention_scales, repeat_heads_last, decompose_qlinear_gemm, decompose_block_quantized_gemm,
-                     multiply_computed_bytes_as_floats, resample_bytes_as_floats, put_narrow_weights_right},
+                     resample_bytes_as_floats, put_narrow_weights_right},
                     {add_activation_rules, add_normalization_rules, add_einsum_rules, add_shared_head_rules,
                      add_spelled_out_softmax_rules});
   return kAll;
@@ -100,6 +100,9 @@ void sweep_until_simple(Graph& main, Optimization level, Target target, NearMiss
       // Each adds nodes that have no shapes until the next sweep, so the other must not see them.
       changed |= compute_only_selected_rows(graph) || merge_matmuls(graph);
     });
+    // Until nothing changes, an operand may yet turn out to be weights, as one that a subgraph captures does.
+    if (!changed && level >= Optimization::kExtended)
+      for_each_graph(main, [&](Graph& graph) { changed |= multiply_computed_bytes_as_floats(graph); });
   }
   if (changed) infer_shapes(main, nullptr, composites);
 }

@@ -32,7 +32,6 @@ Edge* gather_attention_scales(const GraphBuilder& build, const Node& node);
 Edge* decompose_qlinear_gemm(const GraphBuilder& build, const Node& node);
 Edge* repeat_heads_last(const GraphBuilder& build, const Node& node);
 Edge* decompose_block_quantized_gemm(const GraphBuilder& build, const Node& node);
-Edge* multiply_computed_bytes_as_floats(const GraphBuilder& build, const Node& node);
 Edge* resample_bytes_as_floats(const GraphBuilder& build, const Node& node);
 Edge* put_narrow_weights_right(const GraphBuilder& build, const Node& node);
 
@@ -58,6 +57,7 @@ bool compute_only_selected_rows(Graph& graph);
 bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);
 bool merge_matmuls(Graph& graph);
+bool multiply_computed_bytes_as_floats(Graph& graph);
 void fuse_integer_gemms(Graph& graph);
 void fuse_lookups(Graph& graph);
 void fuse_attention(Graph& graph, NearMisses& misses);

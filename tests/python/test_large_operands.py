@@ -1,6 +1,7 @@
 """Kernels that work otherwise on large operands, in blocks, vectors or threads, than on those of ONNX's cases."""
 
 import numpy as np
+import onnx
 import pytest
 
 import ferrule
@@ -118,6 +119,16 @@ def test_integer_matmul_of_two_activations_is_exact_and_wraps(depth):
     model = OneNode("MatMulInteger", a, b, None, np.int8(127)).model(["x3"], static=True)
     results = ferrule.InferenceSession(model.SerializeToString()).run(None, {"x0": a, "x1": b})
     assert_same(results, [np.int32(np.int64(a) @ (np.int64(b) - 127))], 0, 0)
+
+
+def test_integer_weights_that_a_branch_captures_stay_exact():
+    a, w = uniform_integers(0, 255, 64, 200, dtype=np.uint8), uniform_integers(-128, 127, 200, 96, dtype=np.int8)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]> g (uint8[64, 200] a, bool c) => (y) {
+        y = If(c) <then_branch = t () => (p) { p = MatMulInteger(a, w) },
+                   else_branch = e () => (q) { q = Cast<to = 6>(a) }> }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    session = ferrule.InferenceSession(model.SerializeToString(), ferrule.SessionOptions(matmul_precision="high"))
+    assert_same(session.run(None, {"a": a, "c": np.array(True)}), [np.int32(a) @ np.int32(w)], 0, 0)
 
 
 @pytest.mark.parametrize("channels", [1, 24])
