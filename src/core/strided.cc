@@ -120,17 +120,26 @@ void merge_axes(Shape& shape, std::span<Strides> operands) {
   }
 }
 
-void for_each_row(Shape shape, std::span<Strides> operands, FunctionRef<void(const StridedRow&)> visit) {
-  if (element_count(shape) == 0) return;
-  merge_axes(shape, operands);
-  Shape index(shape.size() - 1, 0);
+void for_each_row_in(const Shape& shape, std::span<const Strides> operands, int64_t begin, int64_t end,
+                     FunctionRef<void(const StridedRow&)> visit) {
+  const int64_t width = shape.back();
+  Shape index(shape.size() - 1);
+  for (int64_t axis = std::ssize(index), row = begin / width; axis-- > 0; row /= shape[axis])
+    index[axis] = row % shape[axis];
   Strides offsets(operands.size());
   Strides steps;
   for (const Strides& strides : operands) steps.push_back(strides.back());
-  do {
-    for (size_t k = 0; k < operands.size(); ++k) offsets[k] = offset_of(index, operands[k]);
-    visit({offsets, steps, shape.back()});
-  } while (next_index(index, shape));
+  for (int64_t col = begin % width; begin < end; begin += width - col, col = 0, next_index(index, shape)) {
+    for (size_t k = 0; k < operands.size(); ++k) offsets[k] = offset_of(index, operands[k]) + col * steps[k];
+    visit({offsets, steps, std::min(width - col, end - begin)});
+  }
+}
+
+void for_each_row(Shape shape, std::span<Strides> operands, FunctionRef<void(const StridedRow&)> visit) {
+  const int64_t count = element_count(shape);
+  if (count == 0) return;
+  merge_axes(shape, operands);
+  for_each_row_in(shape, operands, 0, count, visit);
 }
 
 void copy_strided(const Shape& shape, size_t element_size, const void* source, const Strides& source_strides,

@@ -74,6 +74,10 @@ struct StridedRow {
 /// Visits every position of `shape` in row-major order, a row at a time. `operands` is used as working space.
 void for_each_row(Shape shape, std::span<Strides> operands, FunctionRef<void(const StridedRow&)> visit);
 
+/// The same for the positions [begin, end) of a shape whose axes are merged. The first and last rows may be partial.
+void for_each_row_in(const Shape& shape, std::span<const Strides> operands, int64_t begin, int64_t end,
+                     FunctionRef<void(const StridedRow&)> visit);
+
 /// Copies an array of `shape` between two layouts. Source strides may be zero or negative.
 void copy_strided(const Shape& shape, size_t element_size, const void* source, const Strides& source_strides,
                   void* target, const Strides& target_strides);

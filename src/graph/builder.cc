@@ -30,4 +30,10 @@ Edge* GraphBuilder::cast(Edge* input, DataType type) const {
   return op("Cast", {input}, {{"to", static_cast<int64_t>(type)}});
 }
 
+Edge* GraphBuilder::reshape(Edge* input, const Shape& shape) const { return op("Reshape", {input, ints(shape)}); }
+
+Edge* GraphBuilder::reshape_like(Edge* input, Edge* model) const {
+  return op("Reshape", {input, op("Shape", {model})}, {{"allowzero", 1}});
+}
+
 }  // namespace ferrule

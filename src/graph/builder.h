@@ -31,6 +31,9 @@ class GraphBuilder {
   /// A constant int64 vector.
   Edge* ints(const Shape& values) const;
   Edge* cast(Edge* input, DataType type) const;
+  /// As in Reshape, a 0 keeps the input's size, and -1 takes what is left.
+  Edge* reshape(Edge* input, const Shape& shape) const;
+  Edge* reshape_like(Edge* input, Edge* model) const;
 
  private:
   Graph& graph_;

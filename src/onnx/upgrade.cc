@@ -56,7 +56,7 @@ void softmax_over_rows(Upgrade& old) {
   const int64_t axis = old.attributes().integer("axis", 1);
   if (axis == -1) return;
   Edge* rows = old.build.op("Flatten", {old.input(0)}, {{"axis", axis}});
-  old.results = {old.reshaped_like_input(old.build.op(old.node.op_type, {rows}, {{"axis", -1}}))};
+  old.results = {old.build.reshape_like(old.build.op(old.node.op_type, {rows}, {{"axis", -1}}), old.input(0))};
 }
 
 void cast_type_by_name(Upgrade& old) {
@@ -101,7 +101,7 @@ void batch_normalization_by_outputs(Upgrade& old) {
     results.insert(results.end(), batch.begin() + 1, batch.end());
   }
   for (size_t i = 0; i < results.size() && !is_spatial; ++i) {
-    results[i] = build.op("Reshape", {results[i], build.op("Shape", {old.input(i == 0 ? 0 : 1)})}, {{"allowzero", 1}});
+    results[i] = build.reshape_like(results[i], old.input(i == 0 ? 0 : 1));
   }
   old.results = results;
 }

@@ -28,9 +28,6 @@ struct Upgrade {
   /// A constant of the type of the first input.
   Edge* like_input(const Tensor& value) const { return build.op("CastLike", {build.constant(value), input(0)}); }
   Edge* like_input(float value) const { return like_input(Tensor::scalar(value)); }
-  Edge* reshaped_like_input(Edge* edge) const {
-    return build.op("Reshape", {edge, build.op("Shape", {input(0)})}, {{"allowzero", 1}});
-  }
 
   /// These remove the attribute that they return.
   int64_t take_integer(std::string_view name, int64_t fallback) const {

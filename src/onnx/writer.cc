@@ -179,13 +179,14 @@ class ModelEncoder {
     node.bytes(NodeField::kName, node_names_.make(operation.name, operation.op_type))
         .bytes(NodeField::kOpType, operation.op_type);
     if (!operation.domain.empty()) node.bytes(NodeField::kDomain, operation.domain);
-    Attributes attributes = operation.attributes;
-    if (operation.is("HammingWindow") && opset_ >= kOpsetOfRoundedHamming) {
-      attributes.set({"alpha", Attribute::Content(attributes.real("alpha", 25.0F / 46))});
-      attributes.set({"beta", Attribute::Content(attributes.real("beta", 21.0F / 46))});
-    }
-    for (const Attribute& attribute : attributes)
+    const auto write = [&](const Attribute& attribute) {
       node.message(NodeField::kAttribute, encode_attribute(attribute, captures));
+    };
+    std::ranges::for_each(operation.attributes, write);
+    if (operation.is("HammingWindow") && opset_ >= kOpsetOfRoundedHamming) {
+      if (!operation.attributes.has("alpha")) write({"alpha", Attribute::Content(25.0F / 46)});
+      if (!operation.attributes.has("beta")) write({"beta", Attribute::Content(21.0F / 46)});
+    }
     state.message.message(GraphField::kNode, node);
   }
 

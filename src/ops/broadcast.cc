@@ -41,18 +41,8 @@ void for_each_row(const Threads& threads, Shape shape, std::span<Strides> operan
   const int64_t count = element_count(shape);
   if (count == 0) return;
   merge_axes(shape, operands);
-  const int64_t width = shape.back();
-  Strides steps;
-  for (const Strides& strides : operands) steps.push_back(strides.back());
   threads.for_ranges(count, items_per_task(1), [&](int64_t begin, int64_t end, int /*worker*/) {
-    Shape index(shape.size() - 1);
-    for (int64_t axis = std::ssize(index), row = begin / width; axis-- > 0; row /= shape[axis])
-      index[axis] = row % shape[axis];
-    Strides offsets(operands.size());
-    for (int64_t col = begin % width; begin < end; begin += width - col, col = 0, next_index(index, shape)) {
-      for (size_t k = 0; k < operands.size(); ++k) offsets[k] = offset_of(index, operands[k]) + col * steps[k];
-      visit({offsets, steps, std::min(width - col, end - begin)});
-    }
+    for_each_row_in(shape, operands, begin, end, visit);
   });
 }
 

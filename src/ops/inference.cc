@@ -149,8 +149,7 @@ class Inference {
     Inference keeping(no_hook, limits_, Composites::kKeep);
     keeping.last_symbol_ = last_symbol_;
     keeping.infer_graph(trial, /*is_subgraph=*/true);
-    const auto is_composite = [](const Node& part) { return part.domain == kFusedDomain; };
-    if (std::ranges::none_of(trial.nodes(), is_composite)) return false;
+    if (std::ranges::none_of(trial.nodes(), [](const Node& part) { return part.domain == kFusedDomain; })) return false;
     last_symbol_ = keeping.last_symbol_;
     for (size_t i = 0, position = 0; i < outputs.size(); ++i) {
       if (outputs[i]) node.output(i)->info = trial.outputs()[position++]->info;

@@ -35,7 +35,7 @@ Outcome to_matmul(const GraphBuilder& build, const Match& match) {
   const auto with_last_axes = [&](Edge* edge, const Shape& last) {
     Shape shape(x->info.shape->size() - summed, 0);
     shape.append(last.begin(), last.end());
-    return build.op("Reshape", {edge, build.ints(shape)});
+    return build.reshape(edge, shape);
   };
   Edge* matrix = transposed(weights, projection->weights_order);
   if (stored.size() > 2) matrix = build.op("Reshape", {matrix, build.ints({depth, -1})});

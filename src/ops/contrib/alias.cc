@@ -5,8 +5,6 @@
 namespace ferrule {
 namespace {
 
-Edge* flattened(const GraphBuilder& build, Edge* x) { return build.op("Reshape", {x, build.ints({-1})}); }
-
 // In floats, |a|² - 2ab + |b|² would lose the distance between near neighbours.
 std::vector<Edge*> expand_distances(const GraphBuilder& build, const Node& node) {
   const bool takes_root = node.attributes.choice("metric", {"sqeuclidean", "euclidean"}) == 1;
@@ -23,7 +21,7 @@ std::vector<Edge*> expand_distances(const GraphBuilder& build, const Node& node)
 }
 
 std::vector<Edge*> expand_expand_dims(const GraphBuilder& build, const Node& node) {
-  return {build.op("Unsqueeze", {node.input(0), flattened(build, build.cast(node.input(1), DataType::kInt64))})};
+  return {build.op("Unsqueeze", {node.input(0), build.reshape(build.cast(node.input(1), DataType::kInt64), {-1})})};
 }
 
 std::vector<Edge*> expand_old_gather_nd(const GraphBuilder& build, const Node& node) {
@@ -43,7 +41,7 @@ std::vector<Edge*> expand_int16_matmul(const GraphBuilder& build, const Node& no
 }
 
 std::vector<Edge*> expand_old_pad(const GraphBuilder& build, const Node& node) {
-  return {build.op("Pad", {node.input(0), flattened(build, node.input(1)), node.input(2)}, node.attributes)};
+  return {build.op("Pad", {node.input(0), build.reshape(node.input(1), {-1}), node.input(2)}, node.attributes)};
 }
 
 std::vector<Edge*> expand_old_range(const GraphBuilder& build, const Node& node) {

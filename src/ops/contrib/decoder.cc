@@ -34,7 +34,7 @@ Edge* rotate_heads(const AttentionBuilder& build, const Node& node, int64_t feat
   return build.merge_heads(rotated(build.op("Transpose", {split}, {{"perm", Shape{0, 2, 1, 3}}})));
 }
 
-// The attribute 'scale' has no effect in ONNX Runtime either: exporters have multiplied the tables by it.
+// The attribute 'scale' has no effect in ONNX Runtime either.
 std::vector<Edge*> expand_rotary_embedding(const GraphBuilder& graph, const Node& node) {
   enum Input : uint8_t { kInput, kPositions, kCosines, kSines };
   const Attributes& attributes = node.attributes;
@@ -95,7 +95,7 @@ std::vector<Edge*> expand_multimodal_rotary_embedding(const GraphBuilder& graph,
       build.op("Gather", {by_token, build.constant(position_of_each_pair(attributes, features / 2))}, {{"axis", 2}});
   const auto table = [&](Input input) {
     Edge* const picked = build.op("GatherElements", {node.input(input), build.op("Flatten", {rows}, {{"axis", 2}})});
-    return build.op("Mul", {reshaped_like(build, picked, rows), build.scalar(type, attributes.real("scale", 1))});
+    return build.op("Mul", {build.reshape_like(picked, rows), build.scalar(type, attributes.real("scale", 1))});
   };
   return {rotate_heads(build, node, features, features, table(kCosines), table(kSines), nullptr)};
 }
@@ -122,6 +122,7 @@ class GroupQueryAttention {
     counts_ = build_.op("Add", {last_keys, build_.ints({1})});
     starts_ =
         build_.op("Max", {build_.op("Sub", {counts_, build_.size_of(node.input(kQueries), 1)}), build_.ints({0})});
+    if (evicts()) evicted_before_ = evicted(starts_);
     positions_ = build_.op(
         "Add", {build_.op("Unsqueeze", {starts_, build_.ints({1})}), build_.positions(node.input(kQueries), 1)});
   }
@@ -246,7 +247,9 @@ class GroupQueryAttention {
   }
 
   // A position of each sequence, counted from the first row of its past.
-  Edge* in_cache(Edge* position) const { return evicts() ? build_.op("Sub", {position, evicted(starts_)}) : position; }
+  Edge* in_cache(Edge* position) const {
+    return evicted_before_ ? build_.op("Sub", {position, evicted_before_}) : position;
+  }
 
   Edge* lengthened(Edge* cache, Edge* rows) const {
     return build_.op("Pad",
@@ -269,10 +272,11 @@ class GroupQueryAttention {
   AttentionBuilder build_;
   int64_t heads_;
   int64_t shared_heads_;
-  Edge* total_;      // [1]
-  Edge* counts_;     // [batch]
-  Edge* starts_;     // [batch]
-  Edge* positions_;  // [batch, queries]
+  Edge* total_;                     // [1]
+  Edge* counts_;                    // [batch]
+  Edge* starts_;                    // [batch]
+  Edge* positions_;                 // [batch, queries]
+  Edge* evicted_before_ = nullptr;  // [batch], if the cache evicts.
 };
 
 }  // namespace

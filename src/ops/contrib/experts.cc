@@ -35,7 +35,6 @@ std::vector<Edge*> expand_mixture(const GraphBuilder& build, const Node& node) {
   refuse_if(attributes.flag("swiglu_limit_after_activation"), "'swiglu_limit_after_activation'");
   refuse_if(node.input(kThird) || node.input(kThirdBias), "a third matrix for each expert");
   const int64_t width = required_size(required_input(node, kDown), 2, "the width of the experts");
-  const auto reshaped = [&](Edge* x, const Shape& shape) { return build.op("Reshape", {x, build.ints(shape)}); };
 
   const std::vector<Edge*> chosen =
       build.node({.op_type = "TopK"},
@@ -56,14 +55,14 @@ std::vector<Edge*> expand_mixture(const GraphBuilder& build, const Node& node) {
       hidden = swiglu_of_experts(build, attributes, hidden, node.input(kTokens)->info.type, width);
       break;
   }
-  Edge* const answers =
-      build.op("GroupedMatMul",
-               {reshaped(hidden, {-1, width}), node.input(kDown), reshaped(chosen[1], {-1, 1}), node.input(kDownBias)},
-               {{"transB", 1}});
-  Edge* const weighted = build.op("Mul", {answers, reshaped(shares, {-1, 1, 1})});
+  Edge* const answers = build.op(
+      "GroupedMatMul",
+      {build.reshape(hidden, {-1, width}), node.input(kDown), build.reshape(chosen[1], {-1, 1}), node.input(kDownBias)},
+      {{"transB", 1}});
+  Edge* const weighted = build.op("Mul", {answers, build.reshape(shares, {-1, 1, 1})});
   Edge* const by_token =
-      reshaped(weighted, {-1, attributes.integer("k", 1), required_size(node.input(kDown), 1, "the hidden size")});
-  return {reshaped_like(build, build.op("ReduceSum", {by_token, build.ints({1})}), node.input(kTokens))};
+      build.reshape(weighted, {-1, attributes.integer("k", 1), required_size(node.input(kDown), 1, "the hidden size")});
+  return {build.reshape_like(build.op("ReduceSum", {by_token, build.ints({1})}), node.input(kTokens))};
 }
 
 }  // namespace

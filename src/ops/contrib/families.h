@@ -67,10 +67,6 @@ inline Edge* required_input(const Node& node, size_t index) {
   return node.input(index);
 }
 
-inline Edge* reshaped_like(const GraphBuilder& build, Edge* x, Edge* model) {
-  return build.op("Reshape", {x, build.op("Shape", {model})}, {{"allowzero", 1}});
-}
-
 /// A Cast, unless `x` is omitted or has that type.
 inline Edge* as_type(const GraphBuilder& build, Edge* x, DataType type) {
   return !x || x->info.type == type ? x : build.cast(x, type);

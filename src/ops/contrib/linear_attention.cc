@@ -72,7 +72,7 @@ std::vector<Edge*> expand_gated_rms_norm(const GraphBuilder& build, const Node& 
   Edge* const normal = build.op("RMSNormalization", {rows, scale}, without(node.attributes, {"activation"}));
   const bool is_sigmoid = node.attributes.choice("activation", {"silu", "swish", "sigmoid"}) == 2;
   Edge* const gate = build.op(is_sigmoid ? "Sigmoid" : "Swish", {as_type(build, node.input(2), kStateType)});
-  return {build.cast(build.op("Mul", {reshaped_like(build, normal, node.input(0)), gate}), node.input(0)->info.type)};
+  return {build.cast(build.op("Mul", {build.reshape_like(normal, node.input(0)), gate}), node.input(0)->info.type)};
 }
 
 // LinearAttention with its gates and normalizations, on operands that are split into heads, and a transposed state.
@@ -101,7 +101,7 @@ class GatedDeltaNet {
         {merged(normalized(kQueries), kQueries), merged(normalized(kKeys), kKeys), merged(widened(kValues), kValues),
          transposed_by(build_, node_.input(kState), {0, 1, 3, 2}), merged(decay(), kDecay), merged(rates(), kRates)},
         2);
-    return {build_.cast(reshaped_like(build_, results[0], node_.input(kValues)), node_.input(kQueries)->info.type),
+    return {build_.cast(build_.reshape_like(results[0], node_.input(kValues)), node_.input(kQueries)->info.type),
             transposed_by(build_, results[1], {0, 1, 3, 2})};
   }
 

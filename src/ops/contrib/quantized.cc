@@ -97,7 +97,7 @@ std::vector<Edge*> expand_softmax(const GraphBuilder& build, const Node& node) {
   if (node.attributes.integer("opset") >= kFirstOpsetOfOneAxis)
     return {quantized(build, node, build.op("Softmax", {x}, axis), 3)};
   Edge* rows = build.op("Softmax", {build.op("Flatten", {x}, axis)});
-  return {quantized(build, node, reshaped_like(build, rows, x), 3)};
+  return {quantized(build, node, build.reshape_like(rows, x), 3)};
 }
 
 std::vector<Edge*> expand_concat(const GraphBuilder& build, const Node& node) {
@@ -203,16 +203,16 @@ std::vector<Edge*> expand_bitsandbytes_matmul(const GraphBuilder& build, const N
   const int64_t cols = count_attribute(node.attributes, "N");
   const int64_t block = count_attribute(node.attributes, "block_size");
   const int64_t count = depth * cols;
-  const auto reshaped = [&](Edge* x, const Shape& shape) { return build.op("Reshape", {x, build.ints(shape)}); };
   Edge* const table =
       as_type(build, build.constant(pairs_of_levels(node.attributes.integer("quant_type"))), node.input(0)->info.type);
-  Edge* levels = reshaped(build.op("Gather", {table, node.input(1)}), {round_up(count, 2)});
+  Edge* levels = build.reshape(build.op("Gather", {table, node.input(1)}), {round_up(count, 2)});
   if (count % block != 0)
     levels = build.op("Pad", {levels, build.ints({0, round_up(count, block) - round_up(count, 2)})});
-  Edge* weights = reshaped(
-      build.op("Mul", {reshaped(levels, {-1, block}), reshaped(node.input(2), {ceil_div(count, block), 1})}), {-1});
+  Edge* weights = build.reshape(
+      build.op("Mul", {build.reshape(levels, {-1, block}), build.reshape(node.input(2), {ceil_div(count, block), 1})}),
+      {-1});
   if (count % block != 0) weights = build.op("Slice", {weights, build.ints({0}), build.ints({count})});
-  weights = reshaped(weights, {cols, depth});
+  weights = build.reshape(weights, {cols, depth});
   return {build.op("MatMul",
                    {node.input(0), node.attributes.flag("transB", true) ? build.op("Transpose", {weights}) : weights})};
 }
