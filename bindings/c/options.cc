@@ -86,6 +86,7 @@ constexpr Setting kSettings[] = {
     {"optimized_model_path", [](Options& to, std::string_view text) { to.optimized_model_path = text; }},
     {"map_engine_files", [](Options& to, std::string_view text) { to.map_engine_files = flag_in(text); }},
     {"check_weights", [](Options& to, std::string_view text) { to.check_weights = flag_in(text); }},
+    {"skip_padding", [](Options& to, std::string_view text) { to.skip_padding = flag_in(text); }},
     {"denormal_as_zero", [](Options& to, std::string_view text) { to.denormal_as_zero = flag_in(text); }},
     {"onnxruntime_entry", add_config_entry},
 };

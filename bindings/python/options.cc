@@ -197,6 +197,7 @@ Options options_from(nb::handle options, nb::handle providers) {
   read_by_name(placement, "by_operator", result.placement.by_operator);
   read_by_name(placement, "by_node", result.placement.by_node);
   read(options, "denormal_as_zero", result.denormal_as_zero);
+  read(options, "skip_padding", result.skip_padding);
   const auto entries = nb::cast<nb::dict>(options.attr("_entries"));
   for (const auto [key, value] : entries) apply_config_entry(result, from_str(nb::str(key)), from_str(nb::str(value)));
   return result;

@@ -94,6 +94,8 @@ struct Options {
   /// If this is unset, the variable FERRULE_MATMUL_PRECISION decides, then an engine file's own setting, and then it is
   /// kHighest.
   std::optional<MatmulPrecision> matmul_precision{};
+  /// An encoder computes only the tokens that its mask keeps, and the padded rows of its outputs are zeros.
+  bool skip_padding = false;
 };
 
 /// Ways to stop a run early, with kCancelled. It stops at the next piece of work, usually within a millisecond.

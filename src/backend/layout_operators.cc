@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "core/convert.h"
+#include "ops/fused/packed_rows.h"
 #include "ops/slice.h"
 
 namespace ferrule {
@@ -18,6 +19,11 @@ size_t axis_of(const Binder& binder) {
 bool bind_reshape(Binder& binder) {
   binder.set_output(0, binder.reshaped(binder.input(0), binder.output().shape));
   return true;
+}
+
+// A batch without padding need not move.
+bool bind_packed_rows(Binder& binder) {
+  return binder.input(0).size() == binder.output().size() && bind_reshape(binder);
 }
 
 bool bind_expand(Binder& binder) {
@@ -236,10 +242,10 @@ std::unique_ptr<Kernel> lower_layout_operator(const Node& node) {
                                                                 {"Split", {bind_split, true, true}},
                                                                 {"Squeeze", {bind_reshape, true}},
                                                                 {"Tile", {bind_tile, false}},
-
                                                                 {"Unsqueeze", {bind_reshape, true}}};
   if (node.is("Transpose")) return std::make_unique<TransposeKernel>(node);
   if (node.is("Concat")) return std::make_unique<ConcatKernel>(node);
+  if (packs_or_unpacks_rows(node)) return make_kernel(bind_packed_rows);
   const auto found = kDefinitions.find(node.op_type);
   return node.domain.empty() && found != kDefinitions.end() ? std::make_unique<LayoutKernel>(found->second) : nullptr;
 }

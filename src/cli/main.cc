@@ -178,6 +178,7 @@ void add_engine_options(CLI::App& command, Options& engine) {
   add_placement_options(group, engine);
   group.add_flag("--denormal-as-zero", engine.denormal_as_zero,
                  "Take denormal floats as zero, which may be much faster");
+  group.add_flag("--skip-padding", engine.skip_padding, "Compute only the tokens that the input mask keeps");
   group.add_flag("--tf32", engine.allow_tf32, "Let a GPU round the operands of GEMMs to TF32");
   group.add_flag("--copy{false}", engine.map_engine_files, "Copy an engine file instead of mapping it");
   group.add_flag("--skip-weight-check{false}", engine.check_weights,

@@ -43,10 +43,20 @@ void fix_sizes(Model& model, const std::map<std::string, int64_t>& sizes) {
   std::ranges::for_each(model.outputs, fix);
 }
 
+std::optional<PaddedInputs> padded_inputs_of(const Model& model, const Options& options) {
+  std::optional<PaddedInputs> padded = PaddedInputs::among(model.inputs);
+  check(padded || !options.skip_padding,
+        "skip_padding needs exactly one input of [batch, tokens] with 'mask' in its name, but the inputs are {}",
+        join(model.inputs, ", ", [](const ValueSpec& input) { return format_text("'{}'", input.name); }));
+  if (padded) padded->zeroes_outputs = options.skip_padding;
+  return padded;
+}
+
 void write_optimized(const Model& model, Options options) {
   Model copy = model.clone();
   options.optimization = std::min(options.optimization, Optimization::kBasic);
   options.precision = Precision::kFull;
+  options.skip_padding = false;
   prepare_model(copy, options);
   onnx::write_model(copy, options.optimized_model_path);
 }
@@ -90,8 +100,9 @@ void prepare_model(Model& model, const Options& options, Target target) {
   fix_sizes(model, options.fixed_sizes);
   resolve_custom_operators(model.graph, options.operators);
   require_supported_operators(model.graph);
+  const std::optional<PaddedInputs> padded = padded_inputs_of(model, options);
   try {
-    optimize(model.graph, options.optimization, options.precision, target, options.logger);
+    optimize(model.graph, options.optimization, options.precision, target, options.logger, padded);
   } catch (const Error& error) {
     // No caller has given any data yet, so an operand that does not fit is the model's fault.
     throw error.code() == ErrorCode::kInvalidArgument ? Error(ErrorCode::kInvalidModel, error.what()) : error;

@@ -224,6 +224,7 @@ class DecoderBuilder {
 }  // namespace
 
 void Decoders::load(const std::filesystem::path& path, const Options& options) {
+  check(!options.skip_padding, "skip_padding is for sessions: a Generator reads no padding");
   onnx::ByteSource source(path);
   const ModelFile file = read_model_file(source, options);
   try {

@@ -72,6 +72,11 @@ enum OpTraits : uint16_t {
   /// A small error in its inputs stays small, so 16-bit floats need not be rounded on their way to it. That goes
   /// without saying for kContracts, kRowWise, kPerItem, and for a pointwise operator that is not kDiscontinuous.
   kSmooth = 1 << 10,
+  /// Each result depends on the elements that broadcast to it alone. An operator with a `pointwise` rule need not say
+  /// so.
+  kElementwise = 1 << 11,
+  /// It reduces the axes that its second input names, and has ReduceAttributes.
+  kReduces = 1 << 12,
 };
 
 /// The attributes that an operator may have. A node with any other is refused.
@@ -128,6 +133,7 @@ struct OpDef {
   bool (*needs_expansion)(const Node&) = nullptr;
 
   bool has(OpTraits trait) const { return (traits & trait) != 0; }
+  bool is_elementwise() const { return has(kElementwise) || pointwise.write != nullptr; }
   bool only_moves() const { return has(kMovesElements) || !moved_inputs.empty(); }
 };
 

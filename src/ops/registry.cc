@@ -4,6 +4,7 @@
 #include "ops/contrib/families.h"
 #include "ops/fused/fused.h"
 #include "ops/fused/gradients.h"
+#include "ops/fused/packed_rows.h"
 #include "ops/fused/sdpa.h"
 #include "ops/ml/families.h"
 #include "ops/standard/families.h"
@@ -59,6 +60,7 @@ const Registry& Registry::instance() {
     Registry& all = *new Registry;
     add_standard_ops(all);
     add_fused_ops(all);
+    add_packed_row_ops(all);
     add_sdpa_op(all);
     add_gradient_ops(all);
     add_ml_ops(all);

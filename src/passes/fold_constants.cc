@@ -74,10 +74,6 @@ bool transposes_float_matrix(const Node& node) {
          swaps_two_axes(node.attributes.as<TransposeAttributes>().order);
 }
 
-bool only_reshapes(const Node& node) {
-  return node.is("Reshape") || node.is("Flatten") || node.is("Squeeze") || node.is("Unsqueeze");
-}
-
 double byte_size(const ValueInfo& info) {
   auto bytes = static_cast<double>(element_size(info.type));
   for (const int64_t size : info.static_shape().value_or(Shape())) bytes *= static_cast<double>(size);

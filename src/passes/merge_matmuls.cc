@@ -29,9 +29,7 @@ std::optional<Projection> as_projection(Node& node, const Edge* input) {
       projection = {&node, bias, sum->output()};
   }
   // Any other epilogue is better left to a GEMM of its own.
-  const auto splits_heads = [](const Node* reader) { return reader->is("Reshape") || reader->is("Shape"); };
-  if (projection.result->is_graph_output() || !std::ranges::all_of(projection.result->consumers(), splits_heads))
-    return {};
+  if (!only_splits_heads(projection.result)) return {};
   return projection;
 }
 

@@ -75,10 +75,14 @@ void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites compos
   if (has_fp16) infer_shapes(main, fp16_widener(), composites);
 }
 
+Composites composites_for(Target target) {
+  return target == Target::kCpu      ? Composites::kKeep
+         : target == Target::kStored ? Composites::kKeepSource
+                                     : Composites::kExpand;
+}
+
 void sweep_until_simple(Graph& main, Optimization level, Target target, NearMisses& misses) {
-  const Composites composites = target == Target::kCpu      ? Composites::kKeep
-                                : target == Target::kStored ? Composites::kKeepSource
-                                                            : Composites::kExpand;
+  const Composites composites = composites_for(target);
   if (level == Optimization::kNone) return infer_shapes(main, nullptr, composites);
   size_t bytes_to_spare = main.limits.folded_bytes;
   if (level >= Optimization::kExtended) rewrite_narrow_types(main, bytes_to_spare, composites, misses);
@@ -114,10 +118,14 @@ void simplify(Graph& main, Optimization level, Target target) {
   sweep_until_simple(main, level, target, unwanted);
 }
 
-void optimize(Graph& graph, Optimization level, Precision precision, Target target, const Logger& logger) {
+void optimize(Graph& graph, Optimization level, Precision precision, Target target, const Logger& logger,
+              const std::optional<PaddedInputs>& padded) {
   NearMisses misses(logger.threshold == Severity::kVerbose);
   const bool for_cpu = target == Target::kCpu;
   sweep_until_simple(graph, level, target, misses);
+  const bool may_skip_padding = padded && (padded->zeroes_outputs || (for_cpu && level >= Optimization::kExtended));
+  if (may_skip_padding && skip_padding(graph, *padded, composites_for(target), logger))
+    infer_shapes(graph, nullptr, composites_for(target));
   if (precision == Precision::kMixed) narrow_tables(graph);
   if (level == Optimization::kAll || !for_cpu) mark_exact_convolutions(graph);
   const auto fuse_all = [&](Graph& each) {

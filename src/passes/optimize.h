@@ -2,6 +2,7 @@
 
 #include "ferrule/options.h"
 #include "graph/graph.h"
+#include "passes/skip_padding.h"
 
 namespace ferrule {
 
@@ -17,7 +18,7 @@ enum class Target : uint8_t {
 /// Makes a sorted graph ready to run, as `infer_shapes` does, and as much better as the level asks.
 /// At the verbose level, the logger is told of each rewrite that nearly applied, and why it did not.
 void optimize(Graph& graph, Optimization level, Precision precision = Precision::kFull, Target target = Target::kCpu,
-              const Logger& logger = {});
+              const Logger& logger = {}, const std::optional<PaddedInputs>& padded = std::nullopt);
 
 /// The part of that which fuses nothing.
 void simplify(Graph& main, Optimization level, Target target = Target::kCpu);

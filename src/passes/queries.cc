@@ -57,6 +57,15 @@ bool is_half(const Edge* edge) {
          (edge->info.type == DataType::kFloat16 || edge->info.type == DataType::kBFloat16);
 }
 
+bool only_reshapes(const Node& node) {
+  return node.is("Reshape") || node.is("Flatten") || node.is("Squeeze") || node.is("Unsqueeze");
+}
+
+bool only_splits_heads(const Edge* edge) {
+  const auto reshapes = [](const Node* reader) { return reader->is("Reshape") || reader->is("Shape"); };
+  return edge && !edge->is_graph_output() && std::ranges::all_of(edge->consumers(), reshapes);
+}
+
 bool is_float32(const Edge* edge) {
   return edge && edge->info.is_plain_tensor() && edge->info.type == DataType::kFloat32;
 }

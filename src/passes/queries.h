@@ -14,6 +14,12 @@ const Node* made_by(const Edge* edge, std::string_view op_type);
 /// The same, if nothing but one node reads the edge.
 const Node* made_only_for_one(const Edge* edge, std::string_view op_type);
 
+/// Whether a node leaves the elements as they are in row-major order.
+bool only_reshapes(const Node& node);
+
+/// Whether nothing reads an edge but Reshape and Shape nodes, as with the projections of attention.
+bool only_splits_heads(const Edge* edge);
+
 bool is_float32(const Edge* edge);
 /// A tensor of float16 or bfloat16.
 bool is_half(const Edge* edge);

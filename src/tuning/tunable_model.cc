@@ -77,6 +77,7 @@ TunableModel::TunableModel(Model model, Options options) : model_(std::move(mode
   Options basic = options_;
   basic.optimization = std::min(basic.optimization, Optimization::kBasic);
   basic.precision = Precision::kFull;
+  basic.skip_padding = false;
   prepare_model(model_, basic, Target::kStored);
   make_names_unique(model_.graph);
   int8_groups_ = Int8Candidates(model_.graph).groups;

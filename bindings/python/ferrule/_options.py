@@ -130,6 +130,8 @@ class SessionOptions:
     """If this is false, only an engine file's graph is checked for damage, and not its weights."""
     denormal_as_zero: bool = False
     """Runs on the CPU take denormal floats as zero. Some processors are a hundred times slower on them."""
+    skip_padding: bool = False
+    """An encoder computes only the tokens that its mask keeps, and the padded rows of its outputs are zeros."""
 
     # Tuning keys of onnxruntime, which change nothing here.
     enable_mem_pattern: bool = True

@@ -175,7 +175,7 @@ void add_arithmetic_ops(Registry& registry) {
                   .inputs = inputs,
                   .shape_rule = rule,
                   .kernel = kernel,
-                  .traits = kWidens,
+                  .traits = kWidens | kElementwise,
                   .pointwise = {write}});
   };
   add("Add", 2, size_arithmetic_rule<std::plus<>>, fold_kernel<NumberTypes, decltype(kPlus)>, write_fold<Opcode::kAdd>);
@@ -190,14 +190,15 @@ void add_arithmetic_ops(Registry& registry) {
                 .attributes = "fmod",
                 .shape_rule = arithmetic_rule<kNumbers>,
                 .kernel = mod_kernel,
-                .traits = kWidens | kDiscontinuous});
+                .traits = kWidens | kDiscontinuous | kElementwise});
   add("Pow", 2, pow_rule, pow_kernel, write_power);
   add("PRelu", 2, prelu_rule, fold_kernel<NumberTypes, decltype(kLeakyRelu)>, write_fold<Opcode::kPRelu>);
   registry.add({.name = "BitShift",
                 .inputs = 2,
                 .attributes = "direction",
                 .shape_rule = arithmetic_rule<kIntegers>,
-                .kernel = bit_shift_kernel});
+                .kernel = bit_shift_kernel,
+                .traits = kElementwise});
   add("BitwiseAnd", 2, arithmetic_rule<kIntegers>, fold_kernel<IntegerTypes, std::bit_and<>>);
   add("BitwiseOr", 2, arithmetic_rule<kIntegers>, fold_kernel<IntegerTypes, std::bit_or<>>);
   add("BitwiseXor", 2, arithmetic_rule<kIntegers>, fold_kernel<IntegerTypes, std::bit_xor<>>);

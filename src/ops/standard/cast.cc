@@ -120,8 +120,11 @@ void cast(KernelContext& context, const Tensor& x, Tensor& y, Rounding rounding)
 
 void add_cast_ops(Registry& registry) {
   registry.add({.name = "BitCast", .attributes = "to", .shape_rule = bit_cast_rule, .kernel = bit_cast_kernel});
-  registry.add(
-      {.name = "Cast", .attributes = "round_mode saturate to", .shape_rule = cast_rule, .kernel = cast_kernel});
+  registry.add({.name = "Cast",
+                .attributes = "round_mode saturate to",
+                .shape_rule = cast_rule,
+                .kernel = cast_kernel,
+                .traits = kElementwise});
   registry.add({.name = "CastLike", .inputs = 2, .attributes = "round_mode saturate", .expand = expand_cast_like});
 }
 

@@ -65,7 +65,7 @@ void add_comparison_ops(Registry& registry) {
                   .inputs = 2,
                   .shape_rule = comparison_rule<kNumbers>,
                   .kernel = kernel,
-                  .traits = kWidens | kDiscontinuous});
+                  .traits = kWidens | kDiscontinuous | kElementwise});
   };
   add_order("Less", order_kernel<std::less<>, 0>);
   add_order("Greater", order_kernel<std::less<>, 1>);
@@ -75,7 +75,7 @@ void add_comparison_ops(Registry& registry) {
                 .inputs = 2,
                 .shape_rule = comparison_rule<(kNumbers | kBools | kStrings)>,
                 .kernel = equal_kernel,
-                .traits = kWidens | kDiscontinuous});
+                .traits = kWidens | kDiscontinuous | kElementwise});
   registry.add({.name = "Where",
                 .inputs = 3,
                 .shape_rule = where_rule,

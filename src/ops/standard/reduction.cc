@@ -315,7 +315,7 @@ void add_reduction_ops(Registry& registry) {
                   .shape_rule = rule,
                   .kernel = kernel,
                   .shape_inputs = {1},
-                  .traits = kWidens | kSmooth});
+                  .traits = kWidens | kSmooth | kReduces});
   };
   add_reduce("ReduceL1", reduce_sum_kernel<decltype(kMagnitude)>);
   add_reduce("ReduceL2", reduce_l2_kernel);

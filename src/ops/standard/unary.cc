@@ -48,7 +48,7 @@ template <unsigned kClasses = kFloats, class Allowed = FloatTypes, class Make>
 void add_kernel(Registry& registry, OpDef def, Make /*make*/) {
   def.shape_rule = def.shape_rule ? def.shape_rule : unary_rule<kClasses>;
   def.kernel = unary_kernel<Allowed, Make>;
-  def.traits |= kWidens;
+  def.traits |= kWidens | kElementwise;
   registry.add(def);
 }
 

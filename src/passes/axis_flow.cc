@@ -1,0 +1,139 @@
+#include "passes/axis_flow.h"
+
+#include <algorithm>
+
+#include "core/convert.h"
+#include "core/strided.h"
+#include "ops/contrib/block_quantized.h"
+#include "ops/fused/sdpa.h"
+#include "ops/reduce.h"
+#include "passes/queries.h"
+
+namespace ferrule {
+namespace {
+
+// Besides the number of an input's axis, the functions below may give these.
+constexpr int64_t kNoSuchAxis = -1;
+constexpr int64_t kUntraceable = -2;
+
+class AxisTracer {
+ public:
+  AxisTracer(const Probe& probe, const Node& node, size_t input, const Shape& result, int64_t axis)
+      : probe_(probe),
+        node_(node),
+        input_(input),
+        shape_(*probe.shape(node.input(input))),
+        rank_(std::ssize(result)),
+        axis_(axis) {}
+
+  int64_t source_axis() const {
+    const OpDef& def = *node_.def;
+    if (def.shape_inputs.contains(input_)) return kNoSuchAxis;
+    if (def.is_elementwise() || node_.is("Expand")) return broadcast();
+    if (def.has(kRowWise)) return axis_ < attribute_axis<SoftmaxAttributes>() ? broadcast() : kUntraceable;
+    if (def.has(kReduces)) return through_reduction();
+    if (node_.is("QuantizeLinear") || node_.is("DequantizeLinear")) return input_ == 0 ? axis_ : single_value();
+    if (node_.is("MatMul") || node_.is("MatMulInteger")) return through_matmul();
+    if (node_.is("Gemm")) return through_gemm();
+    if (is_block_quantized_gemm(node_)) return is_last() ? kUntraceable : input_ == 0 ? axis_ : kNoSuchAxis;
+    if (node_.is("Concat")) return unless_along(attribute_axis<ConcatAttributes>());
+    if (node_.is("GatherElements")) return unless_along(attribute_axis<GatherAttributes>());
+    if (input_ > 0) return kUntraceable;
+    if (is_sdpa(node_) || node_.is("RotaryEmbedding")) return unless_along(rank_ - 1);
+    if (node_.is("Split")) return unless_along(attribute_axis<SplitAttributes>());
+    if (node_.is("Slice")) return through_slice();
+    if (node_.is("Gather")) return through_gather();
+    if (node_.is("Transpose")) return through_transpose();
+    return kUntraceable;
+  }
+
+ private:
+  template <class Typed>
+  int64_t attribute_axis() const {
+    return normalize_axis(node_.attributes.as<Typed>().axis, probe_.shape(node_.input(0))->size());
+  }
+  bool is_last() const { return axis_ == rank_ - 1; }
+  int64_t unless_along(int64_t mixed_axis) const { return axis_ == mixed_axis ? kUntraceable : axis_; }
+  int64_t single_value() const { return element_count(shape_) == 1 ? kNoSuchAxis : kUntraceable; }
+
+  int64_t broadcast() const {
+    const int64_t axis = axis_ - rank_ + std::ssize(shape_);
+    return axis < 0 || shape_[axis] == 1 ? kNoSuchAxis : axis;
+  }
+
+  int64_t through_reduction() const {
+    const Tensor* const axes = node_.input(1) ? node_.input(1)->value() : nullptr;
+    if (node_.input(1) && !axes) return kUntraceable;
+    const SmallVector<bool> reduced = reduced_axes(node_.attributes, shape_.size(), axes);
+    if (rank_ == std::ssize(shape_)) return reduced[axis_] ? kUntraceable : axis_;
+    int64_t axis = axis_;
+    for (int64_t earlier = 0; earlier <= axis; ++earlier) axis += reduced[earlier] ? 1 : 0;
+    return axis;
+  }
+
+  int64_t through_matmul() const {
+    if (probe_.shape(node_.input(0))->size() < 2 || probe_.shape(node_.input(1))->size() < 2) return kUntraceable;
+    if (input_ >= 2) return input_ == 3 && shape_.size() == 1 && !is_last() ? kNoSuchAxis : single_value();
+    const int64_t other_operands_axis = input_ == 0 ? rank_ - 1 : rank_ - 2;
+    return axis_ == other_operands_axis ? kNoSuchAxis : broadcast();
+  }
+
+  int64_t through_gemm() const {
+    if (is_last() || rank_ != 2 || node_.attributes.as<GemmAttributes>().transposes_a) return kUntraceable;
+    return input_ == 1 ? kNoSuchAxis : broadcast();
+  }
+
+  int64_t through_slice() const {
+    const Tensor* const axes = node_.input(3) ? node_.input(3)->value() : nullptr;
+    const auto is_traced = [&](int64_t axis) { return normalize_axis(axis, rank_) == axis_; };
+    return axes && std::ranges::none_of(to_ints(*axes), is_traced) ? axis_ : kUntraceable;
+  }
+
+  int64_t through_gather() const {
+    const int64_t gathered = attribute_axis<GatherAttributes>();
+    const int64_t from_back = axis_ - rank_ + std::ssize(shape_);
+    return axis_ < gathered ? axis_ : from_back > gathered ? from_back : kUntraceable;
+  }
+
+  int64_t through_transpose() const {
+    const std::span<const int64_t> order = node_.attributes.as<TransposeAttributes>().order;
+    return order.empty() ? rank_ - 1 - axis_ : normalize_axis(order[axis_], rank_);
+  }
+
+  const Probe& probe_;
+  const Node& node_;
+  size_t input_;
+  const Shape& shape_;
+  int64_t rank_;  // Of the result, as is the axis.
+  int64_t axis_;
+};
+
+}  // namespace
+
+FlatAxis FlatAxis::of(const Shape& shape, size_t axis) {
+  return of(size_between(shape, axis + 1, shape.size()), shape[axis]);
+}
+
+AxisSource trace_axis(const Probe& probe, const Node& node, const Edge* output, FlatAxis axis, size_t input) {
+  using enum AxisSource::Kind;
+  const auto has_shape = [&](const Edge* edge) { return !edge || probe.shape(edge); };
+  if (!node.input(input)) return {kShared};
+  if (!has_shape(output) || !std::ranges::all_of(node.inputs(), has_shape)) return {};
+  if (axis.size == 1) return {kOwnPart, axis};
+  if (only_reshapes(node)) return input == 0 ? AxisSource{kOwnPart, axis} : AxisSource{kShared};
+  const Shape& result = *probe.shape(output);
+  const Shape& source = *probe.shape(node.input(input));
+  for (int64_t holder = 0; holder < std::ssize(result); ++holder) {
+    const FlatAxis whole = FlatAxis::of(result, holder);
+    if (whole.size < axis.size || axis.stride % whole.stride != 0) continue;
+    const int64_t inner = axis.stride / whole.stride;
+    if (whole.size % (inner * axis.size) != 0) continue;
+    const int64_t found = AxisTracer(probe, node, input, result, holder).source_axis();
+    if (found == kNoSuchAxis) return {kShared};
+    if (found == kUntraceable || source[found] != whole.size) return {};
+    return {kOwnPart, {FlatAxis::of(source, found).stride * inner, axis.size}};
+  }
+  return {};
+}
+
+}  // namespace ferrule

@@ -1,0 +1,212 @@
+"""An encoder runs on the real tokens of a padded batch, where that changes no result that counts."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import ferrule
+from one_node import ints, normal
+from small_models import parse, run_peer
+
+WEIGHTS = {
+    "table": normal(30, 8),
+    "w": normal(8, 8),
+    "u": normal(8, 9)[:, :8].copy(),
+    "qkv": normal(8, 24),
+    "qkv_bias": normal(24),
+    "taps": normal(8, 8, 3),
+    "gain": normal(8),
+    "zero": np.float32(0),
+    "unit": np.float32(1),
+    "lowest": np.finfo(np.float32).min,
+    "ten_thousand": np.float32(-10000),
+    "first": np.int64(0),
+    "second": np.int64(1),
+    "one": ints(1),
+    "two": ints(2),
+    "one_two": ints(1, 2),
+    "heads": ints(0, 0, 2, 4),
+    "merged": ints(0, 0, 8),
+}
+ADDED = "shown = Unsqueeze(ones, one_two) hidden = Sub(unit, shown) penalty = Mul(hidden, {}) masked = Add(s, penalty)"
+SELECTED = "shown = Unsqueeze(ones, one_two) hidden = Equal(shown, zero) masked = Where(hidden, lowest, s)"
+SPELLED_OUT = """
+    projected = MatMul(x, w)
+    split = Reshape(projected, heads)
+    q = Transpose<perm = [0, 2, 1, 3]>(split)
+    k = Transpose<perm = [0, 2, 3, 1]>(split)
+    s = MatMul(q, k)
+    {}
+    p = Softmax(masked)
+    mixed = MatMul(p, q)
+    back = Transpose<perm = [0, 2, 1, 3]>(mixed)
+    attended = Reshape(back, merged)
+"""
+ATTENTIONS = {
+    "added mask": SPELLED_OUT.format(ADDED.format("lowest")),
+    "selecting mask": SPELLED_OUT.format(SELECTED),
+    "Attention": """
+        q = MatMul(x, w)
+        is_real = Cast<to = 9>(attention_mask)
+        keys = Unsqueeze(is_real, one_two)
+        queries = Unsqueeze(is_real, one_two)
+        column = Transpose<perm = [0, 1, 3, 2]>(queries)
+        any = Equal(column, column)
+        visible = And(keys, any)
+        attended = Attention<q_num_heads = 2, kv_num_heads = 2>(q, q, q, visible)""",
+}
+MASKED_MEAN = "column = Unsqueeze(ones, two) kept = Mul(z, column) y = ReduceSum<keepdims = 0>(kept, one)"
+POOLINGS = {
+    "first token": "y = Gather<axis = 1>(z, first)",
+    "mean": MASKED_MEAN,
+    "maximum": """column = Unsqueeze(ones, two) is_kept = Cast<to = 9>(column) kept = Where(is_kept, z, lowest)
+                  y = ReduceMax<keepdims = 0>(kept, one)""",
+    "weighted sum": "row = Unsqueeze(ones, one) sums = MatMul(row, z) y = Squeeze(sums, one)",
+}
+MASKS = {
+    "on the right": [[1, 1, 1, 1, 1], [1, 1, 0, 0, 0], [1, 0, 0, 0, 0]],
+    "with holes": [[1, 0, 1, 1, 0], [1, 1, 0, 0, 1]],
+    "on the left, and all": [[0, 0, 1, 1, 1], [1, 1, 1, 0, 0], [0, 0, 0, 0, 0]],
+    "none": [[1, 1, 1]],
+}
+# The first GEMM has 7 rows of the 15.
+USUAL_MASK = [[1, 1, 1, 1, 0], [1, 1, 0, 0, 0], [1, 0, 0, 0, 0]]
+
+
+def encoder(attention=ATTENTIONS["added mask"], after="z = Identity(h)", pooling="y = Identity(z)", sizes="b, s"):
+    model = parse(
+        f"""g (int64[{sizes}] input_ids, int64[{sizes}] attention_mask) => (y) {{
+            ones = Cast<to = 1>(attention_mask)
+            x = Gather(table, input_ids)
+            {attention}
+            out = MatMul(attended, u)
+            residual = Add(out, x)
+            h = LayerNormalization(residual, gain)
+            {after}
+            {pooling}
+        }}""",
+        opset=23,
+        domains=[("com.microsoft", 1)],
+    )
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in WEIGHTS.items())
+    return model
+
+
+def feed_for(mask):
+    mask = np.array(mask, np.int64)
+    return {"input_ids": np.random.default_rng(0).integers(0, 30, mask.shape), "attention_mask": mask}
+
+
+def checked_run(model, mask=USUAL_MASK, *, asked=False, **options):
+    """Compares with ONNX Runtime. Returns whether any rows were packed, and the warnings."""
+    log = []
+    logger = ferrule.Logger(ferrule.Severity.VERBOSE, lambda *entry: log.append(entry))
+    options = ferrule.SessionOptions(skip_padding=asked, logger=logger, **options)
+    feed = feed_for(mask)
+    expected = run_peer(model, **feed)[0]
+    if asked and expected.ndim == 3:
+        expected = np.where(feed["attention_mask"][..., None], expected, 0)
+    actual = ferrule.InferenceSession(model.SerializeToString(), options).run(None, feed)[0]
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+    warnings = " ".join(text for severity, text in log if severity == ferrule.Severity.WARNING)
+    return any("PackRows" in text for _, text in log), warnings
+
+
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize("attention", ATTENTIONS)
+def test_padded_rows_come_out_as_zeros_if_asked(attention, mask):
+    assert checked_run(encoder(ATTENTIONS[attention]), MASKS[mask], asked=True) == (True, "")
+    assert checked_run(encoder(ATTENTIONS[attention]), MASKS[mask]) == (False, "")
+
+
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize("pooling", POOLINGS)
+def test_padding_that_the_graph_discards_is_skipped_unasked(pooling, mask):
+    assert checked_run(encoder(pooling=POOLINGS[pooling]), MASKS[mask]) == (True, "")
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"pooling": "y = ReduceMean<keepdims = 0>(z, one)"},
+        {"pooling": "y = Gather<axis = 1>(z, second)"},
+        {
+            "pooling": MASKED_MEAN.replace(
+                "column = Unsqueeze(ones", "others = Sub(unit, ones) column = Unsqueeze(others"
+            )
+        },
+        {"attention": SPELLED_OUT.format("masked = Identity(s)")},
+        {"attention": SPELLED_OUT.format(ADDED.format("ten_thousand"))},
+        {"attention": SPELLED_OUT.format(ADDED.format("lowest").replace("(ones, one_two)", "(ones, odd)"))},
+        {"after": "z = Softmax<axis = 1>(h)"},
+        {"after": "z = Softmax<axis = 0>(h)"},
+        {"after": "z = CumSum<reverse = 1>(h, second)"},
+        {"after": "bytes, scale, offset = DynamicQuantizeLinear(h) z = Mul(h, scale)"},
+        {
+            "after": "t = Transpose<perm = [0, 2, 1]>(h) c = Conv<pads = [1, 1]>(t, taps) z = Transpose<perm = [0, 2, 1]>(c)"
+        },
+    ],
+    ids=range(11),
+)
+def test_padding_that_reaches_a_result_is_computed(parts):
+    model = encoder(**{"pooling": MASKED_MEAN} | parts)
+    model.graph.initializer.append(numpy_helper.from_array(ints(1, 3), "odd"))
+    assert checked_run(model) == (False, "")
+
+
+def test_the_node_that_reads_padding_is_named():
+    _, warnings = checked_run(encoder(after="z = Softmax<axis = 1>(h)"), asked=True)
+    assert "(Softmax) may read padded tokens" in warnings
+
+
+@pytest.mark.parametrize(
+    "attention",
+    [
+        SPELLED_OUT.format(ADDED.format("ten_thousand")),
+        """small = Cast<to = 6>(attention_mask)
+           attended = com.microsoft.Attention<num_heads = 2>(x, qkv, qkv_bias, small)""",
+    ],
+    ids=["spelled out", "com.microsoft"],
+)
+def test_the_penalty_of_older_exports_hides_keys_if_asked(attention):
+    assert checked_run(encoder(attention), asked=True) == (True, "")
+
+
+@pytest.mark.parametrize("sizes", ["3, 5", "b, 5", "?, ?"])
+def test_sizes_may_be_fixed_or_nameless(sizes):
+    assert checked_run(encoder(sizes=sizes), asked=True) == (True, "")
+
+
+def test_it_is_obeyed_without_optimizations():
+    level = ferrule.GraphOptimizationLevel.ORT_DISABLE_ALL
+    assert checked_run(encoder(), asked=True, graph_optimization_level=level) == (True, "")
+
+
+@pytest.mark.parametrize("single", ["input_ids", "attention_mask"])
+def test_one_input_may_serve_the_whole_batch(single):
+    model, feed = encoder(pooling=MASKED_MEAN, sizes="?, ?"), feed_for(USUAL_MASK)
+    feed[single] = feed[single][:1]
+    actual = ferrule.InferenceSession(model.SerializeToString()).run(None, feed)[0]
+    np.testing.assert_allclose(actual, run_peer(model, **feed)[0], rtol=1e-4, atol=1e-4)
+
+
+def test_a_batch_may_be_empty():
+    session = ferrule.InferenceSession(encoder().SerializeToString(), ferrule.SessionOptions(skip_padding=True))
+    assert session.run(None, feed_for(np.zeros((0, 5))))[0].shape == (0, 5, 8)
+
+
+def test_gemms_have_a_row_for_each_real_token(cli, tmp_path):
+    onnx.save(encoder(), tmp_path / "in.onnx")
+    np.savez(tmp_path / "feed.npz", **feed_for(USUAL_MASK))
+    cli.run("profile", "in.onnx", "feed.npz", "--skip-padding", "--runs", 1, "--trace", "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["args"]["flops"] / (2 * 8 * 8) for event in events if event["cat"] == "gemm"] == [7, 7]
+
+
+def test_a_model_without_a_mask_is_refused():
+    model = parse("g (float[b, s] x) => (y) { y = Relu(x) }")
+    with pytest.raises(ferrule.Error, match="'mask' in its name, but the inputs are 'x'"):
+        ferrule.InferenceSession(model.SerializeToString(), ferrule.SessionOptions(skip_padding=True))
