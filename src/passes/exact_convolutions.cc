@@ -81,7 +81,8 @@ bool sums_whole_numbers(const Node& conv) {
   const Edge* const weights = conv.input(1);
   if (is_made_of_whole_numbers(conv.input(0)) || is_made_of_whole_numbers(weights)) return true;
   // A window of one tap is a GEMM on every device.
-  return weights->constant() && is_float32(weights) && weights->info.rank() >= 3 && weights->info.dim(-1) != 1 &&
+  return weights->constant() && is_float32(weights) && weights->info.rank() >= 3 &&
+         size_between(weights->constant()->shape(), 2, weights->constant()->shape().size()) > 1 &&
          has_designed_filters(*weights->constant());
 }
 

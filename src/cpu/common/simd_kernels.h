@@ -81,16 +81,25 @@ struct DepthwiseRow {
   Clamp clamp{};
 };
 
-/// One tile of an image whose channels are contiguous, and a multiple of `lanes`.
+/// Winograd's F(outputs, taps).
+struct WinogradForm {
+  int outputs = 1;
+  int taps = 1;
+};
+
+/// One tile of an image whose channels are contiguous. An input has at least a vector of them.
 struct WinogradTile {
-  int size = 0;  ///< Of the output tile: 2 or 4. The input tile is 2 larger.
+  struct Side {
+    WinogradForm form{};
+    Range inside{};  ///< The tile may reach beyond the image.
+    int64_t stride = 0;
+  };
+
+  /// Both have F(2, 3) or F(4, 3). Or else the first has F(1, 1), and the second F(4, 3) or a form of eight points.
+  Side down{};
+  Side across{};
+  int64_t offset = 0;  ///< Of its first pixel.
   int64_t channels = 0;
-  int64_t top = 0;  ///< The tile may reach beyond the image on any side.
-  int64_t left = 0;
-  int64_t height = 0;
-  int64_t width = 0;
-  int64_t row_stride = 0;
-  int64_t pixel_stride = 0;
   int64_t point_stride = 0;  ///< Between the tile's points in the transformed domain.
 };
 
@@ -142,8 +151,9 @@ struct SimdKernels {
   void (*convolve_planes)(const float* const* runs, int64_t depth, Rows filters, int64_t count, int64_t length,
                           MutableRows y);
 
-  /// Transforms `count` 3×3 kernels, given as 9 rows, into a row for each point.
-  void (*winograd_weights)(int size, int64_t count, Rows kernels, MutableRows points);
+  /// Transforms `count` filters, given as a row for each tap, into a row for each point. A null row is zeros.
+  void (*winograd_weights)(WinogradForm down, WinogradForm across, int64_t count, const float* const* taps,
+                           MutableRows points);
   void (*winograd_input)(const WinogradTile& tile, const float* image, float* points);
   void (*winograd_output)(const WinogradTile& tile, const float* points, const float* bias, Clamp clamp, float* image);
 

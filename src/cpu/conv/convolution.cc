@@ -66,7 +66,7 @@ void IndirectConvolution::run(const Cores& cores, const ConvolutionOperands& ope
     auto* const padding = reinterpret_cast<float*>(table + table_size());
     std::fill_n(padding, groups_per_table_ * inputs_, 0.0F);
     fill_table(operands.input + group * inputs_, pixels, padding, table);
-    return LeftRows{.taps = window_.taps(), .table = table};
+    return LeftRows{.taps = window_.taps(), .table = table, .padding = padding};
   };
   const PackedMatrix weights = gemm_.layout().at(operands.weights);
   gemm_.run(

@@ -14,29 +14,45 @@ constexpr int64_t kFewChannels = 12;
 // weights are narrow, it is only for small layers.
 constexpr int64_t kMostWideWeights = 600 << 10;
 
-std::optional<int> winograd_tile_size(const Lowering& lowering, const Node& conv, const Shape& filters) {
+bool has_fast_kernel(const Shape& filters) {
+  return filters.size() > 2 && filters.size() <= 2 + kMostImageAxes && element_count(filters) > 0;
+}
+
+// The window that a convolution is likely to have. Where a size is open, wide layers are taken to be late ones, on
+// small images, and dilated ones to have room for their filters.
+ImageWindow likely_window(const Node& conv, const Shape& filters) {
   const auto given = conv.attributes.as<ConvAttributes>();
-  if (!lowering.options.allow_winograd || conv.needs_exact_sums || filters.size() != 4 || filters[2] != 3 ||
-      filters[3] != 3 || given.groups != 1 || given.is_strided() || given.is_dilated()) {
-    return std::nullopt;
+  const size_t rank = filters.size() - 2;
+  const int64_t channels = std::max(filters[0], filters[1]);
+  Window window(rank);
+  for (size_t i = 0; i < rank; ++i) {
+    const auto positive = [&](std::span<const int64_t> list) {
+      return i < list.size() ? std::max<int64_t>(list[i], 1) : 1;
+    };
+    WindowAxis& axis =
+        window[i] = {.taps = filters[2 + i], .stride = positive(given.strides), .dilation = positive(given.dilations)};
+    const int64_t usual = rank == 1 ? 32768 / channels : std::max<int64_t>(8, 4096 / channels);
+    const Dim known = conv.output()->info.dim(static_cast<int64_t>(2 + i));
+    axis.output = known.is_constant() ? known.value() : std::max(usual, std::min<int64_t>(12 * axis.dilation - 12, 48));
+    axis.pad_begin = given.has_pads() || given.pads_to_same() ? axis.taps / 2 * axis.dilation : 0;
   }
-  // Where the size is open, wide layers are taken to be late ones, on small images.
-  const auto size = [&](int axis) {
-    const Dim known = conv.output()->info.dim(axis);
-    return known.is_constant() ? known.value() : std::max<int64_t>(8, 4096 / std::max(filters[0], filters[1]));
-  };
-  const std::optional<int> best = WinogradConvolution::best_tile_size(
-      lowering.simd, filters[1], filters[0], size(2), size(3),
-      lowering.group.constant(conv.input(1)) ? lowering.accuracy : Accuracy::kFloat32);
+  return image_window(window, Shape(filters.size(), 1));
+}
+
+std::optional<WinogradFilters> winograd_filters(const Lowering& lowering, const Node& conv, const Shape& filters) {
+  if (!lowering.options.allow_winograd || conv.needs_exact_sums || !has_fast_kernel(filters) ||
+      conv.attributes.as<ConvAttributes>().groups != 1)
+    return std::nullopt;
+  const std::optional<WinogradFilters> best =
+      WinogradFilters::best_for(lowering.simd, likely_window(conv, filters), filters[1], filters[0],
+                                lowering.group.constant(conv.input(1)) ? lowering.accuracy : Accuracy::kFloat32);
   if (!best) return best;
-  const WinogradConvolution::Filters transformed{*best, filters[1], filters[0]};
   const CpuOptions& options = lowering.options;
   const Constant* const weights = lowering.group.constant(conv.input(1));
   const bool is_narrow = options.mixed_precision || (weights && weights->narrow_source());
-  if (is_narrow && float_count(WinogradConvolution::weights_layout(lowering.simd, transformed)) > kMostWideWeights)
-    return std::nullopt;
+  if (is_narrow && float_count(best->weights_layout(lowering.simd)) > kMostWideWeights) return std::nullopt;
   const bool fits =
-      WinogradConvolution::most_workspace(lowering.simd, transformed, options.threads) <= options.workspace_limit;
+      WinogradConvolution::most_workspace(lowering.simd, *best, options.threads) <= options.workspace_limit;
   return fits ? best : std::nullopt;
 }
 
@@ -63,10 +79,6 @@ View with_padded_rows(Binder& binder, const View& image, const WindowAxis& acros
                 }
               });
   return padded;
-}
-
-bool has_fast_kernel(const Shape& filters) {
-  return filters.size() > 2 && filters.size() <= 2 + kMostImageAxes && element_count(filters) > 0;
 }
 
 class ConvKernel final : public Kernel {
@@ -116,7 +128,7 @@ void Conv::pack(const Lowering& lowering) {
   if (!constant) return choose_method_for_changing_weights(lowering);
   if (!has_fast_kernel(constant->shape()) || constant->shape()[0] % groups != 0) return;
   const ConvFilters& filters =
-      filters_.emplace(*simd_, constant->shape(), groups, winograd_tile_size(lowering, *node_, constant->shape()));
+      filters_.emplace(*simd_, constant->shape(), groups, winograd_filters(lowering, *node_, constant->shape()));
   if (filters.method() == Method::kGemm) {
     const int64_t taps = size_between(constant->shape(), 2, constant->shape().size());
     const StoredMatrices stored{filters.inputs() * taps, filters.outputs(), /*transposed=*/true, taps};
@@ -146,8 +158,8 @@ void Conv::choose_method_for_changing_weights(const Lowering& lowering) {
   const std::optional<Shape> output = node_->output()->info.static_shape();
   if (!weights || !output || element_count(*weights) == 0 || element_count(*output) < kPixelsThatRepay * (*weights)[0])
     return;
-  if (const std::optional<int> tile_size = winograd_tile_size(lowering, *node_, *weights))
-    filters_.emplace(*simd_, *weights, 1, tile_size);
+  if (const auto winograd = winograd_filters(lowering, *node_, *weights))
+    filters_.emplace(*simd_, *weights, 1, winograd);
 }
 
 ConvFilters Conv::filters(const Binder& binder) const {

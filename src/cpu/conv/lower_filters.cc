@@ -2,19 +2,24 @@
 
 namespace ferrule::cpu {
 
-ConvFilters::ConvFilters(const SimdKernels& simd, const Shape& shape, int64_t groups, std::optional<int> tile_size)
-    : method_(tile_size ? Method::kWinograd : Method::kGemm),
+ConvFilters::ConvFilters(const SimdKernels& simd, const Shape& shape, int64_t groups,
+                         const std::optional<WinogradFilters>& winograd)
+    : method_(winograd ? Method::kWinograd : Method::kGemm),
       groups_(groups),
       inputs_(shape[1]),
       outputs_(shape[0] / groups),
       taps_(size_between(shape, 2, shape.size())),
-      tile_size_(tile_size.value_or(0)),
-      layout_(tile_size ? WinogradConvolution::weights_layout(simd, winograd())
-                        : matrix_layout(simd, taps_ * inputs_, outputs_)) {
+      winograd_(winograd.value_or(WinogradFilters())),
+      layout_(winograd ? winograd->weights_layout(simd) : matrix_layout(simd, taps_ * inputs_, outputs_)) {
   if (groups > 1 && inputs_ == 1 && outputs_ == 1) method_ = Method::kDepthwise;
 }
 
-std::string ConvFilters::form() const { return format_text("filters {} {}", groups_, tile_size_); }
+std::string ConvFilters::form() const {
+  const auto text_of = [](const WinogradAxis& axis) {
+    return format_text("{},{},{}", axis.form.outputs, axis.form.taps, axis.phases);
+  };
+  return format_text("filters {} {}", groups_, join(winograd_.axes, " ", text_of));
+}
 
 int64_t ConvFilters::packed_floats() const {
   return groups_ * (method_ == Method::kDepthwise ? taps_ : float_count(layout_));
@@ -38,8 +43,7 @@ void ConvFilters::pack(const SimdKernels& simd, FunctionRef<const float*(int64_t
         filters((index / panels * outputs_ + cols.begin) * panel.depth, cols.size() * panel.depth, spare);
     float* const direct = method_ == Method::kWinograd ? spare + 2 * size : packed;
     pack_filters(simd, source, taps_, panel.at(direct), spare + size);
-    if (method_ == Method::kWinograd)
-      simd.winograd_weights(tile_size_, size / taps_, {direct, size / taps_}, {packed, size / taps_});
+    if (method_ == Method::kWinograd) winograd_.transform_panel(simd, direct, size / panel.depth, packed);
   }
 }
 

@@ -10,15 +10,16 @@ class ConvFilters {
  public:
   enum class Method : uint8_t { kGemm, kDepthwise, kWinograd };
 
-  /// `shape` is [outputs, inputs of a group, taps...]. A `tile_size` asks for Winograd's method.
-  ConvFilters(const SimdKernels& simd, const Shape& shape, int64_t groups, std::optional<int> tile_size = std::nullopt);
+  /// `shape` is [outputs, inputs of a group, taps...].
+  ConvFilters(const SimdKernels& simd, const Shape& shape, int64_t groups,
+              const std::optional<WinogradFilters>& winograd = std::nullopt);
 
   Method method() const { return method_; }
   int64_t groups() const { return groups_; }
   /// The channels of one group.
   int64_t inputs() const { return inputs_; }
   int64_t outputs() const { return outputs_; }
-  WinogradConvolution::Filters winograd() const { return {tile_size_, inputs_, outputs_}; }
+  const WinogradFilters& winograd() const { return winograd_; }
 
   /// The layout of one group's weights, as floats. Depthwise filters are not in it, but are [taps][channels].
   const PackedMatrix& layout() const { return layout_; }
@@ -37,7 +38,7 @@ class ConvFilters {
   int64_t inputs_;
   int64_t outputs_;
   int64_t taps_;
-  int tile_size_;
+  WinogradFilters winograd_;
   PackedMatrix layout_;
 };
 

@@ -1,39 +1,20 @@
 #pragma once
 
-#include <optional>
-
 #include "cpu/conv/convolution.h"
+#include "cpu/conv/winograd_filters.h"
 
 namespace ferrule::cpu {
 
-/// A 3×3 convolution of stride 1, as one GEMM for each point of a transformed tile. With output tiles of size
-/// 4 it multiplies a quarter as often as the direct method, on 4 times the weights; with size 2, 4/9 as often on 16/9.
+/// A convolution as one GEMM for each point of a transformed tile, whose rows are the tiles.
 class WinogradConvolution {
  public:
-  struct Filters {
-    int tile_size = 0;
-    int64_t inputs = 0;
-    int64_t outputs = 0;
-
-    int64_t points() const { return int64_t{tile_size + 2} * (tile_size + 2); }
-  };
-
-  /// The tile size that is likely to be fastest on outputs of this size, unless the direct method is. That
-  /// may run on a kernel of this `accuracy`, while the transforms would magnify any rounding.
-  static std::optional<int> best_tile_size(const SimdKernels& simd, int64_t inputs, int64_t outputs, int64_t height,
-                                           int64_t width, Accuracy accuracy);
-
   /// A bound on the scratch and shared bytes, for any image.
-  static size_t most_workspace(const SimdKernels& simd, const Filters& filters, int threads);
+  static size_t most_workspace(const SimdKernels& simd, const WinogradFilters& filters, int threads);
 
-  /// Of the transformed weights: one matrix, in which each point has as many rows as there are inputs. A task then
-  /// streams through one stretch of memory.
-  static PackedMatrix weights_layout(const SimdKernels& simd, const Filters& filters);
-
-  WinogradConvolution(const SimdKernels& simd, const ImageWindow& window, const Filters& filters, int threads);
+  WinogradConvolution(const SimdKernels& simd, const ImageWindow& window, const WinogradFilters& filters, int threads);
 
   /// Of the GEMMs.
-  double flops() const { return GemmShape{filters_.points(), tiles_, filters_.outputs, filters_.inputs}.flops(); }
+  double flops() const { return GemmShape{filters_.points(), tiles_, filters_.outputs, filters_.depth()}.flops(); }
   size_t scratch_bytes() const;
   /// Of the memory that the threads share. It may be none.
   int64_t shared_bytes() const {
@@ -44,24 +25,19 @@ class WinogradConvolution {
            std::byte* shared_memory) const;
 
  private:
-  struct Place {
-    int64_t image;
-    int64_t top;
-    int64_t left;
-  };
+  class TileCursor;
 
-  Place place_of(int64_t tile) const;
   int64_t input_point_stride() const;
   int64_t output_point_stride() const;
-  void transform_input(const SimdKernels& simd, const float* input, int64_t tile, float* points) const;
+  void transform_input(const SimdKernels& simd, const float* input, Range tiles, float* points) const;
+  void finish_run(const SimdKernels& simd, const ConvolutionOperands& operands, const Epilogue& epilogue,
+                  const TileCursor& last, int64_t count, Range channels) const;
   void convolve(const SimdKernels& simd, const ConvolutionOperands& operands, const Epilogue& epilogue, Range tiles,
                 int64_t channel_part, const float* points, float* products) const;
 
   ImageWindow window_;
-  Filters filters_;
+  WinogradFilters filters_;
   PackedMatrix weights_;
-  int64_t tiles_down_;
-  int64_t tiles_across_;
   int64_t tiles_;
   int64_t tile_parts_ = 1;  // Each has a transformed input of its own.
   int64_t tile_bands_ = 1;  // Of the one part that the threads share.

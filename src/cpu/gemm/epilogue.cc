@@ -77,8 +77,7 @@ Epilogue::Epilogue(const PointwiseProgram& program, const Operands& operands, Re
 }
 
 bool Epilogue::only_adds_one() const {
-  return addends_[0] > 0 && addends_[1] == 0 && clamp_.low == -kInfinity && clamp_.high == kInfinity &&
-         rest_.terms().size() <= 1;
+  return addends_[0] > 0 && addends_[1] == 0 && clamp_.low == -kInfinity && clamp_.high == kInfinity && !has_rest();
 }
 
 bool Epilogue::may_overwrite(int operand) const {
@@ -87,7 +86,7 @@ bool Epilogue::may_overwrite(int operand) const {
 
 void Epilogue::finish(const SimdKernels& simd, const Operands& operands, int64_t rows, int64_t cols,
                       MutableRows block) const {
-  if (rest_.terms().size() <= 1) return;
+  if (!has_rest()) return;
   Operands with_sums = operands;
   with_sums[0] = {.data = block.data, .row_stride = block.stride, .col_step = 1};
   run_pointwise(simd, rest_, with_sums, rows, cols, block.data, block.stride);

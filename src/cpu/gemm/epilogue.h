@@ -26,6 +26,7 @@ class Epilogue {
   /// Whether an operand is read only as an addend, so that the result may take its memory.
   bool may_overwrite(int operand) const;
 
+  bool has_rest() const { return rest_.terms().size() > 1; }
   /// Runs what was not done in registers. The operands start at the block's first element.
   void finish(const SimdKernels& simd, const Operands& operands, int64_t rows, int64_t cols, MutableRows block) const;
 

@@ -87,7 +87,8 @@ struct LeftRows {
   int64_t taps = 1;
   const float* const* table = nullptr;  ///< Run `t` of row `r` starts at `table[t * rows + r] + offset`.
   int64_t offset = 0;
-  bool is_signed = false;  ///< Of bytes.
+  const float* padding = nullptr;  ///< The entry of the table for a run of zeros, which a kernel need not read.
+  bool is_signed = false;          ///< Of bytes.
   /// Whether what is tiny beside the rest of its row is sure not to matter, as among the weights of a softmax.
   bool may_drop_tiny = false;
 };

@@ -162,6 +162,59 @@ TEST(CpuConv, Winograd) {
       2);
 }
 
+TEST(CpuConv, WinogradOnDilatedAndDeepWindows) {
+  expect_agreement(
+      16, "winograd",
+      [](TestModel& model) {
+        const int64_t dilation = model.between(1, 3);
+        RandomWindow window{
+            {model.between(1, 2), model.between(32, 50), model.between(14, 25), model.between(14, 25)},
+            {3, 3},
+            {{"pads", Shape(4, dilation)}, {"dilations", Shape{model.pick({int64_t{1}, dilation}), dilation}}}};
+        if (model.one_in(2)) {
+          window.image = {1, window.image[1], model.between(3, 4), window.image[2], window.image[3]};
+          window.kernel = {model.between(1, 3), 3, 3};
+          window.attributes = {{"pads", Shape{model.between(0, 1), 1, 2, 1, 1, 0}},
+                               {"strides", Shape{model.between(1, 2), 1, 1}}};
+        }
+        add_conv(model, window, 1, model.between(32, 70), false);
+      },
+      2);
+}
+
+TEST(CpuConv, WinogradAlongOneAxis) {
+  expect_agreement(
+      40, "winograd",
+      [](TestModel& model) {
+        const auto rank = model.pick<size_t>({1, 1, 2, 3});
+        const auto axis = static_cast<size_t>(model.between(0, static_cast<int64_t>(rank) - 1));
+        RandomWindow window{{model.between(1, 2), model.between(60, 70)}, Shape(rank, 1), {}};
+        Shape strides(rank, 1);
+        Shape dilations(rank, 1);
+        Shape pads(2 * rank);
+        for (size_t i = 0; i < rank; ++i) {
+          window.image.push_back(i == axis ? model.between(100, 130) : model.between(2, 3));
+          window.kernel[i] = i == axis ? model.pick({3, 4, 5, 7, 9, 11}) : model.between(1, 2);
+          pads[i] = model.between(0, window.kernel[i] / 2);
+          pads[rank + i] = model.between(0, window.kernel[i] / 2);
+          strides[i] = i != axis || window.kernel[i] > 5 ? model.between(1, 2) : 1;
+          dilations[i] = i == axis && strides[i] == 1 ? model.pick({1, 1, 2, 3}) : 1;
+        }
+        window.attributes = {{"pads", pads}, {"strides", strides}, {"dilations", dilations}};
+        add_conv(model, window, 1, model.between(60, 70), false);
+      },
+      2);
+}
+
+TEST(CpuConv, TapsThatLieInThePaddingForWholeTiles) {
+  expect_agreement(10, "conv", [](TestModel& model) {
+    const int64_t dilation = model.between(9, 20);
+    const RandomWindow window{
+        {1, 13, 14, 14}, {3, 3}, {{"pads", Shape(4, dilation)}, {"dilations", Shape(2, dilation)}}};
+    add_conv(model, window, 1, model.between(9, 40));
+  });
+}
+
 TEST(CpuConv, WinogradNeedsTheHighestLevel) {
   TestModel model;
   model.output(model.op("Conv", {model.input({1, 64, 30, 30}), model.weights({64, 64, 3, 3})}));

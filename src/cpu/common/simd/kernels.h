@@ -11,7 +11,8 @@ void depthwise(const DepthwiseRow& row);
 void convolve_planes(const float* const* runs, int64_t depth, Rows filters, int64_t count, int64_t length,
                      MutableRows y);
 
-void winograd_weights(int size, int64_t count, Rows kernels, MutableRows points);
+void winograd_weights(WinogradForm down, WinogradForm across, int64_t count, const float* const* taps,
+                      MutableRows points);
 void winograd_input(const WinogradTile& tile, const float* image, float* points);
 void winograd_output(const WinogradTile& tile, const float* points, const float* bias, Clamp clamp, float* image);
 

@@ -49,6 +49,14 @@ HWY_INLINE void add_products(Tile<kRows, kVectors>& tile, const float* const (&a
   }
 }
 
+template <int kRows>
+HWY_INLINE bool are_all(const float* const (&runs)[kRows], const float* run) {
+  FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+    if (runs[r] != run) return false;
+  }
+  return true;
+}
+
 // Rows that are found through the table are read at their offset, which is where `k` starts.
 template <class Stored, int kRows, int kVectors, bool kIndirect>
 void multiply_strip(const GemmBlock& block, Strip& strip) {
@@ -70,6 +78,10 @@ void multiply_strip(const GemmBlock& block, Strip& strip) {
       if constexpr (kIndirect) {
         FERRULE_UNROLL for (int r = 0; r < kRows; ++r) a[r] = table[r];
         table += block.rows;
+        if (are_all(a, block.a.padding)) [[unlikely]] {
+          b += run * kPanelWidth;
+          continue;
+        }
       } else {
         const float* next = static_cast<const float*>(block.a.data) + strip.row * block.a.stride;
         FERRULE_UNROLL for (int r = 0; r < kRows; ++r, step(next, block.a.stride)) a[r] = next;
