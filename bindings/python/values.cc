@@ -122,12 +122,28 @@ nb::object array_of(nb::handle object, DataType declared) {
   return nb::module_::import_("numpy").attr("from_dlpack")(object);
 }
 
+// The bytes that a string holds itself. One with lone surrogates has none.
+std::optional<std::string_view> utf8_in(nb::handle text) {
+  Py_ssize_t size = 0;
+  const char* const bytes = PyUnicode_Check(text.ptr()) ? PyUnicode_AsUTF8AndSize(text.ptr(), &size) : nullptr;
+  if (bytes) return std::string_view(bytes, static_cast<size_t>(size));
+  PyErr_Clear();
+  return std::nullopt;
+}
+
 Tensor string_tensor(nb::handle array) {
   const nb::object objects = array_from(array, new_dtype(DataType::kString), NPY_ARRAY_CARRAY_RO);
   Tensor tensor = Tensor::empty(DataType::kString, shape_of(objects));
   const auto* elements = static_cast<PyObject* const*>(PyArray_DATA(as_array(objects)));
-  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set_string(i, from_str(elements[i] ? elements[i] : Py_None));
-  return tensor;
+  const std::span<std::string_view> texts = tensor.mutable_values<std::string_view>();
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (const std::optional<std::string_view> text = elements[i] ? utf8_in(elements[i]) : std::nullopt) {
+      texts[i] = *text;
+    } else {
+      tensor.set_string(i, from_str(elements[i] ? elements[i] : Py_None));
+    }
+  }
+  return tensor.clone();  // It copies all the text at once.
 }
 
 nb::object new_array(const Tensor& tensor, void* data) {
@@ -167,9 +183,10 @@ class DictMaker {
     }
     nb::object result = owned(PyDict_Copy(blank_.ptr()));
     const bool has_floats = values.type() == DataType::kFloat32 && values.is_contiguous();
-    const nb::list others = has_floats ? nb::list() : to_list(values);
+    const float* const floats = has_floats ? values.values<float>().data() : nullptr;
+    const nb::object others = has_floats ? nb::object() : to_list(values);
     for (int64_t i = 0; i < values.size(); ++i) {
-      const nb::object value = has_floats ? nb::float_(values.values<float>()[i]) : nb::object(others[i]);
+      const nb::object value = has_floats ? nb::float_(floats[i]) : nb::borrow(PyList_GetItem(others.ptr(), i));
       if (PyDict_SetItem(result.ptr(), PyList_GetItem(keys_.ptr(), i), value.ptr()) != 0) throw nb::python_error();
     }
     return result;
@@ -289,9 +306,7 @@ nb::object to_str(std::string_view text) {
 std::string from_str(nb::handle text) {
   if (PyBytes_Check(text.ptr())) return {PyBytes_AsString(text.ptr()), static_cast<size_t>(PyBytes_Size(text.ptr()))};
   check(PyUnicode_Check(text.ptr()) != 0, "expected a string, but got {}", Py_TYPE(text.ptr())->tp_name);
-  Py_ssize_t size = 0;
-  if (const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return {bytes, static_cast<size_t>(size)};
-  PyErr_Clear();
+  if (const std::optional<std::string_view> bytes = utf8_in(text)) return std::string(*bytes);
   return from_str(owned(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
 }
 

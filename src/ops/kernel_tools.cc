@@ -1,5 +1,7 @@
 #include "ops/kernel_tools.h"
 
+#include <cstring>
+
 #include <cmath>
 
 #include "core/convert.h"
@@ -39,6 +41,8 @@ Tensor as_real_parts(const Tensor& tensor) {
 }
 
 void fill(Tensor& tensor, const void* element) {
+  if (element == nullptr && tensor.size() > 0)
+    return static_cast<void>(std::memset(tensor.mutable_data(), 0, tensor.byte_size()));
   dispatch_by_size(element_size(tensor.type()), [&]<class T> {
     std::fill_n(mutable_raw_elements<T>(tensor), tensor.size(), element_or_zero<T>(element));
   });

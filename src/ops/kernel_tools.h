@@ -28,8 +28,10 @@ int64_t lowest_integer(DataType type);
 uint64_t highest_integer(DataType type);
 /// Maps an index in [-size, size) to [0, size). Throws if it is out of range.
 inline int64_t normalize_index(int64_t index, int64_t size) {
+  if (static_cast<uint64_t>(index) < static_cast<uint64_t>(size)) [[likely]]
+    return index;
   check(index >= -size && index < size, "index {} is out of range for an axis of size {}", index, size);
-  return index < 0 ? index + size : index;
+  return index + size;
 }
 
 /// Fills `target` with the elements that lie `strides` apart in `source`, from element `offset` on.

@@ -77,6 +77,9 @@ enum OpTraits : uint16_t {
   kElementwise = 1 << 11,
   /// It reduces the axes that its second input names, and has ReduceAttributes.
   kReduces = 1 << 12,
+  /// A kDynamic operator whose results share memory with no input and no constant, and so may go to the caller as they
+  /// are.
+  kOwnsResults = 1 << 13,
 };
 
 /// The attributes that an operator may have. A node with any other is refused.

@@ -137,6 +137,8 @@ void Runner::detach_results(const Request& request) {
   for (size_t i = 0; i < results_.size(); ++i) {
     std::optional<Value>& result = results_[i];
     if (!result || (result->is_tensor() && TensorInternals::is_sole_owner(result->tensor()))) continue;
+    const Node* const producer = model_->graph->graph().outputs()[i]->producer();
+    if (producer && producer->def->has(kOwnsResults)) continue;
     if (written_directly_[i] && shares_memory(*result, request.bindings[i].tensor)) continue;
     if (!result->is_tensor() || result->tensor().device().is_cpu()) {
       result = map_tensors(*result, [](const Tensor& tensor) { return tensor.clone(); });

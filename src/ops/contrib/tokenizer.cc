@@ -4,9 +4,10 @@
 #include <algorithm>
 #include <deque>
 
+#include "core/tensor_internals.h"
 #include "ops/contrib/families.h"
 #include "ops/input_checks.h"
-#include "ops/kernel_context.h"
+#include "ops/kernel_tools.h"
 #include "ops/shape_context.h"
 
 namespace ferrule {
@@ -115,26 +116,29 @@ void tokenizer_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
   check(x.rank() == 1 || x.rank() == 2, "the input must have shape [C] or [N,C], not {}", x.shape());
   if (x.size() == 0) return context.set_output(0, x);
-  std::vector<Tokens> rows;
+  constexpr int64_t kStepsOfAText = 2048;
+  std::vector<Tokens> rows(x.size());
+  for_each_item(context, x.size(), kStepsOfAText, [&](int64_t row, int /*worker*/) {
+    rows[row] = context.prepared<Tokenizer>().tokens_of(x.values<std::string_view>()[row]);
+  });
   int64_t width = 0;
-  for (const std::string_view text : x.values<std::string_view>()) {
-    width = std::max<int64_t>(width, std::ssize(rows.emplace_back(context.prepared<Tokenizer>().tokens_of(text))));
-  }
+  for (const Tokens& row : rows) width = std::max<int64_t>(width, std::ssize(row));
   // A result without any token has no marks either.
   const bool marks = context.attributes().flag("mark") && width > 0;
   if (marks) width += 2;
   Shape shape = x.shape();
   shape.push_back(width);
   Tensor y = context.new_tensor(DataType::kString, shape);
-  int64_t next = 0;
+  auto next = y.mutable_values<std::string_view>().begin();
   for (Tokens& row : rows) {
     if (marks) {
       row.insert(row.begin(), "\x02");
       row.emplace_back("\x03");
     }
     row.resize(width, context.attributes().text("pad_value"));
-    for (const std::string_view token : row) y.set_string(next++, token);
+    next = std::ranges::copy(row, next).out;
   }
+  TensorInternals::own_strings(y);
   context.set_output(0, std::move(y));
 }
 

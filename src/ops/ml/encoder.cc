@@ -7,6 +7,7 @@
 
 #include "core/convert.h"
 #include "core/data_type.h"
+#include "core/integer_math.h"
 #include "core/tensor_internals.h"
 #include "ops/broadcast.h"
 #include "ops/input_checks.h"
@@ -17,6 +18,8 @@
 
 namespace ferrule {
 namespace {
+
+constexpr int64_t kStepsOfALookup = 16;
 
 // Finds the positions of strings or numbers in a list. NaN finds NaN, and the last of equal keys counts.
 class KeyIndex {
@@ -46,7 +49,7 @@ class KeyIndex {
   }
 
  private:
-  static std::string_view text_at(const Tensor& tensor, int64_t i) { return tensor.values<std::string_view>()[i]; }
+  static std::string_view text_at(const Tensor& tensor, int64_t i) { return raw_elements<std::string_view>(tensor)[i]; }
 
   int64_t code_at(const Tensor& tensor, int64_t i) const {
     const auto read = [&]<class T>(T value) {
@@ -89,11 +92,17 @@ struct Translation {
           values.type());
   }
 
-  void apply(const Tensor& x, Tensor& y) const {
-    for (int64_t i = 0; i < x.size(); ++i) {
-      const int64_t position = index.find(x, i);
-      position == kNoSource ? copy_element(fallback, 0, y, i) : copy_element(values, position, y, i);
-    }
+  void apply(KernelContext& context) const {
+    const Tensor& x = context.input(0);
+    dispatch_by_size(element_size(values.type()), [&]<class T> {
+      T* const y = mutable_raw_elements<T>(context.output());
+      context.threads().for_ranges(x.size(), items_per_task(kStepsOfALookup), [&](int64_t begin, int64_t end, int) {
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t position = index.find(x, i);
+          y[i] = position == kNoSource ? *raw_elements<T>(fallback) : raw_elements<T>(values)[position];
+        }
+      });
+    });
   }
 
   KeyIndex index;
@@ -135,7 +144,7 @@ void translation_rule(ShapeContext& context) {
 
 template <class Encoder>
 void translation_kernel(KernelContext& context) {
-  context.prepared<Encoder>().from(context.input(0).type()).apply(context.input(0), context.output());
+  context.prepared<Encoder>().from(context.input(0).type()).apply(context);
 }
 
 std::shared_ptr<const void> prepare_vocabulary(const Attributes& attributes) {
@@ -153,14 +162,19 @@ void one_hot_rule(ShapeContext& context) {
 void one_hot_kernel(KernelContext& context) {
   const auto& index = context.prepared<KeyIndex>();
   const bool allows_unknown = context.attributes().flag("zeros", true);
-  fill(context.output());
   const std::span<float> y = context.output().mutable_values<float>();
   const Tensor& x = context.input(0);
-  for (int64_t i = 0, count = x.size(), width = index.keys().size(); i < count; ++i) {
-    const int64_t position = index.find(x, i);
-    check(position != kNoSource || allows_unknown, "element {} is in none of the categories", i);
-    if (position != kNoSource) y[i * width + position] = 1;
-  }
+  const int64_t width = index.keys().size();
+  const int64_t block = ceil_div(1024, width);  // Its ones are set while its zeros are in the cache.
+  for_each_item(context, ceil_div(x.size(), block), block * width, [&](int64_t item, int /*worker*/) {
+    const int64_t end = std::min((item + 1) * block, x.size());
+    std::fill(y.data() + item * block * width, y.data() + end * width, 0.0F);
+    for (int64_t i = item * block; i < end; ++i) {
+      const int64_t position = index.find(x, i);
+      check(position != kNoSource || allows_unknown, "element {} is in none of the categories", i);
+      if (position != kNoSource) y[i * width + position] = 1;
+    }
+  });
 }
 
 void dict_vectorizer_rule(ShapeContext& context) {
@@ -273,7 +287,7 @@ void add_encoder_ops(Registry& registry) {
                 .attributes = "classlabels_int64s classlabels_strings",
                 .shape_rule = zip_map_rule,
                 .kernel = zip_map_kernel,
-                .traits = kDynamic,
+                .traits = kDynamic | kOwnsResults,
                 .prepare = prepare_labels});
 }
 

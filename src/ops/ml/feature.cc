@@ -1,5 +1,6 @@
 // Operators that select and rescale features.
 #include <cmath>
+#include <numeric>
 
 #include "core/convert.h"
 #include "core/data_type.h"
@@ -91,16 +92,23 @@ void normalizer_rule(ShapeContext& context) {
 void normalizer_kernel(KernelContext& context) {
   enum Norm : uint8_t { kMax, kL1, kL2 };
   const int kind = context.attributes().choice("norm", {"MAX", "L1", "L2"});
-  const Tensor rows = feature_matrix(context, DataType::kFloat64);
-  const std::span<const double> x = rows.values<double>();
-  const std::span<float> y = context.output().mutable_values<float>();
-  for_each_lane(context, rows.shape(), 1, [&](const Lane& lane) {
-    double norm = kind == kMax ? x[lane[0]] : 0;
-    for (const double value : x.subspan(lane[0], lane.length)) {
-      norm = kind == kMax ? kLarger(norm, value) : norm + (kind == kL1 ? std::abs(value) : value * value);
-    }
-    if (kind == kL2) norm = std::sqrt(norm);
-    for (int64_t i = 0; i < lane.length; ++i) y[lane[i]] = static_cast<float>(x[lane[i]] / (norm == 0 ? 1 : norm));
+  const Tensor rows =
+      feature_matrix(context, context.input(0).type() == DataType::kFloat32 ? DataType::kFloat32 : DataType::kFloat64);
+  float* const results = context.output().mutable_values<float>().data();
+  dispatch(FloatTypes{}, rows.type(), [&]<class T> {
+    for_each_lane(context, rows.shape(), 1, [&, all = rows.values<T>()](const Lane& lane) {
+      const std::span<const T> x = all.subspan(lane[0], lane.length);
+      const auto sum_of = [&](auto term) {
+        return sum_in_vectors<double>(lane.length, [=](int64_t i) { return term(double{x[i]}); });
+      };
+      const double norm = kind == kMax  ? std::reduce(x.begin(), x.end(), x[0], kLarger)
+                          : kind == kL1 ? sum_of([](double value) { return std::abs(value); })
+                                        : std::sqrt(sum_of([](double value) { return value * value; }));
+      const double divisor = norm == 0 ? 1 : norm;
+      float* const y = results + lane[0];
+#pragma omp simd
+      for (size_t i = 0; i < x.size(); ++i) y[i] = static_cast<float>(x[i] / divisor);
+    });
   });
 }
 

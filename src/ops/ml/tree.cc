@@ -107,14 +107,14 @@ struct Forest {
   }
 
   void count_votes(Link leaf, std::span<double> scores) const {
-    for (size_t i = leaf_starts[~leaf]; i < leaf_starts[~leaf + 1]; ++i) {
-      double& score = scores[votes[i].target];
-      if (aggregate <= Aggregate::kSum) {
-        score += votes[i].weight;
-      } else {
-        score = aggregate == Aggregate::kMin ? std::fmin(score, votes[i].weight) : std::fmax(score, votes[i].weight);
-      }
+    const std::span own(votes.data() + leaf_starts[~leaf], votes.data() + leaf_starts[~leaf + 1]);
+    if (aggregate <= Aggregate::kSum) {
+      for (const auto [target, weight] : own) scores[target] += weight;
+      return;
     }
+    for (const auto [target, weight] : own)
+      scores[target] =
+          aggregate == Aggregate::kMin ? std::fmin(scores[target], weight) : std::fmax(scores[target], weight);
   }
 
   void finish_scores(std::span<double> scores) const {

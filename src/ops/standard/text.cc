@@ -3,10 +3,11 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <map>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "core/convert.h"
+#include "core/tensor_internals.h"
 #include "ops/broadcast.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
@@ -65,16 +66,28 @@ void string_split_kernel(KernelContext& context) {
   Shape shape = x.shape();
   shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
   Tensor parts = context.new_tensor(DataType::kString, shape);
-  for (int64_t row = 0; row < x.size(); ++row) {
-    for (int64_t i = 0; i < counts[row]; ++i) parts.set_string(row * shape.back() + i, rows[row][i]);
-  }
+  for (int64_t row = 0; row < x.size(); ++row)
+    std::ranges::copy(rows[row], parts.mutable_values<std::string_view>().begin() + row * shape.back());
+  TensorInternals::own_strings(parts);
   context.set_output(0, std::move(parts));
   context.set_output(1, Tensor::of(x.shape(), counts));
 }
 
-std::string with_case(std::string_view text, utf8proc_int32_t (*change)(utf8proc_int32_t)) {
+enum class Case : uint8_t { kAsItIs, kLower, kUpper };
+
+std::string with_case(std::string_view text, Case wanted) {
+  if (wanted == Case::kAsItIs) return std::string(text);
+  const auto change = wanted == Case::kLower ? utf8proc_tolower : utf8proc_toupper;
+  const char first_changed = wanted == Case::kLower ? 'A' : 'a';
   std::string result;
+  result.reserve(text.size());
   while (!text.empty()) {
+    // Unicode's tables are ten times slower on ASCII.
+    if (const char sign = text.front(); static_cast<unsigned char>(sign) < 0x80) {
+      result += sign >= first_changed && sign < first_changed + 26 ? static_cast<char>(sign ^ ('a' - 'A')) : sign;
+      text.remove_prefix(1);
+      continue;
+    }
     utf8proc_int32_t code = 0;
     const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
     check(length > 0, "a string is not valid UTF-8");
@@ -101,7 +114,7 @@ class Stopwords {
 
  private:
   std::string key(std::string_view word) const {
-    return case_sensitive_ ? std::string(word) : with_case(word, utf8proc_tolower);
+    return with_case(word, case_sensitive_ ? Case::kAsItIs : Case::kLower);
   }
 
   bool case_sensitive_;
@@ -116,12 +129,11 @@ void string_normalizer_rule(ShapeContext& context) {
 void string_normalizer_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
   check(x.rank() == 1 || (x.rank() == 2 && x.dim(0) == 1), "the input must have shape [C] or [1,C], not {}", x.shape());
-  const int action = context.attributes().choice("case_change_action", {"NONE", "LOWER", "UPPER"});
+  const auto wanted = static_cast<Case>(context.attributes().choice("case_change_action", {"NONE", "LOWER", "UPPER"}));
   std::vector<std::string> kept;
   for (const std::string_view word : x.values<std::string_view>()) {
     if (context.prepared<Stopwords>().contains(word)) continue;
-    kept.push_back(action == 0 ? std::string(word)
-                               : with_case(word, action == 1 ? utf8proc_tolower : utf8proc_toupper));
+    kept.push_back(with_case(word, wanted));
   }
   if (kept.empty()) kept.emplace_back();
   Shape shape = x.shape();
@@ -151,10 +163,11 @@ void regex_kernel(KernelContext& context) {
 // The n-grams that TfIdfVectorizer counts, as a trie whose root is node 0.
 class NGrams {
  public:
-  explicit NGrams(const Attributes& attributes) {
+  explicit NGrams(const Attributes& attributes)
+      : spellings_(attributes.texts("pool_strings").begin(), attributes.texts("pool_strings").end()) {
     const std::span<const int64_t> numbers = attributes.integers("pool_int64s");
     std::vector<int64_t> pool(numbers.begin(), numbers.end());
-    for (const std::string& word : attributes.texts("pool_strings")) {
+    for (const std::string& word : spellings_) {
       pool.push_back(words_.try_emplace(word, std::ssize(words_)).first->second);
     }
     const std::span<const int64_t> starts = attributes.integers("ngram_counts");
@@ -198,8 +211,16 @@ class NGrams {
     return found == map.end() ? -1 : found->second;
   }
 
-  std::map<std::string, int64_t, std::less<>> words_;
-  std::map<std::pair<int64_t, int64_t>, int64_t> children_;
+  using Step = std::pair<int64_t, int64_t>;  // A node and a token.
+  struct StepHash {
+    size_t operator()(const Step& step) const noexcept {
+      return static_cast<size_t>(step.first) * 0x9E3779B1U + static_cast<size_t>(step.second);
+    }
+  };
+
+  std::vector<std::string> spellings_;
+  std::unordered_map<std::string_view, int64_t> words_;
+  std::unordered_map<Step, int64_t, StepHash> children_;
 };
 
 void tf_idf_rule(ShapeContext& context) {
@@ -217,32 +238,35 @@ void tf_idf_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
   Tensor all_tokens = context.scratch_tensor(DataType::kInt64, x.shape());
   const std::span<int64_t> tokens = all_tokens.mutable_values<int64_t>();
-  if (grams.has_words()) {
-    std::ranges::transform(x.values<std::string_view>(), tokens.begin(),
-                           [&](auto word) { return grams.token_of(word); });
-  } else {
-    store(x, all_tokens);
-  }
+  if (!grams.has_words()) store(x, all_tokens);
   const int64_t length = x.dim(-1);
   const int64_t shortest = count_attribute(attributes, "min_gram_length");
   const int64_t longest = count_attribute(attributes, "max_gram_length");
   const int64_t widest_step = std::clamp<int64_t>(attributes.integer("max_skip_count"), 0, length) + 1;
   const int mode = attributes.choice("mode", {"TF", "IDF", "TFIDF"});
-  fill(context.output());
-  float* const y = context.output().mutable_values<float>().data();
-  for (int64_t first = 0; first < x.size(); ++first) {
-    for (int64_t step = 1; step <= widest_step; ++step) {
-      for (int64_t n = 1, node = 0; n <= longest && first % length + (n - 1) * step < length; ++n) {
-        node = grams.child(node, tokens[first + (n - 1) * step]);
-        if (node < 0) break;
-        const auto [column, weight] = grams.entries[node];
-        // A single token has nothing to skip, so it counts only once.
-        if (column < 0 || n < shortest || (n == 1 && step > 1)) continue;
-        float& result = y[first / length * grams.width + column];
-        result = (mode == 1 ? 0 : result) + (mode == 0 ? 1 : weight);
-      }
-    }
-  }
+  const std::span<float> results = context.output().mutable_values<float>();
+  for_each_item(context, std::ssize(results) / grams.width, 32 * length + grams.width / 8,
+                [&](int64_t row, int /*worker*/) {
+                  const std::span<int64_t> own = tokens.subspan(row * length, length);
+                  const std::span<float> y = results.subspan(row * grams.width, grams.width);
+                  if (grams.has_words()) {
+                    std::ranges::transform(x.values<std::string_view>().subspan(row * length, length), own.begin(),
+                                           [&](std::string_view word) { return grams.token_of(word); });
+                  }
+                  std::ranges::fill(y, 0.0F);
+                  for (int64_t first = 0; first < length; ++first) {
+                    for (int64_t step = 1; step <= widest_step; ++step) {
+                      for (int64_t n = 1, node = 0; n <= longest && first + (n - 1) * step < length; ++n) {
+                        node = grams.child(node, own[first + (n - 1) * step]);
+                        if (node < 0) break;
+                        const auto [column, weight] = grams.entries[node];
+                        // A single token has nothing to skip, so it counts only once.
+                        if (column < 0 || n < shortest || (n == 1 && step > 1)) continue;
+                        y[column] = (mode == 1 ? 0 : y[column]) + (mode == 0 ? 1 : weight);
+                      }
+                    }
+                  }
+                });
 }
 
 }  // namespace
