@@ -80,6 +80,18 @@ bool bind_gather(Binder& binder) {
   return true;
 }
 
+// Each layer of a dense block joins the start of what a later one joins.
+std::optional<View> already_joined(const Binder& binder, size_t axis) {
+  View whole = binder.input(0);
+  whole.shape = binder.output().shape;
+  int64_t start = 0;
+  for (size_t i = 0; i < binder.num_inputs(); ++i) {
+    const int64_t count = binder.input(i).shape[axis];
+    if (binder.input(i) != whole.sliced(axis, std::exchange(start, start + count), count)) return std::nullopt;
+  }
+  return whole;
+}
+
 // Parts that were made in their places need no copy.
 class ConcatKernel final : public Kernel {
  public:
@@ -103,8 +115,15 @@ class ConcatKernel final : public Kernel {
       if (binder.input(i).type != type) type = binder.output().type;
     }
     const Shape shape = binder.output().shape;
-    if (binder.output().address.buffer < 0)
-      binder.set_output(0, binder.allocate(type, shape, order_like(*largest, shape)));
+    if (binder.output().address.buffer < 0) {
+      if (const std::optional<View> joined = already_joined(binder, axis)) {
+        binder.set_output(0, *joined);
+        return true;
+      }
+      const Axes order = order_like(*largest, shape);
+      binder.set_output(
+          0, type == binder.output().type ? binder.allocate_output_rows(order) : binder.allocate(type, shape, order));
+    }
     int64_t start = 0;
     for (size_t i = 0; i < binder.num_inputs(); ++i) {
       const int64_t count = binder.input(i).shape[axis];
@@ -133,6 +152,17 @@ bool bind_depth_to_space(Binder& binder) {
                                      : binder.reshaped(x, {x.shape[0], block, block, channels, x.shape[2], x.shape[3]})
                                            .permuted({0, 3, 4, 1, 5, 2});
   binder.copy(source, binder.reshaped(binder.allocate_output(0, order_like(x, binder.output().shape)), source.shape));
+  return true;
+}
+
+bool bind_space_to_depth(Binder& binder) {
+  const View& x = binder.input(0);
+  const auto [block, mode] = binder.attributes().as<DepthToSpaceAttributes>();
+  const Shape shape = binder.output().shape;
+  const View source = binder.reshaped(x, {x.shape[0], x.shape[1], shape[2], block, shape[3], block})
+                          .permuted(mode == DepthToSpaceAttributes::Mode::kDepthColumnRow ? Axes{0, 3, 5, 1, 2, 4}
+                                                                                          : Axes{0, 1, 3, 5, 2, 4});
+  binder.copy(source, binder.reshaped(binder.allocate_output(0, order_like(x, shape)), source.shape));
   return true;
 }
 
@@ -239,6 +269,7 @@ std::unique_ptr<Kernel> lower_layout_operator(const Node& node) {
                                                                 {"Pad", {bind_pad, false, true}},
                                                                 {"Reshape", {bind_reshape, true}},
                                                                 {"Slice", {bind_slice, true, true}},
+                                                                {"SpaceToDepth", {bind_space_to_depth, false, true}},
                                                                 {"Split", {bind_split, true, true}},
                                                                 {"Squeeze", {bind_reshape, true}},
                                                                 {"Tile", {bind_tile, false}},

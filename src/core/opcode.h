@@ -40,6 +40,7 @@ enum class Opcode : uint8_t {
   kSwish,        ///< x * sigmoid(alpha * x)
   kHardSigmoid,  ///< clamp(alpha * x + beta, 0, 1)
   kHardSwish,
+  kSoftsign,
   kElu,    ///< beta * (x > 0 ? x : alpha * (exp(x) - 1))
   kClamp,  ///< To [alpha, beta].
   kAdd,

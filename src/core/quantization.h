@@ -4,7 +4,7 @@
 
 namespace ferrule {
 
-/// A float as a byte: `x = (quant - zero) * scale`.
+/// A float as a small integer: `x = (quant - zero) * scale`.
 struct Quantization {
   float scale = 1;
   int32_t zero = 0;

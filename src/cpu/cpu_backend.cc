@@ -31,6 +31,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"GlobalAveragePool", lower_reduction},
       {"GlobalMaxPool", lower_reduction},
       {"GroupedMatMul", lower_grouped_matmul},
+      {"Hardmax", lower_hardmax},
       {"InstanceNormalization", lower_instance_normalization},
       {"LSTM", lower_recurrent},
       {"LayerNormalization", lower_layer_normalization},
@@ -40,6 +41,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"RMSNormalization", lower_layer_normalization},
       {"RNN", lower_recurrent},
       {"ReduceL2", lower_reduction},
+      {"ReduceLogSumExp", lower_log_sum_exp},
       {"ReduceMax", lower_reduction},
       {"ReduceMean", lower_reduction},
       {"ReduceMin", lower_reduction},
@@ -59,10 +61,11 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
     if (node.op_type == kMaxPoolGradient) return lower_max_pool_gradient;
   }
   if (is_pointwise(first) || is_fixed_quantization(first)) return lower_pointwise;
-  if (is_quantization(first)) return lower_quantization;
+  if (first.is("QuantizeLinear") || first.is("DequantizeLinear")) return lower_quantization;
   if (first.is("ConvInteger") || first.is("MatMulInteger")) return lower_integer_gemm;
   if (is_block_quantized_gemm(first)) return lower_block_quantized_gemm;
   if (first.is("TensorScatter")) return lower_tensor_scatter;
+  if (first.is("GatherElements")) return lower_gather_elements;
   if (first.is("Cast")) return lower_cast;
   if ((node.is("MatMul") || node.is("Gemm")) && node.input(0)->info.type == DataType::kFloat64)
     return lower_double_matmul;

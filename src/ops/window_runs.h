@@ -38,6 +38,21 @@ inline std::pair<int64_t, int64_t> outputs_reaching_input(const WindowAxis& axis
   return {outputs_before(0), outputs_before(axis.input)};
 }
 
+/// Visits the runs along the last axis, for each of `rows`. The bounds of a tap are found once for all of them.
+template <class Visit>
+void for_each_tap_run_of_rows(const KernelContext& context, const WindowAxis& axis, const Visit& visit,
+                              const TapRun& rows) {
+  for (int64_t tap = 0; tap < axis.taps && rows.count > 0; ++tap) {
+    const auto [first, end] = outputs_reaching_input(axis, tap);
+    context.check_cancelled();
+    TapRun run{rows.tap * axis.taps + tap, rows.output * axis.output + first,
+               rows.input * axis.input + axis.position(first, tap), end - first, axis.stride};
+    for (int64_t row = 0; row < rows.count && first < end;
+         ++row, run.output += axis.output, run.input += rows.stride * axis.input)
+      visit(run);
+  }
+}
+
 /// Visits the runs of `axes` that lie within `outer`. Each output position meets its taps in order.
 template <class Visit>
 void for_each_tap_run(const KernelContext& context, std::span<const WindowAxis> axes, const Visit& visit,
@@ -52,7 +67,9 @@ void for_each_tap_run(const KernelContext& context, std::span<const WindowAxis> 
                     outer.input * axis.input + axis.position(output, tap), last - output, axis.stride};
     };
     if (axes.size() > 1 || end - first > kLongRun || axis.taps > kLongRun) context.check_cancelled();
-    if (axes.size() > 1) {
+    if (axes.size() == 2) {
+      for_each_tap_run_of_rows(context, axes[1], visit, run_from(first));
+    } else if (axes.size() > 2) {
       for (int64_t output = first; output < end; ++output)
         for_each_tap_run(context, axes.subspan(1), visit, run_from(output));
     } else if (first < end) {

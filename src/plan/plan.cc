@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "core/integer_math.h"
 #include "core/limits.h"
@@ -26,7 +27,7 @@ class SegmentBinder {
     assigned_ = assign_layouts(shapes_, segment.inputs,
                                layouts == Layouts::kRowMajor ? segment.outputs : std::span<const SlotId>());
     list_.steps.reserve(shapes_.to_run().size());
-    for (const Instruction* instruction : shapes_.to_run()) note_destinations(*instruction);
+    for (const Instruction* instruction : std::views::reverse(shapes_.to_run())) note_destinations(*instruction);
     for (const Instruction* instruction : shapes_.to_run()) emit(*instruction);
     for (const SlotId slot : segment.outputs) add_output(slot);
   }
@@ -124,11 +125,14 @@ class SegmentBinder {
                              list_.buffers[view.address.buffer].bytes});
   }
 
+  // A value that is joined several times is made in the last of its places, which mostly holds the others.
   void note_destinations(const Instruction& instruction) {
     const std::optional<int64_t> joining_axis = instruction.kernel ? instruction.kernel->joining_axis() : std::nullopt;
     if (!joining_axis || instruction.outputs[0] == kNoSlot) return;
-    View& whole = shapes_.state(instruction.outputs[0]).view;
-    Binder::Destination next{.whole = &whole, .axis = static_cast<size_t>(normalize_axis(*joining_axis, whole.rank()))};
+    State& joined = shapes_.state(instruction.outputs[0]);
+    Binder::Destination next{.whole = &joined.view,
+                             .axis = static_cast<size_t>(normalize_axis(*joining_axis, joined.view.rank()))};
+    if (joined.destination.whole && joined.destination.axis == next.axis) next = joined.destination;
     for (const SlotId slot : instruction.inputs) {
       State& part = shapes_.state(slot);
       const Node* const producer = program_.slots[slot].edge->producer();

@@ -78,6 +78,28 @@ TEST(LayoutOperators, DepthToSpaceAndASingleIndex) {
   });
 }
 
+TEST(LayoutOperators, SpaceToDepthOfAnyLayout) {
+  expect_agreement(20, "copy", [](TestModel& model) {
+    const int64_t block = model.between(2, 3);
+    const Shape shape{model.between(1, 2), model.between(1, 5), block * model.between(1, 9),
+                      block * model.between(1, 9)};
+    model.output(model.op("SpaceToDepth", {scrambled_input(model, shape)},
+                          {{"blocksize", block}, {"mode", std::string(model.pick({"DCR", "CRD"}))}}));
+  });
+}
+
+TEST(LayoutOperators, GatherElementsWithBroadcastIndices) {
+  expect_agreement(40, "gather elements", [](TestModel& model) {
+    Shape shape = random_shape(model, model.between(1, 4), 7);
+    Edge* const data = scrambled_input(model, shape);
+    const int64_t axis = model.between(0, std::ssize(shape) - 1);
+    const auto size = static_cast<float>(std::exchange(shape[axis], model.between(1, 9)));
+    Edge* const indices = model.cast(model.input(model.random(narrowed(model, shape), -size, size)), DataType::kInt64);
+    model.output(
+        model.op("GatherElements", {data, model.op("Expand", {indices, model.ints(shape)})}, {{"axis", axis}}));
+  });
+}
+
 TEST(LayoutOperators, ViewsBetweenKernelsCostNothing) {
   TestModel model;
   Edge* const heads = model.op("Reshape", {model.op("Relu", {model.input({6, 32})}), model.ints({6, 4, 8})});

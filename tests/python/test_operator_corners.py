@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, parser
 
 import ferrule
-from one_node import OneNode, assert_same, floats, ints, normal, words
+from one_node import OneNode, assert_same, floats, ints, normal, uniform_integers, words
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
@@ -290,3 +290,12 @@ def test_results_do_not_depend_on_the_number_of_threads():
     ]:
         for threads in (2, 3, 7):
             assert_same(node.run(threads=threads), node.run(threads=1), 0, 0)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_of_short_rows_keeps_the_first_of_equals(largest):
+    x = uniform_integers(0, 4, 200, 9).astype(np.float32)
+    order = np.argsort(-x if largest else x, axis=1, kind="stable")[:, :3]
+    OneNode("TopK", x, ints(3), outputs=2, largest=largest).gives(np.take_along_axis(x, order, 1), order)
+    extreme = np.full((1, 4), np.iinfo(np.int64).min if largest else np.iinfo(np.int64).max)
+    OneNode("TopK", extreme, ints(4), outputs=2, largest=largest).gives(extreme, ints(0, 1, 2, 3)[None])

@@ -28,13 +28,16 @@ void MatrixWalk::for_each(const Threads& threads,
 
   const auto visit_rows = [&](Range rows, Range cols) {
     SmallVector<int64_t, 16> offsets(operands_.size());
-    for (int64_t row = rows.begin; row < rows.end;) {
-      for (size_t k = 0; k < operands_.size(); ++k) {
-        offsets[k] = cols.begin * col_step(k) + offset_at(row, std::span(shape_).first(row_axis + 1), operands_[k]);
-      }
-      const int64_t count = std::min(rows.end - row, height - row % height);
+    Shape index(row_axis + 1);
+    for (int64_t axis = std::ssize(index), rest = rows.begin; axis-- > 0; rest /= shape_[axis])
+      index[axis] = rest % shape_[axis];
+    for (int64_t row = rows.begin; row < rows.end; next_index(index, shape_)) {
+      for (size_t k = 0; k < operands_.size(); ++k)
+        offsets[k] = cols.begin * col_step(k) + offset_of(index, operands_[k]);
+      const int64_t count = std::min(rows.end - row, height - index.back());
       visit(offsets, count, cols.size());
       row += count;
+      index.back() = height - 1;
     }
   };
   if (all_rows >= 16 * int64_t{threads.width()} || width < kElementsPerTask) {

@@ -146,6 +146,9 @@ struct SimdKernels {
   const GemmKernel* const* gemm_kernels = nullptr;
 
   void (*pointwise)(const PointwiseBlock& block);
+  /// A kMul, a kAdd of the third argument and a kClamp, in one pass and with the same roundings. The opcode is not
+  /// read.
+  void (*scale_and_shift)(const PointwiseBlock& block);
   void (*depthwise)(const DepthwiseRow& row);
   /// `y[f][i] = sum(filters[f][k] * runs[k][i] for each k)`, for `count` filters. The length is rounded up to vectors.
   void (*convolve_planes)(const float* const* runs, int64_t depth, Rows filters, int64_t count, int64_t length,
@@ -162,9 +165,9 @@ struct SimdKernels {
   /// Replaces a piece of each row by `exp(x - maximum)`.
   void (*continue_softmax)(MutableRows x, int64_t rows, int64_t cols, const OnlineSoftmax& state);
   void (*scale_rows)(MutableRows x, int64_t rows, int64_t cols, const float* factors);
-  /// Without `centered`, the mean is taken as 0. `bias` may be null.
+  /// Without `centered`, the mean is taken as 0. `bias` may be null. With a `step` of 0, it and `scale` are one value.
   void (*normalize)(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
-                    float* y);
+                    int64_t step, float* y);
 
   float (*reduce_row)(Reduction reduction, const float* x, int64_t count);
   /// `y[c] = scale * reduce(x[r][c] for each r)`.
@@ -184,6 +187,7 @@ struct SimdKernels {
 
   /// Rounds to the nearest quantized value, and saturates. NaN becomes 0.
   void (*quantize)(const float* x, int64_t count, Quantization quantization, uint8_t* y);
+  void (*quantize_to_16_bits)(const float* x, int64_t count, Quantization quantization, uint16_t* y);
   void (*dequantize)(const uint8_t* x, int64_t count, Quantization quantization, float* y);
   /// `y[i] = table[x[i]]`. `y` may be `x`.
   void (*look_up)(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);

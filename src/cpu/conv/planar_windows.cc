@@ -15,6 +15,12 @@ constexpr int64_t kPixelsPerTile = 2048;
 // Tiles of a tall image are kept narrow, so that they can be tall beside the rows that they share with the next.
 constexpr int64_t kLeastTileRows = 8;
 
+template <int64_t kStep>
+void copy_every(const float* source, int64_t count, float* target) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) target[i] = source[i * kStep];
+}
+
 }  // namespace
 
 PlanarWindows::Phases::Phases(const WindowAxis& axis)
@@ -55,7 +61,7 @@ double PlanarWindows::cycles_to_stage() const {
   for (const int64_t factor : {window_.axes[0].taps, down_.count, across_.count}) rows *= static_cast<double>(factor);
   const auto pitch = static_cast<double>(pitch_);
   if (rows * pitch > kMostStagedFloats) return kInfinity;
-  const double each_row = 25 + pitch * (window_.across().stride == 1 ? 0.2 : 1.0);
+  const double each_row = 25 + pitch * (window_.across().stride == 1 ? 0.2 : window_.across().stride == 2 ? 0.5 : 1.0);
   return static_cast<double>(tile_count()) *
          (200 + rows * each_row + static_cast<double>(2 * channels_ * window_.taps()));
 }
@@ -86,7 +92,8 @@ void PlanarWindows::stage_plane(const float* source, int64_t top, int64_t left, 
     const float* const first = source + y * window_.strides[1] + (left + begin * stride);
     std::fill_n(plane, begin, padding);
     if (stride == 1) std::copy_n(first, end - begin, plane + begin);
-    for (int64_t i = 0; stride > 1 && i < end - begin; ++i) plane[begin + i] = first[i * stride];
+    if (stride == 2) copy_every<2>(first, end - begin, plane + begin);
+    for (int64_t i = 0; stride > 2 && i < end - begin; ++i) plane[begin + i] = first[i * stride];
     std::fill(plane + end, plane + pitch_, padding);
   }
   // What is read past the last run is discarded, but stale subnormal numbers would make it slow.

@@ -68,6 +68,28 @@ Argument stage(const SimdKernels& simd, const MatrixOperand& operand, const Term
   return is_readable(operand) ? Argument{data, operand.row_stride, 1} : gather(data, operand, rows, cols, spare);
 }
 
+// A whole program of `clamp(x * factor + addend)`, as a normalization with fixed statistics is.
+struct AffineProgram {
+  std::array<int, 3> arguments;
+  Clamp clamp;
+};
+
+std::optional<AffineProgram> as_affine(std::span<const Term> terms) {
+  const auto is = [&](int index, Opcode opcode) {
+    return terms[index].kind == Kind::kOperation && terms[index].opcode == opcode;
+  };
+  const int last = static_cast<int>(terms.size()) - 1;
+  const bool clamps = is(last, Opcode::kClamp);
+  const int sum = clamps ? terms[last].arguments[0] : last;
+  if (!is(sum, Opcode::kAdd) || !is(terms[sum].arguments[0], Opcode::kMul) ||
+      std::ranges::count(terms, Kind::kOperation, &Term::kind) != (clamps ? 3 : 2) ||
+      is(terms[sum].arguments[1], Opcode::kMul))
+    return std::nullopt;
+  const Term& product = terms[terms[sum].arguments[0]];
+  return AffineProgram{{product.arguments[0], product.arguments[1], terms[sum].arguments[1]},
+                       clamps ? Clamp{terms[last].alpha, terms[last].beta} : Clamp()};
+}
+
 }  // namespace
 
 void run_pointwise(const SimdKernels& simd, const PointwiseProgram& program, std::span<const MatrixOperand> operands,
@@ -82,12 +104,20 @@ void run_pointwise(const SimdKernels& simd, const PointwiseProgram& program, std
     std::fill_n(spare[i], kMaxLanes, terms[i].alpha);
     values[i] = {spare[i], 0, 0};
   }
-  // One operation on operands that it can read in place has no use for blocks.
-  const bool is_direct = !quantization && std::all_of(terms.begin(), terms.end() - 1, [&](const Term& term) {
-    return term.kind == Kind::kConstant || (term.kind == Kind::kOperand && is_readable(operands[term.operand]));
-  });
-  const int64_t block_rows = is_direct ? rows : std::clamp<int64_t>(kBlockSize / cols, 1, kBlockRows);
-  const int64_t block_cols = is_direct ? cols : kBlockSize;
+  const std::optional<AffineProgram> affine = as_affine(terms);
+  // One pass over operands that it can read in place has no use for blocks, but those of one value are staged by rows.
+  const auto is_read = [&](bool (*test)(const MatrixOperand&)) {
+    return !quantization && std::all_of(terms.begin(), terms.end() - 1, [&](const Term& term) {
+      return term.kind == Kind::kOperand ? test(operands[term.operand]) : term.kind == Kind::kConstant || affine;
+    });
+  };
+  const bool is_direct = is_read(is_readable);
+  const bool takes_whole_rows =
+      is_read([](const MatrixOperand& operand) { return is_readable(operand) || operand.col_step == 0; });
+  const int64_t block_rows = is_direct          ? rows
+                             : takes_whole_rows ? kBlockRows
+                                                : std::clamp<int64_t>(kBlockSize / cols, 1, kBlockRows);
+  const int64_t block_cols = takes_whole_rows ? cols : kBlockSize;
   PointwiseBlock block;
   for (int64_t row = 0; row < rows; row += block_rows) {
     for (int64_t col = 0; col < cols; col += block_cols) {
@@ -98,15 +128,16 @@ void run_pointwise(const SimdKernels& simd, const PointwiseProgram& program, std
         if (term.kind == Kind::kOperand) {
           values[i] = stage(simd, operands[term.operand].from(row, col), term, block.rows, block.cols, spare[i]);
         }
-        if (term.kind != Kind::kOperation) continue;
+        if (term.kind != Kind::kOperation || (affine && i + 1 < terms.size())) continue;
         block.opcode = term.opcode;
-        block.alpha = term.alpha;
-        block.beta = term.beta;
-        for (size_t k = 0; k < 3 && term.arguments[k] >= 0; ++k) block.arguments[k] = values[term.arguments[k]];
+        block.alpha = affine ? affine->clamp.low : term.alpha;
+        block.beta = affine ? affine->clamp.high : term.beta;
+        const std::array<int, 3>& arguments = affine ? affine->arguments : term.arguments;
+        for (size_t k = 0; k < 3 && arguments[k] >= 0; ++k) block.arguments[k] = values[arguments[k]];
         block.result = i + 1 == terms.size() && !quantization
                            ? MutableRows{static_cast<float*>(result) + row * result_stride + col, result_stride}
                            : MutableRows{spare[i], block.cols};
-        simd.pointwise(block);
+        (affine ? simd.scale_and_shift : simd.pointwise)(block);
         values[i] = {block.result.data, block.result.stride, 1};
       }
       if (!quantization) continue;

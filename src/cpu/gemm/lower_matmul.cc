@@ -28,6 +28,50 @@ void emit_batch(Binder& binder, const SimdKernels& simd, const View& a, const Vi
   });
 }
 
+// Matrices as small as those of geometry would be mostly padding if they were packed.
+constexpr int64_t kWidestTinyMatrix = 4;
+
+bool are_tiny(const View& a, const View& b) {
+  return a.rank() > 2 && batch_of(a) == batch_of(b) && a.shape.back() <= 2 * kWidestTinyMatrix &&
+         rows_of(a) <= 2 * kWidestTinyMatrix && b.shape.back() <= kWidestTinyMatrix && b.size() > 0;
+}
+
+template <int kCols>
+void multiply_tiny(const float* a, const float* b, GemmShape shape, MutableRows c) {
+  for (int64_t item = 0; item < shape.batch; ++item, b += shape.depth * kCols) {
+    for (int64_t row = 0; row < shape.rows; ++row, a += shape.depth, c.data += c.stride) {
+      std::array<float, kCols> sums{};
+      for (int64_t k = 0; k < shape.depth; ++k) {
+#pragma GCC unroll 4
+        for (int col = 0; col < kCols; ++col) sums[col] += a[k] * b[k * kCols + col];
+      }
+#pragma GCC unroll 4
+      for (int col = 0; col < kCols; ++col) c.data[col] = sums[col];
+    }
+  }
+}
+
+// Both operands are contiguous.
+void emit_tiny_batch(Binder& binder, const SimdKernels& simd, const View& a, const View& b, Sums& sums) {
+  const GemmShape shape{element_count(batch_of(a)), rows_of(a), b.shape.back(), rows_of(b)};
+  sums.work.kernel = "batched gemm";
+  sums.work.reads.insert(sums.work.reads.end(), {a, b});
+  sums.work.flops = shape.flops();
+  binder.emit(sums.work, [&simd, shape, a = a.address, b = b.address, c = sums.address, c_stride = sums.row_stride,
+                          bound = sums.epilogue](const Frame& frame) {
+    static constexpr std::array kByWidth{multiply_tiny<1>, multiply_tiny<2>, multiply_tiny<3>, multiply_tiny<4>};
+    frame.environment.threads.for_ranges(
+        shape.batch, grain_for(shape.rows * shape.cols * shape.depth), [&](int64_t begin, int64_t end, int) {
+          const MutableRows block{frame.at(c) + begin * shape.rows * c_stride, c_stride};
+          kByWidth[shape.cols - 1](frame.at(a) + begin * shape.rows * shape.depth,
+                                   frame.at(b) + begin * shape.depth * shape.cols,
+                                   {end - begin, shape.rows, shape.cols, shape.depth}, block);
+          bound.epilogue().finish(simd, bound.operands(frame).from(begin * shape.rows, 0), (end - begin) * shape.rows,
+                                  shape.cols, block);
+        });
+  });
+}
+
 class MatMulKernel final : public Kernel {
  public:
   MatMulKernel(const Lowering& lowering, CpuExpression expression)
@@ -56,12 +100,15 @@ class MatMulKernel final : public Kernel {
     if (b.rank() < 2 || (a.rank() < 2 && b.rank() > 2) || a.size() == 0) return false;
     Shape shape = b.rank() > 2 ? with_matrix(common_batch(a, b), rows_of(a), 0) : a.shape;
     shape.back() = b.shape.back();
+    const bool is_tiny = !packed_.data && are_tiny(a, b);
     const auto emit = [&](Sums& sums) {
+      if (is_tiny) return emit_tiny_batch(binder, simd_, binder.contiguous(a), binder.contiguous(b), sums);
       const PackedWeights weights = packed_.data ? PackedWeights{packed_} : emit_packing(binder, simd_, b);
       if (element_count(batch_of(b)) == 1) return emit_gemm(binder, simd_, a, weights, sums);
       emit_batch(binder, simd_, binder.dense_along(a, a.rank() - 1), b, weights, sums);
     };
-    const SumsLayout layout{shape, natural_order(shape.size()), RegisterEpilogue::kScaleAndAddends};
+    const SumsLayout layout{shape, natural_order(shape.size()),
+                            is_tiny ? RegisterEpilogue::kNothing : RegisterEpilogue::kScaleAndAddends};
     binder.set_output(0, expression_.bind_after(binder, layout, emit));
     return true;
   }

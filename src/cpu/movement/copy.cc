@@ -38,6 +38,18 @@ void copy_row(const T* source, int64_t source_step, T* target, int64_t target_st
   }
 }
 
+// For dense rows of a few chunks, where a call would take longer than the copy. The last chunk may overlap another.
+constexpr size_t kChunkBytes = 32;
+template <class T>
+void copy_short_rows(const T* source, int64_t source_stride, T* target, int64_t target_stride, int64_t rows,
+                     int64_t cols) {
+  constexpr int64_t kChunk = kChunkBytes / sizeof(T);
+  for (; rows > 0; --rows, source += source_stride, target += target_stride) {
+    for (int64_t col = 0; col < cols - kChunk; col += kChunk) std::memcpy(target + col, source + col, kChunkBytes);
+    std::memcpy(target + cols - kChunk, source + cols - kChunk, kChunkBytes);
+  }
+}
+
 }  // namespace
 
 Copy::Copy(const Shape& shape, size_t element_size, const Strides& source, const Strides& target)
@@ -58,6 +70,9 @@ void Copy::run(const Cores& cores, const void* source, void* target) const {
     walk_.for_each(cores.threads, [&](std::span<const int64_t> offsets, int64_t rows, int64_t cols) {
       const T* const from = static_cast<const T*>(source) + offsets[kSource];
       T* const to = static_cast<T*>(target) + offsets[kTarget];
+      if (source_step == 1 && target_step == 1 && cols * sizeof(T) >= kChunkBytes &&
+          cols * sizeof(T) <= 4 * kChunkBytes)
+        return copy_short_rows(from, source_stride, to, target_stride, rows, cols);
       if (cols < kShortRow && rows > cols) {
         for (int64_t col = 0; col < cols; ++col)
           copy_row(from + col * source_step, source_stride, to + col * target_step, target_stride, rows);

@@ -1,6 +1,9 @@
-// QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear, with a scale that is known only when they run.
+// QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear, with scales that are known only when they run, or for
+// each channel.
 #include <algorithm>
 
+#include "core/convert.h"
+#include "core/data_type.h"
 #include "core/integer_math.h"
 #include "cpu/lowering.h"
 #include "ops/dynamic_quantization.h"
@@ -8,24 +11,52 @@
 namespace ferrule::cpu {
 namespace {
 
+// Shorter runs of one scale are left to the reference kernel, which has a vector of scales.
+constexpr int64_t kShortestRun = 64;
+
+bool is_short_integer(DataType type) { return is_integer(type) && (bit_width(type) == 8 || bit_width(type) == 16); }
+
+// Each `run` of elements has the next of the scales and zero points.
 void emit_quants(Binder& binder, const SimdKernels& simd, const View& x, const View& scale, const View& zero,
-                 const View& y) {
+                 const View& y, int64_t run) {
   const bool quantizes = x.type == DataType::kFloat32;
-  const bool is_signed = (quantizes ? y : x).type == DataType::kInt8;
+  const DataType type = (quantizes ? y : x).type;
+  const auto size = static_cast<int64_t>(element_size(type));
+  const bool is_signed = type == DataType::kInt8 || type == DataType::kInt16;
   binder.emit(
       {.kernel = quantizes ? "quantize" : "dequantize", .reads = {x, scale, zero}, .writes = {y}},
-      [=, &simd, count = x.size(), from = x.address, scale = scale.address, zero = zero.address,
-       to = y.address](const Frame& frame) {
-        const uint8_t zero_byte = frame.at<uint8_t>(zero) ? *frame.at<uint8_t>(zero) : 0;
-        const Quantization how{*frame.at(scale), is_signed ? static_cast<int8_t>(zero_byte) : zero_byte, is_signed};
-        const int64_t parts = ceil_div(count, kElementsPerTask);
-        frame.environment.threads.for_each(parts, [&](int64_t part, int) {
-          const Range range = part_of(count, parts, part, kBufferAlignment);
-          quantizes
-              ? simd.quantize(frame.at(from) + range.begin, range.size(), how, frame.at<uint8_t>(to) + range.begin)
-              : simd.dequantize(frame.at<uint8_t>(from) + range.begin, range.size(), how, frame.at(to) + range.begin);
+      [=, &simd, runs = x.size() / run, channels = scale.size(), from = x.address, scale = scale.address,
+       zero = zero.address, to = y.address](const Frame& frame) {
+        const int64_t parts = ceil_div(run, kElementsPerTask);
+        frame.environment.threads.for_ranges(runs * parts, grain_for(run), [&](int64_t begin, int64_t end, int) {
+          for (int64_t task = begin; task < end; ++task) {
+            const int64_t channel = task / parts % channels;
+            Quantization how{frame.at(scale)[channel], 0, is_signed};
+            if (const auto* const zeros = frame.at<std::byte>(zero))
+              convert(zeros + channel * size, type, &how.zero, DataType::kInt32, 1);
+            const Range range = part_of(run, parts, task % parts, kBufferAlignment);
+            const int64_t first = task / parts * run + range.begin;
+            if (!quantizes) {
+              simd.dequantize(frame.at<uint8_t>(from) + first, range.size(), how, frame.at(to) + first);
+            } else if (size == 1) {
+              simd.quantize(frame.at(from) + first, range.size(), how, frame.at<uint8_t>(to) + first);
+            } else {
+              simd.quantize_to_16_bits(frame.at(from) + first, range.size(), how, frame.at<uint16_t>(to) + first);
+            }
+          }
         });
       });
+}
+
+bool has_vector_kernel(const Node& node) {
+  if (node.is("DynamicQuantizeLinear")) return true;
+  const bool quantizes = node.is("QuantizeLinear");
+  const DataType quants = (quantizes ? node.output() : node.input(0))->info.type;
+  const auto given = node.attributes.as<QuantizeAttributes>();
+  return is_short_integer(quants) && (quantizes || bit_width(quants) == 8) &&
+         (quantizes ? node.input(0) : node.output())->info.type == DataType::kFloat32 &&
+         node.input(1)->info.type == DataType::kFloat32 && given.block_size == 0 &&
+         (given.precision == DataType::kUndefined || given.precision == DataType::kFloat32);
 }
 
 void emit_choice(Binder& binder, const SimdKernels& simd, const View& x, const View& scale, const View& zero) {
@@ -49,18 +80,26 @@ void emit_choice(Binder& binder, const SimdKernels& simd, const View& x, const V
 }  // namespace
 
 std::unique_ptr<Kernel> lower_quantization(const Lowering& lowering) {
+  if (!has_vector_kernel(lowering.group.first())) return nullptr;
   return make_kernel([&simd = lowering.simd](Binder& binder) {
     if (binder.input(0).size() == 0) return false;
     const Axes order = order_like(binder.input(0), binder.input(0).shape);
+    const Shape& shape = binder.input(0).shape;
+    int64_t run = element_count(shape);
+    if (binder.input(1).exists() && binder.input(1).size() > 1) {
+      run = strides_in_order(shape,
+                             order)[normalize_axis(binder.attributes().as<DequantizeAttributes>().axis, shape.size())];
+      if (run < kShortestRun) return false;
+    }
     const View x = binder.in_order(binder.input(0), order);
-    View scale = binder.input(1);
-    View zero = binder.input(2);
+    View scale = binder.contiguous(binder.input(1));
+    View zero = binder.contiguous(binder.input(2));
     if (binder.operation().is("DynamicQuantizeLinear")) {
       scale = binder.output(1).exists() ? binder.allocate_output(1) : binder.allocate_floats(1);
       zero = binder.output(2).exists() ? binder.allocate_output(2) : binder.allocate(DataType::kUInt8, {}, {});
       emit_choice(binder, simd, x, scale, zero);
     }
-    emit_quants(binder, simd, x, scale, zero, binder.allocate_output(0, order));
+    emit_quants(binder, simd, x, scale, zero, binder.allocate_output(0, order), run);
     return true;
   });
 }

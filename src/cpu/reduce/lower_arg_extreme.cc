@@ -1,7 +1,8 @@
-// ArgMax and ArgMin. NaN counts as the extreme in both directions.
+// ArgMax, ArgMin and Hardmax. NaN counts as the extreme in both directions.
 #include <algorithm>
 #include <cmath>
 
+#include "core/integer_math.h"
 #include "cpu/lowering.h"
 
 namespace ferrule::cpu {
@@ -9,11 +10,28 @@ namespace {
 
 // Finding the extreme with vectors and then searching for it pays from this length on.
 constexpr int64_t kLongRow = 32;
+// Of a longer row, only the block that holds the extreme is searched.
+constexpr int64_t kSearchedBlock = 256;
 
 template <bool kMaximum, bool kPrefersLast>
 int64_t position_of_extreme(const SimdKernels& simd, const float* row, int64_t length) {
+  const auto extreme_of = [&](int64_t first, int64_t count) {
+    return simd.reduce_row(kMaximum ? Reduction::kMax : Reduction::kMin, row + first, count);
+  };
+  if (length > 2 * kSearchedBlock) {
+    const int64_t blocks = ceil_div(length, kSearchedBlock);
+    Range best;
+    float extreme = 0;
+    for (int64_t step = 0; step < blocks && !std::isnan(extreme); ++step) {
+      const int64_t first = (kPrefersLast ? blocks - 1 - step : step) * kSearchedBlock;
+      const Range block{first, std::min(first + kSearchedBlock, length)};
+      const float own = extreme_of(block.begin, block.size());
+      if (step == 0 || !(kMaximum ? own <= extreme : own >= extreme)) std::tie(best, extreme) = std::pair(block, own);
+    }
+    return best.begin + position_of_extreme<kMaximum, kPrefersLast>(simd, row + best.begin, best.size());
+  }
   if (length >= kLongRow) {
-    const float extreme = simd.reduce_row(kMaximum ? Reduction::kMax : Reduction::kMin, row, length);
+    const float extreme = extreme_of(0, length);
     const auto is_extreme = [=](float value) { return value == extreme || std::isnan(value); };
     if constexpr (!kPrefersLast) return std::find_if(row, row + length, is_extreme) - row;
     return std::find_if(std::reverse_iterator(row + length), std::reverse_iterator(row), is_extreme).base() - row - 1;
@@ -32,6 +50,26 @@ int64_t position_of_extreme(const SimdKernels& simd, const float* row, int64_t l
 }
 
 }  // namespace
+
+std::unique_ptr<Kernel> lower_hardmax(const Lowering& lowering) {
+  return make_kernel([&simd = lowering.simd](Binder& binder) {
+    const size_t axis = normalize_axis(binder.attributes().as<SoftmaxAttributes>().axis, binder.input(0).rank());
+    const Axes order = order_with_last(binder.input(0).rank(), axis);
+    const View x = binder.in_order(binder.input(0), order);
+    const View y = binder.allocate_output(0, order);
+    binder.emit(
+        {.kernel = "hardmax", .reads = {x}, .writes = {y}},
+        [&simd, length = x.shape[axis], size = x.size(), from = x.address, to = y.address](const Frame& frame) {
+          frame.environment.threads.for_ranges(size / length, grain_for(length), [&](int64_t begin, int64_t end, int) {
+            for (int64_t first = begin * length; first < end * length; first += length) {
+              std::fill_n(frame.at(to) + first, length, 0.0F);
+              frame.at(to)[first + position_of_extreme<true, false>(simd, frame.at(from) + first, length)] = 1;
+            }
+          });
+        });
+    return true;
+  });
+}
 
 std::unique_ptr<Kernel> lower_arg_extreme(const Lowering& lowering) {
   const Node& node = lowering.group.first();

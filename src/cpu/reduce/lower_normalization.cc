@@ -9,7 +9,7 @@
 namespace ferrule::cpu {
 namespace {
 
-// Emits `transform(frame, x, y)` for each run of `length` elements of the input, once that lies in `order`.
+// Emits `transform(frame, row, x, y)` for each run of `length` elements of the input, once that lies in `order`.
 template <class Transform>
 void emit_row_by_row(Binder& binder, Work work, const Axes& order, int64_t length, Transform transform) {
   const View x = binder.in_order(binder.input(0), order);
@@ -20,7 +20,7 @@ void emit_row_by_row(Binder& binder, Work work, const Axes& order, int64_t lengt
   binder.emit(work, [=, rows = x.size() / length, from = x.address, to = y.address](const Frame& frame) {
     frame.environment.threads.for_ranges(rows, grain_for(2 * length), [&](int64_t begin, int64_t end, int) {
       for (int64_t row = begin; row < end; ++row) {
-        transform(frame, frame.at(from) + row * length, frame.at(to) + row * length);
+        transform(frame, row, frame.at(from) + row * length, frame.at(to) + row * length);
       }
     });
   });
@@ -61,6 +61,24 @@ View emit_softmax_of_columns(Binder& binder, const SimdKernels& simd, View x, si
   return emit_pointwise(binder, simd, divide, {powers, sums}, x.shape, order);
 }
 
+// A plane at a time, while that is in the cache. Returns false unless the planes are apart, and enough to share out.
+bool emit_normalization_of_planes(Binder& binder, const SimdKernels& simd) {
+  constexpr int64_t kLeastPlanes = 8;
+  const View& x = binder.input(0);
+  const int64_t length = size_between(x.shape, 2, x.rank());
+  if (!x.is_contiguous() || length < 4 * kMaxLanes || x.size() / length < kLeastPlanes) return false;
+  const View scale = binder.contiguous(binder.input(1));
+  const View bias = binder.contiguous(binder.input(2));
+  emit_row_by_row(
+      binder, {.kernel = "instance norm", .reads = {scale, bias}}, natural_order(x.rank()), length,
+      [&simd, length, channels = x.shape[1], epsilon = binder.attributes().as<NormalizationAttributes>().epsilon,
+       scale = scale.address, bias = bias.address](const Frame& frame, int64_t plane, const float* from, float* to) {
+        simd.normalize(from, length, true, epsilon, frame.at(scale) + plane % channels,
+                       frame.at(bias) + plane % channels, 0, to);
+      });
+  return true;
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering) {
@@ -74,7 +92,7 @@ std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering) {
       return true;
     }
     emit_row_by_row(binder, {.kernel = "softmax"}, order_ending_with(x, axis, axis + 1), length,
-                    [=](const Frame&, const float* from, float* to) { softmax(from, length, to); });
+                    [=](const Frame&, int64_t /*row*/, const float* from, float* to) { softmax(from, length, to); });
     return true;
   });
 }
@@ -93,8 +111,8 @@ std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering) {
     emit_row_by_row(binder, {.kernel = "layer norm", .reads = {*scale, *bias}}, order_ending_with(x, axis, x.rank()),
                     length,
                     [=, epsilon = binder.attributes().as<NormalizationAttributes>().epsilon, scale = scale->address,
-                     bias = bias->address](const Frame& frame, const float* from, float* to) {
-                      normalize(from, length, centered, epsilon, frame.at(scale), frame.at(bias), to);
+                     bias = bias->address](const Frame& frame, int64_t /*row*/, const float* from, float* to) {
+                      normalize(from, length, centered, epsilon, frame.at(scale), frame.at(bias), 1, to);
                     });
     return true;
   });
@@ -114,6 +132,7 @@ std::unique_ptr<Kernel> lower_instance_normalization(const Lowering& lowering) {
       [=, &simd = lowering.simd](Binder& binder) {
         const View& x = binder.input(0);
         if (x.rank() < 3) return false;
+        if (emit_normalization_of_planes(binder, simd)) return true;
         Shape per_channel(x.rank() - 1, 1);
         per_channel[0] = x.shape[1];
         const auto mean = [&](const View& values, Reduction reduction) {

@@ -1,6 +1,7 @@
 #include "cpu/reduce/lower_reduction.h"
 
 #include <algorithm>
+#include <cfloat>
 
 #include "core/integer_math.h"
 #include "cpu/elementwise/lower_expression.h"
@@ -96,6 +97,28 @@ SmallVector<bool> spatial_axes(size_t rank) {
   SmallVector<bool> flags(rank, true);
   flags[0] = flags[1] = false;
   return flags;
+}
+
+std::unique_ptr<Kernel> lower_log_sum_exp(const Lowering& lowering) {
+  PointwiseProgram finite;
+  finite.apply(Opcode::kClamp, {finite.operand(0)}, -FLT_MAX, FLT_MAX);
+  PointwiseProgram exponentiate;
+  exponentiate.apply(Opcode::kExp,
+                     {exponentiate.apply(Opcode::kSub, {exponentiate.operand(0), exponentiate.operand(1)})});
+  PointwiseProgram undo;
+  undo.apply(Opcode::kAdd, {undo.apply(Opcode::kLog, {undo.operand(0)}), undo.operand(1)});
+  return make_kernel([=, &simd = lowering.simd](Binder& binder) {
+    const View& x = binder.input(0);
+    if (x.size() == 0) return false;
+    const SmallVector<bool> reduced = reduced_axes(binder.attributes(), x.rank(), binder.value(1));
+    const View peaks = emit_reduction(binder, simd, x, reduced, Reduction::kMax, 1);
+    const View shifts = emit_pointwise(binder, simd, finite, {peaks}, peaks.shape);
+    const View powers = emit_pointwise(binder, simd, exponentiate, {x, shifts}, x.shape);
+    const View sums = emit_reduction(binder, simd, powers, reduced, Reduction::kSum, 1);
+    binder.set_output(
+        0, binder.reshaped(emit_pointwise(binder, simd, undo, {sums, shifts}, sums.shape), binder.output().shape));
+    return true;
+  });
 }
 
 std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering) {

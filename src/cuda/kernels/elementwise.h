@@ -66,6 +66,7 @@ struct Formula {
       case Opcode::kGeluTanh: return x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x));
       case Opcode::kSwish: return x * sigmoid(term.alpha * x);
       case Opcode::kHardSigmoid: return clamp(term.alpha * x + term.beta, 0, 1);
+      case Opcode::kSoftsign: return x / (1 + fabsf(x));
       case Opcode::kHardSwish: return x * clamp(x / 6 + 0.5F, 0, 1);
       case Opcode::kElu: return term.beta * (x > 0 ? x : term.alpha * expm1f(x));
       case Opcode::kClamp: return clamp(x, term.alpha, term.beta);

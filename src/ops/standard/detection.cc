@@ -44,6 +44,16 @@ struct Box {
 
 void suppression_rule(ShapeContext& context) { context.output() = {.type = DataType::kInt64, .shape = Dims{Dim(), 3}}; }
 
+struct Candidate {
+  float score;
+  int64_t index;
+
+  // Of equal scores, the earlier is the better.
+  friend bool operator<(const Candidate& a, const Candidate& b) {
+    return sorts_before(a.score, b.score) || (!sorts_before(b.score, a.score) && a.index > b.index);
+  }
+};
+
 void suppression_kernel(KernelContext& context) {
   const Tensor& boxes = context.input(0);
   const Tensor& scores = context.input(1);
@@ -56,26 +66,30 @@ void suppression_kernel(KernelContext& context) {
   const bool centered = context.attributes().flag("center_point_box");
   const int64_t classes = scores.dim(1);
   const int64_t count = scores.dim(2);
-  std::vector<int64_t> selected;
-  std::vector<int64_t> candidates;
-  std::vector<Box> kept;
-  for (int64_t row = 0; row < scores.dim(0) * classes && count > 0; ++row) {
+  std::vector<std::vector<int64_t>> chosen(count > 0 ? scores.dim(0) * classes : 0);
+  const WorkerScratch<Candidate> rooms(context, count);
+  for_each_item(context, std::ssize(chosen), 4 * count, [&](int64_t row, int worker) {
     const float* const score = scores.values<float>().data() + row * count;
-    candidates.clear();
-    kept.clear();
+    const std::span<Candidate> room = rooms[worker];
+    auto end = room.begin();
     for (int64_t i = 0; i < count; ++i) {
-      if (!least_score || score[i] > *least_score) candidates.push_back(i);
+      *end = {score[i], i};
+      end += !least_score || score[i] > *least_score ? 1 : 0;
     }
-    std::ranges::stable_sort(candidates, [&](int64_t a, int64_t b) { return sorts_before(score[b], score[a]); });
-    for (const int64_t index : candidates) {
-      if (std::ssize(kept) >= most) break;
-      const Box box(&boxes.values<float>()[(row / classes * count + index) * 4], centered);
+    // Mostly few are looked at, so the rest need no order.
+    std::make_heap(room.begin(), end);
+    for (std::vector<Box> kept; end != room.begin() && std::ssize(kept) < most; std::pop_heap(room.begin(), end--)) {
+      const Box box(&boxes.values<float>()[(row / classes * count + room[0].index) * 4], centered);
       if (std::ranges::any_of(kept,
                               [&](const Box& other) { return box.intersection_over_union(other) > most_overlap; }))
         continue;
       kept.push_back(box);
-      selected.insert(selected.end(), {row / classes, row % classes, index});
+      chosen[row].push_back(room[0].index);
     }
+  });
+  std::vector<int64_t> selected;
+  for (int64_t row = 0; row < std::ssize(chosen); ++row) {
+    for (const int64_t index : chosen[row]) selected.insert(selected.end(), {row / classes, row % classes, index});
   }
   context.set_output(0, Tensor::of({std::ssize(selected) / 3, 3}, selected));
 }

@@ -91,15 +91,19 @@ class Sampler {
   // The taps inside the image for one point, whose coordinates list the innermost axis first. They lie in `room`.
   template <class T>
   Taps taps(const T* point, std::span<const int64_t> sizes, Tap* room) const {
+    const auto position_on = [&](size_t axis) {
+      const T shifted = point[sizes.size() - 1 - axis] + 1;
+      const auto size = static_cast<T>(sizes[axis]);
+      return align_corners_ ? shifted / 2 * (size - 1) : (shifted * size - 1) / 2;
+    };
+    if (mode == Mode::kLinear && sizes.size() == 2 && inner_taps(position_on(0), position_on(1), sizes, room))
+      return {room, 4};
     room[0] = {0, 1};
     size_t count = 1;
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       const int64_t size = sizes[axis];
-      const T shifted = point[sizes.size() - 1 - axis] + 1;
-      const T position =
-          align_corners_ ? shifted / 2 * static_cast<T>(size - 1) : (shifted * static_cast<T>(size) - 1) / 2;
       std::array<Tap, 4> own;
-      const size_t own_count = taps_on_axis(position, size, own.data());
+      const size_t own_count = taps_on_axis(position_on(axis), size, own.data());
       // Backwards, so that the taps of the axes before are overwritten last.
       for (size_t k = own_count; k-- > 0;) {
         for (size_t i = 0; i < count; ++i)
@@ -114,6 +118,22 @@ class Sampler {
 
  private:
   enum class Padding : uint8_t { kZeros, kBorder, kReflection };
+
+  // Nearly every point of a picture has four pixels around it, and no padding.
+  static bool inner_taps(double y, double x, std::span<const int64_t> sizes, Tap* taps) {
+    if (!(y >= 0 && x >= 0 && y < static_cast<double>(sizes[0] - 1) && x < static_cast<double>(sizes[1] - 1)))
+      return false;
+    const auto top = static_cast<int64_t>(y);
+    const auto left = static_cast<int64_t>(x);
+    const double down = y - static_cast<double>(top);
+    const double across = x - static_cast<double>(left);
+    const int64_t first = top * sizes[1] + left;
+    taps[0] = {first, (1 - down) * (1 - across)};
+    taps[1] = {first + sizes[1], down * (1 - across)};
+    taps[2] = {first + 1, (1 - down) * across};
+    taps[3] = {first + sizes[1] + 1, down * across};
+    return true;
+  }
 
   // Returns how many are inside.
   size_t taps_on_axis(double position, int64_t size, Tap* taps) const {
@@ -214,9 +234,13 @@ void grid_sample_kernel(KernelContext& context) {
     const float* const from = context.input(0).values<float>().data();
     float* const to = context.output().mutable_values<float>().data();
     return for_each_sample(context, sampler, [=](Sampler::Taps taps, int64_t plane, int64_t output) {
-      double sum = 0;
-      for (const Sampler::Tap& tap : taps) sum += tap.weight * from[plane + tap.offset];
-      to[output] = static_cast<float>(sum);
+      const auto sum_of = [pixels = from + plane](auto some) {
+        double sum = 0;
+#pragma GCC unroll 4
+        for (const Sampler::Tap& tap : some) sum += tap.weight * pixels[tap.offset];
+        return static_cast<float>(sum);
+      };
+      to[output] = taps.size() == 4 ? sum_of(taps.first<4>()) : sum_of(taps);
     });
   }
   Tensor y = as_real_parts(context.output());

@@ -126,8 +126,26 @@ class LeastKeys {
 };
 
 // The results are sorted even when the attribute 'sorted' does not demand it.
+// For a few of a few, as in the router of a mixture of experts. It takes no branch that a processor must guess.
+constexpr int64_t kLongestShortLane = 64;
+void select_least(std::span<const uint64_t> keys, std::span<LeastKeys::Entry> least) {
+  uint64_t left = UINT64_MAX;
+  for (LeastKeys::Entry& entry : least) {
+    int64_t best = std::countr_zero(left);
+    uint64_t key = keys[best];
+    for (int64_t i = 0; i < std::ssize(keys); ++i) {
+      const uint64_t candidate = keys[i] | (((left >> i) & 1) - 1);
+      best += (i - best) & -int64_t{candidate < key};
+      key = std::min(key, candidate);
+    }
+    entry = {key, best};
+    left &= ~(uint64_t{1} << best);
+  }
+}
+
 void top_k_kernel(KernelContext& context) {
   constexpr int64_t kOffersPerKept = 32;
+  constexpr int64_t kMostSelected = 4;
   const Tensor& x = context.input(0);
   const Tensor keys = x.type() == DataType::kFloat32 ? x : comparable(context, x);
   const int axis = normalize_axis(context.attributes().integer("axis", -1), keys.shape().size());
@@ -141,6 +159,19 @@ void top_k_kernel(KernelContext& context) {
   dispatch(Types<float, double, int64_t, uint64_t>{}, keys.type(), [&]<class T> {
     const T* const data = keys.values<T>().data();
     for_each_lane(context, keys.shape(), axis, [&](const Lane lane) {
+      const auto write = [&](std::span<const LeastKeys::Entry> sorted) {
+        for (int64_t i = 0; const auto& [key, index] : sorted) {
+          std::copy_n(elements + lane[index] * size, size, values + lane.within(k, i) * size);
+          if (indices) indices[lane.within(k, i)] = index;
+          ++i;
+        }
+      };
+      if (lane.length <= kLongestShortLane && k <= kMostSelected) {
+        std::array<uint64_t, kLongestShortLane> own;
+        for (int64_t i = 0; i < lane.length; ++i) own[i] = sort_key(data[lane[i]]) ^ reversal;
+        select_least(std::span(own).first(lane.length), rooms[lane.worker].first(k));
+        return write(rooms[lane.worker].first(k));
+      }
       LeastKeys best(rooms[lane.worker], k);
       for (int64_t i = 0; i < lane.length; ++i) {
         // By now, few are good enough.
@@ -152,11 +183,7 @@ void top_k_kernel(KernelContext& context) {
         }
         best.offer(sort_key(data[lane[i]]) ^ reversal, i);
       }
-      for (int64_t i = 0; const auto& [key, index] : best.sorted()) {
-        std::copy_n(elements + lane[index] * size, size, values + lane.within(k, i) * size);
-        if (indices) indices[lane.within(k, i)] = index;
-        ++i;
-      }
+      write(best.sorted());
     });
   });
 }

@@ -195,12 +195,7 @@ void add_plain_activations(Registry& registry) {
   add_function(registry, "Mish", [](auto x) { return x * std::tanh(softplus(x)); }, write_unary<Opcode::kMish>);
   add_function(registry, "Sigmoid", [](auto x) { return sigmoid(x); }, write_unary<Opcode::kSigmoid>);
   add_function(registry, "Softplus", [](auto x) { return softplus(x); }, write_unary<Opcode::kSoftplus>);
-  add_function(
-      registry, "Softsign", [](auto x) { return x / (1 + std::abs(x)); },
-      [](const PointwiseWriter& write) {
-        const int magnitude = write.apply(Opcode::kAbs, {write.input(0)});
-        return write.apply(Opcode::kDiv, {write.input(0), write.apply(Opcode::kAdd, {magnitude, write.constant(1)})});
-      });
+  add_function(registry, "Softsign", [](auto x) { return x / (1 + std::abs(x)); }, write_unary<Opcode::kSoftsign>);
 }
 
 void add_parametric_activations(Registry& registry) {

@@ -148,6 +148,25 @@ TEST(CpuConv, PartsOfAConcatAreMadeInTheirPlaces) {
   EXPECT_TRUE(model.agrees_with_reference());
 }
 
+TEST(CpuConv, ADenseBlockCopiesNothing) {
+  for (const bool is_nested : {false, true}) {
+    TestModel model;
+    const auto layer = [&](Edge* x, int64_t inputs) {
+      return model.op("Conv", {model.op("Relu", {x}), model.weights({16, inputs, 1, 1})});
+    };
+    std::vector<Edge*> parts{
+        layer(model.op("Transpose", {model.input({1, 5, 5, 16})}, {{"perm", Shape{0, 3, 1, 2}}}), 16)};
+    Edge* joined = parts[0];
+    for (int64_t count = 1; count < 4; ++count) {
+      parts.push_back(layer(joined, 16 * count));
+      joined = model.op("Concat", is_nested ? std::vector{joined, parts.back()} : parts, {{"axis", 1}});
+    }
+    model.output(model.op("Transpose", {layer(joined, 64)}, {{"perm", Shape{0, 2, 3, 1}}}));
+    EXPECT_TRUE(model.agrees_with_reference());
+    EXPECT_FALSE(model.kernels().contains("copy"));
+  }
+}
+
 TEST(CpuConv, Winograd) {
   expect_agreement(
       24, "winograd",

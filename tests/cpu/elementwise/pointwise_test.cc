@@ -94,6 +94,28 @@ TEST(CpuPointwise, ChainsBroadcastOverAnyLayout) {
   });
 }
 
+TEST(CpuPointwise, AScaleAndAShiftForEachChannel) {
+  expect_agreement(40, "pointwise", [](TestModel& model) {
+    const Shape shape{2, model.between(1, 40), model.between(1, 700)};
+    Edge* const scaled = model.op("Mul", {scrambled_input(model, shape), model.input(narrowed(model, shape))});
+    Edge* const y = model.op("Add", {scaled, model.one_in(6) ? scaled : model.input(narrowed(model, shape))});
+    model.output(model.one_in(2) ? model.op("Relu", {y}) : y);
+  });
+}
+
+TEST(CpuQuantize, AScaleForEachChannel) {
+  expect_agreement(30, "quantize", [](TestModel& model) {
+    using enum DataType;
+    const Shape shape{2, model.between(2, 5), model.between(64, 9000)};
+    Edge* const scales = model.constant(model.random({shape[1]}, 1e-5F, 1e-2F));
+    Edge* const zeros =
+        model.cast(model.constant(model.random({shape[1]}, 0, 100)), model.pick({kInt8, kUInt8, kInt16, kUInt16}));
+    Edge* const quants = model.op("QuantizeLinear", {model.input(shape), scales, zeros});
+    model.output(quants);
+    model.output(model.op("DequantizeLinear", {quants, scales, zeros}));
+  });
+}
+
 TEST(CpuPointwise, AClampInAnEpilogueKeepsNan) {
   TestModel model;
   Tensor x = model.random({7, 5});

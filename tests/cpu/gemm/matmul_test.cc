@@ -38,6 +38,16 @@ TEST(CpuMatMul, BatchesThatBroadcast) {
       2);
 }
 
+TEST(CpuMatMul, ManyTinyMatrices) {
+  expect_agreement(30, "batched gemm", [](TestModel& model) {
+    const Shape shape{model.between(2, 900), model.between(1, 5), model.between(1, 4)};
+    const int64_t depth = model.between(1, 5);
+    Edge* const y = model.op("MatMul", {scrambled_input(model, {shape[0], shape[1], depth}),
+                                        scrambled_input(model, {shape[0], depth, shape[2]})});
+    model.output(with_random_epilogue(model, y, shape));
+  });
+}
+
 TEST(CpuMatMul, GemmWithEveryAttribute) {
   expect_agreement(60, "gemm", [](TestModel& model) {
     const Shape shape{model.between(1, 40), ragged(model)};

@@ -71,6 +71,34 @@ TEST(CpuArgExtreme, TiesAndNaNOnAnyAxisOfAnyLayout) {
   });
 }
 
+TEST(CpuArgExtreme, RowsOfManyBlocks) {
+  expect_agreement(40, "", [](TestModel& model) {
+    Tensor x = model.random({3, model.between(513, 1500)}, 0, 200);
+    for (float& value : x.mutable_values<float>()) value = model.one_in(2000) ? NAN : std::floor(value);
+    model.output(model.op(model.pick({"ArgMax", "ArgMin"}), {model.input(x)},
+                          {{"axis", 1}, {"select_last_index", model.between(0, 1)}}));
+    model.output(model.op("Hardmax", {model.input(x)}, {{"axis", model.between(0, 1)}}));
+  });
+}
+
+TEST(CpuReduction, LogSumExpOfAnyRange) {
+  expect_agreement(40, "reduce", [](TestModel& model) {
+    Tensor x = model.random(random_shape(model, 3, 9), -300, 300);
+    for (float& value : x.mutable_values<float>())
+      value = model.one_in(8) ? model.pick({-INFINITY, -INFINITY, INFINITY}) : value;
+    model.output(model.op("ReduceLogSumExp", {model.input(x), model.ints({model.between(0, 2)})},
+                          {{"keepdims", model.between(0, 1)}}));
+  });
+}
+
+TEST(CpuReduction, InstanceNormalizationOfPlanes) {
+  expect_agreement(10, "instance norm", [](TestModel& model) {
+    const Shape shape{2, model.between(4, 9), model.between(8, 20), model.between(8, 20)};
+    model.output(model.op("InstanceNormalization", {model.input(model.random(shape, 3, 5)), model.weights({shape[1]}),
+                                                    model.weights({shape[1]})}));
+  });
+}
+
 TEST(CpuSoftmax, AnyAxisOfAnyLayout) {
   expect_agreement(
       60, "softmax",

@@ -7,6 +7,7 @@ namespace ferrule::cpu::FERRULE_ISA {
 
 int64_t multiply_and_add(int64_t rounds);
 void pointwise(const PointwiseBlock& block);
+void scale_and_shift(const PointwiseBlock& block);
 void depthwise(const DepthwiseRow& row);
 void convolve_planes(const float* const* runs, int64_t depth, Rows filters, int64_t count, int64_t length,
                      MutableRows y);
@@ -21,7 +22,7 @@ void log_softmax(const float* x, int64_t count, float* y);
 void continue_softmax(MutableRows x, int64_t rows, int64_t cols, const OnlineSoftmax& state);
 void scale_rows(MutableRows x, int64_t rows, int64_t cols, const float* factors);
 void normalize(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
-               float* y);
+               int64_t step, float* y);
 
 float reduce_row(Reduction reduction, const float* x, int64_t count);
 void reduce_columns(Reduction reduction, Rows x, int64_t rows, int64_t cols, float scale, float* y);
@@ -33,6 +34,7 @@ void transpose(Rows x, int64_t rows, int64_t cols, MutableRows y);
 int64_t convert(Conversion conversion, const void* source, int64_t count, void* target);
 
 void quantize(const float* x, int64_t count, Quantization quantization, uint8_t* y);
+void quantize_to_16_bits(const float* x, int64_t count, Quantization quantization, uint16_t* y);
 void dequantize(const uint8_t* x, int64_t count, Quantization quantization, float* y);
 void look_up(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
 void extend_range(const float* x, int64_t count, Clamp& range);

@@ -5,6 +5,7 @@ namespace ferrule::cpu::FERRULE_ISA {
 extern constinit const SimdKernels kKernels{
     .lanes = kLanes,
     .pointwise = pointwise,
+    .scale_and_shift = scale_and_shift,
     .depthwise = depthwise,
     .convolve_planes = convolve_planes,
     .winograd_weights = winograd_weights,
@@ -23,6 +24,7 @@ extern constinit const SimdKernels kKernels{
     .transpose = transpose,
     .convert = convert,
     .quantize = quantize,
+    .quantize_to_16_bits = quantize_to_16_bits,
     .dequantize = dequantize,
     .look_up = look_up,
     .extend_range = extend_range,

@@ -196,6 +196,12 @@ HWY_INLINE Vec hard_sigmoid(Vec x, float alpha, float beta) {
 
 }  // namespace
 
+void scale_and_shift(const PointwiseBlock& block) {
+  map(block, [low = block.alpha, high = block.beta](Vec x, Vec factor, Vec addend) {
+    return clamped(x * factor + addend, low, high);
+  });
+}
+
 void pointwise(const PointwiseBlock& block) {
   const float alpha = block.alpha;
   const float beta = block.beta;
@@ -237,6 +243,7 @@ void pointwise(const PointwiseBlock& block) {
       return map_interleaved(block,
                              [=](const auto& x) FERRULE_INLINED { return over(x, inverse_sigmoid(times(x, alpha))); });
     case Opcode::kHardSigmoid: return map(block, [=](Vec x) { return hard_sigmoid(x, alpha, beta); });
+    case Opcode::kSoftsign: return map(block, [](Vec x) { return x / (splat(1) + hn::Abs(x)); });
     case Opcode::kHardSwish: return map(block, [](Vec x) { return x * hard_sigmoid(x, 1.0F / 6, 0.5F); });
     case Opcode::kElu: return map(block, [=](Vec x) { return splat(beta) * elu(x, alpha); });
     case Opcode::kClamp: return map(block, [=](Vec x) { return clamped(x, alpha, beta); });

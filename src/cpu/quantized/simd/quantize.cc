@@ -5,14 +5,33 @@
 
 namespace ferrule::cpu::FERRULE_ISA {
 
-void quantize(const float* x, int64_t count, Quantization quantization, uint8_t* y) {
-  const auto low = static_cast<float>((quantization.is_signed ? INT8_MIN : 0) - quantization.zero);
+namespace {
+
+template <int32_t kLevels, class Store>
+HWY_INLINE void quantize_with(const float* x, int64_t count, Quantization quantization, Store store) {
+  const auto low = static_cast<float>((quantization.is_signed ? -kLevels / 2 : 0) - quantization.zero);
   const Vec scale = splat(quantization.scale);
   const Vec of_nan = splat(static_cast<float>(-quantization.zero));
   const Ints zero = splat_int(quantization.zero);
   for_each_vector(count, [&](int64_t i, auto lanes) FERRULE_INLINED {
-    const Vec quotient = clamped(lanes.load(x + i) / scale, low, low + UINT8_MAX);
-    store_bytes(low_bits_of_rounded(hn::IfThenElse(hn::IsNaN(quotient), of_nan, quotient)) + zero, y + i, lanes);
+    const Vec quotient = clamped(lanes.load(x + i) / scale, low, low + (kLevels - 1));
+    store(low_bits_of_rounded(hn::IfThenElse(hn::IsNaN(quotient), of_nan, quotient)) + zero, i, lanes);
+  });
+}
+
+}  // namespace
+
+void quantize(const float* x, int64_t count, Quantization quantization, uint8_t* y) {
+  quantize_with<1 << 8>(x, count, quantization,
+                        [&](Ints quants, int64_t i, auto lanes) FERRULE_INLINED { store_bytes(quants, y + i, lanes); });
+}
+
+void quantize_to_16_bits(const float* x, int64_t count, Quantization quantization, uint16_t* y) {
+  const hn::Rebind<uint16_t, Floats> halves;
+  quantize_with<1 << 16>(x, count, quantization, [&](Ints quants, int64_t i, auto lanes) FERRULE_INLINED {
+    uint16_t all[kLanes];
+    hn::StoreU(hn::TruncateTo(halves, hn::BitCast(kWords, quants)), halves, all);
+    __builtin_memcpy(y + i, all, static_cast<size_t>(smaller(lanes.count, kLanes)) * sizeof(uint16_t));
   });
 }
 

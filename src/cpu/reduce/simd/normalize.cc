@@ -72,11 +72,17 @@ void scale_rows(MutableRows x, int64_t rows, int64_t cols, const float* factors)
 }
 
 void normalize(const float* x, int64_t count, bool centered, float epsilon, const float* scale, const float* bias,
-               float* y) {
+               int64_t step, float* y) {
   const auto size = static_cast<float>(count);
   const Vec mean = splat(centered ? sum_row(x, count, [](Vec value) { return value; }) / size : 0);
   const float variance = sum_row(x, count, [&](Vec value) { return (value - mean) * (value - mean); }) / size;
   const Vec factor = splat(1 / ::sqrtf(variance + epsilon));
+  if (step == 0) {
+    const Vec gain = factor * splat(*scale);
+    const Vec offset = splat(bias ? *bias : 0);
+    return for_each_vector(
+        count, [&](int64_t i, auto lanes) { lanes.store(hn::MulAdd(lanes.load(x + i) - mean, gain, offset), y + i); });
+  }
   for_each_vector(count, [&](int64_t i, auto lanes) {
     const Vec normal = (lanes.load(x + i) - mean) * factor;
     lanes.store(hn::MulAdd(normal, lanes.load(scale + i), bias ? lanes.load(bias + i) : zero()), y + i);
