@@ -4,6 +4,7 @@
 #include "ops/contrib/families.h"
 #include "ops/fused/fused.h"
 #include "ops/fused/gradients.h"
+#include "ops/fused/grouped_block_quantized.h"
 #include "ops/fused/packed_rows.h"
 #include "ops/fused/sdpa.h"
 #include "ops/ml/families.h"
@@ -60,6 +61,7 @@ const Registry& Registry::instance() {
     Registry& all = *new Registry;
     add_standard_ops(all);
     add_fused_ops(all);
+    add_grouped_block_quantized_op(all);
     add_packed_row_ops(all);
     add_sdpa_op(all);
     add_gradient_ops(all);

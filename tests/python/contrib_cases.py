@@ -113,7 +113,7 @@ def multi_head_attention(draw):
         key_mask(draw, batch, queries, keys + past),
         draw.maybe(draw.floats(draw.pick(1, batch), draw.pick(1, heads), queries, keys + past)),
         *(draw.floats(batch, heads, past, size) if past else None for size in (4, value_size)),
-        outputs=3 if past else 1 if is_split else draw.pick(1, 3),
+        outputs=draw.pick(3, 4) if past else 1 if is_split else draw.pick(1, 3, 4),
         num_heads=heads,
         **score_settings(draw),
     )
@@ -128,6 +128,7 @@ def group_query_attention(draw):
     parts = [draw.floats(batch, new, count * size) for count in (heads, shared, shared)]
     filled = np.arange(max(past))[:, None] < np.reshape(past, (-1, 1, 1, 1))
     rotates, pairs, causal = draw.flag(), draw.pick(8, 16), draw.pick(None, 1, 0)
+    scores = draw.pick(None, None, 0, 1, 2)
     return draw.node(
         *draw.pick(parts, [np.concatenate(parts, 2), None, None]),
         *(draw.floats(batch, shared, max(past), size) * filled for _ in range(2)),
@@ -140,7 +141,7 @@ def group_query_attention(draw):
         None,
         None,
         *(draw.rarely([draw.floats(size), draw.floats(size)]) or []),
-        outputs=3,
+        outputs=4 if scores else 3,
         num_heads=heads,
         kv_num_heads=shared,
         causal=causal,
@@ -151,7 +152,7 @@ def group_query_attention(draw):
         softcap=draw.real(-1, 3),
         smooth_softmax=draw.pick(None, -1, 0, 1),
         qk_norm_epsilon=draw.real(0.1, 1),
-        qk_output=draw.rarely(1),
+        qk_output=scores,
     )
 
 

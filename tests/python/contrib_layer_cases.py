@@ -151,6 +151,49 @@ def multimodal_rotary_embedding(draw):
     )
 
 
+@case("QMoE")
+def quantized_mixture_of_experts(draw):
+    bits, block = draw.pick(None, 2, 4, 8), draw.pick(None, 16, 32)
+    hidden, width = (64, 32) if block else draw.pick((64, 32), (24, 8))
+    block = None if bits == 8 else block  # ONNX Runtime would round its activations to bytes.
+    in_byte, has_zeros = 8 // (bits or 4), draw.flag()
+
+    def layer(outputs, inputs):
+        blocks = (inputs // block,) if block else ()
+        zeros = (outputs, -(-blocks[0] // in_byte)) if block else (outputs // in_byte,)
+        return (
+            np.uint8(draw.between(0, 255, 5, outputs, inputs // in_byte)),
+            draw.scale(5, outputs, *blocks) * 4 / 2 ** (bits or 4),
+            draw.maybe(draw.floats(5, outputs)),
+            np.uint8(draw.between(0, 255, 5, *zeros)) if has_zeros else None,
+        )
+
+    (*up, up_zeros), (*down, down_zeros) = layer(2 * width, hidden), layer(hidden, width)
+    return draw.node(
+        draw.floats(*draw.pick((6,), (2, 3)), hidden),
+        draw.floats(6, 5),
+        *up,
+        *down,
+        *[None] * 3,
+        up_zeros,
+        down_zeros,
+        None,
+        draw.pick(None, None, draw.scale(6, 5)),
+        k=draw.pick(None, 1, 2, 3),
+        activation_type="swiglu",
+        swiglu_fusion=1,
+        activation_alpha=draw.real(1, 2),
+        activation_beta=draw.real(0, 1),
+        swiglu_limit=draw.real(0.5, 2),
+        normalize_routing_weights=draw.pick(None, 0, 1, 1),
+        expert_weight_bits=bits,
+        fc1_expert_weight_bits=draw.maybe(bits),
+        fc2_expert_weight_bits=draw.maybe(bits),
+        block_size=block,
+        accuracy_level=draw.pick(None, 0, 1),
+    )
+
+
 @case("MoE")
 def mixture_of_experts(draw):
     activation, shape = draw.pick(None, "relu", "gelu", "silu", "identity", "swiglu"), draw.pick((6, 8), (2, 3, 8))

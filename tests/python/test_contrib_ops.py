@@ -83,6 +83,34 @@ def test_cross_attention():
     ).matches_onnxruntime()
 
 
+def test_attention_takes_packed_inputs():
+    """ONNX Runtime has these forms on a GPU alone, so each is compared with its plain form."""
+    packed, bias = normal(2, 5, 3, 3, 4), normal(36)
+    parts = [packed[:, :, :, part].reshape(2, 5, 12) for part in range(3)]
+    expected = microsoft("MultiHeadAttention", *parts, bias, num_heads=3).on_onnxruntime()
+    microsoft("MultiHeadAttention", packed, None, None, bias, num_heads=3).gives(*expected)
+    microsoft("MultiHeadAttention", parts[0], packed[:, :, :, 1:], None, bias, num_heads=3).gives(*expected)
+
+
+def test_attention_takes_a_mask_of_all_positions_and_a_shared_buffer():
+    x, weights, bias, buffer = normal(2, 2, 8), normal(8, 24), normal(24), normal(2, 2, 2, 7, 4)
+    mask = uniform_integers(0, 2, 2, 1, 7, 7, dtype=np.int32)
+    mask[..., 0] = 1
+    past, settings = buffer[:, :, :, :3], {"num_heads": 2, "outputs": 2, "unidirectional": 1}
+    y, present = microsoft("Attention", x, weights, bias, mask[:, 0, 3:5, :5], past, **settings).on_onnxruntime()
+    microsoft("Attention", x, weights, bias, mask, past, **settings).gives(y, present)
+    filled = np.concatenate([present, buffer[:, :, :, 5:]], 3)
+    shared = microsoft(
+        "Attention", x, weights, bias, mask, buffer, None, np.int32(3), past_present_share_buffer=1, **settings
+    )
+    shared.gives(y, filled)
+
+    inputs = [x, x * x, -x, None, None, None]
+    y, *present = microsoft("MultiHeadAttention", *inputs, *past, num_heads=2, outputs=3).on_onnxruntime()
+    shared = microsoft("MultiHeadAttention", *inputs, *buffer, np.int32([3]), num_heads=2, outputs=3)
+    shared.gives(y, *np.concatenate([present, buffer[:, :, :, 5:]], 3))
+
+
 def test_what_is_not_implemented_is_refused():
     with pytest.raises(ferrule.UnsupportedError, match="rotary"):
         microsoft("Attention", normal(1, 2, 4), normal(4, 12), normal(12), num_heads=2, do_rotary=1).run()
@@ -228,6 +256,8 @@ def test_a_sliding_window_cache_evicts_as_onnxruntimes_does(window, capacity):
                 np.int32([total - 1]),
                 np.int32(total),
                 *tables,
+                None,
+                normal(1, 4, new, total),
                 sliding_window_cache=1,
                 **settings,
             )
@@ -238,3 +268,25 @@ def test_a_sliding_window_cache_evicts_as_onnxruntimes_does(window, capacity):
         np.testing.assert_allclose(result, expected, atol=1e-5)
         assert np.shape(ours) == np.shape(theirs)
         np.testing.assert_allclose(np.array(ours)[..., :held, :], np.array(theirs)[..., :held, :], atol=1e-5)
+
+
+@pytest.mark.parametrize("tokens", [1, 7, 200])
+def test_quantized_experts_stay_quantized(cli, tmp_path, tokens):
+    def layer(outputs):
+        return (
+            uniform_integers(0, 256, 8, outputs, 32, dtype=np.uint8),
+            abs(normal(8, outputs, 2)) / 50,
+            normal(8, outputs),
+        )
+
+    router = normal(tokens, 8) + floats(9, 0, 0, 0, 0, 0, 0, 0)  # Every token chooses the first.
+    settings = {"k": 2, "block_size": 32, "activation_type": "swiglu", "swiglu_fusion": 1}
+    node = microsoft("QMoE", normal(tokens, 64), router, *layer(128), *layer(64), **settings)
+    weights, expected = list(node.feed)[2:], node.on_onnxruntime()[0]
+    np.testing.assert_allclose(node.run(weights)[0], expected, rtol=1e-4, atol=1e-4)
+
+    (tmp_path / "in.onnx").write_bytes(node.model(weights, static=True).SerializeToString())
+    cli.run("optimize", "in.onnx", "-o", "out.onnx")
+    assert (tmp_path / "out.onnx").stat().st_size < 1.1 * (tmp_path / "in.onnx").stat().st_size
+    portable = ferrule.InferenceSession(tmp_path / "out.onnx").run(None, {"x0": node.feed["x0"], "x1": router})
+    np.testing.assert_allclose(portable[0], expected, rtol=1e-4, atol=1e-4)

@@ -17,6 +17,7 @@ OF_KNOWN_SHAPE = {
     "GroupQueryAttention": ["x7", "x8"],
     "MRotaryEmbedding": ["x2", "x3"],
     "MoE": ["x4"],
+    "QMoE": ["x2", "x5"],
     "RotaryEmbedding": ["x2", "x3"],
 }
 SCHEMAS = {schema.name: schema for schema in peer.get_all_operator_schema() if schema.domain == "com.microsoft"}

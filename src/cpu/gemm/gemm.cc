@@ -81,6 +81,10 @@ int64_t packed_bytes_for(const PackedMatrix& b, int64_t rows) {
   return b.kernel->left ? round_up(rows * b.kernel->left->row_bytes(b), kBufferAlignment) : 0;
 }
 
+int64_t kernel_scratch_bytes(const PackedMatrix& b) {
+  return b.kernel->scratch_per_depth * round_up(b.depth, unit_of_pieces(b));
+}
+
 LeftRows packed_for(const PackedMatrix& b, const LeftRows& a, int64_t count, std::byte* memory) {
   if (!b.kernel->left) return a;
   b.kernel->left->pack(a, count, b, memory);
@@ -181,10 +185,9 @@ Gemm::Task Gemm::task_at(int64_t index) const {
 
 Gemm::Scratch Gemm::carve(std::byte* memory) const {
   const int64_t own_rows = packed_row_bytes_ == 0 || packs_once_ ? 0 : ceil_div(rows_, row_parts_);
-  const int64_t of_kernel = b_.kernel->scratch_per_depth * round_up(b_.depth, unit_of_pieces(b_));
   Carver carver(memory);
   return {carver.take<Scratch::Held>(own_rows > 0 ? 1 : 0), carver.take<std::byte>(own_rows * packed_row_bytes_),
-          carver.take<std::byte>(of_kernel), carver.take<std::byte>(0), carver.bytes()};
+          carver.take<std::byte>(kernel_scratch_bytes(b_)), carver.take<std::byte>(0), carver.bytes()};
 }
 
 void Gemm::pack_rows(ReadRows a, const PackedMatrix& b, int64_t item, Range rows, std::byte* packed,

@@ -14,6 +14,8 @@ void multiply(const SimdKernels& simd, GemmBlock block, const Epilogue& epilogue
 
 /// The bytes that `packed_for` needs. They are none if the kernel reads its left operand in place.
 int64_t packed_bytes_for(const PackedMatrix& b, int64_t rows);
+/// The scratch memory that a block with this right operand needs.
+int64_t kernel_scratch_bytes(const PackedMatrix& b);
 /// Rows as the left operand of a block: themselves, or a copy at `memory` in the format of the kernel.
 LeftRows packed_for(const PackedMatrix& b, const LeftRows& a, int64_t count, std::byte* memory);
 

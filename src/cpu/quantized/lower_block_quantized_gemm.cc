@@ -1,9 +1,10 @@
 // MatMulNBits on constant weights.
+#include "cpu/quantized/lower_block_quantized_gemm.h"
+
 #include <algorithm>
 
 #include "core/cancellation.h"
 #include "cpu/gemm/lower_gemm.h"
-#include "ops/contrib/block_quantized.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -28,37 +29,11 @@ class ColumnReader {
   std::vector<uint8_t> bytes_;
 };
 
-PackedMatrix pack_weights(const Lowering& lowering, const BlockQuantizedMatrix& matrix) {
-  const auto constant = [&](size_t input) { return lowering.group.constant(lowering.group.first().input(input)); };
-  const PackedMatrix layout = matrix_layout(lowering.simd, matrix.depth, matrix.cols, WeightType::kBlockQuantized,
-                                            {matrix.bits, matrix.block_size, constant(kZeros) != nullptr});
-  const PanelFormat& format = *layout.kernel->right;
-  const auto pack = [&](std::byte* packed) {
-    ColumnReader quants(constant(kQuants), matrix.cols);
-    ColumnReader scales(constant(kScales), matrix.cols);
-    ColumnReader zeros(constant(kZeros), matrix.cols);
-    for (int64_t panel = 0; panel < layout.panel_count(); ++panel) {
-      check_cancellation();
-      const Range cols = layout.part(layout.panel_count(), panel);
-      format.pack_blocks({quants.read(cols), reinterpret_cast<const float*>(scales.read(cols)), zeros.read(cols)},
-                         layout.at(packed).columns(cols), packed + panel * layout.panel_stride);
-    }
-  };
-  const auto name_of = [&](size_t input) {
-    return constant(input) ? std::to_string(lowering.weights.number_of(*constant(input))) : "none";
-  };
-  const std::string form = format_text("{} {} {} {} {} {}", format.name, matrix.cols, matrix.bits, matrix.block_size,
-                                       name_of(kScales), name_of(kZeros));
-  return layout.at(lowering.weights.packed(*constant(kQuants), form, layout.byte_size(), pack));
-}
-
 class BlockQuantizedGemmKernel final : public Kernel {
  public:
-  BlockQuantizedGemmKernel(const Lowering& lowering, const BlockQuantizedMatrix& matrix, CpuExpression expression)
-      : simd_(lowering.simd), expression_(std::move(expression)), weights_(pack_weights(lowering, matrix)) {
+  BlockQuantizedGemmKernel(const Lowering& lowering, const PackedMatrix& weights, CpuExpression expression)
+      : simd_(lowering.simd), expression_(std::move(expression)), weights_(weights) {
     const Node& node = lowering.group.first();
-    const bool may_round_to_bytes = matrix.bits == 4 && matrix.accuracy_level == BlockQuantizedMatrix::kByteAccuracy;
-    weights_.accuracy = may_round_to_bytes ? Accuracy::kInt8Activations : lowering.accuracy;
     for (size_t i = 0; i < positions_.size(); ++i) positions_[i] = lowering.group.position(node.input(i));
   }
 
@@ -88,22 +63,52 @@ class BlockQuantizedGemmKernel final : public Kernel {
 
 }  // namespace
 
+std::optional<PackedMatrix> pack_block_quantized(const Lowering& lowering, const BlockQuantizedMatrix& matrix,
+                                                 const Edge* quants, const Edge* scales, const Edge* zeros) {
+  const auto constant = [&](const Edge* edge) { return lowering.group.constant(edge); };
+  if (matrix.bits < 4 || !constant(quants) || !constant(scales) || constant(quants)->byte_size() == 0 ||
+      (zeros && (!constant(zeros) || zeros->info.type != DataType::kUInt8)))
+    return std::nullopt;
+  PackedMatrix layout = matrix_layout(lowering.simd, matrix.depth, matrix.cols, WeightType::kBlockQuantized,
+                                      {matrix.bits, matrix.block_size, zeros != nullptr});
+  const PanelFormat& format = *layout.kernel->right;
+  const int64_t count = element_count(constant(quants)->shape()) / (matrix.cols * matrix.quant_bytes());
+  const auto pack = [&](std::byte* packed) {
+    ColumnReader quant_reader(constant(quants), count * matrix.cols);
+    ColumnReader scale_reader(constant(scales), count * matrix.cols);
+    ColumnReader zero_reader(constant(zeros), count * matrix.cols);
+    const int64_t panels = layout.panel_count();
+    for (int64_t index = 0; index < count * panels; ++index, packed += layout.panel_stride) {
+      check_cancellation();
+      const Range own = layout.part(panels, index % panels);
+      const Range cols{index / panels * matrix.cols + own.begin, index / panels * matrix.cols + own.end};
+      format.pack_blocks(
+          {quant_reader.read(cols), reinterpret_cast<const float*>(scale_reader.read(cols)), zero_reader.read(cols)},
+          layout.at(packed).columns({0, own.size()}), packed);
+    }
+  };
+  const auto name_of = [&](const Edge* edge) {
+    return edge ? std::to_string(lowering.weights.number_of(*constant(edge))) : "none";
+  };
+  const std::string form = format_text("{} {} {} {} {} {}", format.name, matrix.cols, matrix.bits, matrix.block_size,
+                                       name_of(scales), name_of(zeros));
+  const bool may_round_to_bytes = matrix.bits == 4 && matrix.accuracy_level == BlockQuantizedMatrix::kByteAccuracy;
+  layout.accuracy = may_round_to_bytes ? Accuracy::kInt8Activations : lowering.accuracy;
+  return layout.at(lowering.weights.packed(*constant(quants), form, checked_multiply(count, layout.byte_size()), pack));
+}
+
 std::unique_ptr<Kernel> lower_block_quantized_gemm(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
   const GemmView parts(group);
   const Node& node = parts.gemm;
-  const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(node.attributes);
-  const Edge* const zeros = node.input(kZeros);
-  if (node.output()->info.type != DataType::kFloat32 || !group.constant(node.input(kQuants)) ||
-      !group.constant(node.input(kScales)))
-    return nullptr;
-  if (matrix.bits < 4 || node.input(kBlockIndices) ||
-      (zeros && (!group.constant(zeros) || zeros->info.type != DataType::kUInt8)))
-    return nullptr;
+  if (node.output()->info.type != DataType::kFloat32 || node.input(kBlockIndices)) return nullptr;
   CpuExpression expression(lowering, node.output());
   expression.add_to_sums(group, node.input(kBias));
   if (!expression.append(group, parts.epilogue)) return nullptr;
-  return std::make_unique<BlockQuantizedGemmKernel>(lowering, matrix, std::move(expression));
+  const std::optional<PackedMatrix> weights =
+      pack_block_quantized(lowering, BlockQuantizedMatrix::of(node.attributes), node.input(kQuants),
+                           node.input(kScales), node.input(kZeros));
+  return weights ? std::make_unique<BlockQuantizedGemmKernel>(lowering, *weights, std::move(expression)) : nullptr;
 }
 
 }  // namespace ferrule::cpu

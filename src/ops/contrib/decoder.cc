@@ -113,9 +113,8 @@ class GroupQueryAttention {
           "keys and values go together");
     refuse_if(node.input(kKeyScale) || node.input(kValueScale), "a quantized cache");
     refuse_if(window() >= 0 && !node.attributes.flag("causal", true), "a window in attention that is not causal");
-    refuse_if(node.attributes.flag("qk_output"), "returning the scores");
     check(!evicts() || (window() > 0 && node.input(kPastKeys)), "'sliding_window_cache' needs a window and a past");
-    refuse_if(evicts() && node.input(kScoreBias), "a bias with 'sliding_window_cache'");
+    refuse_if(evicts() && node.attributes.flag("qk_output"), "returning the scores with 'sliding_window_cache'");
     total_ = build_.op("Reshape", {build_.cast(node.input(kTotalLength), kIndex), build_.ints({1})});
     // A prompt that is padded on the right has fewer keys than queries, and starts at 0.
     Edge* const last_keys = build_.op("Reshape", {build_.cast(node.input(kLastKeys), kIndex), build_.ints({-1})});
@@ -133,23 +132,23 @@ class GroupQueryAttention {
     const Cache keys = cached(node_.input(kPastKeys), rotated(normalized(parts[kKeys], kKeyNorm)));
     const Cache values = cached(node_.input(kPastValues), parts[kValues]);
     const Attributes& attributes = node_.attributes;
-    Edge* const by_head =
-        build_.attend({.queries = queries,
-                       .keys = keys.attended,
-                       .values = values.attended,
-                       .bias = node_.input(kScoreBias) ? filled_part(node_.input(kScoreBias), 3) : nullptr,
-                       .key_counts = in_cache(counts_),
-                       .query_offsets = in_cache(starts_),
-                       .sinks = sinks()},
-                      {.scale = attributes.real("scale", 0),
-                       .softcap = attributes.real("softcap", 0),
-                       .is_causal = attributes.flag("causal", true),
-                       .window = window()});
+    const SdpaEdges inputs{.queries = queries,
+                           .keys = keys.attended,
+                           .values = values.attended,
+                           .bias = bias_for(keys.attended),
+                           .key_counts = in_cache(counts_),
+                           .query_offsets = in_cache(starts_),
+                           .sinks = sinks()};
+    const SdpaAttributes settings{.scale = attributes.real("scale", 0),
+                                  .softcap = attributes.real("softcap", 0),
+                                  .is_causal = attributes.flag("causal", true),
+                                  .window = window()};
+    const auto [by_head, scores] = attend(inputs, settings);
     Edge* const mixed = build_.op("Transpose", {by_head}, {{"perm", Shape{0, 2, 1, 3}}});
     Edge* const x = node_.input(kQueries);
     Edge* const width = build_.op("Mul", {build_.size_of(queries, 3), build_.ints({heads_})});
     Edge* const shape = build_.op("Concat", {build_.size_of(x, 0), build_.size_of(x, 1), width}, {{"axis", 0}});
-    return {build_.op("Reshape", {mixed, shape}), keys.present, values.present};
+    return {build_.op("Reshape", {mixed, shape}), keys.present, values.present, scores};
   }
 
  private:
@@ -176,6 +175,34 @@ class GroupQueryAttention {
     Edge* attended;
     Edge* present;
   };
+
+  // The result, and the scores if they are asked for. Those of hidden keys are 0, before the softmax too.
+  std::pair<Edge*, Edge*> attend(const SdpaEdges& inputs, const SdpaAttributes& settings) const {
+    enum Scores : uint8_t { kNone, kBeforeSoftmax, kAfterSoftmax };
+    const int64_t wanted = node_.attributes.integer("qk_output", kNone);
+    check(wanted >= kNone && wanted <= kAfterSoftmax, "attribute 'qk_output' must be 0, 1 or 2, not {}", wanted);
+    if (wanted == kNone) return {build_.attend(inputs, settings), nullptr};
+    const SdpaSteps steps = build_.attend_in_steps(inputs, settings);
+    Edge* const scores = wanted == kAfterSoftmax
+                             ? steps.weights
+                             : build_.op("Where", {build_.op("IsInf", {steps.masked}, {{"detect_positive", 0}}),
+                                                   build_.real(0), steps.masked});
+    return {build_.narrowed(steps.output), build_.narrowed(scores)};
+  }
+
+  // The bias has a column for each position, evicted or not.
+  Edge* bias_for(Edge* keys) const {
+    Edge* const bias = node_.input(kScoreBias);
+    if (!bias || !evicts()) return bias ? filled_part(bias, 3) : nullptr;
+    Edge* const one = build_.ints({1});
+    Edge* const columns =
+        build_.op("Min", {build_.op("Add", {build_.for_each_entry(evicted_before_), build_.positions(keys, 2)}),
+                          build_.op("Sub", {build_.size_of(bias, 3), one})});
+    Edge* const rows = build_.op(
+        "Concat", {build_.size_of(keys, 0), build_.size_of(bias, 1), build_.size_of(bias, 2), one}, {{"axis", 0}});
+    return build_.op("GatherElements", {build_.op("Expand", {bias, rows}), build_.op("Expand", {columns, rows})},
+                     {{"axis", 3}});
+  }
 
   std::vector<Edge*> split_inputs() const {
     if (node_.input(kKeys)) {

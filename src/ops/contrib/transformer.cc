@@ -1,5 +1,6 @@
 // The attention and normalization layers of optimized transformers.
 #include <array>
+#include <cfloat>
 
 #include "ops/contrib/families.h"
 #include "ops/input_checks.h"
@@ -11,10 +12,17 @@ namespace {
 Edge* index(const GraphBuilder& build, int64_t value) { return build.constant(Tensor::scalar(value)); }
 
 // Which keys a mask lets through. It lists the ends of the sequences and perhaps then their starts, or it is 0 for each
-// hidden key, of all queries or of each.
-Edge* visible_keys(const AttentionBuilder& build, Edge* keys, Edge* mask) {
+// hidden key, of all queries or of each. One of rank 4 has a row and a column for every position that there may be.
+Edge* visible_keys(const AttentionBuilder& build, Edge* queries, Edge* keys, Edge* mask) {
   const int rank = required_rank(mask, "the mask");
-  refuse_if(rank < 1 || rank > 3, format_text("a mask of rank {}", rank));
+  check(rank >= 1 && rank <= 4, "the mask cannot have rank {}", rank);
+  if (rank == 4) {
+    Edge* const end = build.size_of(keys, 2);
+    Edge* const rows =
+        build.op("Slice", {mask, build.op("Sub", {end, build.size_of(queries, 2)}), end, build.ints({2})});
+    return build.op("Greater", {build.op("Slice", {rows, build.ints({0}), end, build.ints({3})}),
+                                build.scalar(mask->info.type, 0)});
+  }
   if (rank > 1) {
     Edge* axes = build.ints(rank == 2 ? Shape{1, 2} : Shape{1});
     return build.op("Greater", {build.op("Unsqueeze", {mask, axes}), build.scalar(mask->info.type, 0)});
@@ -33,36 +41,62 @@ Edge* visible_keys(const AttentionBuilder& build, Edge* keys, Edge* mask) {
   return build.op("And", {build.keys_before(keys, bounds[0]), build.op("Not", {build.keys_before(keys, bounds[1])})});
 }
 
-struct Heads {
-  Edge* queries;
-  Edge* keys;
-  Edge* values;
-  Edge* past_keys;  // They are part of `keys` too. May be null.
+// The keys or the values so far.
+struct History {
+  // If `length` is given, the past is a buffer of which so much is filled, and the present is that buffer again.
+  History(const AttentionBuilder& build, Edge* past, Edge* length, Edge* x) {
+    if (!past || !length) {
+      attended = present = build.append(past, x);
+      past_length = past ? build.size_of(past, 2) : nullptr;
+      return;
+    }
+    past_length = build.reshape(build.cast(length, DataType::kInt64), {1});
+    present =
+        build.op("TensorScatter", {past, x, build.op("Expand", {past_length, build.size_of(x, 0)})}, {{"axis", 2}});
+    attended = build.op(
+        "Slice", {present, build.ints({0}), build.op("Add", {past_length, build.size_of(x, 2)}), build.ints({2})});
+  }
+
+  Edge* attended;
+  Edge* present;
+  Edge* past_length;  // [1]. It may be null.
 };
 
-Edge* attend(const AttentionBuilder& build, const Attributes& attributes, const Heads& heads, Edge* mask, Edge* bias) {
+struct Attended {
+  Edge* output;
+  Edge* scores;  // Before the softmax. Null unless they are wanted.
+};
+
+Attended attend(const AttentionBuilder& build, const Node& node, Edge* queries, const History& keys,
+                const History& values, Edge* mask, Edge* bias) {
+  const Attributes& attributes = node.attributes;
   if (mask) {
     Edge* const penalty = build.real(attributes.real("mask_filter_value", -10000));
-    mask = build.op("Where", {visible_keys(build, heads.keys, mask), build.real(0), penalty});
+    mask = build.op("Where", {visible_keys(build, queries, keys.attended, mask), build.real(0), penalty});
   }
-  return build.merge_heads(
-      build.attend({.queries = heads.queries,
-                    .keys = heads.keys,
-                    .values = heads.values,
-                    .bias = bias,
-                    .mask = mask,
-                    .query_offsets = heads.past_keys ? build.size_of(heads.past_keys, 2) : nullptr},
-                   {.scale = attributes.real("scale", 0),
-                    .is_causal = attributes.flag("unidirectional"),
-                    .last_query_sees_all = attributes.flag("unidirectional")}));
+  const SdpaEdges inputs{.queries = queries,
+                         .keys = keys.attended,
+                         .values = values.attended,
+                         .bias = bias,
+                         .mask = mask,
+                         .query_offsets = keys.past_length};
+  const SdpaAttributes settings{.scale = attributes.real("scale", 0),
+                                .is_causal = attributes.flag("unidirectional"),
+                                .last_query_sees_all = attributes.flag("unidirectional")};
+  if (!node.output(3) || !node.output(3)->is_used())
+    return {build.merge_heads(build.attend(inputs, settings)), nullptr};
+  const SdpaSteps steps = build.attend_in_steps(inputs, settings);
+  return {build.merge_heads(build.narrowed(steps.output)),
+          build.narrowed(build.op("Max", {steps.masked, build.real(-FLT_MAX)}))};
 }
 
 // `projected` has the queries, keys and values side by side. `both_pasts` has the keys and the values stacked.
 std::vector<Edge*> attend_to_projection(const AttentionBuilder& build, const Node& node, Edge* projected, Edge* mask,
-                                        Edge* both_pasts, Edge* score_bias) {
+                                        Edge* both_pasts, Edge* score_bias, Edge* past_length = nullptr) {
   const Attributes& attributes = node.attributes;
   refuse_if(attributes.flag("do_rotary"), "a rotary embedding inside this operator");
-  refuse_if(attributes.flag("past_present_share_buffer"), "a shared buffer for the past");
+  const bool shares_buffer = attributes.flag("past_present_share_buffer");
+  check(!shares_buffer || !both_pasts || past_length, "a past that shares its buffer needs its length");
   Operation split{.op_type = "Split", .attributes = {{"axis", 2}}};
   std::vector<Edge*> operands{projected};
   if (attributes.has("qkv_hidden_sizes")) {
@@ -75,22 +109,21 @@ std::vector<Edge*> attend_to_projection(const AttentionBuilder& build, const Nod
   const auto past = [&](int64_t which) {
     return both_pasts ? build.op("Gather", {both_pasts, index(build, which)}) : nullptr;
   };
-  Edge* past_keys = past(0);
-  const Heads heads{parts[0], build.append(past_keys, parts[1]), build.append(past(1), parts[2]), past_keys};
-  Edge* y = attend(build, attributes, heads, mask, score_bias);
+  const History keys(build, past(0), shares_buffer ? past_length : nullptr, parts[1]);
+  const History values(build, past(1), shares_buffer ? past_length : nullptr, parts[2]);
+  Edge* y = attend(build, node, parts[0], keys, values, mask, score_bias).output;
   // Keys and values of different sizes cannot be stacked, which is no fault unless the result is wanted.
   if (node.output(1) == nullptr || !node.output(1)->is_used()) return {y};
   const auto layer = [&](Edge* x) { return build.op("Unsqueeze", {x, build.ints({0})}); };
-  return {y, build.op("Concat", {layer(heads.keys), layer(heads.values)}, {{"axis", 0}})};
+  return {y, build.op("Concat", {layer(keys.present), layer(values.present)}, {{"axis", 0}})};
 }
 
 std::vector<Edge*> expand_attention(const GraphBuilder& build, const Node& node) {
   enum Input : uint8_t { kInput, kWeights, kBias, kMask, kPast, kScoreBias, kPastLength };
-  refuse_if(node.input(kPastLength), "a shared buffer for the past");
   Edge* const projected =
       add_optional(build, build.op("MatMul", {node.input(kInput), node.input(kWeights)}), node.input(kBias));
   return attend_to_projection({build, node.input(kInput)->info.type}, node, projected, node.input(kMask),
-                              node.input(kPast), node.input(kScoreBias));
+                              node.input(kPast), node.input(kScoreBias), node.input(kPastLength));
 }
 
 std::vector<Edge*> expand_quantized_attention(const GraphBuilder& build, const Node& node) {
@@ -117,23 +150,32 @@ std::vector<Edge*> expand_multi_head_attention(const GraphBuilder& graph, const 
     kPastLength,
     kIndirection
   };
-  refuse_if(!node.input(kKeys) || !node.input(kValues), "packing keys or values with another input");
-  refuse_if(node.input(kPastLength) || node.input(kIndirection), "a shared buffer for the past");
+  refuse_if(node.input(kIndirection), "a cache that beams share");
   const AttentionBuilder build(graph, node.input(kQueries)->info.type);
+  // Packed inputs are [batch, sequence, heads, parts, head size]. The first that is given holds those that are not.
+  const int holder = !node.input(kKeys) ? kQueries : !node.input(kValues) ? kKeys : kValues + 1;
+  check(holder > kValues || required_rank(node.input(holder), "a packed input") == 5,
+        "an input that holds those after it must have rank 5");
+  const auto unpacked = [&](Input input) {
+    if (input < holder) return node.input(input);
+    return build.reshape(build.op("Gather", {node.input(holder), index(build, input - holder)}, {{"axis", 3}}),
+                         {0, 0, -1});
+  };
   // Keys and values that are split into heads already have had their biases added.
-  const bool is_split = required_rank(node.input(kKeys), "the keys") == 4;
-  Edge* width = build.size_of(node.input(kQueries), 2);
+  const bool is_split = holder > kValues && required_rank(node.input(kKeys), "the keys") == 4;
+  Edge* width = build.size_of(unpacked(kQueries), 2);
   const std::array bias_bounds{build.ints({0}), width, build.op("Add", {width, width}), build.ints({INT64_MAX})};
   const auto heads_of = [&](Input input) {
     if (is_split && input != kQueries) return node.input(input);
     Edge* bias = node.input(kBias) ? build.op("Slice", {node.input(kBias), bias_bounds[input], bias_bounds[input + 1]})
                                    : nullptr;
-    return build.split_heads(add_optional(build, node.input(input), bias),
-                             count_attribute(node.attributes, "num_heads"));
+    return build.split_heads(add_optional(build, unpacked(input), bias), count_attribute(node.attributes, "num_heads"));
   };
-  const Heads heads{heads_of(kQueries), build.append(node.input(kPastKeys), heads_of(kKeys)),
-                    build.append(node.input(kPastValues), heads_of(kValues)), node.input(kPastKeys)};
-  return {attend(build, node.attributes, heads, node.input(kMask), node.input(kScoreBias)), heads.keys, heads.values};
+  const History keys(build, node.input(kPastKeys), node.input(kPastLength), heads_of(kKeys));
+  const History values(build, node.input(kPastValues), node.input(kPastLength), heads_of(kValues));
+  const Attended result =
+      attend(build, node, heads_of(kQueries), keys, values, node.input(kMask), node.input(kScoreBias));
+  return {result.output, keys.present, values.present, result.scores};
 }
 
 Attributes epsilon_of(const Node& node) { return {{"epsilon", node.attributes.real("epsilon", 1e-12F)}}; }

@@ -161,6 +161,10 @@ Edge* AttentionBuilder::attend(const SdpaEdges& inputs, const SdpaAttributes& at
   return cast(build_sdpa(*this, widened(inputs), attributes), type_);
 }
 
+SdpaSteps AttentionBuilder::attend_in_steps(const SdpaEdges& inputs, const SdpaAttributes& attributes) const {
+  return decompose_sdpa(*this, wide_, widened(inputs), attributes, wide_);
+}
+
 void add_attention_ops(Registry& registry) {
   registry.add({.name = "Attention",
                 .inputs = {3, 7},

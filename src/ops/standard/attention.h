@@ -35,6 +35,10 @@ class AttentionBuilder : public GraphBuilder {
   Edge* for_each_entry(Edge* numbers) const;
   /// Takes inputs of the builder's type, or of that of the scores, and gives a result of the builder's type.
   Edge* attend(const SdpaEdges& inputs, const SdpaAttributes& attributes) const;
+  /// The same in standard operators, for a model that reads the scores. Its steps have the type of those.
+  SdpaSteps attend_in_steps(const SdpaEdges& inputs, const SdpaAttributes& attributes) const;
+  /// From the type of the scores to the builder's.
+  Edge* narrowed(Edge* x) const { return cast(x, type_); }
   SdpaEdges widened(SdpaEdges inputs) const;
   DataType score_type() const { return wide_; }
   /// In the type of the scores.
