@@ -13,6 +13,7 @@
 #   make sanitize-quick runs only the C++ tests, under the first two of those
 #   make fuzz           runs each fuzz target for FUZZ_SECONDS; FUZZERS chooses among them
 #   make bench          exports the benchmark models and races them against ONNX Runtime
+#   make bench-wide     does the same for models of many other kinds
 #   make bench-kernels  times single operators
 
 BUILD ?= build
@@ -39,7 +40,7 @@ documented_modules = ferrule $(addprefix ferrule.,data nn nn.functional nn.init 
 cxx_files = $(shell find bench bindings examples fuzz include src tests -regextype egrep -regex '.*\.(c|cc|cpp|cu|h)')
 
 .PHONY: all demo everything test lint format docs test-models test-portable sanitize sanitize-quick fuzz \
-        bench bench-kernels clean test-packages lint-packages
+        bench bench-wide bench-kernels clean test-packages lint-packages
 .NOTPARALLEL:
 
 define build_target
@@ -145,6 +146,10 @@ bench-kernels:
 bench: everything $(call python_packages,models)
 	$(PYTHON) bench/make_models.py $(MODELS)
 	$(run_python) bench/race.py $$(dirname $(MODELS)/*/model.onnx) $(RACE)
+
+bench-wide: everything $(call python_packages,models)
+	$(PYTHON) bench/make_wide_models.py $(MODELS)/wide
+	$(run_python) bench/race.py $(MODELS)/wide/* $(RACE)
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-aarch64 $(BUILD)-address $(BUILD)-thread

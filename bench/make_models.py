@@ -6,6 +6,7 @@ go in FOLDER/narrow/<name>_<form>.
 """
 
 import argparse
+import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ class Export:
     model: Any
     feed: dict[str, Any]
     dynamic_axes: dict[str, dict[int, str]] | None = None
+    dynamo: bool = False
 
 
 class FirstOutput(torch.nn.Module):  # type: ignore[misc]
@@ -41,14 +43,14 @@ class FirstOutput(torch.nn.Module):  # type: ignore[misc]
         return self.model(**dict(zip(self.names, args, strict=True)))[0]
 
 
-def vision(model: Any) -> Export:
-    image = torch.randn(1, 3, 224, 224)
+def vision(model: Any, size: tuple[int, ...] = (224, 224)) -> Export:
+    image = torch.randn(1, 3, *size)
     # Real batch statistics keep random activations in range.
     for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
+        if isinstance(module, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
             module.momentum = 1.0
     with torch.no_grad():
-        model.train()(torch.randn(4, 3, 224, 224))
+        model.train()(torch.randn(4, 3, *size))
     return Export(model, {"input": image}, {"input": {0: "batch"}})
 
 
@@ -104,14 +106,21 @@ def write(folder: Path, make: Callable[[], Export]) -> None:
         for parameter in export.model.parameters():
             if parameter.ndim == 1:
                 parameter += 0.1 * torch.randn_like(parameter)
+    axes: dict[str, Any] = {"dynamic_axes": export.dynamic_axes}
+    if export.dynamo and export.dynamic_axes:
+        shapes = tuple(map(export.dynamic_axes.get, export.feed))
+        takes_varargs = inspect.getfullargspec(export.model.forward).varargs
+        axes = {"dynamic_shapes": (shapes,) if takes_varargs else shapes}
     torch.onnx.export(
         export.model.eval(),
         tuple(export.feed.values()),
         folder / "model.onnx",
         input_names=list(export.feed),
-        dynamic_axes=export.dynamic_axes,
-        opset_version=17,
-        dynamo=False,
+        opset_version=20 if export.dynamo else 17,
+        dynamo=export.dynamo,
+        external_data=False,
+        verbose=False,
+        **axes,
     )
     np.savez(folder / "inputs.npz", **{name: tensor.numpy() for name, tensor in export.feed.items()})
 

@@ -146,7 +146,8 @@ def test_padding_that_the_graph_discards_is_skipped_unasked(pooling, mask):
         {"after": "z = CumSum<reverse = 1>(h, second)"},
         {"after": "bytes, scale, offset = DynamicQuantizeLinear(h) z = Mul(h, scale)"},
         {
-            "after": "t = Transpose<perm = [0, 2, 1]>(h) c = Conv<pads = [1, 1]>(t, taps) z = Transpose<perm = [0, 2, 1]>(c)"
+            "after": """t = Transpose<perm = [0, 2, 1]>(h) c = Conv<pads = [1, 1]>(t, taps)
+                        z = Transpose<perm = [0, 2, 1]>(c)"""
         },
     ],
     ids=range(11),
