@@ -104,9 +104,12 @@ void sweep_until_simple(Graph& main, Optimization level, Target target, NearMiss
       // Each adds nodes that have no shapes until the next sweep, so the other must not see them.
       changed |= compute_only_selected_rows(graph) || merge_matmuls(graph);
     });
-    // Until nothing changes, an operand may yet turn out to be weights, as one that a subgraph captures does.
+    // Until nothing changes, a normalization may yet move into a convolution. And an operand may turn out to be
+    // weights, as one that a subgraph captures does.
     if (!changed && level >= Optimization::kExtended)
-      for_each_graph(main, [&](Graph& graph) { changed |= multiply_computed_bytes_as_floats(graph); });
+      for_each_graph(main, [&](Graph& graph) {
+        changed |= multiply_computed_bytes_as_floats(graph) || convolve_before_enlarging(graph);
+      });
   }
   if (changed) infer_shapes(main, nullptr, composites);
 }

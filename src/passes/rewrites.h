@@ -54,6 +54,7 @@ bool sums_whole_numbers(const Node& conv);
 
 /// These work on a whole graph, but not on its subgraphs.
 bool compute_only_selected_rows(Graph& graph);
+bool convolve_before_enlarging(Graph& graph);
 bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);
 bool merge_matmuls(Graph& graph);

@@ -137,6 +137,10 @@ std::unique_ptr<Kernel> lower_resize(const Lowering& lowering) {
           if (!sampled) return false;
           only_repeats &= sampled->repeats(x.shape[axis]);
         }
+        if (only_repeats && x.shape == shape) {
+          binder.set_output(0, x);
+          return true;
+        }
         const Axes order = order_like(x, shape);
         x = only_repeats ? emit_repeats(binder, x, shape, order) : binder.in_order(x, order);
         // The innermost axis is the slowest to resample, so it goes after the others have shrunk, and before they grow.

@@ -5,6 +5,7 @@
 
 #include "core/strided.h"
 #include "ops/transposed_window.h"
+#include "passes/optimize.h"
 #include "support/seeded_test.h"
 
 namespace ferrule {
@@ -303,6 +304,31 @@ TEST(CpuPool, FewChannelsRunOnPlanes) {
         add_pool(model, window);
       },
       2);
+}
+
+TEST(CpuResize, GoesAfterAOneByOneConvolution) {
+  for (uint32_t seed = 0; seed < 24; ++seed) {
+    TestModel model(seed);
+    const auto enlarged = [&](int64_t size) {
+      Edge* const x = model.input({2, 64, size, size});
+      const float scale = 12.0F / static_cast<float>(size);
+      const std::vector<Edge*> inputs =
+          model.one_in(2)
+              ? std::vector<Edge*>{x, nullptr, nullptr, model.ints({2, 64, 12, 12})}
+              : std::vector<Edge*>{x, nullptr, model.constant(Tensor::of<float>({4}, {1, 1, scale, scale}))};
+      return model.op("Resize", inputs, {{"mode", std::string(model.pick({"nearest", "linear", "cubic"}))}});
+    };
+    std::vector<Edge*> parts{enlarged(6)};
+    if (model.one_in(2)) parts.insert(parts.begin(), model.input({2, 64, 12, 12}));
+    if (model.one_in(2)) parts.push_back(enlarged(model.pick({1, 3})));
+    Edge* const weights = model.constant(model.random({10, 64 * std::ssize(parts), 1, 1}, -0.2F, 0.2F));
+    model.output(model.op(
+        "Conv", {model.op("Concat", parts, {{"axis", 1}}), weights, model.one_in(2) ? model.weights({10}) : nullptr}));
+    ASSERT_TRUE(model.agrees_with_reference()) << seed;
+    Graph graph = model.model().graph;
+    simplify(graph, Optimization::kExtended);
+    for (const Node& node : graph.nodes()) EXPECT_TRUE(!node.is("Resize") || node.output()->info.dim(1) == 10) << seed;
+  }
 }
 
 TEST(CpuResize, EveryMode) {

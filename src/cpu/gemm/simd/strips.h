@@ -108,7 +108,10 @@ void multiply_in_strips(const GemmBlock& block, Range rows, int64_t col = 0) {
   for (; col < block.b.cols; col += kPanelWidth) {
     const int64_t vectors = (smaller(kPanelWidth, block.b.cols - col) + kLanes - 1) / kLanes;
     const std::byte* const b = block.b.data + col / kPanelWidth * block.b.panel_stride;
-    const void* const next = col + kPanelWidth < block.b.cols ? b + block.b.panel_stride : block.next_b;
+    // One tile only streams, which the processor's own prefetching does faster.
+    const void* const next = tiles == 1                         ? nullptr
+                             : col + kPanelWidth < block.b.cols ? b + block.b.panel_stride
+                                                                : block.next_b;
     Strip strip{.epilogue = EpilogueFlags(block),
                 .row = rows.begin,
                 .tiles = tall_tiles,
