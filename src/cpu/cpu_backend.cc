@@ -64,6 +64,8 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
   }
   if (is_pointwise(first) || is_fixed_quantization(first)) return lower_pointwise;
   if (first.is("QuantizeLinear") || first.is("DequantizeLinear")) return lower_quantization;
+  if (node.is("MatMulInteger") && (!node.input(1)->constant() || node.input(1)->info.rank() != 2))
+    return lower_computed_integer_gemm;
   if (first.is("ConvInteger") || first.is("MatMulInteger")) return lower_integer_gemm;
   if (is_block_quantized_gemm(first)) return lower_block_quantized_gemm;
   if (first.is("TensorScatter")) return lower_tensor_scatter;

@@ -35,6 +35,7 @@ std::unique_ptr<Kernel> lower_arg_extreme(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_block_quantized_gemm(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_cast(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_computed_integer_gemm(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_conv_weight_gradient(const Lowering& lowering);

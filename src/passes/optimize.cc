@@ -104,12 +104,9 @@ void sweep_until_simple(Graph& main, Optimization level, Target target, NearMiss
       // Each adds nodes that have no shapes until the next sweep, so the other must not see them.
       changed |= compute_only_selected_rows(graph) || merge_matmuls(graph);
     });
-    // Until nothing changes, a normalization may yet move into a convolution. And an operand may turn out to be
-    // weights, as one that a subgraph captures does.
+    // Until nothing changes, a normalization may yet move into the convolution.
     if (!changed && level >= Optimization::kExtended)
-      for_each_graph(main, [&](Graph& graph) {
-        changed |= multiply_computed_bytes_as_floats(graph) || convolve_before_enlarging(graph);
-      });
+      for_each_graph(main, [&](Graph& graph) { changed |= convolve_before_enlarging(graph); });
   }
   if (changed) infer_shapes(main, nullptr, composites);
 }

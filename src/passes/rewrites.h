@@ -58,7 +58,6 @@ bool convolve_before_enlarging(Graph& graph);
 bool merge_duplicates(Graph& graph);
 void omit_unused_outputs(Graph& graph);
 bool merge_matmuls(Graph& graph);
-bool multiply_computed_bytes_as_floats(Graph& graph);
 void fuse_integer_gemms(Graph& graph);
 void fuse_lookups(Graph& graph);
 void fuse_attention(Graph& graph, NearMisses& misses);

@@ -205,6 +205,9 @@ struct SimdKernels {
   /// elements.
   void (*multiply_doubles)(const double* a, int64_t a_stride, int64_t rows, int64_t depth, const double* panel,
                            double* sums);
+  /// `c = a × panel`, where each word holds two 16-bit neighbours along the depth. The panel is two vectors wide.
+  void (*multiply_pairs)(const int32_t* a, int64_t rows, int64_t pairs, const int32_t* panel, int64_t cols, int32_t* c,
+                         int64_t c_stride);
   /// Turns each pair of `x[i]` and `x[pairs + i]` by an angle of its own.
   void (*rotate_halves)(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
 

@@ -34,6 +34,7 @@ void copy_row(const T* source, int64_t source_step, T* target, int64_t target_st
   } else if (source_step == 0 && target_step == 1) {
     std::fill_n(target, count, T(*source));
   } else {
+#pragma GCC unroll 8
     for (int64_t i = 0; i < count; ++i) target[i * target_step] = source[i * source_step];
   }
 }

@@ -185,8 +185,9 @@ void grid_sample_rule(ShapeContext& context) {
   context.set_shape(0, std::move(shape));
 }
 
-// Calls `visit(taps, input channel, output element)`, both as offsets, for each element of the output.
-template <class Visit>
+// Calls `visit(taps, input channel, output element)`, both as offsets, for each element of the output. Where there are
+// so many, it takes kPlanes channels at once, and is then given that number as a type.
+template <int64_t kPlanes = 1, class Visit>
 void for_each_sample(KernelContext& context, const Sampler& sampler, Visit visit) {
   const Tensor& x = context.input(0);
   const Tensor& grid = context.input(1);
@@ -213,9 +214,14 @@ void for_each_sample(KernelContext& context, const Sampler& sampler, Visit visit
       for (int64_t i = 0; i < count; ++i)
         near[i] = sampler.taps(point + i * sizes.size(), sizes, &rooms[worker][i * taps]);
     });
-    for (int64_t plane = image * channels; plane < (image + 1) * channels; ++plane) {
-      for (int64_t i = 0; i < count; ++i) visit(near[i], plane * plane_size, plane * points + first + i);
-    }
+    int64_t plane = image * channels;
+    const auto take_planes = [&](auto planes) {
+      for (; plane + planes <= (image + 1) * channels; plane += planes) {
+        for (int64_t i = 0; i < count; ++i) visit(near[i], plane * plane_size, plane * points + first + i, planes);
+      }
+    };
+    if constexpr (kPlanes > 1) take_planes(std::integral_constant<int64_t, kPlanes>());
+    take_planes(std::integral_constant<int64_t, 1>());
   });
 }
 
@@ -226,29 +232,34 @@ void grid_sample_kernel(KernelContext& context) {
     const size_t size = element_size(context.output().type());
     const auto* const from = raw_elements<std::byte>(context.input(0));
     auto* const to = mutable_raw_elements<std::byte>(context.output());
-    return for_each_sample(context, sampler, [&](Sampler::Taps taps, int64_t plane, int64_t output) {
+    return for_each_sample(context, sampler, [&](Sampler::Taps taps, int64_t plane, int64_t output, auto /*planes*/) {
       for (const Sampler::Tap& tap : taps) std::copy_n(from + (plane + tap.offset) * size, size, to + output * size);
     });
   }
   if (context.output().type() == DataType::kFloat32) {
     const float* const from = context.input(0).values<float>().data();
     float* const to = context.output().mutable_values<float>().data();
-    return for_each_sample(context, sampler, [=](Sampler::Taps taps, int64_t plane, int64_t output) {
-      const auto sum_of = [pixels = from + plane](auto some) {
-        double sum = 0;
+    return for_each_sample<4>(context, sampler,
+                              [=, from_step = context.input(0).strides()[1], to_step = context.output().strides()[1]](
+                                  Sampler::Taps taps, int64_t plane, int64_t output, auto planes) {
+                                constexpr int64_t kCount = decltype(planes)::value;
+                                std::array<float, kCount> sums{};
+                                for (const Sampler::Tap& tap : taps) {
 #pragma GCC unroll 4
-        for (const Sampler::Tap& tap : some) sum += tap.weight * pixels[tap.offset];
-        return static_cast<float>(sum);
-      };
-      to[output] = taps.size() == 4 ? sum_of(taps.first<4>()) : sum_of(taps);
-    });
+                                  for (int64_t i = 0; i < kCount; ++i)
+                                    sums[i] +=
+                                        static_cast<float>(tap.weight) * from[plane + i * from_step + tap.offset];
+                                }
+#pragma GCC unroll 4
+                                for (int64_t i = 0; i < kCount; ++i) to[output + i * to_step] = sums[i];
+                              });
   }
   Tensor y = as_real_parts(context.output());
   const int64_t parts = y.size() / context.output().size();
   Tensor sums = context.scratch_tensor(DataType::kFloat64, y.shape());
   const auto from = context.scratch_converted(as_real_parts(context.input(0)), DataType::kFloat64).values<double>();
   const std::span<double> to = sums.mutable_values<double>();
-  for_each_sample(context, sampler, [&](Sampler::Taps taps, int64_t plane, int64_t output) {
+  for_each_sample(context, sampler, [&](Sampler::Taps taps, int64_t plane, int64_t output, auto /*planes*/) {
     for (int64_t part = 0; part < parts; ++part) {
       double sum = 0;
       for (const Sampler::Tap& tap : taps) sum += tap.weight * from[(plane + tap.offset) * parts + part];

@@ -40,6 +40,24 @@ Edge* dequantized(TestModel& model, Edge* quants, const Shape& each, int64_t axi
                   {{"axis", axis}});
 }
 
+TEST(CpuIntegerGemm, TwoComputedOperands) {
+  expect_agreement(40, "integer gemm", [](TestModel& model) {
+    const int64_t depth = model.between(1, 70);
+    std::vector<Edge*> inputs(4);
+    const std::array<Shape, 2> shapes{Shape{2, model.between(1, 140), depth},
+                                      Shape{model.between(1, 2), depth, model.between(1, 300)}};
+    for (const size_t i : {0, 1}) {
+      const DataType type = model.pick({DataType::kInt8, DataType::kUInt8});
+      const auto bytes = [&](Edge* x) {
+        return model.cast(model.cast(model.op("Mul", {x, model.number(128)}), DataType::kInt32), type);
+      };
+      inputs[i] = bytes(scrambled_input(model, shapes.at(i)));
+      if (model.one_in(2)) inputs[i + 2] = bytes(model.input(Shape()));
+    }
+    model.output(model.op("MatMulInteger", inputs));
+  });
+}
+
 TEST(IntegerGemm, ConvolutionsAndPooling) {
   expect_agreement(60, "integer gemm", [](TestModel& model) {
     const auto groups = model.pick<int64_t>({1, 1, 2});

@@ -44,6 +44,8 @@ void gemv(Rows x, int64_t rows, int64_t cols, Rows vectors, int64_t count, Mutab
 void gemv_transposed(Rows x, int64_t rows, int64_t cols, Rows weights, int64_t count, MutableRows y);
 void multiply_doubles(const double* a, int64_t a_stride, int64_t rows, int64_t depth, const double* panel,
                       double* sums);
+void multiply_pairs(const int32_t* a, int64_t rows, int64_t pairs, const int32_t* panel, int64_t cols, int32_t* c,
+                    int64_t c_stride);
 void rotate_halves(const float* x, int64_t pairs, const float* cosines, const float* sines, float* y);
 
 void optimize(const OptimizerStep& step, int64_t begin, int64_t end);

@@ -32,6 +32,7 @@ extern constinit const SimdKernels kKernels{
     .gemv = gemv,
     .gemv_transposed = gemv_transposed,
     .multiply_doubles = multiply_doubles,
+    .multiply_pairs = multiply_pairs,
     .rotate_halves = rotate_halves,
     .optimize = optimize,
     .add_at_maxima = add_at_maxima,
