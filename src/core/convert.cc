@@ -92,8 +92,13 @@ bool is_common(DataType type) {
 
 template <class From, class To>
 void convert_directly(const From* source, To* target, int64_t count) {
+  if constexpr (std::is_same_v<From, int64_t>) {  // The baseline has no vectors for these.
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) target[i] = narrow_one<To>(source[i]);
+  } else {
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) target[i] = narrow_one<To>(source[i]);
+    for (int64_t i = 0; i < count; ++i) target[i] = narrow_one<To>(source[i]);
+  }
 }
 
 // The weights of whole models take this way, so it does not go through double.

@@ -22,7 +22,7 @@ struct TapRun {
   template <class Visit>
   void for_each(Visit visit) const {
     const auto loop = [visit, first_output = output, first_input = input, length = count](auto step) {
-#pragma omp simd
+#pragma omp simd simdlen(8)
       for (int64_t i = 0; i < length; ++i) visit(first_output + i, first_input + i * step);
     };
     stride == 1 ? loop(std::integral_constant<int64_t, 1>()) : loop(stride);

@@ -265,7 +265,6 @@ void col2im_kernel(KernelContext& context) {
   if (is_in(type, kIntegers | kBools)) type = DataType::kInt64;
   const Tensor x = context.scratch_converted(context.input(0), type);
   compute_as(context, type, context.output(), [&](Tensor& y) {
-    fill(y);
     const Window window = make_window(context.attributes(), y.shape(), to_ints(context.input(2)));
     dispatch(Types<float, double, int64_t, std::complex<float>, std::complex<double>>{}, type, [&]<class T> {
       const int64_t planes = y.dim(0) * y.dim(1);
@@ -273,6 +272,7 @@ void col2im_kernel(KernelContext& context) {
       for_each_item(context, planes, columns, [&, count = x.dim(2)](int64_t index, int /*worker*/) {
         const T* const blocks = x.values<T>().data() + index * columns;
         T* const plane = y.mutable_values<T>().data() + index * plane_size(y);
+        std::fill_n(plane, plane_size(y), T());
         for_each_tap_run(context, window, [&](const TapRun& run) {
           run.for_each([plane, values = blocks + run.tap * count](int64_t block, int64_t pixel) {
             plane[pixel] = kPlus(plane[pixel], values[block]);
