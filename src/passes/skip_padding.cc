@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <unordered_map>
 
 #include "core/convert.h"
@@ -19,9 +20,6 @@ namespace {
 // Primes, which no other axis is likely to have. The batch holds every mask of that length that starts with a token.
 constexpr int64_t kProbedBatch = 67;
 constexpr int64_t kProbedLength = 7;
-// No score makes up for the first. The second takes in the -10,000 of older exports, and masks of float16.
-constexpr double kCertainPenalty = 1e30;
-constexpr double kUsualPenalty = 5e3;
 
 Tensor example_mask(const ValueInfo& declared) {
   const auto size_or = [&](int64_t axis, int64_t size) {
@@ -33,7 +31,7 @@ Tensor example_mask(const ValueInfo& declared) {
   for (int64_t i = 0; i < mask.size(); ++i) {
     const int64_t token = i % length;
     // The first sequence has both holes and padding at its end, since it may be the only one.
-    const int64_t pattern = i / length + 0b001101;
+    const int64_t pattern = i / length + 0b011010;
     mask.mutable_values<bool>()[i] = token == 0 || ((pattern >> ((token - 1) % (kProbedLength - 1))) & 1) != 0;
   }
   return mask;
@@ -64,7 +62,11 @@ bool multiplies_by_weights(const Node& node) {
 class TokenPacker {
  public:
   TokenPacker(Graph& graph, const Probe& probe, const UnreadPadding& unread, const PaddedInputs& inputs)
-      : graph_(graph), probe_(probe), unread_(unread), inputs_(inputs) {}
+      : graph_(graph),
+        probe_(probe),
+        unread_(unread),
+        mask_(graph.inputs()[inputs.mask]),
+        token_inputs_(inputs_of_packed_gemms(inputs.tokens)) {}
 
   // Returns whether any node was packed.
   bool pack_nodes() {
@@ -92,6 +94,24 @@ class TokenPacker {
   }
 
  private:
+  // The others do not meet the mask, and may have any shape.
+  std::vector<Edge*> inputs_of_packed_gemms(std::span<const size_t> candidates) const {
+    std::vector<bool> is_read(graph_.edge_count());
+    for (const Node& node : std::views::reverse(graph_.nodes())) {
+      if (!(multiplies_by_weights(node) && inputs_with_tokens(node)) &&
+          std::ranges::none_of(node.outputs(), [&](const Edge* output) { return output && is_read[output->id()]; }))
+        continue;
+      for (const Edge* input : node.inputs()) {
+        if (input) is_read[input->id()] = true;
+      }
+    }
+    std::vector<Edge*> inputs;
+    for (const size_t index : candidates) {
+      if (is_read[graph_.inputs()[index]->id()]) inputs.push_back(graph_.inputs()[index]);
+    }
+    return inputs;
+  }
+
   bool is_matrix_of_tokens(const Edge* edge) const {
     return edge->info.rank() == 3 && unread_.leading_axes(edge) && !probe_.value(edge);
   }
@@ -156,11 +176,10 @@ class TokenPacker {
 
   // A sequence that does not start with a token is kept whole. Its first query may see no key, and so weigh all alike.
   void find_kept_tokens(const GraphBuilder& build) {
-    Edge* mask = graph_.inputs()[inputs_.mask];
+    Edge* mask = mask_;
     Edge* const zero = build.ints({0});
     Edge* const one = build.ints({1});
-    for (const size_t input : inputs_.tokens)
-      mask = build.op("Expand", {mask, build.op("Shape", {graph_.inputs()[input]}, {{"end", 2}})});
+    for (Edge* input : token_inputs_) mask = build.op("Expand", {mask, build.op("Shape", {input}, {{"end", 2}})});
     Edge* const first = build.cast(build.op("Slice", {mask, zero, one, one}), DataType::kFloat32);
     Edge* const is_whole = build.op("Not", {build.op("Equal", {first, build.scalar(DataType::kFloat32, 1)})});
     Edge* const is_kept = build.op("Or", {build.cast(mask, DataType::kBool), is_whole});
@@ -171,13 +190,14 @@ class TokenPacker {
   Graph& graph_;
   const Probe& probe_;
   const UnreadPadding& unread_;
-  const PaddedInputs& inputs_;
+  Edge* mask_;
   Edge* kept_ = nullptr;
   Edge* padded_shape_ = nullptr;  // [batch, tokens, 1]
   // By the edges of the graph as it was.
   std::unordered_map<const Edge*, Edge*> packed_results_;
   std::unordered_map<const Edge*, Edge*> packed_inputs_;
   std::unordered_map<const Edge*, Edge*> unpacked_;
+  std::vector<Edge*> token_inputs_;
 };
 
 // A size that only happens to be the number of tokens is told by its being fixed where that is not, or by the rank.
@@ -215,6 +235,8 @@ std::optional<PaddedInputs> PaddedInputs::among(std::span<const ValueSpec> input
   if (std::ranges::count_if(inputs, is_mask) != 1) return std::nullopt;
   PaddedInputs found{static_cast<size_t>(std::ranges::find_if(inputs, is_mask) - inputs.begin())};
   const std::vector<Dimension> mask = inputs[found.mask].shape.value_or(std::vector<Dimension>());
+  const std::string& mask_name = inputs[found.mask].name;
+  const bool is_usual_mask = mask_name == "attention_mask" || mask_name == "input_mask" || mask_name == "mask";
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::vector<Dimension> shape = inputs[i].shape.value_or(std::vector<Dimension>());
     const auto shares = [&](size_t axis) {
@@ -224,8 +246,13 @@ std::optional<PaddedInputs> PaddedInputs::among(std::span<const ValueSpec> input
     // Exporters that make up the names of axes give each input its own.
     constexpr std::array<std::string_view, 5> kUsualNames{"input_ids", "inputs_embeds", "position_ids", "segment_ids",
                                                           "token_type_ids"};
-    const bool has_usual_name = has_two_axes(inputs[i]) && std::ranges::count(kUsualNames, inputs[i].name) > 0;
-    if (i == found.mask) continue;
+    const auto differs = [&](size_t axis) {
+      return shape[axis].size != mask[axis].size && shape[axis].size != Dimension::kDynamic &&
+             mask[axis].size != Dimension::kDynamic;
+    };
+    const bool has_usual_name = is_usual_mask && has_two_axes(inputs[i]) && !differs(0) && !differs(1) &&
+                                std::ranges::count(kUsualNames, inputs[i].name) > 0;
+    if (i == found.mask || inputs[i].kind != ValueKind::kTensor || inputs[i].is_optional) continue;
     if (has_usual_name || (shares(0) && shares(1))) {
       found.tokens.push_back(i);
     } else if (shares(0)) {
@@ -252,7 +279,8 @@ bool skip_padding(Graph& graph, const PaddedInputs& inputs, Composites composite
   const std::vector<Edge*> outputs = graph.outputs();
   const std::vector<Edge*> zeroed =
       inputs.zeroes_outputs ? outputs_with_tokens(graph, *probe, mask_edge) : std::vector<Edge*>();
-  const UnreadPadding unread(graph, *probe, mask, zeroed, inputs.zeroes_outputs ? kUsualPenalty : kCertainPenalty);
+  const UnreadPadding unread(graph, *probe, mask_edge, mask, zeroed,
+                             inputs.zeroes_outputs ? PaddingProof::kExample : PaddingProof::kCertain);
   const auto first_gemm = std::ranges::find_if(graph.nodes(), [&](const Node& node) {
     return multiplies_by_weights(node) && unread.leading_axes(node.output());
   });

@@ -16,6 +16,8 @@ namespace ferrule {
 namespace {
 
 constexpr int kMostMaskingSteps = 8;
+constexpr double kCertainPenalty = 1e30;
+constexpr double kUsualPenalty = 5e3;
 
 template <class T>
 class BroadcastValues {
@@ -47,13 +49,14 @@ bool is_zero(const Edge* edge) { return edge->value() && edge->value()->size() =
 
 }  // namespace
 
-UnreadPadding::UnreadPadding(const Graph& graph, const Probe& probe, Tensor mask, std::span<Edge* const> zeroed_outputs,
-                             double least_penalty)
+UnreadPadding::UnreadPadding(const Graph& graph, const Probe& probe, const Edge* mask_input, Tensor mask,
+                             std::span<Edge* const> zeroed_outputs, PaddingProof proof)
     : probe_(probe),
+      flow_(graph, mask_input),
       mask_(std::move(mask)),
       batch_(mask_.dim(0)),
       length_(mask_.dim(1)),
-      least_penalty_(least_penalty),
+      proof_(proof),
       unread_(graph.edge_count()) {
   for (const Edge* output : graph.outputs()) {
     AxesList& unread = unread_[output->id()].emplace();
@@ -95,6 +98,8 @@ std::optional<TokenAxes> UnreadPadding::axes_in(const Edge* edge, int64_t token_
   if (token_axis < 0) token_axis += std::ssize(*shape);
   if (token_axis < 1 || (*shape)[token_axis] != length_ || (*shape)[0] % batch_ != 0 || element_count(*shape) == 0)
     return std::nullopt;
+  // A fixed size only happens to be that of the example.
+  if (edge->info.dim(token_axis).is_constant() && !flow_.mask()->info.dim(1).is_constant()) return std::nullopt;
   return TokenAxes{FlatAxis::of(element_count(*shape) / batch_, batch_), FlatAxis::of(*shape, token_axis)};
 }
 
@@ -146,7 +151,7 @@ std::optional<TokenAxes> UnreadPadding::masked_by(const Node& node, size_t input
                 -2);
   }
   if (!leading_axes(x)) return std::nullopt;
-  if (input == 0 && reads_only_first_token(node)) return leading_axes(x);
+  if (input == 0 && flow_.depends_on_mask(x) && reads_only_first_token(node)) return leading_axes(x);
   if (*shape != *result) return std::nullopt;
   if (node.is("Mul")) return when(is_at_padding(node.input(1 - input), x, false), 1);
   return when(node.is("Where") && input > 0 && is_at_padding(node.input(0), x, input == 2), 1);
@@ -162,7 +167,7 @@ bool UnreadPadding::reads_only_first_token(const Node& node) const {
 }
 
 bool UnreadPadding::is_at_padding(const Edge* factor, const Edge* result, bool value) const {
-  if (!probe_.value(factor) || factor->constant()) return false;
+  if (!masking_value(factor)) return false;
   const Shape& shape = *probe_.shape(result);
   const BroadcastValues<bool> values(probe_.value(factor)->load(), shape);
   return values.all_of(shape, {0, 1}, [&](const Shape& index) {
@@ -173,7 +178,7 @@ bool UnreadPadding::is_at_padding(const Edge* factor, const Edge* result, bool v
 bool UnreadPadding::has_no_weight_on_padding(const Edge* weights, bool skips_padded_queries) const {
   const Shape& shape = *probe_.shape(weights);
   if (!axes_in(weights, -1)) return false;
-  if (const Constant* const known = weights->constant() ? nullptr : probe_.value(weights)) {
+  if (const Constant* const known = masking_value(weights)) {
     const BroadcastValues<bool> values(known->load(), shape);
     return shape[0] == batch_ && values.all_of(shape, {0, shape.size() - 1}, [&](const Shape& index) {
       return mask_.values<bool>()[index[0] * length_ + index.back()] || !values.at(index);
@@ -196,7 +201,7 @@ bool UnreadPadding::softmax_hides_padding(const Node& softmax, bool skips_padded
   // Older exports merge the heads with the batch, once the mask is added.
   if (const Node* const merge = made_by(scores, "Reshape"); merge && has_axes_of(merge->input(0), scores))
     scores = merge->input(0);
-  return hides_padding(penalties_of(scores), *probe_.shape(scores), skips_padded_queries);
+  return hides_padding(scores, *probe_.shape(scores), skips_padded_queries);
 }
 
 bool UnreadPadding::sdpa_hides_padding(const Node& sdpa) const {
@@ -210,12 +215,14 @@ bool UnreadPadding::sdpa_hides_padding(const Node& sdpa) const {
   Shape scores = *probe_.shape(sdpa.output());
   scores.back() = length_;
   const Edge* const addend = in.mask ? in.mask : in.bias;
-  return addend && axes_in(in.keys, 2) && hides_padding(penalties_of(addend), scores, skips_padded_queries);
+  return addend && axes_in(in.keys, 2) && hides_padding(addend, scores, skips_padded_queries);
 }
 
-bool UnreadPadding::hides_padding(const Tensor& penalties, const Shape& scores, bool skips_padded_queries) const {
-  if (scores.size() < 3 || scores[0] != batch_) return false;
-  const BroadcastValues<double> values(penalties, scores);
+bool UnreadPadding::hides_padding(const Edge* penalized, const Shape& scores, bool skips_padded_queries) const {
+  const std::optional<Tensor> penalties = penalties_of(penalized);
+  if (!penalties || scores.size() < 3 || scores[0] != batch_) return false;
+  const double least_penalty = proof_ == PaddingProof::kCertain ? kCertainPenalty : kUsualPenalty;
+  const BroadcastValues<double> values(*penalties, scores);
   const size_t keys = scores.size() - 1;
   return values.all_of(scores, {0, keys - 1, keys}, [&](const Shape& index) {
     const std::span<const bool> is_real = mask_.values<bool>().subspan(index[0] * length_, length_);
@@ -223,23 +230,43 @@ bool UnreadPadding::hides_padding(const Tensor& penalties, const Shape& scores, 
     if (is_real[index[keys]] || (skips_padded_queries && !is_real[query])) return true;
     Shape seen = index;
     seen[keys] = skips_padded_queries ? query : 0;
-    return std::abs(values.at(seen)) < least_penalty_ && values.at(seen) - values.at(index) >= least_penalty_;
+    return std::abs(values.at(seen)) < least_penalty && values.at(seen) - values.at(index) >= least_penalty;
   });
 }
 
-// What the scores would be if all that comes from the activations were 0.
-Tensor UnreadPadding::penalties_of(const Edge* scores, int depth) const {
-  if (const Constant* const known = probe_.value(scores)) return known->load();
+// What the scores would be if all that comes from the activations were 0. Absent if the proof cannot rely on that.
+std::optional<Tensor> UnreadPadding::penalties_of(const Edge* scores, int depth) const {
+  const Constant* const known = probe_.value(scores);
+  if (known && (!flow_.depends_on_mask(scores) || masking_value(scores))) return known->load();
   const Node* const node = scores->producer();
-  const bool keeps_penalties =
-      node && depth < kMostMaskingSteps &&
-      (node->is("Add") || node->is("Max") || node->is("Cast") || (node->is("Where") && probe_.value(node->input(0))) ||
-       ((node->is("Mul") || node->is("Div")) && node->input(1)->constant()));
-  if (!keeps_penalties) return Tensor::zeros(scores->info.type, {});
+  if (!node || depth == kMostMaskingSteps || !keeps_penalties(*node)) {
+    // A second mask could hide all the keys of a query, which would then weigh the padded ones like the rest.
+    if (proof_ == PaddingProof::kCertain && !flow_.is_activation(scores)) return std::nullopt;
+    return Tensor::zeros(scores->info.type, {});
+  }
   std::vector<Value> inputs;
-  for (const Edge* input : node->inputs()) inputs.emplace_back(penalties_of(input, depth + 1));
+  for (const Edge* input : node->inputs()) {
+    std::optional<Tensor> penalties = penalties_of(input, depth + 1);
+    if (!penalties) return std::nullopt;
+    inputs.emplace_back(*std::move(penalties));
+  }
   Interpreter interpreter;
   return evaluate(*node, inputs, 1, interpreter)[0].tensor();
+}
+
+bool UnreadPadding::keeps_penalties(const Node& node) const {
+  const bool trusts_example = proof_ == PaddingProof::kExample;
+  if (node.is("Where")) return trusts_example ? probe_.value(node.input(0)) : masking_value(node.input(0));
+  if (node.is("Max") && trusts_example) return true;
+  if (node.is("Max") || node.is("Mul") || node.is("Div"))
+    return node.inputs().size() == 2 && node.input(1)->constant() && (trusts_example || is_uniform(node.input(1)));
+  return node.is("Add") || node.is("Cast");
+}
+
+// Null unless it is made of the mask, in a way that the proof can rely on.
+const Constant* UnreadPadding::masking_value(const Edge* edge) const {
+  const bool is_reliable = proof_ == PaddingProof::kCertain ? flow_.follows_mask(edge) : flow_.depends_on_mask(edge);
+  return is_reliable ? probe_.value(edge) : nullptr;
 }
 
 }  // namespace ferrule

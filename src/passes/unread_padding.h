@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/axis_flow.h"
+#include "passes/mask_flow.h"
 
 namespace ferrule {
 
@@ -13,12 +14,18 @@ struct TokenAxes {
   friend bool operator==(const TokenAxes&, const TokenAxes&) = default;
 };
 
+/// What it takes to show that a node hides the padding.
+enum class PaddingProof : uint8_t {
+  kExample,  ///< It does so for the probe's masks, by the -10,000 of older exports or more.
+  kCertain,  ///< It does so for any mask, by a penalty that no score makes up for.
+};
+
 class UnreadPadding {
  public:
   /// The probe was made with `mask`, which is bool [batch, tokens], and true for the first token of each sequence.
-  /// A softmax hides a key whose score is lowered by `least_penalty`. The padding of `zeroed_outputs` does not count.
-  UnreadPadding(const Graph& graph, const Probe& probe, Tensor mask, std::span<Edge* const> zeroed_outputs,
-                double least_penalty);
+  /// The padding of `zeroed_outputs` does not count.
+  UnreadPadding(const Graph& graph, const Probe& probe, const Edge* mask_input, Tensor mask,
+                std::span<Edge* const> zeroed_outputs, PaddingProof proof);
 
   /// The axes of a tensor of [batch, tokens, ...].
   std::optional<TokenAxes> leading_axes(const Edge* edge) const;
@@ -41,14 +48,17 @@ class UnreadPadding {
   bool has_no_weight_on_padding(const Edge* weights, bool skips_padded_queries) const;
   bool softmax_hides_padding(const Node& softmax, bool skips_padded_queries) const;
   bool sdpa_hides_padding(const Node& sdpa) const;
-  bool hides_padding(const Tensor& penalties, const Shape& scores, bool skips_padded_queries) const;
-  Tensor penalties_of(const Edge* scores, int depth = 0) const;
+  bool hides_padding(const Edge* penalized, const Shape& scores, bool skips_padded_queries) const;
+  std::optional<Tensor> penalties_of(const Edge* scores, int depth = 0) const;
+  bool keeps_penalties(const Node& node) const;
+  const Constant* masking_value(const Edge* edge) const;
 
   const Probe& probe_;
+  MaskFlow flow_;
   Tensor mask_;
   int64_t batch_;
   int64_t length_;
-  double least_penalty_;
+  PaddingProof proof_;
   /// For each edge, what all of its readers so far agree on. Absent until the first.
   std::vector<std::optional<AxesList>> unread_;
   const Node* last_obstacle_ = nullptr;

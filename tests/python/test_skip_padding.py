@@ -25,7 +25,11 @@ WEIGHTS = {
     "ten_thousand": np.float32(-10000),
     "first": np.int64(0),
     "second": np.int64(1),
+    "eighth": np.int64(8),
+    "nil": ints(0),
     "one": ints(1),
+    "ten": ints(10),
+    "only_last": np.eye(12, dtype=np.float32)[-1],
     "two": ints(2),
     "one_two": ints(1, 2),
     "heads": ints(0, 0, 2, 4),
@@ -76,11 +80,18 @@ MASKS = {
 USUAL_MASK = [[1, 1, 1, 1, 0], [1, 1, 0, 0, 0], [1, 0, 0, 0, 0]]
 
 
-def encoder(attention=ATTENTIONS["added mask"], after="z = Identity(h)", pooling="y = Identity(z)", sizes="b, s"):
+def encoder(
+    attention=ATTENTIONS["added mask"],
+    after="z = Identity(h)",
+    pooling="y = Identity(z)",
+    sizes="b, s",
+    *,
+    inputs="int64[{0}] input_ids, int64[{0}] attention_mask",
+    before="ones = Cast<to = 1>(attention_mask) x = Gather(table, input_ids)",
+):
     model = parse(
-        f"""g (int64[{sizes}] input_ids, int64[{sizes}] attention_mask) => (y) {{
-            ones = Cast<to = 1>(attention_mask)
-            x = Gather(table, input_ids)
+        f"""g ({inputs.format(sizes)}) => (y) {{
+            {before}
             {attention}
             out = MatMul(attended, u)
             residual = Add(out, x)
@@ -100,12 +111,12 @@ def feed_for(mask):
     return {"input_ids": np.random.default_rng(0).integers(0, 30, mask.shape), "attention_mask": mask}
 
 
-def checked_run(model, mask=USUAL_MASK, *, asked=False, **options):
+def checked_run(model, mask=USUAL_MASK, *, asked=False, more_inputs=(), **options):
     """Compares with ONNX Runtime. Returns whether any rows were packed, and the warnings."""
     log = []
     logger = ferrule.Logger(ferrule.Severity.VERBOSE, lambda *entry: log.append(entry))
     options = ferrule.SessionOptions(skip_padding=asked, logger=logger, **options)
-    feed = feed_for(mask)
+    feed = feed_for(mask) | dict(more_inputs)
     expected = run_peer(model, **feed)[0]
     if asked and expected.ndim == 3:
         expected = np.where(feed["attention_mask"][..., None], expected, 0)
@@ -156,6 +167,67 @@ def test_padding_that_reaches_a_result_is_computed(parts):
     model = encoder(**{"pooling": MASKED_MEAN} | parts)
     model.graph.initializer.append(numpy_helper.from_array(ints(1, 3), "odd"))
     assert checked_run(model) == (False, "")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "ones"),
+    [
+        ("1, 12", "ones = Max(given, only_last)"),
+        (
+            "b, s",
+            """sizes = Shape(given) length = Gather(sizes, second) positions = Range(first, length, second)
+               offsets = Mod(positions, eighth) is_global = Equal(offsets, first) always = Cast<to = 1>(is_global)
+               ones = Max(given, always)""",
+        ),
+    ],
+    ids=["the last", "every eighth"],
+)
+def test_positions_that_are_seen_in_spite_of_the_mask_are_computed(sizes, ones):
+    before = f"given = Cast<to = 1>(attention_mask) {ones} x = Gather(table, input_ids)"
+    assert checked_run(encoder(pooling=MASKED_MEAN, sizes=sizes, before=before), [[1] * 3 + [0] * 9]) == (False, "")
+
+
+def test_a_graph_may_truncate_its_input():
+    before = """ids = Slice(input_ids, nil, ten, one) short = Slice(attention_mask, nil, ten, one)
+                ones = Cast<to = 1>(short) x = Gather(table, ids)"""
+    assert checked_run(encoder(pooling=MASKED_MEAN, before=before), [[1] * 3 + [0] * 9]) == (False, "")
+
+
+def test_two_tokens_are_enough_to_tell_that_attention_is_unmasked():
+    model = encoder(SPELLED_OUT.format("masked = Identity(s)"), pooling=MASKED_MEAN, sizes="1, 2")
+    assert checked_run(model, [[1, 0]]) == (False, "")
+
+
+def test_a_second_mask_may_hide_all_the_keys_of_a_query():
+    attention = SPELLED_OUT.format("biased = Add(s, bias)" + SELECTED.replace("lowest, s", "lowest, biased"))
+    inputs = "int64[b, 5] input_ids, int64[b, 5] attention_mask, float[b, 1, 5, 5] bias"
+    bias = np.zeros((3, 1, 5, 5), np.float32)
+    bias[:, :, 1] = WEIGHTS["lowest"]
+    assert checked_run(encoder(attention, pooling=MASKED_MEAN, inputs=inputs), more_inputs={"bias": bias})[0] is False
+
+
+@pytest.mark.parametrize("length", [1, 5])
+def test_another_axis_is_not_taken_for_the_tokens(length):
+    days = "d = MatMul(week, w) e = Tanh(d) f = MatMul(e, u) day = Gather<axis = 1>(f, first) y = Add(mean, day)"
+    inputs = "int64[b, s] input_ids, int64[b, s] attention_mask, float[b, 7, 8] week"
+    model = encoder(pooling=MASKED_MEAN.replace("y =", "mean =") + days, inputs=inputs)
+    assert checked_run(model, [[1] * length] * 2, more_inputs={"week": normal(2, 7, 8)}) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("declared", "given"),
+    [("int64[?, ?]", {"token_type_ids": np.zeros((0, 0), np.int64)}), ("optional(int64[b, s])", {})],
+)
+def test_an_input_that_does_not_meet_the_mask_may_have_any_shape(declared, given):
+    inputs = f"int64[b, s] input_ids, int64[b, s] attention_mask, {declared} token_type_ids"
+    assert checked_run(encoder(pooling=MASKED_MEAN, inputs=inputs), more_inputs=given) == (True, "")
+
+
+def test_the_mask_may_cover_a_prefix_of_embeddings():
+    inputs = "int64[b, 3] input_ids, int64[b, 5] attention_mask, float[b, 2, 8] image"
+    before = "ones = Cast<to = 1>(attention_mask) text = Gather(table, input_ids) x = Concat<axis = 1>(image, text)"
+    given = {"input_ids": np.arange(9).reshape(3, 3), "image": normal(3, 2, 8)}
+    assert checked_run(encoder(pooling=MASKED_MEAN, inputs=inputs, before=before), more_inputs=given) == (True, "")
 
 
 def test_the_node_that_reads_padding_is_named():
