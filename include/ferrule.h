@@ -20,6 +20,8 @@ typedef struct ferrule_options ferrule_options;
 typedef struct ferrule_session ferrule_session;
 typedef struct ferrule_value ferrule_value;
 typedef struct ferrule_cancellation ferrule_cancellation;
+typedef struct ferrule_generator ferrule_generator;
+typedef struct ferrule_token_stream ferrule_token_stream;
 
 /* As "major.minor.patch". */
 FERRULE_API const char* ferrule_version(void);
@@ -175,6 +177,37 @@ FERRULE_API ferrule_error* ferrule_session_take_profile(const ferrule_session* s
 FERRULE_API ferrule_error* ferrule_cancellation_create(ferrule_cancellation** cancellation);
 FERRULE_API void ferrule_cancellation_set(ferrule_cancellation* cancellation, int is_set);
 FERRULE_API void ferrule_cancellation_release(ferrule_cancellation* cancellation);
+
+/* Generation. Settings are texts such as "temperature=0.7", which docs/c.md lists. */
+
+/* From the file of a decoder, or the folder of an export. */
+FERRULE_API ferrule_error* ferrule_generator_open(const char* path, const ferrule_options* options,
+                                                  const char* const* settings, size_t setting_count,
+                                                  ferrule_generator** generator);
+FERRULE_API void ferrule_generator_release(ferrule_generator* generator);
+/* Checks the arguments, and computes nothing yet. Only a model with an encoder takes inputs for that. */
+FERRULE_API ferrule_error* ferrule_generator_stream(const ferrule_generator* generator, const int64_t* prompt,
+                                                    size_t prompt_length, const char* const* settings,
+                                                    size_t setting_count, const char* const* encoder_input_names,
+                                                    const ferrule_value* const* encoder_inputs,
+                                                    size_t encoder_input_count, ferrule_token_stream** stream);
+
+/* The library owns it until the next call on its stream, and may add fields at its end. */
+typedef struct ferrule_token {
+  int64_t id;
+  float logprob; /* NaN without the setting "logprobs", which also counts the likeliest tokens below. */
+  size_t top_count;
+  const int64_t* top_ids;
+  const float* top_logprobs;
+} ferrule_token;
+
+/* The token is NULL once the text has ended. A stream serves one thread at a time. `cancellation` may be NULL. */
+FERRULE_API ferrule_error* ferrule_token_stream_next(ferrule_token_stream* stream,
+                                                     const ferrule_cancellation* cancellation,
+                                                     const ferrule_token** token);
+/* The token that ended the text. It is -1 until then, and if the text ran out of room instead. */
+FERRULE_API int64_t ferrule_token_stream_stop_token(const ferrule_token_stream* stream);
+FERRULE_API void ferrule_token_stream_release(ferrule_token_stream* stream);
 
 #ifdef __cplusplus
 }

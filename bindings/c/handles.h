@@ -1,12 +1,13 @@
 // What the C interface's handles hold, and the guard at its boundary.
 #pragma once
 
+#include <atomic>
 #include <span>
 
 #include "core/check.h"
 #include "core/function_ref.h"
 #include "ferrule.h"
-#include "ferrule/options.h"
+#include "ferrule/session.h"
 #include "ferrule/value.h"
 
 struct ferrule_value {
@@ -15,6 +16,10 @@ struct ferrule_value {
 
 struct ferrule_options {
   ferrule::Options options;
+};
+
+struct ferrule_cancellation {
+  std::shared_ptr<std::atomic<bool>> is_set;  // Shared with the runs, which may outlive the handle.
 };
 
 namespace ferrule::c {
@@ -43,5 +48,21 @@ ferrule_error* create(Handle** result, const Make& make) {
 }
 
 inline Options options_of(const ferrule_options* options) { return options ? options->options : Options(); }
+
+inline RunOptions run_options_of(const ferrule_cancellation* cancellation) {
+  RunOptions options;
+  if (cancellation) options.should_stop = [is_set = cancellation->is_set] { return is_set->load(); };
+  return options;
+}
+
+inline NamedValues feed_of(const char* const* names, const ferrule_value* const* inputs, size_t count) {
+  NamedValues feed;
+  feed.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    const ferrule_value* const input = required(inputs, "inputs")[i];
+    feed.emplace_back(required(required(names, "input_names")[i], "input_names"), input ? input->value : Value());
+  }
+  return feed;
+}
 
 }  // namespace ferrule::c

@@ -1,32 +1,13 @@
-// Options by name, so that new ones need no new function.
-#include <algorithm>
-#include <charconv>
-
 #include "compiler/matmul_precision.h"
 #include "core/limits.h"
 #include "handles.h"
 #include "session/config_entries.h"
+#include "settings.h"
 
 using namespace ferrule;
 using namespace ferrule::c;
 
 namespace {
-
-template <class T>
-T count_in(std::string_view text) {
-  T count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  check(error == std::errc() && end == text.data() + text.size() && !text.starts_with('-'),
-        "expected a whole number of 0 or more, but got '{}'", text);
-  return count;
-}
-
-template <class T>
-T choice_in(std::string_view text, std::initializer_list<std::string_view> choices) {
-  const auto* const found = std::ranges::find(choices, text);
-  check(found != choices.end(), "expected one of {}, but got '{}'", join(choices, ", "), text);
-  return static_cast<T>(found - choices.begin());
-}
 
 bool flag_in(std::string_view text) { return choice_in<bool>(text, {"false", "true"}); }
 
@@ -48,17 +29,11 @@ void set_limit(Options& options, std::string_view text) {
 }
 
 void add_config_entry(Options& options, std::string_view text) {
-  const size_t sign = text.find('=');
-  check(sign != std::string_view::npos, "expected a key, '=' and a value, but got '{}'", text);
-  apply_config_entry(options, text.substr(0, sign), text.substr(sign + 1));
+  const auto [key, value] = key_and_value_in(text);
+  apply_config_entry(options, key, value);
 }
 
-struct Setting {
-  std::string_view key;
-  void (*apply)(Options&, std::string_view);
-};
-
-constexpr Setting kSettings[] = {
+constexpr Setting<Options> kSettings[] = {
     {"threads", [](Options& to, std::string_view text) { to.threads = count_in<int>(text); }},
     {"parallel", [](Options& to, std::string_view text) { to.parallel = flag_in(text); }},
     {"inter_threads", [](Options& to, std::string_view text) { to.inter_threads = count_in<int>(text); }},
@@ -99,14 +74,8 @@ ferrule_error* ferrule_options_create(ferrule_options** options) {
 
 ferrule_error* ferrule_options_set(ferrule_options* options, const char* key, const char* value) {
   return guarded([&] {
-    const auto* const setting = std::ranges::find(kSettings, required(key, "key"), &Setting::key);
-    check(setting != std::end(kSettings), "there is no option '{}'; there are {}", key,
-          join(kSettings, ", ", [](const Setting& known) { return known.key; }));
-    try {
-      setting->apply(required(options, "options")->options, required(value, "value"));
-    } catch (...) {
-      rethrow_with_context(format_text("option '{}'", key));
-    }
+    apply_setting<Options>(kSettings, required(key, "key"), required(value, "value"),
+                           required(options, "options")->options);
   });
 }
 

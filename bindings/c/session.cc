@@ -112,10 +112,6 @@ struct ferrule_session {
   ferrule_metadata metadata{};
 };
 
-struct ferrule_cancellation {
-  std::shared_ptr<std::atomic<bool>> is_set;  // Shared with the runs, which may outlive the handle.
-};
-
 const char* ferrule_version() { return version().data(); }
 
 const char* ferrule_device_name(size_t index) {
@@ -170,19 +166,12 @@ ferrule_error* ferrule_session_run(const ferrule_session* session, const char* c
                                    const ferrule_cancellation* cancellation) {
   return guarded([&] {
     check(output_count > 0, "name at least one output");
-    NamedValues feed;
-    feed.reserve(input_count);
-    for (size_t i = 0; i < input_count; ++i) {
-      const ferrule_value* const input = required(inputs, "inputs")[i];
-      feed.emplace_back(required(required(input_names, "input_names")[i], "input_names"),
-                        input ? input->value : Value());
-    }
+    const NamedValues feed = feed_of(input_names, inputs, input_count);
     std::vector<std::string> names;
     for (const char* name : array_of(output_names, output_count, "output_names"))
       names.emplace_back(required(name, "output_names"));
-    RunOptions options;
-    if (cancellation) options.should_stop = [is_set = cancellation->is_set] { return is_set->load(); };
-    run(required(session, "session")->session, feed, names, array_of(outputs, output_count, "outputs"), options);
+    run(required(session, "session")->session, feed, names, array_of(outputs, output_count, "outputs"),
+        run_options_of(cancellation));
   });
 }
 

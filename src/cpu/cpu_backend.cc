@@ -9,6 +9,7 @@
 #include "ops/fused/fused.h"
 #include "ops/fused/gradients.h"
 #include "ops/fused/grouped_block_quantized.h"
+#include "ops/fused/paged_attention.h"
 #include "ops/fused/sdpa.h"
 
 namespace ferrule {
@@ -53,6 +54,7 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
       {"Softmax", lower_softmax},
   };
   if (is_grouped_block_quantized_gemm(node)) return lower_grouped_matmul;
+  if (is_paged_attention(node)) return lower_paged_attention;
   if (is_sdpa(node)) return lower_sdpa;
   if (is_fused(node, kFusedAttention)) return lower_attention;
   if (is_fused(node, kFusedSeparable)) return lower_separable;

@@ -53,6 +53,7 @@ std::unique_ptr<Kernel> lower_log_sum_exp(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_lookup(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_max_pool_gradient(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_paged_attention(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_pool(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_quantization(const Lowering& lowering);

@@ -4,76 +4,18 @@
 #include <map>
 
 #include "engine_file/engine_reader.h"
+#include "generation/export_names.h"
 #include "generation/kv_cache_rewrite.h"
+#include "generation/last_positions.h"
 #include "generation/length_thresholds.h"
 #include "graph/builder.h"
-#include "ops/contrib/block_quantized.h"
 #include "ops/custom.h"
-#include "ops/fused/fused.h"
-#include "ops/typed_attributes.h"
 #include "passes/optimize.h"
 
 namespace ferrule {
 namespace {
 
 using Role = Decoder::Role;
-
-constexpr std::string_view kBranchInput = "use_cache_branch";
-
-std::optional<Role> role_of(std::string_view name) {
-  static const auto& kRoles = *new std::map<std::string_view, Role>{{"input_ids", Role::kTokens},
-                                                                    {"decoder_input_ids", Role::kTokens},
-                                                                    {"attention_mask", Role::kMask},
-                                                                    {"decoder_attention_mask", Role::kMask},
-                                                                    {"position_ids", Role::kPositions},
-                                                                    {"cache_position", Role::kPositions},
-                                                                    {"num_logits_to_keep", Role::kLogitsToKeep},
-                                                                    {"encoder_hidden_states", Role::kEncoderStates},
-                                                                    {"encoder_attention_mask", Role::kEncoderMask}};
-  const auto found = kRoles.find(name);
-  return found == kRoles.end() ? std::nullopt : std::optional(found->second);
-}
-
-// What "past_key_values.0.key" and "present.0.key" have in common. Absent for other names.
-std::optional<std::string_view> state_name(std::string_view name) {
-  for (const std::string_view prefix : {"past_key_values", "present_key_values", "past", "present"}) {
-    if (name.starts_with(prefix)) return name.substr(prefix.size());
-  }
-  return std::nullopt;
-}
-
-bool is_of_encoder(std::string_view name) {
-  return name.find("encoder") != std::string::npos || name.find("cross") != std::string::npos;
-}
-
-// Whether each position of a node's result follows from that position of its inputs of rank 3.
-bool works_by_position(const Node& node) {
-  const auto is_matrix = [](const Edge* edge) { return edge->info.rank() == 2; };
-  if (node.is("MatMul")) return is_matrix(node.input(1));
-  const auto is_simple = [](const Edge* edge) {
-    return !edge || edge->info.rank() == 3 || edge->info.rank().value_or(2) < 2;
-  };
-  if (node.is("LayerNormalization") || node.is("RMSNormalization"))
-    return normalize_axis(node.attributes.as<SoftmaxAttributes>().axis, 3) == 2 &&
-           std::ranges::all_of(node.inputs(), is_simple);
-  return is_block_quantized_gemm(node) || node.is("Cast") ||
-         (is_pointwise(node) && std::ranges::all_of(node.inputs(), is_simple));
-}
-
-// In the prefill, only the last position's logits are wanted. They are a large share of a small model's work.
-Edge* last_position(const GraphBuilder& build, Edge* edge, int depth = 0) {
-  constexpr int kDeepest = 16;
-  const Node* const node = edge->producer();
-  if (depth == kDeepest || !node || node->output() != edge || edge->consumers().size() > 1 ||
-      !works_by_position(*node)) {
-    return build.op("Slice", {edge, build.ints({-1}), build.ints({INT64_MAX}), build.ints({1})});
-  }
-  std::vector<Edge*> inputs = node->inputs();
-  for (Edge*& input : std::span(inputs).first(is_block_quantized_gemm(*node) ? 1 : inputs.size())) {
-    if (input && input->info.rank() == 3) input = last_position(build, input, depth + 1);
-  }
-  return build.node(static_cast<const Operation&>(*node), inputs, 1)[0];
-}
 
 // The first size that is left open is that of the batch, and the others are lengths.
 Shape empty_shape(const ValueSpec& past, const Edge* present) {
@@ -193,7 +135,11 @@ class DecoderBuilder {
     std::vector<Edge*> outputs = graph.outputs();
     Edge*& logits = outputs[output_position(branch.logits)];
     const GraphBuilder build(graph);
-    logits = build.cast(logits->info.rank() == 3 ? last_position(build, logits) : logits, DataType::kFloat32);
+    const auto last = [&](Edge* x) {
+      return build.op("Slice", {x, build.ints({-1}), build.ints({INT64_MAX}), build.ints({1})});
+    };
+    logits =
+        build.cast(logits->info.rank() == 3 ? at_selected_positions(build, logits, last) : logits, DataType::kFloat32);
     graph.set_outputs(outputs);
     if (!branch.reads_past) return;
 
@@ -224,7 +170,6 @@ class DecoderBuilder {
 }  // namespace
 
 void Decoders::load(const std::filesystem::path& path, const Options& options) {
-  check(!options.skip_padding, "skip_padding is for sessions: a Generator reads no padding");
   onnx::ByteSource source(path);
   const ModelFile file = read_model_file(source, options);
   try {

@@ -43,11 +43,20 @@ Decoding::Decoding(const Decoders& decoders)
   reset();
 }
 
-void Decoding::reset() {
+void Decoding::forget_text() {
   states_.clear();
   length_ = capacity_ = 0;
   without_past_.reset();
   with_past_.reset();
+}
+
+void Decoding::continue_from(const Decoding& other) {
+  states_ = other.states_;
+  length_ = other.length_;
+}
+
+void Decoding::reset() {
+  forget_text();
   if (decoders_.without_past) select_outputs(*decoders_.without_past, without_past_, decoders_.with_past.has_value());
   if (decoders_.with_past) select_outputs(*decoders_.with_past, with_past_, true);
 }

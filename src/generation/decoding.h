@@ -18,7 +18,11 @@ class Decoding {
   explicit Decoding(const Decoders& decoders);
 
   /// Lets go of the text. Plans are kept.
+  void forget_text();
+  /// The same, and gets ready for another.
   void reset();
+  /// Takes over the state of another's text. That stays as it is: its KV caches are copied at the next step.
+  void continue_from(const Decoding& other);
   /// The logits that follow `tokens`, which start with those of the last call that succeeded.
   Tensor advance(std::span<const int64_t> tokens, const Encoded& encoded, const RunOptions& options);
 

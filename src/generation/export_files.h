@@ -1,6 +1,7 @@
 // What exporters leave in a folder.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -11,6 +12,11 @@ namespace ferrule {
 struct ExportFiles {
   /// Finds the models of a folder, or those that go with a decoder's file, and reads their configuration.
   explicit ExportFiles(const std::filesystem::path& path);
+
+  /// The first length for which LongRoPE uses its long table.
+  std::optional<int64_t> long_rope_threshold() const {
+    return short_rope_length ? std::optional(std::min<int64_t>(*short_rope_length, INT32_MAX) + 1) : std::nullopt;
+  }
 
   std::filesystem::path folder;
   std::filesystem::path decoder;

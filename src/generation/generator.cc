@@ -1,82 +1,182 @@
 #include "ferrule/generator.h"
 
 #include <algorithm>
-#include <atomic>
+#include <cmath>
 
 #include "core/check.h"
-#include "core/convert.h"
-#include "generation/decoding.h"
-#include "generation/export_files.h"
-#include "generation/logits_processor.h"
-#include "generation/sampler.h"
-#include "plan/compiled_model.h"
+#include "core/integer_math.h"
+#include "core/paged_batch.h"
+#include "engine_file/engine_reader.h"
+#include "generation/beam_search.h"
+#include "generation/shared_steps.h"
+#include "generation/unshared_steps.h"
 
 namespace ferrule {
 namespace {
 
-constexpr std::string_view kEncoderMask = "attention_mask";
+// Without a limit, the KV cache may take this much even if one text needs less, and keeps no more for later prompts.
+constexpr int64_t kUsualCacheBytes = int64_t{1} << 30;
+// A stream rides along with others' steps until it has so many tokens that nobody has taken.
+constexpr size_t kMostUnread = 16;
+constexpr int64_t kMostTextsOfAPrompt = 1024;
 
-bool reads_encoder(const std::optional<Decoder>& decoder) {
-  const auto is_of_encoder = [](const Decoder::Input& input) {
-    return input.role == Decoder::Role::kEncoderStates || input.role == Decoder::Role::kEncoderMask;
+KvCache::Sizes cache_sizes(size_t page_bytes, std::optional<size_t> limit, std::optional<int64_t> max_length) {
+  const auto pages_in = [&](size_t bytes) {
+    return static_cast<int64_t>(std::min<size_t>(bytes, INT64_MAX) / page_bytes);
   };
-  return decoder && std::ranges::any_of(decoder->inputs, is_of_encoder);
-}
-
-Decoding::Encoded encode(const Session& encoder, NamedValues inputs, const RunOptions& options) {
-  const auto mask_spec = std::ranges::find(encoder.inputs(), kEncoderMask, &ValueSpec::name);
-  const auto is_mask = [](const auto& input) { return input.first == kEncoderMask; };
-  if (mask_spec != encoder.inputs().end() && std::ranges::none_of(inputs, is_mask)) {
-    const int64_t length = inputs.front().second.tensor().dim(1);
-    inputs.emplace_back(kEncoderMask,
-                        converted(Tensor::of({1, length}, std::vector<int64_t>(length, 1)), mask_spec->type));
-  }
-  const std::vector<std::string> wanted{encoder.outputs().front().name};
-  const Tensor states = encoder.run(inputs, wanted, options)[0].tensor();
-  check(states.rank() >= 2 && states.dim(0) == 1, "a Generator makes one text at a time, but the encoder gives {}",
-        states.shape());
-  const auto mask = std::ranges::find_if(inputs, is_mask);
-  return {states, mask == inputs.end() ? Tensor() : mask->second.tensor()};
+  check(pages_in(limit.value_or(SIZE_MAX)) > 0, "kv_cache_limit is {} bytes, but one page of {} tokens takes {}",
+        limit.value_or(0), kPageTokens, page_bytes);
+  if (limit) return {kPageTokens, page_bytes, pages_in(*limit), pages_in(*limit)};
+  const int64_t full_text = std::min(ceil_div(max_length.value_or(INT64_MAX / 2), kPageTokens), pages_in(SIZE_MAX));
+  return {kPageTokens, page_bytes, std::max(full_text, pages_in(kUsualCacheBytes)), pages_in(kUsualCacheBytes)};
 }
 
 }  // namespace
 
 struct Generator::Impl {
-  explicit Impl(const std::filesystem::path& path) : files(path) {}
-  ~Impl() { exchange_idle(nullptr); }
+  Impl(const std::filesystem::path& path, const Options& options, const GeneratorOptions& own);
 
-  std::unique_ptr<Decoding> take_decoding() {
-    std::unique_ptr<Decoding> decoding = exchange_idle(nullptr);
-    return decoding ? std::move(decoding) : std::make_unique<Decoding>(decoders);
+  // Returns the reason if the model does not suit that.
+  std::string load_shared(const Options& options, const GeneratorOptions& own);
+  TextRules rules_for(std::span<const int64_t> prompt, size_t index, const GenerationOptions& options,
+                      const NamedValues& encoder_inputs) const;
+  std::unique_ptr<LogitSource> source_for(const NamedValues& encoder_inputs) const {
+    return shared ? shared->enrol() : unshared->start(encoder_inputs);
   }
-  void give_back(std::unique_ptr<Decoding> decoding) {
-    decoding->reset();
-    exchange_idle(std::move(decoding));
-  }
-  std::unique_ptr<Decoding> exchange_idle(std::unique_ptr<Decoding> next) {
-    return std::unique_ptr<Decoding>(idle.exchange(next.release()));
-  }
+  const Session* encoder() const { return unshared && unshared->encoder() ? &*unshared->encoder() : nullptr; }
 
   ExportFiles files;
   GenerationConfig config;
-  Decoders decoders;
-  std::optional<Session> encoder;
-  // It is owned, and has the plans of earlier texts. There is no lock, which a forked child could find taken.
-  std::atomic<Decoding*> idle{nullptr};
+  // One of the two is null.
+  std::shared_ptr<SharedSteps> shared;
+  std::shared_ptr<UnsharedSteps> unshared;
 };
 
+Generator::Impl::Impl(const std::filesystem::path& path, const Options& options, const GeneratorOptions& own)
+    : files(path) {
+  config = GenerationConfig::read(files.folder, files.max_length, options.logger);
+  if (own.max_length) files.max_length = own.max_length;
+  const std::string why_not = load_shared(options, own);
+  if (shared) return;
+  unshared = std::make_shared<UnsharedSteps>(files, options);
+  const bool has_unmet_wish = own.kv_cache_limit || own.kv_cache_type;
+  options.logger.log(
+      has_unmet_wish ? Severity::kWarning : Severity::kVerbose,
+      format_text("the texts of '{}' run one at a time and have no paged KV cache{}: {}", files.decoder.string(),
+                  has_unmet_wish ? ", so its limit and its type have no effect" : "", why_not));
+}
+
+std::string Generator::Impl::load_shared(const Options& options, const GeneratorOptions& own) {
+  const auto is_cpu = [](const std::string& provider) { return provider == Device().name(); };
+  if (!std::ranges::all_of(options.providers, is_cpu)) return "that is for the CPU alone";
+  onnx::ByteSource source(files.decoder);
+  const ModelFile file = read_model_file(source, options);
+  try {
+    const Options completed = file.completed(options);
+    std::variant<PagedModel, std::string> rewritten = rewrite_for_paging(file.model, completed, own.kv_cache_type);
+    auto* const model = std::get_if<PagedModel>(&rewritten);
+    if (model == nullptr) return std::get<std::string>(rewritten);
+    if (const std::optional<int64_t> threshold = files.long_rope_threshold())
+      model->length_thresholds.insert(*threshold);
+    const KvCache::Sizes sizes = cache_sizes(model->page_bytes, own.kv_cache_limit, files.max_length);
+    shared = std::make_shared<SharedSteps>(std::move(*model), completed, sizes);
+    return {};
+  } catch (...) {
+    rethrow_with_context(source.description());
+  }
+}
+
+TextRules Generator::Impl::rules_for(std::span<const int64_t> prompt, size_t index, const GenerationOptions& options,
+                                     const NamedValues& encoder_inputs) const {
+  if (encoder() && encoder_inputs.empty())
+    fail(ErrorCode::kInvalidArgument, "the model has an encoder, whose inputs are missing: {}",
+         names_of(encoder()->inputs()));
+  check(encoder() || encoder_inputs.empty(), "the model has no encoder to give inputs to");
+  for (const auto& [name, count] :
+       {std::pair("num_beams", options.num_beams), {"num_return_sequences", options.num_return_sequences}})
+    check(count >= 1 && count <= kMostTextsOfAPrompt, "{} must be from 1 to {}, not {}", name, kMostTextsOfAPrompt,
+          count);
+  check(std::isfinite(options.length_penalty), "length_penalty must be finite, not {}", options.length_penalty);
+  const bool draws = Sampler(options).draws();
+  if (options.num_beams > 1) {
+    check(!draws && options.prompt_lookup_num_tokens == 0, "a beam search neither samples nor looks tokens up");
+    check(options.num_return_sequences <= options.num_beams, "num_return_sequences cannot exceed num_beams");
+  } else {
+    check(options.length_penalty == 1, "length_penalty needs num_beams");
+    check(draws || options.num_return_sequences == 1, "num_return_sequences needs sampling or num_beams");
+  }
+  if (options.prompt_lookup_num_tokens > 0 && (unshared || options.prefix_allowed_tokens_fn))
+    fail(ErrorCode::kUnsupported, "prompt lookup needs a model whose texts share steps, and no callback");
+  std::vector<int64_t> tokens(prompt.begin(), prompt.end());
+  if (tokens.empty() && encoder() && files.start_token) tokens.push_back(*files.start_token);
+  return {config,
+          std::move(tokens),
+          index,
+          options,
+          options.stop_tokens.value_or(files.stop_tokens),
+          files.max_length.value_or(INT64_MAX)};
+}
+
+/// A text comes in one of three ways: chosen in the shared steps, chosen here, or whole from a beam search.
 struct TokenStream::Impl {
+  Impl(std::shared_ptr<Generator::Impl> given_model, TextRules rules, int64_t sample, NamedValues inputs)
+      : model(std::move(given_model)), encoder_inputs(std::move(inputs)) {
+    if (rules.options.num_beams > 1) {
+      beams = std::move(rules);
+    } else {
+      text.emplace(std::move(rules), sample);
+    }
+  }
+
+  // Joins the shared steps, if its tokens can be chosen there.
+  void start(size_t most_unread) {
+    if (!text || !model->shared || text->calls_back()) return;
+    ticket = model->shared->enrol(*std::move(text), most_unread);
+    text.reset();
+  }
+
+  std::optional<GeneratedToken> next(const RunOptions& options) {
+    start(kMostUnread);
+    if (ticket) {
+      std::optional<GeneratedToken> token = ticket->next(options);
+      has_ended = !token;
+      if (has_ended) stop_token = ticket->stop_token();
+      return token;
+    }
+    if (beams) {
+      const Completion best = search_beams(*beams, model->source_for(encoder_inputs), options).front();
+      unread.assign(best.tokens.begin(), best.tokens.end());
+      stop_token = best.stop_token;
+      beams.reset();
+    }
+    while (unread.empty() && text && !text->has_ended()) choose_here(*text, options);
+    has_ended = unread.empty();
+    if (has_ended) return std::nullopt;
+    GeneratedToken token = std::move(unread.front());
+    unread.pop_front();
+    return token;
+  }
+
+  void choose_here(Text& own, const RunOptions& options) {
+    if (!source) source = model->source_for(encoder_inputs);
+    source->ask(own.tokens());
+    std::vector<float> logits = source->wait(options);
+    own.choose_next(logits);
+    std::ranges::move(own.take_released(), std::back_inserter(unread));
+    stop_token = own.stop_token();
+    if (own.has_ended()) return source.reset();
+    source->ask(own.tokens());  // It can then ride along with the steps of others.
+  }
+
   std::shared_ptr<Generator::Impl> model;
-  LogitsProcessor processor;
-  Sampler sampler;
-  std::vector<int64_t> stop_tokens;
-  NamedValues encoder_inputs;  // Until they have been encoded.
-  std::vector<int64_t> tokens;
-  int64_t room;  // For more tokens.
-  std::unique_ptr<Decoding> decoding{};
-  Decoding::Encoded encoded{};
-  Tensor logits{};  // While no token has been chosen from them.
-  std::optional<int64_t> stop_token{};
+  NamedValues encoder_inputs;
+  std::optional<Text> text;
+  std::optional<TextRules> beams;
+  std::unique_ptr<SharedSteps::Ticket> ticket;
+  std::unique_ptr<LogitSource> source;
+  std::deque<GeneratedToken> unread;
+  bool has_ended = false;
+  std::optional<int64_t> stop_token;
 };
 
 TokenStream::TokenStream(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -84,77 +184,66 @@ TokenStream::TokenStream(TokenStream&&) noexcept = default;
 TokenStream& TokenStream::operator=(TokenStream&&) noexcept = default;
 TokenStream::~TokenStream() = default;
 
-std::optional<int64_t> TokenStream::next(const RunOptions& options) {
+std::optional<GeneratedToken> TokenStream::next_with_logprobs(const RunOptions& options) {
   check(impl_ != nullptr, "the stream has been moved from");
-  Impl& text = *impl_;
-  if (text.room == 0) return std::nullopt;
-  if (const std::optional<Session>& encoder = text.model->encoder; encoder && !text.encoder_inputs.empty()) {
-    text.encoded = encode(*encoder, text.encoder_inputs, options);
-    text.encoder_inputs.clear();
-  }
-  if (!text.decoding) text.decoding = text.model->take_decoding();
-  if (text.logits.size() == 0) text.logits = text.decoding->advance(text.tokens, text.encoded, options);
-  check(text.logits.size() > 0, "the model gives no logits");
-  const std::span<float> scores = text.logits.mutable_values<float>().last(text.logits.dim(-1));
-  text.processor.apply(text.tokens, scores);
-  const int64_t token = text.sampler.choose(scores);
-  text.logits = {};
-  text.tokens.push_back(token);
-  if (std::ranges::count(text.stop_tokens, token) > 0) text.stop_token = token;
-  text.room = text.stop_token ? 0 : text.room - 1;
-  if (text.room == 0) text.model->give_back(std::move(text.decoding));
-  return text.stop_token ? std::nullopt : std::optional(token);
+  return impl_->has_ended ? std::nullopt : impl_->next(options);
 }
 
-std::optional<int64_t> TokenStream::stop_token() const { return impl_ ? impl_->stop_token : std::nullopt; }
+std::optional<int64_t> TokenStream::next(const RunOptions& options) {
+  const std::optional<GeneratedToken> token = next_with_logprobs(options);
+  return token ? std::optional(token->id) : std::nullopt;
+}
+
+std::optional<int64_t> TokenStream::stop_token() const {
+  return impl_ && impl_->has_ended ? impl_->stop_token : std::nullopt;
+}
 
 Generator::Generator(const std::filesystem::path& path, const Options& options, std::optional<int64_t> max_length)
-    : impl_(std::make_shared<Impl>(path)) {
-  check(max_length.value_or(1) >= 1, "max_length must be 1 or more, not {}", max_length.value_or(1));
+    : Generator(load(path, {.max_length = max_length}, options)) {}
+
+Generator Generator::load(const std::filesystem::path& path, const GeneratorOptions& own, const Options& options) {
+  using enum DataType;
+  check(own.max_length.value_or(1) >= 1, "max_length must be 1 or more, not {}", own.max_length.value_or(1));
+  const DataType cache_type = own.kv_cache_type.value_or(kFloat32);
+  check(cache_type == kFloat32 || cache_type == kFloat16 || cache_type == kInt8,
+        "a KV cache is of float32, float16 or int8, not of {}", cache_type);
   check(options.extra_outputs.empty(), "a Generator gives no extra outputs");
   check(options.optimized_model_path.empty(), "a Generator writes no optimized model");
-  ExportFiles& files = impl_->files;
-  impl_->config = GenerationConfig::read(files.folder, files.max_length, options.logger);
-  if (max_length) files.max_length = max_length;
-  Decoders& decoders = impl_->decoders;
-  decoders.load(files.decoder, options);
-  if (!decoders.with_past && !files.decoder_with_past.empty()) decoders.load(files.decoder_with_past, options);
-  if (files.short_rope_length)
-    decoders.length_thresholds.insert(std::min<int64_t>(*files.short_rope_length, INT32_MAX) + 1);
-  if (!reads_encoder(decoders.without_past) && !reads_encoder(decoders.with_past)) return;
-  if (files.encoder.empty()) {
-    fail(ErrorCode::kFile,
-         "'{}' needs an encoder: name it decoder_model.onnx or decoder_model_merged.onnx, and put encoder_model.onnx "
-         "beside it",
-         files.decoder.string());
-  }
-  const Session& encoder = impl_->encoder.emplace(files.encoder, options);
-  check(!encoder.outputs().empty(), "the encoder '{}' has no output", files.encoder.string());
+  check(!options.skip_padding, "skip_padding is for sessions: a Generator reads no padding");
+  Generator generator;
+  generator.impl_ = std::make_shared<Impl>(path, options, own);
+  return generator;
 }
 
 std::optional<int64_t> Generator::max_length() const { return impl_->files.max_length; }
 
 std::vector<ValueSpec> Generator::encoder_inputs() const {
-  const std::optional<Session>& encoder = impl_->encoder;
-  return encoder ? encoder->inputs() : std::vector<ValueSpec>();
+  return impl_->encoder() ? impl_->encoder()->inputs() : std::vector<ValueSpec>();
 }
 
+bool Generator::shares_steps() const { return impl_->shared != nullptr; }
+
 bool Generator::keeps_cache_in_place() const {
-  const std::optional<Decoder>& decoder = impl_->decoders.with_past;
+  if (shares_steps()) return true;
+  const std::optional<Decoder>& decoder = impl_->unshared->decoders().with_past;
   return decoder && std::ranges::all_of(decoder->states, [](const Decoder::State& state) {
            return state.is_in_place || state.present.empty();
          });
 }
 
+KvCacheUsage Generator::kv_cache_usage() const { return shares_steps() ? impl_->shared->usage() : KvCacheUsage(); }
+
 Profile Generator::take_profile() const {
+  if (shares_steps()) return impl_->shared->engine().take_profile();
   Profile whole;
   const auto add = [&](const Engine& engine) {
     Profile part = engine.take_profile();
     std::ranges::move(part.events, std::back_inserter(whole.events));
     whole.dropped_events += part.dropped_events;
   };
-  if (const std::optional<Session>& encoder = impl_->encoder) add(encoder->engine());
-  for (const std::optional<Decoder>& decoder : {impl_->decoders.without_past, impl_->decoders.with_past}) {
+  if (impl_->encoder()) add(impl_->encoder()->engine());
+  const Decoders& decoders = impl_->unshared->decoders();
+  for (const std::optional<Decoder>& decoder : {decoders.without_past, decoders.with_past}) {
     if (decoder) add(decoder->engine);
   }
   return whole;
@@ -162,31 +251,9 @@ Profile Generator::take_profile() const {
 
 TokenStream Generator::stream(std::span<const int64_t> prompt, const GenerationOptions& options,
                               const NamedValues& encoder_inputs) const {
-  const ExportFiles& files = impl_->files;
-  const std::optional<Session>& encoder = impl_->encoder;
-  if (encoder && encoder_inputs.empty())
-    fail(ErrorCode::kInvalidArgument, "the model has an encoder, whose inputs are missing: {}",
-         names_of(encoder->inputs()));
-  check(encoder || encoder_inputs.empty(), "the model has no encoder to give inputs to");
-  std::vector<int64_t> tokens(prompt.begin(), prompt.end());
-  if (tokens.empty() && encoder && files.start_token) tokens.push_back(*files.start_token);
-  check(!tokens.empty(), "the prompt is empty");
-  check(std::ranges::min(tokens) >= 0, "the prompt has the token {}, which is negative", std::ranges::min(tokens));
-  const int64_t limit = files.max_length.value_or(INT64_MAX);
-  check(std::ssize(tokens) <= limit, "the prompt has {} tokens, but the model reads at most {}; shorten it",
-        tokens.size(), limit);
-  const int64_t wanted = options.max_new_tokens.value_or(INT64_MAX);
-  check(wanted >= 0, "max_new_tokens must be 0 or more, not {}", wanted);
-  // The last token is not read.
-  const int64_t room = std::min(wanted, limit - std::ssize(tokens) + 1);
-  const std::vector<int64_t> stop_tokens = options.stop_tokens.value_or(files.stop_tokens);
-  LogitsProcessor processor(impl_->config, {.prompt_length = std::ssize(tokens),
-                                            .max_new_tokens = options.max_new_tokens,
-                                            .stop_tokens = stop_tokens,
-                                            .banned_tokens = options.suppress_tokens,
-                                            .longest = limit < INT64_MAX ? limit + 1 : limit});
-  return TokenStream(std::make_unique<TokenStream::Impl>(TokenStream::Impl{
-      impl_, std::move(processor), Sampler(options), stop_tokens, encoder_inputs, std::move(tokens), room}));
+  check(options.num_return_sequences == 1, "a stream is one text: num_return_sequences is for generate_batch");
+  return TokenStream(std::make_unique<TokenStream::Impl>(impl_, impl_->rules_for(prompt, 0, options, encoder_inputs), 0,
+                                                         encoder_inputs));
 }
 
 std::vector<int64_t> Generator::generate(std::span<const int64_t> prompt, const GenerationOptions& options,
@@ -195,6 +262,42 @@ std::vector<int64_t> Generator::generate(std::span<const int64_t> prompt, const 
   std::vector<int64_t> tokens;
   while (const std::optional<int64_t> token = text.next(run_options)) tokens.push_back(*token);
   return tokens;
+}
+
+std::vector<Completion> Generator::generate_batch(std::span<const std::vector<int64_t>> prompts,
+                                                  const GenerationOptions& options,
+                                                  std::span<const NamedValues> encoder_inputs,
+                                                  const RunOptions& run_options) const {
+  check(encoder_inputs.empty() || encoder_inputs.size() == prompts.size(),
+        "there are {} prompts, but encoder inputs for {}", prompts.size(), encoder_inputs.size());
+  const auto inputs_of = [&](size_t prompt) { return encoder_inputs.empty() ? NamedValues() : encoder_inputs[prompt]; };
+  std::vector<TextRules> rules;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    try {
+      rules.push_back(impl_->rules_for(prompts[i], i, options, inputs_of(i)));
+    } catch (...) {
+      rethrow_with_context(format_text("prompt {}", i));
+    }
+  }
+  std::vector<Completion> completions;
+  std::deque<TokenStream::Impl> streams;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    if (options.num_beams > 1) {
+      std::vector<Completion> best = search_beams(rules[i], impl_->source_for(inputs_of(i)), run_options);
+      best.resize(options.num_return_sequences);
+      std::ranges::move(best, std::back_inserter(completions));
+      continue;
+    }
+    for (int64_t sample = 0; sample < options.num_return_sequences; ++sample)
+      streams.emplace_back(impl_, rules[i], sample, inputs_of(i)).start(SIZE_MAX);
+  }
+  for (; !streams.empty(); streams.pop_front()) {
+    Completion& completion = completions.emplace_back();
+    while (std::optional<GeneratedToken> token = streams.front().next(run_options))
+      completion.tokens.push_back(*std::move(token));
+    completion.stop_token = streams.front().stop_token;
+  }
+  return completions;
 }
 
 }  // namespace ferrule

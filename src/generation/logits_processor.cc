@@ -1,6 +1,7 @@
 #include "generation/logits_processor.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/check.h"
@@ -9,6 +10,12 @@ namespace ferrule {
 namespace {
 
 constexpr float kNever = -std::numeric_limits<float>::infinity();
+
+float& logit_of(int64_t token, std::span<float> logits, std::string_view treatment) {
+  check(token >= 0 && token < std::ssize(logits), "token {} cannot be {}: the model has {} tokens", token, treatment,
+        logits.size());
+  return logits[token];
+}
 
 // A file may name tokens that the model lacks.
 void ban(std::span<const int64_t> tokens, std::span<float> logits) {
@@ -28,8 +35,9 @@ void force_one_of(std::span<const int64_t> tokens, std::span<float> logits) {
   logits[best] = 0;
 }
 
-int64_t last_position(const GenerationConfig& config, const LogitsProcessor::Text& text) {
-  const std::optional<int64_t> count = text.max_new_tokens ? text.max_new_tokens : config.max_new_tokens;
+int64_t last_position(const GenerationConfig& config, const GenerationOptions& options,
+                      const LogitsProcessor::Text& text) {
+  const std::optional<int64_t> count = options.max_new_tokens ? options.max_new_tokens : config.max_new_tokens;
   if (count) return text.prompt_length + std::min(*count, text.longest - text.prompt_length) - 1;
   return (config.max_length > text.prompt_length ? std::min(config.max_length.value_or(0), text.longest)
                                                  : text.longest) -
@@ -38,8 +46,15 @@ int64_t last_position(const GenerationConfig& config, const LogitsProcessor::Tex
 
 }  // namespace
 
-LogitsProcessor::LogitsProcessor(GenerationConfig config, const Text& text)
-    : config_(std::move(config)), stop_tokens_(text.stop_tokens) {
+LogitsProcessor::LogitsProcessor(GenerationConfig config, GenerationOptions options, const Text& text)
+    : config_(std::move(config)), options_(std::move(options)), text_(text) {
+  config_.repetition_penalty = options_.repetition_penalty.value_or(config_.repetition_penalty);
+  check(config_.repetition_penalty > 0 && std::isfinite(config_.repetition_penalty),
+        "repetition_penalty must be above 0, not {}", config_.repetition_penalty);
+  check(std::isfinite(options_.presence_penalty) && std::isfinite(options_.frequency_penalty),
+        "a penalty must be finite");
+  for (const auto& [token, bias] : options_.logit_bias)
+    check(bias < std::numeric_limits<float>::infinity(), "the bias of token {} cannot be {}", token, bias);
   auto& forced = config_.forced_tokens;
   const auto after_forced = [&] {
     return std::max(text.prompt_length, forced.empty() ? 0 : forced.rbegin()->first + 1);
@@ -50,20 +65,44 @@ LogitsProcessor::LogitsProcessor(GenerationConfig config, const Text& text)
   first_free_position_ = after_forced();
   if (!config_.forced_eos_tokens.empty()) {
     // Of several, transformers takes the lowest.
-    forced[last_position(config_, text)] = {std::ranges::min(config_.forced_eos_tokens)};
+    forced[last_position(config_, options_, text)] = {std::ranges::min(config_.forced_eos_tokens)};
   }
   for (auto& [position, tokens] : forced) {
-    std::erase_if(tokens, [&](int64_t token) { return std::ranges::count(text.banned_tokens, token) > 0; });
+    std::erase_if(tokens, [&](int64_t token) { return std::ranges::count(options_.suppress_tokens, token) > 0; });
   }
 }
 
 void LogitsProcessor::apply(std::span<const int64_t> tokens, std::span<float> logits) const {
+  for (const auto& [token, bias] : options_.logit_bias) logit_of(token, logits, "given a bias") += bias;
+  apply_config(tokens, logits);
+  if (options_.presence_penalty != 0 || options_.frequency_penalty != 0) penalize_generated(tokens, logits);
+  if (options_.prefix_allowed_tokens_fn) keep_allowed(tokens, logits);
+  for (const int64_t token : options_.suppress_tokens) logit_of(token, logits, "suppressed") = kNever;
+}
+
+void LogitsProcessor::penalize_generated(std::span<const int64_t> tokens, std::span<float> logits) const {
+  std::vector<bool> is_present(logits.size());
+  for (const int64_t token : tokens.subspan(text_.prompt_length)) {
+    logits[token] -= options_.frequency_penalty + (is_present[token] ? 0 : options_.presence_penalty);
+    is_present[token] = true;
+  }
+}
+
+void LogitsProcessor::keep_allowed(std::span<const int64_t> tokens, std::span<float> logits) const {
+  const std::vector<int64_t> allowed = options_.prefix_allowed_tokens_fn(text_.prompt_index, tokens);
+  check(!allowed.empty(), "prefix_allowed_tokens_fn allows no token");
+  std::vector<float> kept(logits.size(), kNever);
+  for (const int64_t token : allowed) logit_of(token, kept, "allowed") = logit_of(token, logits, "allowed");
+  std::ranges::copy(kept, logits.begin());
+}
+
+void LogitsProcessor::apply_config(std::span<const int64_t> tokens, std::span<float> logits) const {
   const int64_t position = std::ssize(tokens);
   const auto forced = config_.forced_tokens.find(position);
   if (forced != config_.forced_tokens.end() && !forced->second.empty()) return force_one_of(forced->second, logits);
   if (config_.repetition_penalty != 1) penalize_repetition(tokens, logits);
   if (config_.no_repeat_ngram_size > 0) ban_repeated_ngrams(tokens, logits);
-  if (position < config_.min_length) ban(stop_tokens_, logits);
+  if (position < config_.min_length) ban(text_.stop_tokens, logits);
   ban(config_.suppress_tokens, logits);
   if (position == first_free_position_) ban(config_.begin_suppress_tokens, logits);
 }

@@ -9,23 +9,19 @@
 
 namespace ferrule {
 
-Sampler::Sampler(const GenerationOptions& options)
-    : temperature_(options.temperature.value_or(options.top_k || options.top_p ? 1 : 0)),
+Sampler::Sampler(const GenerationOptions& options, int64_t sample)
+    : temperature_(options.temperature.value_or(options.top_k || options.top_p || options.min_p ? 1 : 0)),
       top_k_(options.top_k),
       top_p_(options.top_p.value_or(1)),
-      suppressed_(options.suppress_tokens),
-      random_(options.seed ? *options.seed : std::random_device()()) {
+      min_p_(options.min_p.value_or(0)),
+      random_(options.seed ? *options.seed + static_cast<uint64_t>(sample) : std::random_device()()) {
   check(temperature_ >= 0 && std::isfinite(temperature_), "the temperature must be 0 or more, not {}", temperature_);
   check(top_k_.value_or(1) >= 1, "top_k must be 1 or more, not {}", top_k_.value_or(1));
   check(top_p_ > 0 && top_p_ <= 1, "top_p must be above 0 and at most 1, not {}", top_p_);
+  check(min_p_ >= 0 && min_p_ <= 1, "min_p must be from 0 to 1, not {}", min_p_);
 }
 
-int64_t Sampler::choose(std::span<float> logits) {
-  for (const int64_t token : suppressed_) {
-    check(token >= 0 && token < std::ssize(logits), "token {} cannot be suppressed: the model has {} tokens", token,
-          logits.size());
-    logits[token] = -cpu::kInfinity;
-  }
+int64_t Sampler::choose(std::span<const float> logits) {
   const float highest =
       cpu::simd_kernels(selected_isa()).reduce_row(cpu::Reduction::kMax, logits.data(), std::ssize(logits));
   check(std::isfinite(highest), "no token can be chosen: the highest logit is {}", highest);
@@ -37,6 +33,7 @@ int64_t Sampler::choose(std::span<float> logits) {
     if (weight > 0) candidates_.push_back({token, weight});
   }
   keep_likeliest();
+  std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < min_p_; });
   double left = std::ldexp(static_cast<double>(random_() >> 11), -53) * total_weight();
   for (const Candidate& candidate : candidates_) {
     left -= candidate.weight;

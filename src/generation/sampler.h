@@ -9,11 +9,12 @@ namespace ferrule {
 /// Chooses tokens from their logits. A seed gives the same draws with every compiler.
 class Sampler {
  public:
-  /// Throws if an option is out of range.
-  explicit Sampler(const GenerationOptions& options);
+  /// Throws if an option is out of range. The `sample` index is added to the seed.
+  explicit Sampler(const GenerationOptions& options, int64_t sample = 0);
 
-  /// Overwrites the logits of suppressed tokens.
-  int64_t choose(std::span<float> logits);
+  bool draws() const { return temperature_ > 0; }
+
+  int64_t choose(std::span<const float> logits);
 
  private:
   struct Candidate {
@@ -27,7 +28,7 @@ class Sampler {
   float temperature_;
   std::optional<int64_t> top_k_;
   float top_p_;
-  std::vector<int64_t> suppressed_;
+  float min_p_;
   std::mt19937_64 random_;
   std::vector<Candidate> candidates_;
 };

@@ -6,6 +6,7 @@
 #include "ops/fused/gradients.h"
 #include "ops/fused/grouped_block_quantized.h"
 #include "ops/fused/packed_rows.h"
+#include "ops/fused/paged_attention.h"
 #include "ops/fused/sdpa.h"
 #include "ops/ml/families.h"
 #include "ops/standard/families.h"
@@ -63,6 +64,7 @@ const Registry& Registry::instance() {
     add_fused_ops(all);
     add_grouped_block_quantized_op(all);
     add_packed_row_ops(all);
+    add_paged_attention_op(all);
     add_sdpa_op(all);
     add_gradient_ops(all);
     add_ml_ops(all);

@@ -27,6 +27,7 @@ struct ResizeSettings {
   Nearest nearest;
   bool antialias;
   bool exclude_outside;
+  bool keeps_aspect_ratio;
   double cubic_coefficient;
   float extrapolation_value;
 };

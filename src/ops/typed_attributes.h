@@ -21,6 +21,8 @@ using FlattenAttributes = AxisAttributes<1>;
 using GatherAttributes = AxisAttributes<0>;
 /// Of Softmax, LogSoftmax and Hardmax, and the part that every kRowWise operator has.
 using SoftmaxAttributes = AxisAttributes<-1>;
+/// The part of TopK's that others read.
+using TopKAttributes = AxisAttributes<-1>;
 
 // Activations.
 

@@ -5,7 +5,10 @@
 #include "core/convert.h"
 #include "core/strided.h"
 #include "ops/contrib/block_quantized.h"
+#include "ops/fused/grouped_block_quantized.h"
+#include "ops/fused/paged_attention.h"
 #include "ops/fused/sdpa.h"
+#include "ops/grouped_matmul.h"
 #include "ops/reduce.h"
 #include "passes/queries.h"
 
@@ -38,11 +41,19 @@ class AxisTracer {
     if (is_block_quantized_gemm(node_)) return is_last() ? kUntraceable : input_ == 0 ? axis_ : kNoSuchAxis;
     if (node_.is("Concat")) return unless_along(attribute_axis<ConcatAttributes>());
     if (node_.is("GatherElements")) return unless_along(attribute_axis<GatherAttributes>());
+    if (node_.is("Gather")) return through_gather(attribute_axis<GatherAttributes>());
+    if (is_block_quantized_gather(node_)) return through_gather(attribute_axis<BlockQuantizedGatherAttributes>());
+    if (node_.is("RotaryEmbedding")) return through_rotation();
+    if (node_.is("GroupedMatMul") || is_grouped_block_quantized_gemm(node_))
+      return axis_ > 0 ? kUntraceable : input_ == kGroupRows || input_ == kGroupIndices ? 0 : kNoSuchAxis;
+    // Each token has its own sequence in the node's PagedBatch.
+    if (is_paged_attention(node_))
+      return axis_ != 2 ? kUntraceable : input_ <= PagedAttentionInputs::kValues ? axis_ : kNoSuchAxis;
     if (input_ > 0) return kUntraceable;
-    if (is_sdpa(node_) || node_.is("RotaryEmbedding")) return unless_along(rank_ - 1);
+    if (is_sdpa(node_)) return unless_along(rank_ - 1);
+    if (node_.is("TopK")) return unless_along(attribute_axis<TopKAttributes>());
     if (node_.is("Split")) return unless_along(attribute_axis<SplitAttributes>());
     if (node_.is("Slice")) return through_slice();
-    if (node_.is("Gather")) return through_gather();
     if (node_.is("Transpose")) return through_transpose();
     return kUntraceable;
   }
@@ -89,10 +100,19 @@ class AxisTracer {
     return axes && std::ranges::none_of(to_ints(*axes), is_traced) ? axis_ : kUntraceable;
   }
 
-  int64_t through_gather() const {
-    const int64_t gathered = attribute_axis<GatherAttributes>();
-    const int64_t from_back = axis_ - rank_ + std::ssize(shape_);
-    return axis_ < gathered ? axis_ : from_back > gathered ? from_back : kUntraceable;
+  int64_t through_gather(int64_t gathered) const {
+    const int64_t index_rank = std::ssize(*probe_.shape(node_.input(1)));
+    if (axis_ >= gathered && axis_ < gathered + index_rank) return input_ == 1 ? axis_ - gathered : kNoSuchAxis;
+    if (input_ > 0) return input_ == 1 ? kNoSuchAxis : kUntraceable;
+    return axis_ < gathered ? axis_ : axis_ - index_rank + 1;
+  }
+
+  // The tables, or else the positions, are by batch and by token.
+  int64_t through_rotation() const {
+    if (is_last()) return kUntraceable;
+    if (input_ == 0) return axis_;
+    if (node_.input(3) && input_ < 3) return kNoSuchAxis;
+    return axis_ == rank_ - 2 ? 1 : axis_ == 0 && shape_[0] > 1 ? 0 : kNoSuchAxis;
   }
 
   int64_t through_transpose() const {
@@ -119,6 +139,7 @@ AxisSource trace_axis(const Probe& probe, const Node& node, const Edge* output, 
   const auto has_shape = [&](const Edge* edge) { return !edge || probe.shape(edge); };
   if (!node.input(input)) return {kShared};
   if (!has_shape(output) || !std::ranges::all_of(node.inputs(), has_shape)) return {};
+  if (element_count(*probe.shape(output)) == 0 || element_count(*probe.shape(node.input(input))) == 0) return {};
   if (axis.size == 1) return {kOwnPart, axis};
   if (only_reshapes(node)) return input == 0 ? AxisSource{kOwnPart, axis} : AxisSource{kShared};
   const Shape& result = *probe.shape(output);

@@ -20,8 +20,7 @@ double growth_of(const Node& resize) {
   const ValueInfo& input = resize.input(0)->info;
   const ValueInfo& output = resize.output()->info;
   const ResizeSettings settings(resize.attributes);
-  if (!input.shape || !output.shape || resize.attributes.has("axes") ||
-      resize.attributes.text("keep_aspect_ratio_policy", "stretch") != "stretch" ||
+  if (!input.shape || !output.shape || resize.attributes.has("axes") || settings.keeps_aspect_ratio ||
       settings.coordinates == ResizeSettings::Coordinates::kCropAndResize ||
       settings.coordinates == ResizeSettings::Coordinates::kHalfPixelForNearest || input.dim(1) != output.dim(1))
     return 0;

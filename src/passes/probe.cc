@@ -1,5 +1,7 @@
 #include "passes/probe.h"
 
+#include <tuple>
+
 #include "core/check.h"
 #include "passes/rewrites.h"
 
@@ -27,7 +29,12 @@ std::optional<Probe> Probe::of(const Graph& graph, std::span<const Input> inputs
   }
   size_t bytes_to_spare = graph.limits.folded_bytes;
   try {
-    infer_shapes(trial, [&](Graph& each, Node& node) { fold_constants(each, node, bytes_to_spare); }, composites);
+    infer_shapes(
+        trial,
+        [&](Graph& each, Node& node) {
+          std::ignore = fold_constants(each, node, bytes_to_spare) || inline_constant_if(each, node);
+        },
+        composites);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kCancelled) throw;
     return std::nullopt;

@@ -31,13 +31,13 @@ TEST(Sampler, HalfTheTemperatureSquaresThem) { expect_shares({.temperature = 0.5
 TEST(Sampler, TopK) { expect_shares({.top_k = 3}, {0, 0.5, 0.15, 0.25}); }
 TEST(Sampler, TopP) { expect_shares({.top_p = 0.7F}, {0, 0.5, 0, 0.25}); }
 TEST(Sampler, TopPIsOfWhatTopKLeaves) { expect_shares({.top_k = 2, .top_p = 0.6F}, {0, 1, 0, 0}); }
-TEST(Sampler, SuppressedTokensAreNeverChosen) { expect_shares({.suppress_tokens = {1}}, {0, 0, 0, 1}); }
+TEST(Sampler, MinP) { expect_shares({.min_p = 0.25F}, {0, 0.5, 0.15, 0.25}); }
 
 TEST(Sampler, RefusesLogitsThatAreNotNumbers) {
   for (size_t place = 0; place < 40; ++place) {
     std::vector<float> logits(40, 1);
     logits[place] = std::nanf("");
-    EXPECT_EQ(error_of([&] { Sampler({}).choose(logits); }).substr(0, 22), "no token can be chosen");
+    EXPECT_EQ(error_of([&] { Sampler(GenerationOptions()).choose(logits); }).substr(0, 22), "no token can be chosen");
   }
 }
 

@@ -141,8 +141,8 @@ def test_a_token_moves_no_more_than_its_own_keys_and_values(folder):
     stream = generator.stream(prompt_of(400))
     next(stream), generator.take_profile(), next(stream)
     events = generator.take_profile().events
-    assert sum(event.kernel == "attention" for event in events) == LAYERS
-    assert max(event.bytes for event in events if event.kernel == "copy") < 400 * 16
+    assert sum(event.kernel == "paged attention" for event in events) == LAYERS
+    assert all(event.bytes < 400 * 16 for event in events if event.kernel == "copy")
 
 
 def test_a_seed_repeats_a_text(generator):

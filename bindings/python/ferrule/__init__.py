@@ -18,9 +18,12 @@ from ferrule._install import disable_telemetry_events, install, set_default_logg
 from ferrule._io_binding import IOBinding
 from ferrule._logger import Logger, Severity, set_default_logger_severity
 from ferrule._native import (
+    Completion,
     DeviceBuffer,
     Engine,
     ExecutionContext,
+    GeneratedToken,
+    KvCacheUsage,
     Network,
     NetworkTensor,
     Profile,
@@ -53,6 +56,7 @@ from ferrule._saving import (
 from ferrule._session import InferenceSession
 from ferrule._session_builder import SessionBuilder
 from ferrule._tensor import Tensor
+from ferrule._text_generator import TextGenerator
 from ferrule._tuning import TunedVariant, TuneReport, tune
 from ferrule.nn import Module
 
@@ -60,6 +64,7 @@ __all__ = [
     "Builder",
     "BuilderConfig",
     "CancelledError",
+    "Completion",
     "CustomOperator",
     "DeviceBuffer",
     "Engine",
@@ -68,6 +73,7 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "FileError",
+    "GeneratedToken",
     "Generator",
     "GraphOptimizationLevel",
     "IOBinding",
@@ -75,6 +81,7 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidModelError",
     "IoTensor",
+    "KvCacheUsage",
     "Limits",
     "Logger",
     "MemoryUsage",
@@ -99,6 +106,7 @@ __all__ = [
     "Stream",
     "Tensor",
     "TensorType",
+    "TextGenerator",
     "TokenStream",
     "TuneReport",
     "TunedVariant",

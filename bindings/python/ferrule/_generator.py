@@ -1,11 +1,12 @@
 """Generating text with exported language models."""
 
+import asyncio
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ferrule import _native
 from ferrule._errors import InvalidArgumentError
@@ -23,22 +24,66 @@ def _token_ids(tokens: ArrayLike, what: str) -> list[int]:
     return [int(token) for token in array.flat]
 
 
+def _generation_options(
+    *,
+    seed: int | None = None,
+    stop_tokens: Iterable[int] | None = None,
+    suppress_tokens: Iterable[int] = (),
+    stop_sequences: Iterable[ArrayLike] = (),
+    logit_bias: Mapping[int, float] | None = None,
+    prefix_allowed_tokens_fn: Callable[[int, list[int]], ArrayLike] | None = None,
+    **numbers: float | None,
+) -> _native.GenerationOptions:
+    if seed is not None and not 0 <= seed < 2**64:
+        raise InvalidArgumentError(f"the seed is {seed}, but must be from 0 to 2**64 - 1")
+    options = _native.GenerationOptions()
+    for name, value in {"seed": seed, **numbers}.items():
+        if not hasattr(options, name):
+            raise TypeError(f"'{name}' is not an option of generation")
+        if value is not None:
+            setattr(options, name, value)
+    if stop_tokens is not None:
+        options.stop_tokens = _token_ids(list(stop_tokens), "stop_tokens")
+    options.suppress_tokens = _token_ids(list(suppress_tokens), "suppress_tokens")
+    options.stop_sequences = [_token_ids(sequence, "a stop sequence") for sequence in stop_sequences]
+    options.logit_bias = {int(token): float(bias) for token, bias in (logit_bias or {}).items()}
+    if allowed := prefix_allowed_tokens_fn:
+        options.set_allowed_tokens(lambda index, tokens: _token_ids(allowed(index, tokens), "the allowed tokens"))
+    return options
+
+
 class TokenStream:
-    """An iterator that computes each token when it is asked for."""
+    """An iterator over the tokens of one text, for `for` and for `async for`. Dropping it frees its memory."""
 
     def __init__(self, stream: _native.TokenStream) -> None:
         self._stream = stream
         self._lock = threading.Lock()
+        self._pending: asyncio.Future[_native.GeneratedToken | None] | None = None
+
+    def next_with_logprobs(self) -> _native.GeneratedToken | None:
+        """The next token, with the log-probabilities that `logprobs` asked for. None once the text has ended."""
+        with self._lock:
+            return self._stream.next()
 
     def __iter__(self) -> "TokenStream":
         return self
 
     def __next__(self) -> int:
-        with self._lock:
-            token = self._stream.next()
-        if token is None:
-            raise StopIteration
-        return token
+        if token := self.next_with_logprobs():
+            return token.id
+        raise StopIteration
+
+    def __aiter__(self) -> "TokenStream":
+        return self
+
+    async def __anext__(self) -> int:
+        # A token whose wait was cancelled is kept for the next call.
+        self._pending = self._pending or asyncio.get_running_loop().run_in_executor(None, self.next_with_logprobs)
+        await asyncio.wait([self._pending])
+        pending, self._pending = self._pending, None
+        if token := pending.result():
+            return token.id
+        raise StopAsyncIteration
 
     @property
     def stop_token(self) -> int | None:
@@ -57,13 +102,20 @@ class Generator:
         providers: Sequence[str] = (),
         *,
         max_length: int | None = None,
+        kv_cache_limit: int | None = None,
+        kv_cache_type: DTypeLike | None = None,
     ) -> None:
         """`path` is the file of a decoder, or the folder of an export, which may also have an encoder.
 
-        `max_length` replaces the limit that the configuration files beside it state.
+        `max_length` replaces the limit that the configuration files beside it state. `kv_cache_limit` is in bytes, and
+        `kv_cache_type` is float32, float16 or int8.
         """
+        if kv_cache_limit is not None and kv_cache_limit < 0:
+            raise InvalidArgumentError(f"kv_cache_limit is {kv_cache_limit}, but must be a number of bytes")
         devices = [device_of(provider) for provider in providers]
-        self._generator = _native.Generator(path, options or SessionOptions(), devices, max_length)
+        self._generator = _native.Generator(
+            path, options or SessionOptions(), devices, max_length, kv_cache_limit, kv_cache_type
+        )
 
     @property
     def max_length(self) -> int | None:
@@ -75,6 +127,15 @@ class Generator:
         """Whether the form of the model's attention lets keys and values stay where they are."""
         return self._generator.keeps_cache_in_place
 
+    @property
+    def shares_steps(self) -> bool:
+        """Whether live texts share their steps and a paged KV cache. If not, the verbose log has said why."""
+        return self._generator.shares_steps
+
+    def kv_cache_usage(self) -> _native.KvCacheUsage:
+        """The memory of the paged KV cache. It is all zeros unless texts share their steps."""
+        return self._generator.kv_cache_usage()
+
     def take_profile(self) -> _native.Profile:
         """What has been recorded since the last call, if the options had `enable_profiling`."""
         return self._generator.take_profile()
@@ -83,38 +144,41 @@ class Generator:
         self,
         prompt: ArrayLike = (),
         *,
-        max_new_tokens: int | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop_tokens: Iterable[int] | None = None,
-        suppress_tokens: Iterable[int] = (),
         encoder_inputs: Mapping[str, Any] | None = None,
         run_options: _native.RunOptions | None = None,
+        **options: Any,
     ) -> TokenStream:
         """The tokens that follow `prompt`, up to a stop token, `max_new_tokens` or the model's limit.
 
-        The likeliest is taken, unless `temperature`, `top_k` or `top_p` is given. The stop tokens are by default the
-        model's own. `run_options` can cancel the text, and their timeout is for all of it.
+        The likeliest is taken, unless `temperature`, `top_k`, `top_p` or `min_p` is given. The other options are
+        `seed`, `stop_tokens`, `stop_sequences`, `suppress_tokens`, `repetition_penalty`, `presence_penalty`,
+        `frequency_penalty`, `logit_bias`, `logprobs`, `prefix_allowed_tokens_fn`, `num_beams`, `length_penalty` and
+        `prompt_lookup_num_tokens`. `run_options` can cancel the text, and their timeout is for all of it.
         """
-        if seed is not None and not 0 <= seed < 2**64:
-            raise InvalidArgumentError(f"the seed is {seed}, but must be from 0 to 2**64 - 1")
-        return TokenStream(
-            self._generator.stream(
-                _token_ids(prompt, "the prompt"),
-                max_new_tokens,
-                temperature,
-                top_k,
-                top_p,
-                seed,
-                None if stop_tokens is None else _token_ids(list(stop_tokens), "stop_tokens"),
-                _token_ids(list(suppress_tokens), "suppress_tokens"),
-                dict(encoder_inputs or {}),
-                run_options,
-            )
-        )
+        tokens, feed = _token_ids(prompt, "the prompt"), dict(encoder_inputs or {})
+        return TokenStream(self._generator.stream(tokens, _generation_options(**options), feed, run_options))
 
     def generate(self, prompt: ArrayLike = (), **options: Any) -> list[int]:
         """All the tokens of `stream`, which takes the same arguments."""
         return list(self.stream(prompt, **options))
+
+    def complete(
+        self,
+        prompts: Iterable[ArrayLike],
+        *,
+        encoder_inputs: Iterable[Mapping[str, Any]] = (),
+        run_options: _native.RunOptions | None = None,
+        **options: Any,
+    ) -> list[_native.Completion]:
+        """Makes the texts of all the prompts together, with the options of `stream`.
+
+        There are `num_return_sequences` for the first prompt, then those for the next. With an encoder, each prompt has
+        inputs of its own.
+        """
+        tokens = [_token_ids(prompt, f"prompt {index}") for index, prompt in enumerate(prompts)]
+        feeds = [dict(feed) for feed in encoder_inputs]
+        return self._generator.generate_batch(tokens, _generation_options(**options), feeds, run_options)
+
+    def generate_batch(self, prompts: Iterable[ArrayLike], **options: Any) -> list[list[int]]:
+        """The token ids of `complete`, which takes the same arguments."""
+        return [[token.id for token in text.tokens] for text in self.complete(prompts, **options)]

@@ -205,31 +205,80 @@ class Session:
         run_options: RunOptions | None = None,
     ) -> None: ...
 
+class GenerationOptions:
+    max_new_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    seed: int | None
+    stop_tokens: list[int] | None
+    suppress_tokens: list[int]
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float
+    frequency_penalty: float
+    logit_bias: dict[int, float]
+    stop_sequences: list[list[int]]
+    logprobs: int | None
+    num_beams: int
+    length_penalty: float
+    num_return_sequences: int
+    prompt_lookup_num_tokens: int
+    def set_allowed_tokens(self, function: Callable[[int, list[int]], list[int]], /) -> None: ...
+
+class GeneratedToken:
+    id: int
+    logprob: float | None
+    top_logprobs: list[tuple[int, float]]
+
+class Completion:
+    tokens: list[GeneratedToken]
+    stop_token: int | None
+
+class KvCacheUsage:
+    bytes_in_use: int
+    bytes_held: int
+    limit: int
+    reused_tokens: int
+    preemptions: int
+
 class TokenStream:
-    def next(self) -> int | None: ...
+    def next(self) -> GeneratedToken | None: ...
     @property
     def stop_token(self) -> int | None: ...
 
 class Generator:
-    def __init__(self, path: Path, options: SessionOptions, devices: Sequence[str], max_length: int | None) -> None: ...
+    def __init__(
+        self,
+        path: Path,
+        options: SessionOptions,
+        devices: Sequence[str],
+        max_length: int | None,
+        kv_cache_limit: int | None,
+        kv_cache_type: object,
+    ) -> None: ...
     @property
     def max_length(self) -> int | None: ...
     @property
     def keeps_cache_in_place(self) -> bool: ...
+    @property
+    def shares_steps(self) -> bool: ...
+    def kv_cache_usage(self) -> KvCacheUsage: ...
     def take_profile(self) -> Profile: ...
     def stream(
         self,
         prompt: Sequence[int],
-        max_new_tokens: int | None,
-        temperature: float | None,
-        top_k: int | None,
-        top_p: float | None,
-        seed: int | None,
-        stop_tokens: Sequence[int] | None,
-        suppress_tokens: Sequence[int],
+        options: GenerationOptions,
         encoder_inputs: dict[str, Any],
         run_options: RunOptions | None,
     ) -> TokenStream: ...
+    def generate_batch(
+        self,
+        prompts: Sequence[Sequence[int]],
+        options: GenerationOptions,
+        encoder_inputs: Sequence[dict[str, Any]],
+        run_options: RunOptions | None,
+    ) -> list[Completion]: ...
 
 class Tensor:
     requires_grad: bool

@@ -10,6 +10,16 @@ inline bool is_block_quantized_gemm(const Operation& operation) {
   return operation.domain == kMicrosoftDomain && operation.op_type == "MatMulNBits";
 }
 
+inline bool is_block_quantized_gather(const Operation& operation) {
+  return operation.domain == kMicrosoftDomain && operation.op_type == "GatherBlockQuantized";
+}
+
+struct BlockQuantizedGatherAttributes {
+  void read(AttributeReader& read) { read("gather_axis", axis); }
+
+  int64_t axis = 0;
+};
+
 /// Quantized values of 2, 4 or 8 bits that are packed into bytes, the first in the lowest bits.
 inline int quant_at(const uint8_t* bytes, int64_t index, int bits) {
   return (bytes[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1);

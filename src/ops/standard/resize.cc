@@ -245,6 +245,7 @@ ResizeSettings::ResizeSettings(const Attributes& attributes)
           attributes.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}))),
       antialias(attributes.flag("antialias")),
       exclude_outside(attributes.flag("exclude_outside")),
+      keeps_aspect_ratio(aspect_policy(attributes) != AspectPolicy::kStretch),
       cubic_coefficient(attributes.real("cubic_coeff_a", -0.75F)),
       extrapolation_value(attributes.real("extrapolation_value", 0)) {}
 

@@ -1,0 +1,214 @@
+#include "generation/shared_steps.h"
+
+#include <algorithm>
+
+#include "core/cancellation.h"
+#include "core/check.h"
+#include "core/os/process.h"
+
+namespace ferrule {
+
+struct SharedSteps::Request : Sequence, std::enable_shared_from_this<Request> {
+  Request() : Sequence{} { is_paused = true; }
+
+  // These are the running step's, while the request is in it.
+  std::optional<Text> text;
+  std::vector<float> fresh_logits;
+  std::exception_ptr fresh_error;
+
+  std::deque<GeneratedToken> unread;
+  size_t most_unread = 0;
+  std::vector<float> logits;
+  std::exception_ptr error;
+  bool has_left = false;
+  bool is_dropped = false;
+};
+
+SharedSteps::SharedSteps(PagedModel model, const Options& options, const KvCache::Sizes& sizes)
+    : decoder_(std::move(model), options),
+      scheduler_(sizes, decoder_.model().length_thresholds),
+      process_(process_id()) {}
+
+std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(Text text, size_t most_unread) {
+  auto request = std::make_shared<Request>();
+  request->tokens.assign(text.tokens().begin(), text.tokens().end());
+  request->guesses = text.guesses();
+  request->most_unread = most_unread;
+  request->has_left = request->is_paused = text.has_ended();
+  request->text = std::move(text);
+  return enrol(std::move(request), nullptr);
+}
+
+std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(std::shared_ptr<Request> request, const Request* parent) {
+  if (!request) request = std::make_shared<Request>();
+  auto ticket = std::make_unique<Ticket>(shared_from_this(), request);
+  const Lock lock(mutex_);
+  if (parent) request->tokens = parent->tokens;
+  if (!request->has_left) scheduler_.add(*request, parent);
+  return ticket;
+}
+
+void SharedSteps::leave(Request& request) {
+  if (!std::exchange(request.has_left, true)) scheduler_.remove(request);
+}
+
+KvCacheUsage SharedSteps::usage() const {
+  const Lock lock(mutex_);
+  const KvCache& cache = scheduler_.cache();
+  const size_t page = cache.sizes().page_bytes;
+  return {.bytes_in_use = cache.pages_in_use() * page,
+          .bytes_held = cache.page_count() * page,
+          .limit = cache.sizes().most_pages * page,
+          .reused_tokens = scheduler_.reused_tokens(),
+          .preemptions = scheduler_.preemptions()};
+}
+
+SharedSteps::Lock SharedSteps::work_until(const Request& request, FunctionRef<bool()> is_done,
+                                          const RunOptions& options) {
+  while (true) {
+    throw_if_stopped(options);  // It may call the user's code, so the lock is not held.
+    Lock lock(mutex_);
+    if (std::exchange(process_, process_id()) != process_) {
+      // The other threads are gone, and have left these in any state.
+      std::ignore = std::exchange(step_ended_, std::make_unique<std::condition_variable_any>()).release();
+      decoder_.abandon_context();
+      for (const std::shared_ptr<Request>& orphan : std::exchange(in_step_, {})) {
+        orphan->error =
+            std::make_exception_ptr(Error(ErrorCode::kCancelled, "the process forked during this text's step"));
+        leave(*orphan);
+      }
+    }
+    if (is_done()) return lock;
+    if (request.error) std::rethrow_exception(request.error);
+    if (in_step_.empty()) {
+      run_step(lock, options);
+    } else if (may_stop(options)) {
+      step_ended_->wait_for(lock, std::chrono::milliseconds(1));
+    } else {
+      step_ended_->wait(lock);
+    }
+  }
+}
+
+void SharedSteps::choose_tokens(const Scheduler::Step& step, Tensor& logits) const {
+  const int64_t vocabulary = logits.dim(-1);
+  std::vector<std::span<float>> rows;
+  for (std::span<float> rest = logits.mutable_values<float>(); const Scheduler::Piece& piece : step.pieces) {
+    rows.push_back(rest.first(piece.wanted_logits * vocabulary));
+    rest = rest.subspan(rows.back().size());
+  }
+  decoder_.threads().for_each(std::ssize(rows), [&](int64_t index, int /*worker*/) {
+    const Scheduler::Piece& piece = step.pieces[index];
+    auto& request = static_cast<Request&>(*piece.sequence);
+    try {
+      if (!request.text) return request.fresh_logits.assign(rows[index].begin(), rows[index].end());
+      const std::span<const int64_t> read = std::span(piece.tokens).last(piece.wanted_logits);
+      for (int64_t row = 0;
+           row < piece.wanted_logits && !request.text->has_ended() && request.text->tokens().back() == read[row]; ++row)
+        request.text->choose_next(rows[index].subspan(row * vocabulary, vocabulary));
+    } catch (...) {
+      request.fresh_error = std::current_exception();
+    }
+  });
+}
+
+void SharedSteps::hand_over(Request& request) {
+  request.error = request.fresh_error;
+  if (!request.text) {
+    request.logits = std::exchange(request.fresh_logits, {});
+    request.is_paused = !request.logits.empty();
+    return;
+  }
+  const std::span<const int64_t> fresh = request.text->tokens().subspan(request.tokens.size());
+  request.tokens.insert(request.tokens.end(), fresh.begin(), fresh.end());
+  std::ranges::move(request.text->take_released(), std::back_inserter(request.unread));
+  request.guesses = request.text->guesses();
+  request.is_paused = request.unread.size() >= request.most_unread;
+}
+
+void SharedSteps::run_step(Lock& lock, const RunOptions& options) {
+  const Scheduler::Step step = scheduler_.plan();
+  for (Sequence* sequence : step.too_long) {
+    auto& request = static_cast<Request&>(*sequence);
+    const KvCache::Sizes& sizes = scheduler_.cache().sizes();
+    request.error = std::make_exception_ptr(Error(
+        ErrorCode::kOutOfMemory,
+        format_text("a text of {} tokens does not fit the KV cache, whose {} bytes hold {}; raise kv_cache_limit",
+                    request.tokens.size(), sizes.most_pages * sizes.page_bytes, sizes.most_pages * sizes.page_tokens)));
+    leave(request);
+  }
+  if (step.pieces.empty()) return;
+  std::vector<std::shared_ptr<Request>> requests;
+  for (const Scheduler::Piece& piece : step.pieces)
+    requests.push_back(static_cast<Request&>(*piece.sequence).shared_from_this());
+  in_step_ = requests;
+
+  lock.unlock();
+  PagedDecoder::Result result;
+  std::exception_ptr failure;
+  bool was_cancelled = false;
+  try {
+    result = decoder_.run(step.pieces, options);
+    choose_tokens(step, result.logits);
+  } catch (const Error& error) {
+    failure = std::current_exception();
+    was_cancelled = error.code() == ErrorCode::kCancelled;
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+
+  in_step_.clear();
+  step_ended_->notify_all();
+  for (size_t i = 0; i < requests.size(); ++i) {
+    Request& request = *requests[i];
+    if (!failure) {
+      hand_over(request);
+      scheduler_.finish(step.pieces[i], result.first_needed[i]);
+    } else if (!was_cancelled) {
+      // Only one that fails alone is at fault.
+      request.is_suspect = true;
+      if (requests.size() == 1) request.error = failure;
+    }
+    if (request.is_dropped || request.error || (request.text && request.text->has_ended())) leave(request);
+  }
+  if (was_cancelled) std::rethrow_exception(failure);
+}
+
+SharedSteps::Ticket::~Ticket() {
+  const Lock lock(steps_->mutex_);
+  request_->is_dropped = true;
+  if (std::ranges::count(steps_->in_step_, request_) == 0) steps_->leave(*request_);
+}
+
+std::optional<GeneratedToken> SharedSteps::Ticket::next(const RunOptions& options) {
+  Request& request = *request_;
+  const Lock lock = steps_->work_until(
+      request, [&] { return !request.unread.empty() || (request.has_left && !request.error); }, options);
+  if (request.unread.empty()) return std::nullopt;
+  GeneratedToken token = std::move(request.unread.front());
+  request.unread.pop_front();
+  request.is_paused = request.unread.size() >= request.most_unread;
+  return token;
+}
+
+std::optional<int64_t> SharedSteps::Ticket::stop_token() const {
+  return request_->text ? request_->text->stop_token() : std::nullopt;
+}
+
+void SharedSteps::Ticket::ask(std::span<const int64_t> tokens) {
+  const Lock lock(steps_->mutex_);
+  if (tokens.size() == request_->tokens.size()) return;
+  request_->tokens.assign(tokens.begin(), tokens.end());
+  request_->logits.clear();
+  request_->is_paused = false;
+}
+
+std::vector<float> SharedSteps::Ticket::wait(const RunOptions& options) {
+  const Lock lock = steps_->work_until(*request_, [&] { return !request_->logits.empty(); }, options);
+  return request_->logits;
+}
+
+std::unique_ptr<LogitSource> SharedSteps::Ticket::fork() { return steps_->enrol(nullptr, request_.get()); }
+
+}  // namespace ferrule

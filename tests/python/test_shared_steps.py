@@ -1,0 +1,200 @@
+"""Texts share their steps and a paged KV cache, and none is changed by the others."""
+
+import asyncio
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ferrule
+from small_decoders import HEAD_SIZE, LAYERS, LIMIT, SHARED_HEADS, VOCABULARY, logits_of, save_decoder
+
+PAGE = 64
+PAGE_BYTES = PAGE * LAYERS * 2 * SHARED_HEADS * HEAD_SIZE * 4
+
+
+def prompt_of(length, seed=0):
+    return np.random.default_rng([length, seed]).integers(0, VOCABULARY, length).tolist()
+
+
+def load(model, **options):
+    return ferrule.Generator(model, ferrule.SessionOptions(enable_profiling=True), max_length=LIMIT, **options)
+
+
+def count_steps(generator):
+    return len({event.run for event in generator.take_profile().events})
+
+
+def assert_scores_are_the_models(model, prompt, text, tolerance=1e-3):
+    ids = [token.id for token in text.tokens]
+    logits = logits_of(model, prompt + ids[:-1])[len(prompt) - 1 :]
+    expected = logits[np.arange(len(ids)), ids] - np.logaddexp.reduce(logits, axis=1)
+    np.testing.assert_allclose([token.logprob for token in text.tokens], expected, atol=tolerance)
+
+
+def check_batch(generator, model, prompts, count=20, tolerance=1e-3):
+    texts = generator.complete(prompts, max_new_tokens=count, temperature=1.5, seed=0, logprobs=0)
+    for prompt, text in zip(prompts, texts, strict=True):
+        assert len(text.tokens) == count
+        assert_scores_are_the_models(model, prompt, text, tolerance)
+    assert generator.kv_cache_usage().bytes_in_use == 0
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("decoder") / "model.onnx"
+    save_decoder(path)
+    return path
+
+
+@pytest.mark.parametrize("form", ["added", "selected", "standard", "grouped"])
+def test_prompts_of_any_lengths_share_each_step(form, tmp_path):
+    save_decoder(tmp_path / "model.onnx", form)
+    generator = load(tmp_path)
+    assert generator.shares_steps
+    check_batch(generator, tmp_path / "model.onnx", [prompt_of(length) for length in (1, 63, 64, 65, 600, 7)])
+    assert count_steps(generator) < 30
+
+
+def test_a_tensor_of_no_features_has_no_axis_to_follow(tmp_path):
+    def embed(write, words, positions):
+        left_over = write.Slice(words, write.size(words, [2]), [2**62], [2])
+        return write.Concat(write.Tanh(words), left_over, axis=2)
+
+    save_decoder(tmp_path / "model.onnx", embed=embed)
+    generator = load(tmp_path)
+    assert generator.shares_steps
+    check_batch(generator, tmp_path / "model.onnx", [prompt_of(5), prompt_of(9)])
+
+
+def test_a_model_whose_rows_depend_on_each_other_is_not_batched(tmp_path):
+    def embed(write, words, positions):
+        return write.DequantizeLinear(*write.DynamicQuantizeLinear(words, outputs=3))
+
+    save_decoder(tmp_path / "model.onnx", embed=embed)
+    generator, prompts = load(tmp_path), [prompt_of(5), prompt_of(9)]
+    assert not generator.shares_steps
+    alone = [generator.generate(prompt, max_new_tokens=9) for prompt in prompts]
+    assert generator.generate_batch(prompts, max_new_tokens=9) == alone
+
+
+@pytest.mark.parametrize("shared", [1, 63, 64, 100, 128, 200])
+def test_a_prompt_takes_the_pages_of_an_earlier_text(model, shared):
+    generator, first = load(model), prompt_of(200)
+    check_batch(generator, model, [first], count=1)
+    check_batch(generator, model, [[*first[:shared], (first[shared % 200] + 1) % VOCABULARY, *prompt_of(30)]])
+    assert generator.kv_cache_usage().reused_tokens == shared
+    check_batch(generator, model, [first])
+
+
+def test_a_page_is_not_reused_after_another_start(model):
+    generator, tail = load(model), prompt_of(2 * PAGE)
+    for start in (1, 2):
+        check_batch(generator, model, [[start] * PAGE + tail])
+    assert generator.kv_cache_usage().reused_tokens == 0
+
+
+def test_samples_of_one_prompt_read_it_once(model):
+    generator, prompt = load(model), prompt_of(3 * PAGE + 1)
+    texts = generator.complete([prompt], max_new_tokens=9, temperature=2, seed=1, num_return_sequences=4, logprobs=0)
+    assert len({tuple(token.id for token in text.tokens) for text in texts}) == 4
+    assert generator.kv_cache_usage().reused_tokens == 3 * 3 * PAGE
+    for text in texts:
+        assert_scores_are_the_models(model, prompt, text)
+
+
+def test_texts_are_preempted_when_memory_is_short(model):
+    generator = load(model, kv_cache_limit=5 * PAGE_BYTES)
+    check_batch(generator, model, [prompt_of(50, seed) for seed in range(6)], count=120)
+    usage = generator.kv_cache_usage()
+    assert usage.preemptions > 0
+    assert usage.bytes_held <= usage.limit <= 5 * PAGE_BYTES
+
+
+def test_a_text_that_can_never_fit_fails_alone(model):
+    generator = load(model, kv_cache_limit=2 * PAGE_BYTES)
+    other = generator.stream([1], max_new_tokens=30)
+    first = next(other)
+    with pytest.raises(ferrule.OutOfMemoryError, match="raise kv_cache_limit"):
+        generator.generate(prompt_of(3 * PAGE))
+    assert [first, *other] == load(model).generate([1], max_new_tokens=30)
+
+
+def test_a_bad_token_fails_alone(model):
+    generator = load(model)
+    other = generator.stream([1], max_new_tokens=30)
+    first = next(other)
+    with pytest.raises(ferrule.InvalidArgumentError, match="out of range"):
+        generator.generate([VOCABULARY])
+    assert [first, *other] == load(model).generate([1], max_new_tokens=30)
+
+
+def test_a_sliding_window_frees_its_old_pages(tmp_path):
+    save_decoder(tmp_path / "model.onnx", "grouped")
+    check_batch(load(tmp_path, kv_cache_limit=3 * PAGE_BYTES), tmp_path / "model.onnx", [prompt_of(300)], count=300)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance", "share"), [(np.float16, 0.05, 0.5), (np.int8, 0.5, 0.32)])
+def test_a_narrow_cache(model, dtype, tolerance, share):
+    narrow, wide = load(model, kv_cache_type=dtype), load(model)
+    check_batch(narrow, model, [prompt_of(100), prompt_of(3)], tolerance=tolerance)
+    check_batch(wide, model, [prompt_of(100), prompt_of(3)])
+    assert narrow.kv_cache_usage().bytes_held <= share * wide.kv_cache_usage().bytes_held
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"kv_cache_limit": 100}, "one page of 64 tokens takes"), ({"kv_cache_type": np.int32}, "not of int32")],
+)
+def test_wrong_options_of_the_cache(model, options, message):
+    with pytest.raises(ferrule.InvalidArgumentError, match=message):
+        load(model, **options)
+
+
+def test_an_unread_stream_holds_nobody_up(model):
+    generator = load(model, kv_cache_limit=2 * PAGE_BYTES)
+    idle = generator.stream(prompt_of(70), max_new_tokens=40)
+    first = next(idle)
+    check_batch(generator, model, [prompt_of(90)])
+    assert [first, *idle] == load(model).generate(prompt_of(70), max_new_tokens=40)
+
+
+def test_requests_that_end_in_any_way_leave_no_page_in_use(model):
+    generator = ferrule.Generator(model, max_length=LIMIT, kv_cache_limit=8 * PAGE_BYTES)
+
+    def request(seed):
+        choose, options = random.Random(seed), ferrule.RunOptions()
+        prompt = prompt_of(choose.choice([3, 70, 140]), seed % 5)
+        stream = generator.stream(prompt, max_new_tokens=6, run_options=options)
+        tokens = [next(stream) for _ in range(choose.randrange(7))]
+        if seed % 3 == 0:
+            options.terminate = True
+            with pytest.raises(ferrule.CancelledError):
+                next(stream)
+        return tuple(prompt), tokens
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(request, range(1000)))
+    assert generator.kv_cache_usage().bytes_in_use == 0
+    alone = {prompt: load(model).generate(prompt, max_new_tokens=6) for prompt in dict(results)}
+    assert all(tokens == alone[prompt][: len(tokens)] for prompt, tokens in results)
+
+
+def test_async_streams(model):
+    generator, prompts = load(model), [prompt_of(length) for length in (3, 30, 80)]
+
+    async def read(prompt):
+        return [token async for token in generator.stream(prompt, max_new_tokens=12)]
+
+    async def read_all():
+        return await asyncio.gather(*map(read, prompts))
+
+    assert asyncio.run(read_all()) == load(model).generate_batch(prompts, max_new_tokens=12)
+
+
+def test_prompt_lookup_gives_the_same_tokens_in_fewer_steps(model):
+    plain, guessing = load(model), load(model)
+    options = {"max_new_tokens": 150, "logit_bias": {5: 30, 6: 30}}
+    assert guessing.generate([5], prompt_lookup_num_tokens=4, **options) == plain.generate([5], **options)
+    assert count_steps(guessing) < count_steps(plain)
