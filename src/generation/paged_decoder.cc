@@ -112,7 +112,7 @@ PagedDecoder::Result PagedDecoder::run(std::span<const Scheduler::Piece> pieces,
   const std::vector<ValueSpec>& specs = engine_.inputs();
   const auto set = [&](size_t input, const Tensor& value) { context_->set_input(specs[input].name, value); };
   set(PagedModel::kTokens, converted(Tensor::of({1, std::ssize(tokens)}, tokens), specs[PagedModel::kTokens].type));
-  set(PagedModel::kBatch, Tensor::borrow(DataType::kUInt8, {sizeof(batch)}, &batch));
+  set(PagedModel::kBatch, Tensor::borrow(DataType::kUInt8, {sizeof(PagedBatch)}, &batch));
   set(PagedModel::kLogitRows, Tensor::of({std::ssize(rows)}, rows));
   for (size_t i = 0; i < model_.token_axes.size(); ++i)
     set(PagedModel::kFirstFromPrologue + i, joined(prologues, i, model_.token_axes[i], std::ssize(tokens)));

@@ -74,6 +74,7 @@ class PagedRewrite {
     const DataType own_type = pasts_.front()->info.type;
     result_.cache_type = cache_type.value_or(own_type == DataType::kFloat16 ? own_type : DataType::kFloat32);
     std::vector<Probe> probes;
+    probes.reserve(kProbedLengths.size());
     for (const Lengths lengths : kProbedLengths) probes.push_back(probe_at(lengths));
     for (const CachedAttention& attention : attentions) require_causal(attention, probes.front());
     work_out_sizes(probes);
@@ -397,6 +398,7 @@ class PagedRewrite {
 
 std::vector<Value> PagedModel::prologue_inputs(int64_t past, int64_t count) const {
   std::vector<Value> inputs;
+  inputs.reserve(roles.size() + 1);
   for (const Decoder::Input& input : roles) inputs.emplace_back(value_for(input, {past, count}));
   inputs.emplace_back(Tensor::empty(DataType::kFloat32, {past, 0}));
   return inputs;

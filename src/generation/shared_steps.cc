@@ -139,6 +139,7 @@ void SharedSteps::run_step(Lock& lock, const RunOptions& options) {
   }
   if (step.pieces.empty()) return;
   std::vector<std::shared_ptr<Request>> requests;
+  requests.reserve(step.pieces.size());
   for (const Scheduler::Piece& piece : step.pieces)
     requests.push_back(static_cast<Request&>(*piece.sequence).shared_from_this());
   in_step_ = requests;

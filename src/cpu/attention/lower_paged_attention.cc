@@ -27,7 +27,7 @@ std::unique_ptr<Kernel> lower_paged_attention(const Lowering& lowering) {
                     return PagedAttention::Heads<const float>{frame.at(view.address), view.strides[1], view.strides[2]};
                   };
                   PagedBatch sequences;
-                  std::memcpy(&sequences, frame.at<std::byte>(batch.address), sizeof(sequences));
+                  std::memcpy(&sequences, frame.at<std::byte>(batch.address), sizeof(PagedBatch));
                   attention.run(cores_of(simd, frame),
                                 {sequences,
                                  heads_of(queries),
