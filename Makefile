@@ -85,7 +85,7 @@ docs: everything $(call python_packages,docs)
 	$(run_python) -m pdoc --output-directory $(BUILD)/site/python $(documented_modules)
 	@echo "The manual is $(BUILD)/site/index.html, and the Python reference is $(BUILD)/site/python/index.html."
 
-test-models: everything $(call python_packages,models)
+test-models: everything $(call python_packages,models) .cache/optimum
 	@scripts/install_packages.sh data
 	$(run_python) -m pytest -v tests/models
 	$(PYTHON) bench/make_models.py $(MODELS)
@@ -163,6 +163,11 @@ lint-packages:
 # The last release that ships its cases of whole models, which are in the oldest opsets.
 .cache/older-onnx: | $(call python_packages,test)
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --target $@ onnx==1.22.0
+
+# Its exporter needs an older transformers than the other tests have.
+.cache/optimum: | $(call python_packages,models)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --target $@ optimum==2.3.1 optimum-onnx==0.1.0 \
+	  transformers==4.57.6 tokenizers==0.22.1 huggingface_hub==0.36.2 requests urllib3 charset_normalizer
 
 .cache/onnxruntime:
 	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge 'onnxruntime-cpp=1.24.2=*_cpu'

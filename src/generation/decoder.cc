@@ -4,6 +4,7 @@
 #include <map>
 
 #include "engine_file/engine_reader.h"
+#include "generation/decoder_inputs.h"
 #include "generation/export_names.h"
 #include "generation/kv_cache_rewrite.h"
 #include "generation/last_positions.h"
@@ -54,6 +55,7 @@ class DecoderBuilder {
     std::vector<Branch> branches{add_branch(has_past_)};
     if (is_merged) branches.push_back(add_branch(false));
     Graph& graph = model_.graph;
+    stop_evictions(graph);
     resolve_custom_operators(graph, options_.operators);
     require_supported_operators(graph);
     simplify(graph, options_.optimization);
@@ -81,11 +83,10 @@ class DecoderBuilder {
   };
 
   void add_input(const ValueSpec& spec) {
-    Edge* const edge = model_.graph.add_input(spec.name, ValueInfo::of(spec));
+    Edge* const edge = model_.graph.add_input(spec.name, info_for_one_text(spec));
     const std::optional<Role> role = role_of(spec.name);
     if (role) inputs_.push_back({spec, *role});
     if (role == Role::kTokens) token_ids_ = edge;
-    if (edge->info.rank() >= 2 && !edge->info.dim(0).is_constant()) edge->info.shape->front() = 1;
   }
 
   std::string add_output(const std::string& name, bool reads_past, Edge* edge) {

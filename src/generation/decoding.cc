@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <ranges>
 
 #include "core/buffer.h"
 #include "core/check.h"
 #include "core/convert.h"
 #include "core/integer_math.h"
+#include "generation/decoder_inputs.h"
 #include "generation/kv_cache_rewrite.h"
 
 namespace ferrule {
@@ -19,8 +19,6 @@ constexpr int64_t kWindowStep = 64;
 constexpr uint64_t kLeastCapacity = 256;
 // The prefill of a long prompt runs in chunks, which bounds the memory of its activations and masks.
 constexpr int64_t kPrefillChunk = 512;
-
-Tensor ones(int64_t count) { return Tensor::of({1, count}, std::vector<int64_t>(count, 1)); }
 
 ExecutionContext context_of(const std::optional<Decoder>& wanted, const std::optional<Decoder>& other) {
   return (wanted ? wanted : other).value().engine.create_context();  // NOLINT(bugprone-unchecked-optional-access)
@@ -82,22 +80,17 @@ Tensor Decoding::advance(std::span<const int64_t> tokens, const Encoded& encoded
 void Decoding::feed(const Decoder& decoder, ExecutionContext& context, std::span<const int64_t> tokens, int64_t begin,
                     const Encoded& encoded) const {
   const int64_t count = std::ssize(tokens) - begin;
-  const auto value_for = [&](const Decoder::Input& input) {
-    const size_t rank = input.spec.shape ? input.spec.shape->size() : 2;
+  const auto value_of = [&](const Decoder::Input& input) {
     switch (input.role) {
       case Decoder::Role::kTokens: return Tensor::of({1, count}, tokens.subspan(begin));
-      case Decoder::Role::kMask: return ones(std::ssize(tokens));
-      case Decoder::Role::kLogitsToKeep: return ones(1).reshaped(Shape(rank, 1));
+      case Decoder::Role::kLogitsToKeep: return value_for(input, 0, 1);
       case Decoder::Role::kEncoderStates: return encoded.states;
-      case Decoder::Role::kEncoderMask: return encoded.mask.size() > 0 ? encoded.mask : ones(encoded.states.dim(1));
-      case Decoder::Role::kPositions: break;
+      case Decoder::Role::kEncoderMask: return encoded.mask;
+      default: return value_for(input, begin, count);
     }
-    std::vector<int64_t> positions(count);
-    std::iota(positions.begin(), positions.end(), begin);
-    return Tensor::of(rank == 1 ? Shape{count} : Shape{1, count}, positions);
   };
   for (const Decoder::Input& input : decoder.inputs)
-    context.set_input(input.spec.name, converted(value_for(input), input.spec.type));
+    context.set_input(input.spec.name, converted(value_of(input), input.spec.type));
 }
 
 Tensor Decoding::start(const Decoder& decoder, std::span<const int64_t> tokens, const Encoded& encoded,

@@ -3,17 +3,13 @@
 #include <map>
 
 #include "generation/decoder.h"
+#include "generation/encoder.h"
 
 namespace ferrule {
 
 /// Feeds one text after another to the decoders, and keeps what each step leaves for the next.
 class Decoding {
  public:
-  struct Encoded {
-    Tensor states{};
-    Tensor mask{};  ///< May be undefined.
-  };
-
   /// `decoders` must outlive it.
   explicit Decoding(const Decoders& decoders);
 

@@ -8,6 +8,7 @@
 #include "core/paged_batch.h"
 #include "engine_file/engine_reader.h"
 #include "generation/beam_search.h"
+#include "generation/export_names.h"
 #include "generation/shared_steps.h"
 #include "generation/unshared_steps.h"
 
@@ -15,20 +16,30 @@ namespace ferrule {
 namespace {
 
 // Without a limit, the KV cache may take this much even if one text needs less, and keeps no more for later prompts.
-constexpr int64_t kUsualCacheBytes = int64_t{1} << 30;
+constexpr size_t kUsualCacheBytes = size_t{1} << 30;
 // A stream rides along with others' steps until it has so many tokens that nobody has taken.
 constexpr size_t kMostUnread = 16;
 constexpr int64_t kMostTextsOfAPrompt = 1024;
 
-KvCache::Sizes cache_sizes(size_t page_bytes, std::optional<size_t> limit, std::optional<int64_t> max_length) {
-  const auto pages_in = [&](size_t bytes) {
-    return static_cast<int64_t>(std::min<size_t>(bytes, INT64_MAX) / page_bytes);
-  };
-  check(pages_in(limit.value_or(SIZE_MAX)) > 0, "kv_cache_limit is {} bytes, but one page of {} tokens takes {}",
-        limit.value_or(0), kPageTokens, page_bytes);
-  if (limit) return {kPageTokens, page_bytes, pages_in(*limit), pages_in(*limit)};
-  const int64_t full_text = std::min(ceil_div(max_length.value_or(INT64_MAX / 2), kPageTokens), pages_in(SIZE_MAX));
-  return {kPageTokens, page_bytes, std::max(full_text, pages_in(kUsualCacheBytes)), pages_in(kUsualCacheBytes)};
+KvCache::Sizes with_limits(KvCache::Sizes sizes, std::optional<size_t> limit, std::optional<int64_t> max_length,
+                           bool has_encoder) {
+  const size_t page_bytes = sizes.page_bytes + sizes.window_page_bytes;
+  if (limit) {
+    check(*limit >= page_bytes + sizes.state_bytes, "kv_cache_limit is {} bytes, but one page of {} tokens takes {}",
+          *limit, kPageTokens, page_bytes + sizes.state_bytes);
+    sizes.limit = sizes.most_kept_bytes = *limit;
+    return sizes;
+  }
+  const size_t pages =
+      std::min<size_t>(ceil_div(max_length.value_or(INT64_MAX / 2), kPageTokens), INT64_MAX / page_bytes);
+  sizes.most_kept_bytes = sizes.most_encoded_bytes = kUsualCacheBytes;
+  sizes.limit =
+      std::max(pages * page_bytes + sizes.state_bytes + (has_encoder ? kUsualCacheBytes : 0), kUsualCacheBytes);
+  return sizes;
+}
+
+bool takes_past(const Model& decoder) {
+  return std::ranges::any_of(decoder.inputs, [](const ValueSpec& input) { return state_name(input.name).has_value(); });
 }
 
 }  // namespace
@@ -40,10 +51,16 @@ struct Generator::Impl {
   std::string load_shared(const Options& options, const GeneratorOptions& own);
   TextRules rules_for(std::span<const int64_t> prompt, size_t index, const GenerationOptions& options,
                       const NamedValues& encoder_inputs) const;
-  std::unique_ptr<LogitSource> source_for(const NamedValues& encoder_inputs) const {
-    return shared ? shared->enrol() : unshared->start(encoder_inputs);
+  static SharedSteps::EncoderInputs shared_form(const NamedValues& encoder_inputs) {
+    return encoder_inputs.empty() ? nullptr : std::make_shared<EncoderRequest>(encoder_inputs);
   }
-  const Session* encoder() const { return unshared && unshared->encoder() ? &*unshared->encoder() : nullptr; }
+  std::unique_ptr<LogitSource> source_for(const NamedValues& encoder_inputs) const {
+    return shared ? shared->enrol(shared_form(encoder_inputs)) : unshared->start(encoder_inputs);
+  }
+  const Session* encoder() const {
+    if (shared) return shared->encoder() ? &shared->encoder()->session() : nullptr;
+    return unshared->encoder() ? &*unshared->encoder() : nullptr;
+  }
 
   ExportFiles files;
   GenerationConfig config;
@@ -71,19 +88,30 @@ std::string Generator::Impl::load_shared(const Options& options, const Generator
   if (!std::ranges::all_of(options.providers, is_cpu)) return "that is for the CPU alone";
   onnx::ByteSource source(files.decoder);
   const ModelFile file = read_model_file(source, options);
+  std::optional<onnx::ByteSource> other_source;
+  std::optional<ModelFile> with_past;
+  if (!takes_past(file.model) && !files.decoder_with_past.empty())
+    with_past = read_model_file(other_source.emplace(files.decoder_with_past), options);
+  const Options completed = file.completed(options);
+  std::optional<PagedDecoder> decoder;
+  std::optional<Model> projections;
   try {
-    const Options completed = file.completed(options);
-    std::variant<PagedModel, std::string> rewritten = rewrite_for_paging(file.model, completed, own.kv_cache_type);
+    std::variant<PagedModel, std::string> rewritten =
+        rewrite_for_paging((with_past ? *with_past : file).model, file.model, completed, own.kv_cache_type);
     auto* const model = std::get_if<PagedModel>(&rewritten);
     if (model == nullptr) return std::get<std::string>(rewritten);
     if (const std::optional<int64_t> threshold = files.long_rope_threshold())
       model->length_thresholds.insert(*threshold);
-    const KvCache::Sizes sizes = cache_sizes(model->page_bytes, own.kv_cache_limit, files.max_length);
-    shared = std::make_shared<SharedSteps>(std::move(*model), completed, sizes);
-    return {};
+    projections = std::move(model->projections);
+    decoder.emplace(std::move(*model), completed, files.max_length);
   } catch (...) {
-    rethrow_with_context(source.description());
+    rethrow_with_context((other_source ? *other_source : source).description());
   }
+  std::optional<CrossAttentionEncoder> cross;
+  if (projections) cross.emplace(load_encoder(files, options), *std::move(projections), completed);
+  const KvCache::Sizes sizes = with_limits(decoder->sizes(), own.kv_cache_limit, files.max_length, cross.has_value());
+  shared = std::make_shared<SharedSteps>(*std::move(decoder), std::move(cross), sizes);
+  return {};
 }
 
 TextRules Generator::Impl::rules_for(std::span<const int64_t> prompt, size_t index, const GenerationOptions& options,
@@ -131,7 +159,7 @@ struct TokenStream::Impl {
   // Joins the shared steps, if its tokens can be chosen there.
   void start(size_t most_unread) {
     if (!text || !model->shared || text->calls_back()) return;
-    ticket = model->shared->enrol(*std::move(text), most_unread);
+    ticket = model->shared->enrol(*std::move(text), Generator::Impl::shared_form(encoder_inputs), most_unread);
     text.reset();
   }
 
@@ -234,7 +262,6 @@ bool Generator::keeps_cache_in_place() const {
 KvCacheUsage Generator::kv_cache_usage() const { return shares_steps() ? impl_->shared->usage() : KvCacheUsage(); }
 
 Profile Generator::take_profile() const {
-  if (shares_steps()) return impl_->shared->engine().take_profile();
   Profile whole;
   const auto add = [&](const Engine& engine) {
     Profile part = engine.take_profile();
@@ -242,6 +269,11 @@ Profile Generator::take_profile() const {
     whole.dropped_events += part.dropped_events;
   };
   if (impl_->encoder()) add(impl_->encoder()->engine());
+  if (shares_steps()) {
+    if (const auto& encoder = impl_->shared->encoder()) add(encoder->projections());
+    add(impl_->shared->engine());
+    return whole;
+  }
   const Decoders& decoders = impl_->unshared->decoders();
   for (const std::optional<Decoder>& decoder : {decoders.without_past, decoders.with_past}) {
     if (decoder) add(decoder->engine);

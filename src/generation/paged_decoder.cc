@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 
 #include "compiler/engine_internals.h"
 #include "core/convert.h"
@@ -14,6 +15,9 @@ namespace {
 
 // No score makes up for this penalty.
 constexpr float kHidingPenalty = -1e30F;
+// A window that only a mask knows of is looked for at this length, with a bound on what the prologue may spend.
+constexpr int64_t kLengthBeyondWindows = 16384;
+constexpr size_t kMostBytesOfATrial = size_t{16} << 20;
 
 // Nearly every mask only says where each query's keys begin.
 struct ReadMask {
@@ -42,14 +46,14 @@ struct ReadMask {
   PagedMask mask;
 };
 
-Tensor joined(std::span<const std::vector<Value>> prologues, size_t output, int64_t axis, int64_t tokens) {
+Tensor joined(std::span<const std::span<const Value>> prologues, size_t output, int64_t axis, int64_t tokens) {
   const Tensor& first = prologues[0][output].tensor();
   if (prologues.size() == 1) return first;
   Shape shape = first.shape();
   shape[axis] = tokens;
   Tensor whole = Tensor::empty(first.type(), shape);
   auto* next = static_cast<std::byte*>(whole.mutable_data());
-  for (const std::vector<Value>& prologue : prologues) {
+  for (const std::span<const Value> prologue : prologues) {
     const Tensor& part = prologue[output].tensor();
     copy_strided(part.shape(), element_size(part.type()), part.data(), part.strides(), next, whole.strides());
     next += part.dim(axis) * whole.strides()[axis] * element_size(part.type());
@@ -59,12 +63,72 @@ Tensor joined(std::span<const std::vector<Value>> prologues, size_t output, int6
 
 }  // namespace
 
-PagedDecoder::PagedDecoder(PagedModel model, const Options& options)
+/// What the prologue makes for one sequence, and the masks among that.
+class PagedDecoder::SequenceInputs {
+ public:
+  SequenceInputs(const PagedModel& model, const Scheduler::Piece& piece, const Limits& limits)
+      : past_(piece.past), count_(std::ssize(piece.tokens)) {
+    Interpreter interpreter;
+    interpreter.limits = limits;
+    results_ = interpreter.run(model.prologue, model.prologue_inputs(past_, count_, piece.encoded, piece.state));
+    values_ = std::span(results_).subspan(model.token_axes.size());
+    for (const PagedModel::Layer& layer : model.attentions) {
+      PagedLayer& own = layers_.emplace_back();
+      if (layer.mask == PagedModel::Layer::kNone) continue;
+      // Layers mostly share a mask.
+      const Tensor& given = values_[layer.mask].tensor();
+      own.mask =
+          &masks_.try_emplace(model.prologue.outputs()[model.token_axes.size() + layer.mask], given, past_, count_)
+               .first->second.mask;
+    }
+  }
+
+  std::span<const Value> results() const { return results_; }
+  std::span<PagedLayer> layers() { return layers_; }
+  PagedSequence sequence(std::span<Tensor> next_state) const { return {past_, count_, layers_, values_, next_state}; }
+
+ private:
+  int64_t past_;
+  int64_t count_;
+  std::vector<Value> results_;
+  std::span<const Value> values_;
+  std::map<const Edge*, ReadMask> masks_;
+  std::vector<PagedLayer> layers_;
+};
+
+PagedDecoder::PagedDecoder(PagedModel model, const Options& options, std::optional<int64_t> max_length)
     : model_(std::move(model)),
       engine_(EngineInternals::compile(std::move(model_.layers), options)),
       context_(std::make_unique<ExecutionContext>(engine_.create_context())) {
-  const std::span<Edge* const> masks = std::span(model_.prologue.outputs()).subspan(model_.token_axes.size());
-  for (const Edge* mask : masks) first_twins_.push_back(std::ranges::find(masks, mask) - masks.begin());
+  for (const bool has_window : find_windows(max_length)) {
+    size_t& bytes = has_window ? sizes_.window_page_bytes : sizes_.page_bytes;
+    const size_t offset = std::exchange(bytes, bytes + model_.attentions[placements_.size()].page_bytes);
+    placements_.push_back({has_window, static_cast<int64_t>(offset)});
+  }
+  // With no attention, a page still takes the memory of its tokens.
+  if (placements_.empty()) sizes_.page_bytes = kPageTokens * sizeof(int64_t);
+  for (const Tensor& state : model_.initial_state) sizes_.state_bytes += state.byte_size();
+}
+
+std::vector<bool> PagedDecoder::find_windows(std::optional<int64_t> max_length) const {
+  std::vector<bool> has_window;
+  for (const PagedModel::Layer& layer : model_.attentions)
+    has_window.push_back(layer.window != PagedModel::Layer::kNone && layer.window < max_length.value_or(INT64_MAX));
+  if (model_.projections) return has_window;
+  const int64_t past = std::min(max_length.value_or(INT64_MAX), kLengthBeyondWindows) - 1;
+  Limits limits = model_.prologue.limits;
+  limits.tensor_bytes = std::min(limits.tensor_bytes, kMostBytesOfATrial);
+  try {
+    SequenceInputs inputs(model_, {nullptr, past, {0}}, limits);
+    for (size_t i = 0; const PagedLayer& layer : inputs.layers()) {
+      has_window[i] = has_window[i] || (layer.mask && layer.mask->first_keys[0] > 0);
+      ++i;
+    }
+  } catch (const Error& error) {
+    // The model does not get that far, so its layers keep all their pages.
+    if (error.code() == ErrorCode::kCancelled) throw;
+  }
+  return has_window;
 }
 
 const Threads& PagedDecoder::threads() const { return EngineInternals::model_of(engine_)->threads; }
@@ -75,35 +139,27 @@ void PagedDecoder::abandon_context() {
 }
 
 PagedDecoder::Result PagedDecoder::run(std::span<const Scheduler::Piece> pieces, const RunOptions& options) {
-  std::vector<std::vector<Value>> prologues;
-  std::deque<ReadMask> read_masks;
-  std::vector<std::vector<PagedMask>> masks(pieces.size());
+  std::deque<SequenceInputs> inputs;
+  std::vector<std::span<const Value>> prologues;
   std::vector<PagedSequence> sequences;
   std::vector<int64_t> tokens;
   std::vector<int64_t> rows;
   Result result;
-  Interpreter interpreter;
-  interpreter.limits = model_.prologue.limits;
+  result.states.resize(pieces.size(), KvCache::Tensors(model_.initial_state.size()));
   for (const Scheduler::Piece& piece : pieces) {
-    const int64_t count = std::ssize(piece.tokens);
-    const std::vector<Value>& values =
-        prologues.emplace_back(interpreter.run(model_.prologue, model_.prologue_inputs(piece.past, count)));
-    std::vector<PagedMask>& own = masks[sequences.size()];
-    for (const size_t twin : first_twins_) {
-      own.push_back(
-          twin < own.size()
-              ? own[twin]
-              : read_masks.emplace_back(values[model_.token_axes.size() + twin].tensor(), piece.past, count).mask);
-    }
-    sequences.push_back({piece.past, count, piece.pages, own});
+    SequenceInputs& own = inputs.emplace_back(model_, piece, model_.prologue.limits);
+    prologues.push_back(own.results());
+    const PagedSequence& sequence = sequences.emplace_back(own.sequence(result.states[sequences.size()]));
     tokens.insert(tokens.end(), piece.tokens.begin(), piece.tokens.end());
     for (int64_t back = piece.wanted_logits; back > 0; --back) rows.push_back(std::ssize(tokens) - back);
 
-    const int64_t last_certain = count - std::max<int64_t>(piece.wanted_logits, 1);
-    int64_t& needed = result.first_needed.emplace_back(piece.past + last_certain);
-    for (const auto [mask, window] : model_.attentions) {
-      const int64_t by_mask = mask < 0 ? 0 : own[mask].first_keys[last_certain];
-      needed = std::min(needed, window < 0 ? by_mask : std::max(by_mask, piece.past + last_certain + 1 - window));
+    const int64_t last_certain = sequence.count - std::max<int64_t>(piece.wanted_logits, 1);
+    int64_t& first = result.first_in_window.emplace_back(piece.past + last_certain);
+    for (int64_t i = 0; i < std::ssize(placements_); ++i) {
+      const auto [has_window, offset] = placements_[i];
+      own.layers()[i].pages = has_window ? piece.window_pages : piece.pages;
+      own.layers()[i].offset = offset;
+      if (has_window) first = std::min(first, first_seen_key(sequence, i, model_.attentions[i].window, last_certain));
     }
   }
 

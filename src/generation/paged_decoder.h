@@ -10,12 +10,15 @@ class PagedDecoder {
  public:
   struct Result {
     Tensor logits;  ///< [1, rows, vocabulary]: those that the pieces want, in order.
-    /// For each piece, the first key that a later query may see.
-    std::vector<int64_t> first_needed;
+    /// For each piece, the first key that a later query may see through a window, and the recurrent state.
+    std::vector<int64_t> first_in_window;
+    std::vector<KvCache::Tensors> states;
   };
 
-  PagedDecoder(PagedModel model, const Options& options);
+  PagedDecoder(PagedModel model, const Options& options, std::optional<int64_t> max_length);
 
+  /// What a page and a recurrent state take. The limits are left open.
+  const KvCache::Sizes& sizes() const { return sizes_; }
   const PagedModel& model() const { return model_; }
   const Engine& engine() const { return engine_; }
   const Threads& threads() const;
@@ -25,11 +28,20 @@ class PagedDecoder {
   void abandon_context();
 
  private:
+  struct Placement {
+    bool has_window;
+    int64_t offset;
+  };
+  class SequenceInputs;
+
+  /// Which layers do not see the start of the longest text.
+  std::vector<bool> find_windows(std::optional<int64_t> max_length) const;
+
   PagedModel model_;
   Engine engine_;
   std::unique_ptr<ExecutionContext> context_;
-  /// For each mask, the first that is the same edge. Layers mostly share one.
-  std::vector<size_t> first_twins_;
+  KvCache::Sizes sizes_{kPageTokens, 0};
+  std::vector<Placement> placements_;
 };
 
 }  // namespace ferrule

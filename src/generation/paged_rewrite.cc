@@ -1,20 +1,24 @@
 #include "generation/paged_rewrite.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
 #include "core/convert.h"
 #include "core/os/cpu_info.h"
 #include "cpu/attention/kv_page.h"
 #include "generation/cached_attention.h"
+#include "generation/cross_projections.h"
+#include "generation/decoder_inputs.h"
 #include "generation/export_names.h"
 #include "generation/last_positions.h"
 #include "generation/length_thresholds.h"
+#include "generation/obstacle.h"
+#include "generation/sequence_regions.h"
 #include "ops/custom.h"
 #include "passes/attention.h"
 #include "passes/axis_flow.h"
 #include "passes/optimize.h"
+#include "passes/queries.h"
 
 namespace ferrule {
 namespace {
@@ -24,65 +28,36 @@ using Role = Decoder::Role;
 struct Lengths {
   int64_t past;
   int64_t count;
+  int64_t encoded;
 };
 
-// The first three settle how a size follows from the lengths, and the last checks that.
-constexpr std::array<Lengths, 4> kProbedLengths{{{11, 7}, {12, 7}, {11, 8}, {3, 5}}};
-
-// Thrown within this file alone.
-struct Obstacle : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-template <class... Arguments>
-void need(bool condition, std::string_view why_not, const Arguments&... arguments) {
-  if (!condition) throw Obstacle(format_text(why_not, arguments...));
-}
-
-Tensor value_for(const Decoder::Input& input, Lengths lengths) {
-  std::vector<int64_t> values(input.role == Role::kMask ? lengths.past + lengths.count : lengths.count, 1);
-  if (input.role == Role::kPositions) std::iota(values.begin(), values.end(), lengths.past);
-  const bool is_flat = input.spec.shape && input.spec.shape->size() == 1;
-  return converted(Tensor::of(is_flat ? Shape{std::ssize(values)} : Shape{1, std::ssize(values)}, values),
-                   input.spec.type);
-}
-
-// Which edges can be reached from some inputs. Sizes pass through Shape nodes, and elements do not.
-std::vector<bool> reached_from(const Graph& graph, std::span<Edge* const> sources, bool by_sizes) {
-  std::vector<bool> is_reached(graph.edge_count());
-  for (const Edge* source : sources) is_reached[source->id()] = true;
-  for (const Node& node : graph.nodes()) {
-    const bool reads =
-        (by_sizes || !node.def || !node.def->has(kReadsOnlyShapes)) &&
-        std::ranges::any_of(node.inputs(), [&](const Edge* edge) { return edge && is_reached[edge->id()]; });
-    for (const Edge* output : node.outputs()) {
-      if (output) is_reached[output->id()] = reads;
-    }
-  }
-  return is_reached;
-}
+// The first three settle how a size follows from the past and the count, and the last checks that.
+constexpr std::array<Lengths, 4> kProbedLengths{{{11, 7, 13}, {12, 7, 13}, {11, 8, 13}, {3, 5, 17}}};
 
 class PagedRewrite {
  public:
-  PagedRewrite(const Model& source, const Options& options, std::optional<DataType> cache_type) : options_(options) {
-    copy_model(source);
+  PagedRewrite(const Model& with_past, const Model& without_past, const Options& options,
+               std::optional<DataType> cache_type)
+      : options_(options) {
+    copy_model(with_past);
+    stop_evictions(graph_);
     resolve_custom_operators(graph_, options.operators);
     require_supported_operators(graph_);
     simplify(graph_, options.optimization);
+    drop_unread_encoder_inputs();
     result_.length_thresholds = find_length_thresholds(graph_);
     const std::vector<CachedAttention> attentions = find_attentions();
-    const DataType own_type = pasts_.front()->info.type;
-    result_.cache_type = cache_type.value_or(own_type == DataType::kFloat16 ? own_type : DataType::kFloat32);
-    std::vector<Probe> probes;
-    probes.reserve(kProbedLengths.size());
-    for (const Lengths lengths : kProbedLengths) probes.push_back(probe_at(lengths));
+    const std::vector<Probe> probes = probe_all();
     for (const CachedAttention& attention : attentions) require_causal(attention, probes.front());
     work_out_sizes(probes);
-    replace(attentions);
+    const bool is_narrow = !pasts_.empty() && pasts_.front()->info.type == DataType::kFloat16;
+    replace(attentions, cache_type.value_or(is_narrow ? DataType::kFloat16 : DataType::kFloat32));
     simplify(graph_, options.optimization);
     need(std::ranges::none_of(pasts_, &Edge::is_used), "something besides attention reads its past");
+    if (!states_.empty() || !encoded_.empty()) isolate_own_inputs();
     gather_rotary_tables();
     split();
+    if (!encoded_.empty()) result_.projections = cross_projections(without_past, encoded_, options);
   }
 
   PagedModel result() && { return std::move(result_); }
@@ -91,46 +66,69 @@ class PagedRewrite {
   void copy_model(const Model& source) {
     graph_.limits = options_.limits;
     std::vector<Edge*> inputs(source.inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const ValueSpec& spec = source.inputs[i];
-      const std::optional<Role> role = role_of(spec.name);
-      need(role != Role::kEncoderStates && role != Role::kEncoderMask && !is_of_encoder(spec.name),
-           "it has an encoder");
-      if (spec.name == kBranchInput || role == Role::kLogitsToKeep) {
-        const Shape shape(spec.shape ? spec.shape->size() : 1, 1);
-        inputs[i] = GraphBuilder(graph_).constant(converted(Tensor::of<int64_t>(shape, {role ? 0 : 1}), spec.type));
-      } else if (role) {
-        result_.roles.push_back({spec, *role});
-        inputs[i] = graph_.add_input(spec.name, ValueInfo::of(spec));
-        if (role == Role::kTokens) tokens_ = inputs[i];
+    const auto add_inputs = [&](auto is_next) {
+      std::vector<Edge*> added;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const ValueSpec& spec = source.inputs[i];
+        if (!inputs[i] && is_next(spec))
+          added.push_back(inputs[i] = graph_.add_input(spec.name, info_for_one_text(spec)));
       }
-    }
+      return added;
+    };
+    add_inputs([&](const ValueSpec& spec) {
+      const std::optional<Role> role = role_of(spec.name);
+      if (role != Role::kTokens && role != Role::kMask && role != Role::kPositions) return false;
+      result_.roles.push_back({spec, role.value_or(Role())});
+      return true;
+    });
     filled_ = graph_.add_input("cache:filled", {.type = DataType::kFloat32, .shape = Dims{Dim(), 0}});
+    encoded_ = add_inputs([](const ValueSpec& spec) {
+      return is_of_encoder(spec.name) && (role_of(spec.name) || state_name(spec.name));
+    });
+    pasts_ = add_inputs([](const ValueSpec& spec) { return state_name(spec.name).has_value(); });
     batch_ = graph_.add_input("cache:batch", ValueInfo::of(DataType::kUInt8, {sizeof(PagedBatch)}));
     for (size_t i = 0; i < inputs.size(); ++i) {
+      const ValueSpec& spec = source.inputs[i];
+      if (role_of(spec.name) == Role::kTokens) tokens_ = inputs[i];
       if (inputs[i]) continue;
-      need(state_name(source.inputs[i].name).has_value(), "it has the input '{}'", source.inputs[i].name);
-      inputs[i] = pasts_.emplace_back(graph_.add_input(source.inputs[i].name, ValueInfo::of(source.inputs[i])));
+      need(spec.name == kBranchInput || role_of(spec.name) == Role::kLogitsToKeep, "it has the input '{}'", spec.name);
+      const Shape shape(spec.shape ? spec.shape->size() : 1, 1);
+      const Tensor value = Tensor::of<int64_t>(shape, {spec.name == kBranchInput ? 1 : 0});
+      inputs[i] = GraphBuilder(graph_).constant(converted(value, spec.type));
     }
     need(!pasts_.empty(), "it takes no past");
     need(tokens_ && tokens_->info.rank() == 2 && !tokens_->info.dim(1).is_constant(),
          "it takes a fixed number of tokens");
-    for (Edge* input : graph_.inputs()) {
-      if (input != filled_ && input->info.rank() >= 2 && !input->info.dim(0).is_constant())
-        input->info.shape->front() = 1;
-    }
     for (const ConstantPtr& constant : source.defaults) inputs.push_back(graph_.add_constant(constant));
-    const std::vector<Edge*> results = graph_.add_copy_of(source.graph, inputs);
+    add_outputs(source, graph_.add_copy_of(source.graph, inputs));
+  }
+
+  // A past of a fixed size is a recurrent state. What continues those follows the logits, for now.
+  void add_outputs(const Model& source, std::span<Edge* const> results) {
     const size_t logits = std::ranges::find(source.outputs, "logits", &ValueSpec::name) - source.outputs.begin();
     need(logits < results.size(), "it has no logits");
     graph_.add_output(results[logits]);
-    for (const Edge* past : pasts_) {
+    for (Edge* past : std::exchange(pasts_, {})) {
       const auto continues = [&](const ValueSpec& output) { return state_name(output.name) == state_name(past->name); };
-      need(std::ranges::any_of(source.outputs, continues), "nothing continues '{}'", past->name);
+      const size_t present = std::ranges::find_if(source.outputs, continues) - source.outputs.begin();
+      need(present < results.size(), "nothing continues '{}'", past->name);
+      const std::optional<Shape> shape = past->info.static_shape();
+      (shape ? states_ : pasts_).push_back(past);
+      if (!shape) continue;
+      graph_.add_output(results[present]);
+      result_.initial_state.push_back(Tensor::zeros(past->info.type, *shape));
     }
   }
 
-  // Their addends become outputs, so that they last.
+  // A merged decoder takes the encoder's states for its other branch.
+  void drop_unread_encoder_inputs() {
+    const bool has_encoder = !encoded_.empty();
+    for (size_t i = graph_.inputs().size(); i-- > 0;) {
+      if (!graph_.inputs()[i]->is_used() && std::erase(encoded_, graph_.inputs()[i]) > 0) graph_.remove_input(i);
+    }
+    need(has_encoder != encoded_.empty(), "its decoder with a past does not read the encoder");
+  }
+
   std::vector<CachedAttention> find_attentions() {
     std::vector<CachedAttention> attentions;
     std::vector<Edge*> unread = pasts_;
@@ -148,18 +146,27 @@ class PagedRewrite {
     return attentions;
   }
 
+  std::vector<Probe> probe_all() const {
+    std::vector<Probe> probes;
+    probes.reserve(kProbedLengths.size());
+    for (const Lengths lengths : kProbedLengths) probes.push_back(probe_at(lengths));
+    return probes;
+  }
+
   Probe probe_at(Lengths lengths) const {
     std::vector<Probe::Input> inputs;
     for (const Edge* input : graph_.inputs()) inputs.push_back({input->info});
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Edge* const input = graph_.inputs()[i];
       if (i < result_.roles.size()) {
-        const Tensor value = value_for(result_.roles[i], lengths);
+        const Tensor value = value_for(result_.roles[i], lengths.past, lengths.count);
         inputs[i] = {ValueInfo::of(value), input == tokens_ ? Tensor() : value};
       } else if (input == filled_) {
         inputs[i].info.shape = Dims{lengths.past, 0};
       } else if (const auto sizes = past_sizes_.find(input); sizes != past_sizes_.end()) {
         inputs[i].info.shape = Dims{1, sizes->second.first, lengths.past, sizes->second.second};
+      } else if (std::optional<Dims>& shape = inputs[i].info.shape) {
+        std::ranges::replace_if(*shape, [](const Dim& size) { return !size.is_constant(); }, Dim(lengths.encoded));
       }
     }
     std::optional<Probe> probe = Probe::of(graph_, inputs, Composites::kKeep);
@@ -168,7 +175,8 @@ class PagedRewrite {
   }
 
   static void require_causal(const CachedAttention& attention, const Probe& probe) {
-    const auto [past, count] = kProbedLengths.front();
+    const int64_t past = kProbedLengths.front().past;
+    const int64_t count = kProbedLengths.front().count;
     const auto is = [&](const Edge* edge, int64_t value) {
       return probe.value(edge) && to_int(probe.value(edge)->load()) == value;
     };
@@ -228,29 +236,52 @@ class PagedRewrite {
     }
   }
 
-  // The outputs after the logits are then the addends, one for each attention that has any.
-  void replace(std::span<const CachedAttention> attentions) {
+  // Has the prologue compute an edge, and returns its position among a sequence's values.
+  int64_t add_value(Edge* edge) {
+    graph_.add_output(edge);
+    return value_count_++;
+  }
+
+  void replace(std::span<const CachedAttention> attentions, DataType cache_type) {
     std::vector<Edge*> results;
     for (const CachedAttention& attention : attentions) {
       const GraphBuilder build(graph_, *attention.last);
       PagedAttentionAttributes attributes = attention.attributes;
-      attributes.cache_type = result_.cache_type;
-      attributes.page_offset = static_cast<int64_t>(result_.page_bytes);
-      if (attention.addend) {
-        attributes.mask = std::ssize(graph_.outputs()) - 1;
-        graph_.add_output(attention.addend);
-      }
+      attributes.cache_type = cache_type;
+      attributes.layer = std::ssize(result_.attentions);
       const auto [kv_heads, depth] = past_sizes_.at(attention.pasts[0]);
       const cpu::KvPageLayout page(cpu::simd_kernels(selected_isa()), depth, past_sizes_.at(attention.pasts[1]).second,
-                                   result_.cache_type);
-      result_.page_bytes += kv_heads * page.byte_size();
-      result_.attentions.push_back({attributes.mask, attributes.window});
+                                   cache_type);
+      result_.attentions.push_back({attention.addend ? add_value(attention.addend) : PagedModel::Layer::kNone,
+                                    attributes.window, kv_heads * page.byte_size()});
       const auto floats = [&](Edge* x) { return build.cast(x, DataType::kFloat32); };
       const PagedAttentionInputs& in = attention.inputs;
       results.push_back(build_paged_attention(
           build, {floats(in.queries), floats(in.keys), floats(in.values), batch_, in.sinks}, attributes));
     }
     for (size_t i = 0; i < results.size(); ++i) graph_.replace_uses(attentions[i].last->output(), results[i]);
+    graph_.remove_unused();
+  }
+
+  void isolate_own_inputs() {
+    const std::vector<Probe> probes = probe_all();
+    std::vector<SequenceInput> inputs;
+    for (Edge* state : states_) {
+      Edge* const next = graph_.outputs()[1 + inputs.size()];
+      const auto keeps_size = [&](const Probe& probe) {
+        return probe.shape(next) && *probe.shape(next) == *probe.shape(state);
+      };
+      need(std::ranges::all_of(probes, keeps_size) && next->info.type == state->info.type, "'{}' changes its shape",
+           state->name);
+      inputs.push_back({state, next});
+    }
+    for (Edge* input : encoded_) {
+      if (role_of(input->name) != Role::kEncoderMask) inputs.push_back({input});
+    }
+    isolate_sequence_regions(graph_, tokens_, batch_, inputs, probes, [&](Edge* edge) { return add_value(edge); });
+    std::vector<Edge*> outputs = graph_.outputs();
+    outputs.erase(outputs.begin() + 1, outputs.begin() + 1 + std::ssize(states_));
+    graph_.set_outputs(outputs);
     graph_.remove_unused();
   }
 
@@ -270,7 +301,7 @@ class PagedRewrite {
   std::vector<Edge*> follow_tokens() {
     const int64_t count = kProbedLengths.front().count;
     const Probe probe = probe_at(kProbedLengths.front());
-    const Probe other = probe_at({kProbedLengths[1].past, kProbedLengths[3].count});
+    const Probe other = probe_at(kProbedLengths[3]);
     const std::vector<bool> is_activation = reached_from(graph_, std::array{tokens_}, /*by_sizes=*/false);
     std::vector<Edge*> of_sequence = graph_.inputs();
     std::erase_if(of_sequence, [&](const Edge* input) { return input == tokens_ || input == batch_; });
@@ -316,8 +347,8 @@ class PagedRewrite {
         }
       }
     }
-    for (const Edge* addend : std::span(graph_.outputs()).subspan(1))
-      need(!is_activation[addend->id()], "a mask depends on the tokens");
+    for (const Edge* value : std::span(graph_.outputs()).subspan(1))
+      need(!is_activation[value->id()], "a mask depends on the tokens");
     return cuts;
   }
 
@@ -330,7 +361,9 @@ class PagedRewrite {
     Graph& prologue = result_.prologue = graph_.clone();
     prologue.set_outputs(std::vector(prologue.outputs().begin() + 1, prologue.outputs().end()));
     prologue.remove_unused();
-    while (prologue.inputs().size() > result_.roles.size() + 1) prologue.remove_input(prologue.inputs().size() - 1);
+    for (size_t i = graph_.inputs().size(); i-- > 0;) {
+      if (graph_.inputs()[i] == batch_ || past_sizes_.contains(graph_.inputs()[i])) prologue.remove_input(i);
+    }
     for_each_graph(prologue, [](Graph& graph) {
       for (Node& node : graph.nodes()) {
         for (Edge* input : std::vector(node.inputs())) {
@@ -388,7 +421,10 @@ class PagedRewrite {
   Edge* tokens_ = nullptr;
   Edge* filled_ = nullptr;
   Edge* batch_ = nullptr;
-  std::vector<Edge*> pasts_;
+  std::vector<Edge*> pasts_;  // Of keys and values.
+  std::vector<Edge*> states_;
+  std::vector<Edge*> encoded_;
+  int64_t value_count_ = 0;
   std::map<const Edge*, std::pair<int64_t, int64_t>> past_sizes_;  // The heads, and their size.
   std::vector<Shape> cut_shapes_;                                  // With -1 for the tokens.
   PagedModel result_;
@@ -396,18 +432,21 @@ class PagedRewrite {
 
 }  // namespace
 
-std::vector<Value> PagedModel::prologue_inputs(int64_t past, int64_t count) const {
+std::vector<Value> PagedModel::prologue_inputs(int64_t past, int64_t count, std::span<const Tensor> encoded,
+                                               std::span<const Tensor> state) const {
   std::vector<Value> inputs;
-  inputs.reserve(roles.size() + 1);
-  for (const Decoder::Input& input : roles) inputs.emplace_back(value_for(input, {past, count}));
+  inputs.reserve(prologue.inputs().size());
+  for (const Decoder::Input& input : roles) inputs.emplace_back(value_for(input, past, count));
   inputs.emplace_back(Tensor::empty(DataType::kFloat32, {past, 0}));
+  std::ranges::copy(encoded, std::back_inserter(inputs));
+  std::ranges::copy(state.empty() ? initial_state : state, std::back_inserter(inputs));
   return inputs;
 }
 
-std::variant<PagedModel, std::string> rewrite_for_paging(const Model& source, const Options& options,
-                                                         std::optional<DataType> cache_type) {
+std::variant<PagedModel, std::string> rewrite_for_paging(const Model& with_past, const Model& without_past,
+                                                         const Options& options, std::optional<DataType> cache_type) {
   try {
-    return PagedRewrite(source, options, cache_type).result();
+    return PagedRewrite(with_past, without_past, options, cache_type).result();
   } catch (const Obstacle& obstacle) {
     return obstacle.what();
   }

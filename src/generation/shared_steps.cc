@@ -5,11 +5,36 @@
 #include "core/cancellation.h"
 #include "core/check.h"
 #include "core/os/process.h"
+#include "core/scope_exit.h"
 
 namespace ferrule {
+namespace {
+
+// Runs some work without the lock. Returns its failure, if any, but throws if it was cancelled: that is no text's
+// fault.
+std::exception_ptr failure_of(std::unique_lock<BriefMutex>& lock, FunctionRef<void()> work) {
+  lock.unlock();
+  const ScopeExit relock([&] { lock.lock(); });
+  try {
+    work();
+    return nullptr;
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kCancelled) throw;
+    return std::current_exception();
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+}  // namespace
 
 struct SharedSteps::Request : Sequence, std::enable_shared_from_this<Request> {
-  Request() : Sequence{} { is_paused = true; }
+  explicit Request(EncoderInputs inputs) : Sequence{}, encoder_inputs(std::move(inputs)) {
+    if (encoder_inputs) encoder_words = encoder_inputs->words;
+    is_paused = true;
+  }
+
+  EncoderInputs encoder_inputs;
 
   // These are the running step's, while the request is in it.
   std::optional<Text> text;
@@ -24,13 +49,19 @@ struct SharedSteps::Request : Sequence, std::enable_shared_from_this<Request> {
   bool is_dropped = false;
 };
 
-SharedSteps::SharedSteps(PagedModel model, const Options& options, const KvCache::Sizes& sizes)
-    : decoder_(std::move(model), options),
+SharedSteps::SharedSteps(PagedDecoder decoder, std::optional<CrossAttentionEncoder> encoder,
+                         const KvCache::Sizes& sizes)
+    : decoder_(std::move(decoder)),
+      encoder_(std::move(encoder)),
       scheduler_(sizes, decoder_.model().length_thresholds),
       process_(process_id()) {}
 
-std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(Text text, size_t most_unread) {
-  auto request = std::make_shared<Request>();
+std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(EncoderInputs encoder_inputs) {
+  return enrol(std::make_shared<Request>(std::move(encoder_inputs)), nullptr);
+}
+
+std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(Text text, EncoderInputs encoder_inputs, size_t most_unread) {
+  auto request = std::make_shared<Request>(std::move(encoder_inputs));
   request->tokens.assign(text.tokens().begin(), text.tokens().end());
   request->guesses = text.guesses();
   request->most_unread = most_unread;
@@ -40,7 +71,6 @@ std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(Text text, size_t most_u
 }
 
 std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(std::shared_ptr<Request> request, const Request* parent) {
-  if (!request) request = std::make_shared<Request>();
   auto ticket = std::make_unique<Ticket>(shared_from_this(), request);
   const Lock lock(mutex_);
   if (parent) request->tokens = parent->tokens;
@@ -55,10 +85,9 @@ void SharedSteps::leave(Request& request) {
 KvCacheUsage SharedSteps::usage() const {
   const Lock lock(mutex_);
   const KvCache& cache = scheduler_.cache();
-  const size_t page = cache.sizes().page_bytes;
-  return {.bytes_in_use = cache.pages_in_use() * page,
-          .bytes_held = cache.page_count() * page,
-          .limit = cache.sizes().most_pages * page,
+  return {.bytes_in_use = cache.bytes_in_use(),
+          .bytes_held = cache.bytes_held(),
+          .limit = cache.sizes().limit,
           .reused_tokens = scheduler_.reused_tokens(),
           .preemptions = scheduler_.preemptions()};
 }
@@ -90,15 +119,15 @@ SharedSteps::Lock SharedSteps::work_until(const Request& request, FunctionRef<bo
   }
 }
 
-void SharedSteps::choose_tokens(const Scheduler::Step& step, Tensor& logits) const {
+void SharedSteps::choose_tokens(std::span<const Scheduler::Piece> pieces, Tensor& logits) const {
   const int64_t vocabulary = logits.dim(-1);
   std::vector<std::span<float>> rows;
-  for (std::span<float> rest = logits.mutable_values<float>(); const Scheduler::Piece& piece : step.pieces) {
+  for (std::span<float> rest = logits.mutable_values<float>(); const Scheduler::Piece& piece : pieces) {
     rows.push_back(rest.first(piece.wanted_logits * vocabulary));
     rest = rest.subspan(rows.back().size());
   }
   decoder_.threads().for_each(std::ssize(rows), [&](int64_t index, int /*worker*/) {
-    const Scheduler::Piece& piece = step.pieces[index];
+    const Scheduler::Piece& piece = pieces[index];
     auto& request = static_cast<Request&>(*piece.sequence);
     try {
       if (!request.text) return request.fresh_logits.assign(rows[index].begin(), rows[index].end());
@@ -126,54 +155,56 @@ void SharedSteps::hand_over(Request& request) {
   request.is_paused = request.unread.size() >= request.most_unread;
 }
 
-void SharedSteps::run_step(Lock& lock, const RunOptions& options) {
-  const Scheduler::Step step = scheduler_.plan();
-  for (Sequence* sequence : step.too_long) {
-    auto& request = static_cast<Request&>(*sequence);
-    const KvCache::Sizes& sizes = scheduler_.cache().sizes();
-    request.error = std::make_exception_ptr(Error(
-        ErrorCode::kOutOfMemory,
-        format_text("a text of {} tokens does not fit the KV cache, whose {} bytes hold {}; raise kv_cache_limit",
-                    request.tokens.size(), sizes.most_pages * sizes.page_bytes, sizes.most_pages * sizes.page_tokens)));
-    leave(request);
-  }
-  if (step.pieces.empty()) return;
-  std::vector<std::shared_ptr<Request>> requests;
-  requests.reserve(step.pieces.size());
-  for (const Scheduler::Piece& piece : step.pieces)
-    requests.push_back(static_cast<Request&>(*piece.sequence).shared_from_this());
-  in_step_ = requests;
+void SharedSteps::refuse_too_long(Request& request) {
+  request.error = std::make_exception_ptr(
+      Error(ErrorCode::kOutOfMemory,
+            format_text("a text of {} tokens does not fit the {} bytes of the KV cache; raise kv_cache_limit",
+                        request.tokens.size(), scheduler_.cache().sizes().limit)));
+  leave(request);
+}
 
-  lock.unlock();
+void SharedSteps::decode(Lock& lock, std::span<const Scheduler::Piece> pieces, const RunOptions& options) {
   PagedDecoder::Result result;
-  std::exception_ptr failure;
-  bool was_cancelled = false;
-  try {
-    result = decoder_.run(step.pieces, options);
-    choose_tokens(step, result.logits);
-  } catch (const Error& error) {
-    failure = std::current_exception();
-    was_cancelled = error.code() == ErrorCode::kCancelled;
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  lock.lock();
-
-  in_step_.clear();
-  step_ended_->notify_all();
-  for (size_t i = 0; i < requests.size(); ++i) {
-    Request& request = *requests[i];
+  const std::exception_ptr failure = failure_of(lock, [&] {
+    result = decoder_.run(pieces, options);
+    choose_tokens(pieces, result.logits);
+  });
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    auto& request = static_cast<Request&>(*pieces[i].sequence);
     if (!failure) {
       hand_over(request);
-      scheduler_.finish(step.pieces[i], result.first_needed[i]);
-    } else if (!was_cancelled) {
+      scheduler_.finish(pieces[i], result.first_in_window[i], std::move(result.states[i]));
+    } else {
       // Only one that fails alone is at fault.
       request.is_suspect = true;
-      if (requests.size() == 1) request.error = failure;
+      if (pieces.size() == 1) request.error = failure;
     }
-    if (request.is_dropped || request.error || (request.text && request.text->has_ended())) leave(request);
   }
-  if (was_cancelled) std::rethrow_exception(failure);
+}
+
+void SharedSteps::encode(Lock& lock, Request& request, const RunOptions& options) {
+  KvCache::Tensors results;
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  request.error = failure_of(lock, [&] { results = encoder_->run(request.encoder_inputs->inputs, options); });
+  if (!request.error) scheduler_.finish_encoding(request, std::move(results));
+}
+
+void SharedSteps::run_step(Lock& lock, const RunOptions& options) {
+  const Scheduler::Step step = scheduler_.plan();
+  for (Sequence* sequence : step.too_long) refuse_too_long(static_cast<Request&>(*sequence));
+  const ScopeExit end_step([&] {
+    for (const std::shared_ptr<Request>& request : std::exchange(in_step_, {})) {
+      if (request->is_dropped || request->error || (request->text && request->text->has_ended())) leave(*request);
+    }
+    step_ended_->notify_all();
+  });
+  const auto take_part = [&](Sequence* sequence) {
+    in_step_.push_back(static_cast<Request*>(sequence)->shared_from_this());
+  };
+  for (const Scheduler::Piece& piece : step.pieces) take_part(piece.sequence);
+  if (step.to_encode) take_part(step.to_encode);
+  if (!step.pieces.empty()) decode(lock, step.pieces, options);
+  if (step.to_encode) encode(lock, static_cast<Request&>(*step.to_encode), options);
 }
 
 SharedSteps::Ticket::~Ticket() {
@@ -210,6 +241,8 @@ std::vector<float> SharedSteps::Ticket::wait(const RunOptions& options) {
   return request_->logits;
 }
 
-std::unique_ptr<LogitSource> SharedSteps::Ticket::fork() { return steps_->enrol(nullptr, request_.get()); }
+std::unique_ptr<LogitSource> SharedSteps::Ticket::fork() {
+  return steps_->enrol(std::make_shared<Request>(request_->encoder_inputs), request_.get());
+}
 
 }  // namespace ferrule

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "core/os/brief_mutex.h"
+#include "generation/encoder.h"
 #include "generation/logit_source.h"
 #include "generation/paged_decoder.h"
 #include "generation/text.h"
@@ -39,13 +40,17 @@ class SharedSteps : public std::enable_shared_from_this<SharedSteps> {
     std::shared_ptr<Request> request_;
   };
 
-  SharedSteps(PagedModel model, const Options& options, const KvCache::Sizes& sizes);
+  /// It is null without an encoder.
+  using EncoderInputs = std::shared_ptr<const EncoderRequest>;
+
+  SharedSteps(PagedDecoder decoder, std::optional<CrossAttentionEncoder> encoder, const KvCache::Sizes& sizes);
 
   /// The text pauses while it has `most_unread` tokens that nobody has taken.
-  std::unique_ptr<Ticket> enrol(Text text, size_t most_unread);
-  std::unique_ptr<Ticket> enrol() { return enrol(nullptr, nullptr); }
+  std::unique_ptr<Ticket> enrol(Text text, EncoderInputs encoder_inputs, size_t most_unread);
+  std::unique_ptr<Ticket> enrol(EncoderInputs encoder_inputs);
 
   const Engine& engine() const { return decoder_.engine(); }
+  const std::optional<CrossAttentionEncoder>& encoder() const { return encoder_; }
   KvCacheUsage usage() const;
 
  private:
@@ -55,11 +60,15 @@ class SharedSteps : public std::enable_shared_from_this<SharedSteps> {
   /// Returns with the lock held, once `is_done` holds.
   Lock work_until(const Request& request, FunctionRef<bool()> is_done, const RunOptions& options);
   void run_step(Lock& lock, const RunOptions& options);
-  void choose_tokens(const Scheduler::Step& step, Tensor& logits) const;
+  void refuse_too_long(Request& request);
+  void decode(Lock& lock, std::span<const Scheduler::Piece> pieces, const RunOptions& options);
+  void encode(Lock& lock, Request& request, const RunOptions& options);
+  void choose_tokens(std::span<const Scheduler::Piece> pieces, Tensor& logits) const;
   void hand_over(Request& request);
   void leave(Request& request);
 
   PagedDecoder decoder_;
+  std::optional<CrossAttentionEncoder> encoder_;
   mutable BriefMutex mutex_;
   // The rest is under the mutex.
   Scheduler scheduler_;

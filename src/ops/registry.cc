@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "ops/contrib/families.h"
+#include "ops/fused/for_each_sequence.h"
 #include "ops/fused/fused.h"
 #include "ops/fused/gradients.h"
 #include "ops/fused/grouped_block_quantized.h"
@@ -65,6 +66,7 @@ const Registry& Registry::instance() {
     add_grouped_block_quantized_op(all);
     add_packed_row_ops(all);
     add_paged_attention_op(all);
+    add_for_each_sequence_op(all);
     add_sdpa_op(all);
     add_gradient_ops(all);
     add_ml_ops(all);

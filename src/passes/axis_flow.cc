@@ -5,6 +5,7 @@
 #include "core/convert.h"
 #include "core/strided.h"
 #include "ops/contrib/block_quantized.h"
+#include "ops/fused/for_each_sequence.h"
 #include "ops/fused/grouped_block_quantized.h"
 #include "ops/fused/paged_attention.h"
 #include "ops/fused/sdpa.h"
@@ -41,6 +42,7 @@ class AxisTracer {
     if (is_block_quantized_gemm(node_)) return is_last() ? kUntraceable : input_ == 0 ? axis_ : kNoSuchAxis;
     if (node_.is("Concat")) return unless_along(attribute_axis<ConcatAttributes>());
     if (node_.is("GatherElements")) return unless_along(attribute_axis<GatherAttributes>());
+    if (node_.is("ScatterElements")) return unless_along(attribute_axis<ScatterElementsAttributes>());
     if (node_.is("Gather")) return through_gather(attribute_axis<GatherAttributes>());
     if (is_block_quantized_gather(node_)) return through_gather(attribute_axis<BlockQuantizedGatherAttributes>());
     if (node_.is("RotaryEmbedding")) return through_rotation();
@@ -49,6 +51,8 @@ class AxisTracer {
     // Each token has its own sequence in the node's PagedBatch.
     if (is_paged_attention(node_))
       return axis_ != 2 ? kUntraceable : input_ <= PagedAttentionInputs::kValues ? axis_ : kNoSuchAxis;
+    if (is_for_each_sequence(node_))
+      return input_ == 0 ? kNoSuchAxis : ForEachSequenceAttributes::of(node_.attributes).input_axes[input_ - 1];
     if (input_ > 0) return kUntraceable;
     if (is_sdpa(node_)) return unless_along(rank_ - 1);
     if (node_.is("TopK")) return unless_along(attribute_axis<TopKAttributes>());

@@ -66,6 +66,20 @@ bool only_splits_heads(const Edge* edge) {
   return edge && !edge->is_graph_output() && std::ranges::all_of(edge->consumers(), reshapes);
 }
 
+std::vector<bool> reached_from(const Graph& graph, std::span<Edge* const> sources, bool by_sizes) {
+  std::vector<bool> is_reached(graph.edge_count());
+  for (const Edge* source : sources) is_reached[source->id()] = true;
+  for (const Node& node : graph.nodes()) {
+    const bool reads =
+        (by_sizes || !node.def || !node.def->has(kReadsOnlyShapes)) &&
+        std::ranges::any_of(node.inputs(), [&](const Edge* edge) { return edge && is_reached[edge->id()]; });
+    for (const Edge* output : node.outputs()) {
+      if (output) is_reached[output->id()] = reads;
+    }
+  }
+  return is_reached;
+}
+
 bool is_float32(const Edge* edge) {
   return edge && edge->info.is_plain_tensor() && edge->info.type == DataType::kFloat32;
 }

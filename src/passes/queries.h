@@ -20,6 +20,9 @@ bool only_reshapes(const Node& node);
 /// Whether nothing reads an edge but Reshape and Shape nodes, as with the projections of attention.
 bool only_splits_heads(const Edge* edge);
 
+/// By their ids, the edges that follow from some others. Sizes pass through Shape nodes, and elements do not.
+std::vector<bool> reached_from(const Graph& graph, std::span<Edge* const> sources, bool by_sizes);
+
 bool is_float32(const Edge* edge);
 /// A tensor of float16 or bfloat16.
 bool is_half(const Edge* edge);

@@ -59,16 +59,18 @@ class Writer:
         return self.Mul(self.MatMul(queries, self.Transpose(keys, perm=[0, 1, 3, 2])), 0.25)
 
 
-def attend(write, form, queries, keys, values, past, positions):
+def attend(write, form, queries, keys, values, past, positions, layer):
     """The result, and the present keys and values."""
     if form == "standard":
         y, *present = write.Attention(queries, keys, values, "", *past, is_causal=1, outputs=3)
         return write.merged(y), present
-    if form == "grouped":
+    if form in ("grouped", "evicting"):
         flat = [write.Reshape(write.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, -1]) for x in (queries, keys, values)]
         last = write.Sub(write.ReduceSum("attention_mask", [1], keepdims=0), 1)
         lengths = [write.Cast(x, to=TensorProto.INT32) for x in (last, write.size("attention_mask", 1))]
         sizes = {"num_heads": HEADS, "kv_num_heads": SHARED_HEADS, "local_window_size": 50}
+        if form == "evicting":
+            sizes |= {"sliding_window_cache": 1} if layer == 0 else {"local_window_size": -1}
         y, *present = write.GroupQueryAttention(*flat, *past, *lengths, outputs=3, domain="com.microsoft", **sizes)
         return y, present
     present = [write.Concat(old, new, axis=-2) if old else new for old, new in zip(past, (keys, values), strict=True)]
@@ -79,7 +81,11 @@ def attend(write, form, queries, keys, values, past, positions):
     else:
         scores = write.scores(queries, keys)
     visible = write.LessOrEqual(write.Range(0, write.size(keys, -2), 1), write.Unsqueeze(positions, [1]))
-    if form == "selected":
+    if form == "masked_window" and layer == 0:
+        earliest = write.Unsqueeze(write.Sub(positions, 49), [1])
+        visible = write.And(visible, write.GreaterOrEqual(write.Range(0, write.size(keys, -2), 1), earliest))
+        weights = write.Softmax(write.Add(scores, write.Where(visible, 0.0, -3e38)))
+    elif form == "selected":
         weights = write.Softmax(write.Where(visible, scores, -1e4))
     else:
         weights = write.Softmax(write.Add(scores, write.Where(visible, 0.0, -1e4)))
@@ -87,6 +93,18 @@ def attend(write, form, queries, keys, values, past, positions):
         weights = write.Mul(weights, weights)
     mixed = write.MatMul(weights, values)
     return write.merged(write.Unsqueeze(mixed, [0]) if form == "batchless" else mixed), present
+
+
+STATES = {"conv": [2, WIDTH], "sum": [1, WIDTH]}
+
+
+def recur(write, x):
+    """A causal convolution, and a running sum whose new state is made of its own results."""
+    padded = write.Concat("past.conv", x, axis=1)
+    mixed = write.Tanh(write.Add(write.Slice(padded, [0], [-2], [1]), write.Slice(padded, [1], [-1], [1])))
+    sums = write.Add(write.CumSum(mixed, 1), "past.sum")
+    last = {"conv": write.Slice(padded, [-2], [2**62], [1]), "sum": write.Slice(sums, [-1], [2**62], [1])}
+    return write.Add(x, write.Sin(write.Mul(sums, 0.1))), {f"present.{name}": state for name, state in last.items()}
 
 
 def decode(write, form, has_past, has_encoder, embed=None):
@@ -98,13 +116,13 @@ def decode(write, form, has_past, has_encoder, embed=None):
     x = write.Add(
         x, embed(write, x, positions) if embed else write.Gather(write.weight("places", LIMIT, WIDTH), positions)
     )
-    outputs = {}
+    x, outputs = recur(write, x) if form == "recurrent" else (x, {})
     for layer in range(LAYERS):
         x = write.LayerNormalization(x, np.ones(WIDTH))
         parts = [write.heads(x, f"{name}{layer}", HEADS if name == "q" else SHARED_HEADS) for name in "qkv"]
         names = [f"{layer}{own}.{part}" for part in ("key", "value")]
         past = [f"past_key_values.{name}" if has_past else "" for name in names]
-        y, present = attend(write, form, *parts, past, positions)
+        y, present = attend(write, form, *parts, past, positions, layer)
         outputs |= {f"present.{name}": value for name, value in zip(names, present, strict=True)}
         x = write.Add(x, y)
         if has_encoder:
@@ -143,6 +161,8 @@ def save_decoder(path, form="added", dtype=np.float32, past=True, has_encoder=Fa
     owners = {".decoder": SHARED_HEADS, ".encoder": HEADS} if has_encoder else {"": SHARED_HEADS}
     for (layer, part), (owner, heads) in itertools.product(LAYER_PARTS if past else [], owners.items()):
         inputs.append(declare(f"past_key_values.{layer}{owner}.{part}", kind, ["batch", heads, None, HEAD_SIZE]))
+    if form == "recurrent":
+        inputs += [declare(f"past.{name}", kind, ["batch", *shape]) for name, shape in STATES.items()]
     write = Writer(dtype)
     if past != "merged":
         return save(path, write, inputs, decode(write, form, past, has_encoder, embed))
@@ -170,5 +190,5 @@ def logits_of(path, tokens, **others):
     feed = {"input_ids": np.int64([tokens]), "attention_mask": np.ones((1, len(tokens)), np.int64), **others}
     for spec in session.get_inputs():
         if spec.name.startswith("past"):
-            feed[spec.name] = np.zeros((1, SHARED_HEADS, 0, HEAD_SIZE), np.float32)
+            feed[spec.name] = np.zeros([1, *(size or 0 for size in spec.shape[1:])], np.float32)
     return session.run(["logits"], feed)[0][0]

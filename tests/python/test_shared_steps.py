@@ -5,10 +5,22 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import ferrule
-from small_decoders import HEAD_SIZE, LAYERS, LIMIT, SHARED_HEADS, VOCABULARY, logits_of, save_decoder
+from small_decoders import (
+    HEAD_SIZE,
+    LAYERS,
+    LIMIT,
+    SHARED_HEADS,
+    VOCABULARY,
+    WIDTH,
+    logits_of,
+    save_decoder,
+    save_encoder,
+)
 
 PAGE = 64
 PAGE_BYTES = PAGE * LAYERS * 2 * SHARED_HEADS * HEAD_SIZE * 4
@@ -26,9 +38,9 @@ def count_steps(generator):
     return len({event.run for event in generator.take_profile().events})
 
 
-def assert_scores_are_the_models(model, prompt, text, tolerance=1e-3):
+def assert_scores_are_the_models(model, prompt, text, tolerance=1e-3, **others):
     ids = [token.id for token in text.tokens]
-    logits = logits_of(model, prompt + ids[:-1])[len(prompt) - 1 :]
+    logits = logits_of(model, prompt + ids[:-1], **others)[len(prompt) - 1 :]
     expected = logits[np.arange(len(ids)), ids] - np.logaddexp.reduce(logits, axis=1)
     np.testing.assert_allclose([token.logprob for token in text.tokens], expected, atol=tolerance)
 
@@ -48,13 +60,13 @@ def model(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("form", ["added", "selected", "standard", "grouped"])
+@pytest.mark.parametrize("form", ["added", "selected", "standard", "grouped", "masked_window", "recurrent"])
 def test_prompts_of_any_lengths_share_each_step(form, tmp_path):
     save_decoder(tmp_path / "model.onnx", form)
     generator = load(tmp_path)
     assert generator.shares_steps
     check_batch(generator, tmp_path / "model.onnx", [prompt_of(length) for length in (1, 63, 64, 65, 600, 7)])
-    assert count_steps(generator) < 30
+    assert count_steps(generator) < 32
 
 
 def test_a_tensor_of_no_features_has_no_axis_to_follow(tmp_path):
@@ -133,6 +145,96 @@ def test_a_bad_token_fails_alone(model):
 def test_a_sliding_window_frees_its_old_pages(tmp_path):
     save_decoder(tmp_path / "model.onnx", "grouped")
     check_batch(load(tmp_path, kv_cache_limit=3 * PAGE_BYTES), tmp_path / "model.onnx", [prompt_of(300)], count=300)
+
+
+@pytest.mark.parametrize("form", ["masked_window", "evicting"])
+def test_layers_with_a_window_free_their_pages_while_the_others_keep_theirs(form, tmp_path):
+    save_decoder(tmp_path / "model.onnx", form)
+    model = onnx.load(tmp_path / "model.onnx")
+    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+        if attribute.name == "sliding_window_cache":
+            attribute.i = 0
+    onnx.save(model, tmp_path / "reference.onnx")
+    generator = load(tmp_path, kv_cache_limit=(10 + 3) * PAGE_BYTES // 2)
+    check_batch(generator, tmp_path / "reference.onnx", [prompt_of(300)], count=300)
+
+
+@pytest.fixture(scope="module")
+def recurrent(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recurrent") / "model.onnx"
+    save_decoder(path, "recurrent")
+    return path
+
+
+def test_a_recurrent_state_is_reused_from_snapshots(recurrent):
+    generator, first = load(recurrent), prompt_of(150)
+    answer = generator.generate(first, max_new_tokens=10)
+    for prompt, reused in [(first + answer + [5], 159), (first[:140] + [5], 128), (first[:100] + [5], 0)]:
+        before = generator.kv_cache_usage().reused_tokens
+        check_batch(generator, recurrent, [prompt])
+        assert generator.kv_cache_usage().reused_tokens - before == reused
+
+
+def test_a_recurrent_state_survives_preemption_beams_and_wrong_guesses(recurrent):
+    tight = load(recurrent, kv_cache_limit=5 * PAGE_BYTES)
+    check_batch(tight, recurrent, [prompt_of(50, seed) for seed in range(6)], count=120)
+    assert tight.kv_cache_usage().preemptions > 0
+    (best,) = load(recurrent).complete([prompt_of(60)], max_new_tokens=9, num_beams=3, logprobs=0)
+    assert_scores_are_the_models(recurrent, prompt_of(60), best)
+    options = {"max_new_tokens": 150, "logit_bias": {5: 30, 6: 30, 7: 30}}
+    assert load(recurrent).generate([5], prompt_lookup_num_tokens=4, **options) == tight.generate([5], **options)
+
+
+@pytest.fixture(scope="module")
+def translator(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("translator")
+    save_encoder(folder)
+    for name, past in {"decoder_model_merged": "merged", "reference": False}.items():
+        save_decoder(folder / f"{name}.onnx", past=past, has_encoder=True)
+    return folder
+
+
+def check_translations(generator, folder, prompts, seeds, count=20):
+    inputs = [
+        {"features": np.random.default_rng(seed).standard_normal((1, 9 + seed // 2, 8), np.float32)} for seed in seeds
+    ]
+    texts = generator.complete(
+        prompts, encoder_inputs=inputs, max_new_tokens=count, temperature=1.5, seed=0, logprobs=0
+    )
+    for prompt, feed, text in zip(prompts, inputs, texts, strict=True):
+        (states,) = onnxruntime.InferenceSession(folder / "encoder_model.onnx").run(None, feed)
+        assert_scores_are_the_models(folder / "reference.onnx", prompt, text, encoder_hidden_states=states)
+    assert generator.kv_cache_usage().bytes_in_use == 0
+
+
+def test_pages_are_reused_only_with_the_same_inputs_of_the_encoder(translator):
+    generator, prompt = load(translator), prompt_of(100)
+    check_translations(generator, translator, [prompt] * 4, range(4))
+    assert generator.kv_cache_usage().reused_tokens == 0
+    generator.take_profile()
+    check_translations(generator, translator, [prompt] * 4, range(4))
+    assert generator.kv_cache_usage().reused_tokens == 4 * 99
+    assert count_steps(generator) == 20, "the encoder has not run again, and the texts have shared each step"
+
+
+def test_the_results_of_an_encoder_count_against_the_limit(translator):
+    encoded_bytes = LAYERS * 2 * 200 * WIDTH * 4
+    generator = load(translator, kv_cache_limit=2 * encoded_bytes + 4 * PAGE_BYTES)
+    check_translations(generator, translator, [prompt_of(50)] * 5, range(380, 385), count=100)
+    usage = generator.kv_cache_usage()
+    assert usage.preemptions > 0
+    assert usage.bytes_held <= usage.limit
+    with pytest.raises(ferrule.OutOfMemoryError, match="raise kv_cache_limit"):
+        check_translations(generator, translator, [[1]], [2000])
+
+
+def test_bad_inputs_of_an_encoder_fail_alone(translator):
+    generator, options = load(translator), {"encoder_inputs": {"features": np.ones((1, 5, 8), np.float32)}}
+    other = generator.stream([1], max_new_tokens=30, **options)
+    first = next(other)
+    with pytest.raises(ferrule.InvalidArgumentError, match="features"):
+        generator.generate([1], encoder_inputs={"features": np.ones((1, 5, 9), np.float32)})
+    assert [first, *other] == load(translator).generate([1], max_new_tokens=30, **options)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance", "share"), [(np.float16, 0.05, 0.5), (np.int8, 0.5, 0.32)])

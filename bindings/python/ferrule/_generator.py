@@ -166,7 +166,7 @@ class Generator:
         self,
         prompts: Iterable[ArrayLike],
         *,
-        encoder_inputs: Iterable[Mapping[str, Any]] = (),
+        encoder_inputs: Iterable[Mapping[str, Any]] | None = None,
         run_options: _native.RunOptions | None = None,
         **options: Any,
     ) -> list[_native.Completion]:
@@ -176,7 +176,7 @@ class Generator:
         inputs of its own.
         """
         tokens = [_token_ids(prompt, f"prompt {index}") for index, prompt in enumerate(prompts)]
-        feeds = [dict(feed) for feed in encoder_inputs]
+        feeds = [dict(feed) for feed in encoder_inputs or ()]
         return self._generator.generate_batch(tokens, _generation_options(**options), feeds, run_options)
 
     def generate_batch(self, prompts: Iterable[ArrayLike], **options: Any) -> list[list[int]]:

@@ -60,14 +60,14 @@ PagedAttention::Scratch PagedAttention::carve(std::byte* memory) const {
 size_t PagedAttention::scratch_bytes() const { return carve(nullptr).bytes; }
 
 int64_t PagedAttention::first_key(const PagedSequence& sequence, int64_t query) const {
-  const int64_t by_mask = attributes_.mask < 0 ? 0 : sequence.masks[attributes_.mask].first_keys[query];
-  return attributes_.window < 0 ? by_mask : std::max(by_mask, sequence.past + query + 1 - attributes_.window);
+  return first_seen_key(sequence, attributes_.layer, attributes_.window, query);
 }
 
 std::byte* PagedAttention::page_of(const PagedSequence& sequence, int64_t kv_head, int64_t position) const {
-  std::byte* const page = sequence.pages[position / kPageTokens];
+  const PagedLayer& layer = sequence.layers[attributes_.layer];
+  std::byte* const page = layer.pages[position / kPageTokens];
   if (page == nullptr) fail(ErrorCode::kUnsupported, "the model's mask shows a key again after it has hidden it");
-  return page + attributes_.page_offset + kv_head * page_.byte_size();
+  return page + layer.offset + kv_head * page_.byte_size();
 }
 
 void PagedAttention::append(const Cores& cores, const Operands& operands) const {
@@ -143,7 +143,7 @@ void PagedAttention::adjust_scores(const SimdKernels& simd, const Task& task, Ra
                     .arguments = {{scores, kKeysInBlock}, {cap.data(), 0, 0}},
                     .result = all});
   }
-  const PagedMask* const mask = attributes_.mask < 0 ? nullptr : &sequence.masks[attributes_.mask];
+  const PagedMask* const mask = sequence.layers[attributes_.layer].mask;
   for (int64_t query = task.queries.begin; query < task.queries.end; ++query, scores += group() * kKeysInBlock) {
     if (mask && mask->addends) {
       const float* const addends =

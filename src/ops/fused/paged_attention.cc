@@ -21,8 +21,7 @@ void paged_attention_rule(ShapeContext& context) {
 
 PagedAttentionAttributes paged_attention_attributes(const Attributes& attributes) {
   return {.cache_type = attributes.data_type("cache_type", DataType::kFloat32),
-          .page_offset = attributes.integer("page_offset"),
-          .mask = attributes.integer("mask"),
+          .layer = attributes.integer("layer"),
           .window = attributes.integer("window"),
           .scale = attributes.real("scale"),
           .softcap = attributes.real("softcap")};
@@ -34,8 +33,7 @@ Edge* build_paged_attention(const GraphBuilder& build, const PagedAttentionInput
                             const PagedAttentionAttributes& attributes) {
   Operation operation{.op_type = std::string(kPagedAttention),
                       .attributes = {{"cache_type", static_cast<int64_t>(attributes.cache_type)},
-                                     {"page_offset", attributes.page_offset},
-                                     {"mask", attributes.mask},
+                                     {"layer", attributes.layer},
                                      {"window", attributes.window},
                                      {"scale", attributes.scale},
                                      {"softcap", attributes.softcap}},
@@ -49,7 +47,7 @@ void add_paged_attention_op(Registry& registry) {
       {.domain = kFusedDomain,
        .name = kPagedAttention,
        .inputs = {4, 5},
-       .attributes = "cache_type mask page_offset scale softcap window",
+       .attributes = "cache_type layer scale softcap window",
        .shape_rule = paged_attention_rule,
        // The layout of a page is that of the CPU's panels, so there can be no portable kernel.
        .kernel = [](KernelContext&) { fail(ErrorCode::kInternal, "a paged KV cache is read on the CPU alone"); }});

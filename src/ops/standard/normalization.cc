@@ -300,7 +300,11 @@ void add_normalization_ops(Registry& registry) {
        .shape_rule = lane_rule,
        .kernel = softmax_kernel<false>,
        .traits = kRowWise});
-  add({.name = "LpNormalization", .attributes = "axis p", .shape_rule = lane_rule, .kernel = lp_normalization_kernel});
+  add({.name = "LpNormalization",
+       .attributes = "axis p",
+       .shape_rule = lane_rule,
+       .kernel = lp_normalization_kernel,
+       .traits = kRowWise});
   add({.name = "LRN", .attributes = "alpha beta bias size", .shape_rule = lrn_rule, .kernel = lrn_kernel});
   add({.name = "BatchNormalization",
        .inputs = 5,
