@@ -7,7 +7,6 @@
 #include "generation/decoder_inputs.h"
 #include "generation/export_names.h"
 #include "generation/kv_cache_rewrite.h"
-#include "generation/last_positions.h"
 #include "generation/length_thresholds.h"
 #include "graph/builder.h"
 #include "ops/custom.h"
@@ -136,11 +135,9 @@ class DecoderBuilder {
     std::vector<Edge*> outputs = graph.outputs();
     Edge*& logits = outputs[output_position(branch.logits)];
     const GraphBuilder build(graph);
-    const auto last = [&](Edge* x) {
-      return build.op("Slice", {x, build.ints({-1}), build.ints({INT64_MAX}), build.ints({1})});
-    };
-    logits =
-        build.cast(logits->info.rank() == 3 ? at_selected_positions(build, logits, last) : logits, DataType::kFloat32);
+    // The next simplification moves this up, so that the other positions are not computed.
+    if (logits->info.rank() == 3) logits = build.op("Gather", {logits, build.ints({-1})}, {{"axis", 1}});
+    logits = build.cast(logits, DataType::kFloat32);
     graph.set_outputs(outputs);
     if (!branch.reads_past) return;
 

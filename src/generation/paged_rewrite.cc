@@ -10,7 +10,6 @@
 #include "generation/cross_projections.h"
 #include "generation/decoder_inputs.h"
 #include "generation/export_names.h"
-#include "generation/last_positions.h"
 #include "generation/length_thresholds.h"
 #include "generation/obstacle.h"
 #include "generation/sequence_regions.h"
@@ -19,6 +18,7 @@
 #include "passes/axis_flow.h"
 #include "passes/optimize.h"
 #include "passes/queries.h"
+#include "passes/rewrites.h"
 
 namespace ferrule {
 namespace {
@@ -408,9 +408,9 @@ class PagedRewrite {
       layers.remove_input(layers.inputs().size() - 1);
     }
     simplify(layers, options_.optimization);
-    const auto select = [&](Edge* x) { return build.op("Gather", {x, rows}, {{"axis", 1}}); };
-    layers.set_outputs(
-        std::array{build.cast(at_selected_positions(build, layers.outputs()[0], select), DataType::kFloat32)});
+    Edge* const logits = layers.outputs()[0];
+    layers.set_outputs({});
+    layers.add_output(build.cast(gather_rows_early(layers, logits, rows), DataType::kFloat32));
     layers.remove_unused();
     for (const Edge* input : layers.inputs()) result_.layers.inputs.push_back(spec_of(input->info, input->name));
     result_.layers.outputs.push_back({.name = "logits"});

@@ -52,6 +52,10 @@ void mark_exact_convolutions(Graph& main);
 /// Whether a Conv plainly counts: its input is a mask or integers, or its filters were designed and not learned.
 bool sums_whole_numbers(const Node& conv);
 
+/// Gathers some rows of `x`, along its second last axis, and computes no others as far up as the rows are independent.
+/// `indices` is a vector that no node makes. `x` must have no other use.
+Edge* gather_rows_early(Graph& graph, Edge* x, Edge* indices);
+
 /// These work on a whole graph, but not on its subgraphs.
 bool compute_only_selected_rows(Graph& graph);
 bool convolve_before_enlarging(Graph& graph);

@@ -14,13 +14,15 @@ namespace {
 // Axes count from the back, as -2 and so on, which broadcasting leaves alone.
 struct RowSelection {
   Edge* apply(const GraphBuilder& build, Edge* x) const {
+    if (indices) return build.op("Gather", {x, indices}, {{"axis", axis}});
     if (!end) return build.op("Gather", {x, build.ints({start})}, {{"axis", axis}});
     return build.op("Slice", {x, build.ints({start}), build.ints({*end}), build.ints({axis})});
   }
 
   int64_t axis;
-  int64_t start;
-  std::optional<int64_t> end;  // Absent for one row, which must exist.
+  int64_t start = 0;
+  std::optional<int64_t> end{};  // Absent for one row, which must exist.
+  Edge* indices = nullptr;       // They stand in place of those two.
 };
 
 std::optional<int64_t> only_int(const Edge* edge) {
@@ -60,7 +62,7 @@ std::optional<std::vector<bool>> inputs_with_rows(const Node& node, int64_t axis
   const int64_t rank = std::ssize(*result.shape);
   const bool is_row_wise =
       node.def->has(kRowWise) && normalize_axis(node.attributes.as<SoftmaxAttributes>().axis, rank) > rank + axis;
-  if (!is_row_wise && !node.def->pointwise.write) return std::nullopt;
+  if (!is_row_wise && !node.def->is_elementwise()) return std::nullopt;
   for (size_t i = 0; i < have_rows.size(); ++i) {
     if (!node.input(i)) continue;
     const ValueInfo& input = node.input(i)->info;
@@ -128,6 +130,13 @@ class NarrowedNodes {
 };
 
 }  // namespace
+
+Edge* gather_rows_early(Graph& graph, Edge* x, Edge* indices) {
+  const RowSelection selection{.axis = -2, .indices = indices};
+  Edge* const gathered = selection.apply(GraphBuilder(graph), x);
+  const NarrowedNodes narrowed(*gathered->producer(), selection);
+  return narrowed.saves_a_gemm() ? narrowed.rebuild(graph) : gathered;
+}
 
 bool compute_only_selected_rows(Graph& graph) {
   bool changed = false;

@@ -18,6 +18,7 @@ class KvPageLayout {
   KvPageLayout(const SimdKernels& simd, int64_t depth, int64_t value_depth, DataType type);
 
   int64_t byte_size() const { return scales_offset_ + scale_bytes_; }
+  const std::byte* start_of_values(const std::byte* page) const { return page + values_offset_; }
   /// The room that `store`, `keys` and `values` need.
   int64_t spare_floats() const;
 

@@ -70,24 +70,28 @@ std::byte* PagedAttention::page_of(const PagedSequence& sequence, int64_t kv_hea
   return page + layer.offset + kv_head * page_.byte_size();
 }
 
-void PagedAttention::append(const Cores& cores, const Operands& operands) const {
+void PagedAttention::store(const Operands& operands, const PagedSequence& sequence, int64_t first_token,
+                           int64_t kv_head, Range positions, float* spare) const {
+  const int64_t end = std::min(positions.end, sequence.past + sequence.count);
+  for (int64_t position = std::max(positions.begin, sequence.past); position < end; ++position) {
+    const int64_t token = first_token + position - sequence.past;
+    page_.store(page_of(sequence, kv_head, position), position % kPageTokens, operands.keys.at(kv_head, token),
+                operands.values.at(kv_head, token), spare);
+  }
+}
+
+// Where one task alone reads a key, that task stores it.
+void PagedAttention::store_shared_keys(const Cores& cores, const Operands& operands) const {
   int64_t first_token = 0;
   for (const PagedSequence& sequence : operands.batch) {
     // Whole pages to a task, so that threads share no cache line.
     const int64_t first_page = sequence.past / kPageTokens;
-    const int64_t pages = ceil_div(sequence.past + sequence.count, kPageTokens) - first_page;
-    const int64_t grain = grain_for(std::min(sequence.count, kPageTokens) * 4 * sizes_.depth);
-    cores.threads.for_ranges(sizes_.kv_heads * pages, grain, [&](int64_t begin, int64_t end, int worker) {
-      for (int64_t task = begin; task < end; ++task) {
-        const int64_t head = task / pages;
-        const int64_t start = (first_page + task % pages) * kPageTokens;
-        const int64_t stop = std::min(start + kPageTokens, sequence.past + sequence.count);
-        for (int64_t position = std::max(start, sequence.past); position < stop; ++position) {
-          const int64_t token = first_token + position - sequence.past;
-          page_.store(page_of(sequence, head, position), position - start, operands.keys.at(head, token),
-                      operands.values.at(head, token), carve(cores.scratch<std::byte>(worker)).spare);
-        }
-      }
+    const int64_t pages =
+        has_few_queries(sequence) ? 0 : ceil_div(sequence.past + sequence.count, kPageTokens) - first_page;
+    cores.threads.for_each(sizes_.kv_heads * pages, [&](int64_t task, int worker) {
+      const int64_t start = (first_page + task % pages) * kPageTokens;
+      store(operands, sequence, first_token, task / pages, {start, start + kPageTokens},
+            carve(cores.scratch<std::byte>(worker)).spare);
     });
     first_token += sequence.count;
   }
@@ -105,7 +109,7 @@ std::vector<PagedAttention::Task> PagedAttention::cut_into_tasks(PagedBatch batc
         for (int64_t each = queries.begin; each < queries.end; ++each)
           first = std::min(first, first_key(sequence, each));
         const Range keys{first / kPageTokens * kPageTokens, sequence.past + queries.end};
-        const int64_t parts = sequence.count <= queries_per_task_ ? ceil_div(keys.size(), kKeysInBlock) : 1;
+        const int64_t parts = has_few_queries(sequence) ? ceil_div(keys.size(), kKeysInBlock) : 1;
         for (int64_t part = 0; part < parts; ++part) {
           const Range own = part_of(keys.size(), parts, part, kPageTokens);
           tasks.push_back({&sequence,
@@ -165,7 +169,9 @@ void PagedAttention::adjust_scores(const SimdKernels& simd, const Task& task, Ra
 }
 
 void PagedAttention::attend(const SimdKernels& simd, const Operands& operands, const Task& task,
-                            const Scratch& scratch) const {
+                            const std::byte* next_task, const Scratch& scratch) const {
+  const bool is_cold = has_few_queries(*task.sequence);
+  if (is_cold) store(operands, *task.sequence, task.first_token, task.kv_head, task.keys, scratch.spare);
   const int64_t rows = task.queries.size() * group();
   const float scale = attributes_.softcap > 0 ? attributes_.scale / attributes_.softcap : attributes_.scale;
   for (int64_t row = 0; row < rows; ++row) {
@@ -179,29 +185,37 @@ void PagedAttention::attend(const SimdKernels& simd, const Operands& operands, c
   std::fill_n(softmax.sums, rows * (1 + sizes_.value_depth), 0.0F);
   for (int64_t first = task.keys.begin; first < task.keys.end; first += kKeysInBlock) {
     const Range keys{first, std::min(first + kKeysInBlock, task.keys.end)};
-    const auto for_each_page = [&](auto visit) {
-      for (int64_t key = keys.begin; key < keys.end; key += kPageTokens) {
-        visit(page_of(*task.sequence, task.kv_head, key), std::min(kPageTokens, keys.end - key),
-              MutableRows{scratch.scores + key - keys.begin, kKeysInBlock});
-      }
-    };
-    for_each_page([&](const std::byte* page, int64_t tokens, MutableRows scores) {
-      const auto [matrix, scales] = page_.keys(page, tokens, scratch.spare);
-      multiply({.rows = rows, .a = {scratch.queries, sizes_.depth}, .b = matrix, .c = scores, .scale = scale});
+    const auto page_at = [&](int64_t key) { return page_of(*task.sequence, task.kv_head, key); };
+    for (int64_t key = keys.begin; key < keys.end; key += kPageTokens) {
+      const int64_t tokens = std::min(kPageTokens, keys.end - key);
+      const MutableRows scores{scratch.scores + key - keys.begin, kKeysInBlock};
+      const auto [matrix, scales] = page_.keys(page_at(key), tokens, scratch.spare);
+      multiply({.rows = rows,
+                .a = {scratch.queries, sizes_.depth},
+                .b = matrix,
+                .next_b = key + tokens < keys.end ? page_at(key + tokens) : page_.start_of_values(page_at(keys.begin)),
+                .is_cold = is_cold,
+                .c = scores,
+                .scale = scale});
       if (scales) scale_columns(simd, scores, rows, tokens, scales);
-    });
+    }
     adjust_scores(simd, task, keys, scratch.scores);
     simd.continue_softmax({scratch.scores, kKeysInBlock}, rows, keys.size(), softmax);
     if (first > task.keys.begin) simd.scale_rows(mixed, rows, sizes_.value_depth, softmax.factors);
-    for_each_page([&](const std::byte* page, int64_t tokens, MutableRows weights) {
-      const auto [matrix, scales] = page_.values(page, tokens, scratch.spare);
+    const std::byte* const next_block = keys.end < task.keys.end ? page_at(keys.end) : next_task;
+    for (int64_t key = keys.begin; key < keys.end; key += kPageTokens) {
+      const int64_t tokens = std::min(kPageTokens, keys.end - key);
+      const MutableRows weights{scratch.scores + key - keys.begin, kKeysInBlock};
+      const auto [matrix, scales] = page_.values(page_at(key), tokens, scratch.spare);
       if (scales) scale_columns(simd, weights, rows, tokens, scales);
       multiply({.rows = rows,
                 .a = {weights.data, weights.stride},
                 .b = matrix,
+                .next_b = key + tokens < keys.end ? page_.start_of_values(page_at(key + tokens)) : next_block,
+                .is_cold = is_cold,
                 .c = mixed,
                 .addends = {{mixed.data, mixed.stride}}});
-    });
+    }
   }
 }
 
@@ -231,7 +245,7 @@ void PagedAttention::write_results(const Operands& operands, const Task& task, s
 }
 
 void PagedAttention::run(const Cores& cores, const Operands& operands) const {
-  append(cores, operands);
+  store_shared_keys(cores, operands);
   const std::vector<Task> tasks = cut_into_tasks(operands.batch);
   if (tasks.empty()) return;
   const auto states = std::make_unique_for_overwrite<float[]>((tasks.back().slot + 1) * state_floats_);
@@ -242,7 +256,8 @@ void PagedAttention::run(const Cores& cores, const Operands& operands) const {
     const Task& task = tasks[index];
     Scratch scratch = carve(cores.scratch<std::byte>(worker));
     if (task.parts > 1) scratch.state = states.get() + task.slot * state_floats_;
-    attend(cores.simd, operands, task, scratch);
+    const Task& next = tasks[std::min(index + 1, std::ssize(tasks) - 1)];
+    attend(cores.simd, operands, task, page_of(*next.sequence, next.kv_head, next.keys.begin), scratch);
     if (task.parts == 1) write_results(operands, task, {scratch.state, static_cast<size_t>(state_floats_)});
   });
   for (const Task& task : tasks) {

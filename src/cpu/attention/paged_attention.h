@@ -49,9 +49,15 @@ class PagedAttention {
   int64_t first_key(const PagedSequence& sequence, int64_t query) const;
   std::byte* page_of(const PagedSequence& sequence, int64_t kv_head, int64_t position) const;
   Scratch carve(std::byte* memory) const;
-  void append(const Cores& cores, const Operands& operands) const;
+  bool has_few_queries(const PagedSequence& sequence) const { return sequence.count <= queries_per_task_; }
+  /// Writes those of the `positions` that are new.
+  void store(const Operands& operands, const PagedSequence& sequence, int64_t first_token, int64_t kv_head,
+             Range positions, float* spare) const;
+  void store_shared_keys(const Cores& cores, const Operands& operands) const;
   std::vector<Task> cut_into_tasks(PagedBatch batch) const;
-  void attend(const SimdKernels& simd, const Operands& operands, const Task& task, const Scratch& scratch) const;
+  /// `next_task` is the page to prefetch at the end.
+  void attend(const SimdKernels& simd, const Operands& operands, const Task& task, const std::byte* next_task,
+              const Scratch& scratch) const;
   void adjust_scores(const SimdKernels& simd, const Task& task, Range keys, float* scores) const;
   void write_results(const Operands& operands, const Task& task, std::span<const float> parts) const;
 

@@ -14,6 +14,9 @@ namespace {
 constexpr double kFlopsPerTask = 200000;
 // More tasks let a fast thread make up for a slow one, but each reads its operands anew.
 constexpr int64_t kTasksPerThread = 8;
+// A task of so few rows stalls its stream of weights when it ends, so it is not cut finer than this only to be shared.
+constexpr int64_t kRowsBoundByMemory = 3;
+constexpr int64_t kStreamedBytesPerTask = 192 << 10;
 // With this many rows, the next panel arrives from memory before the last is done with.
 constexpr int64_t kRowsWorthKeeping = 24;
 // Bounds on the floats of a row of `a` that a task is taken to keep in the cache.
@@ -141,7 +144,12 @@ void Gemm::cut_into_tasks(int threads) {
   const GemmShape shape{batch_.size / batch_.items_per_table, rows_, b_.cols, b_.depth};
   // A single row is bound by reading `b`, and takes as long as several.
   const double effort = shape.flops() * std::max(1.0, 4.0 / static_cast<double>(shape.rows));
-  const auto wanted = static_cast<int64_t>(std::min(effort / kFlopsPerTask, 1.0 * kTasksPerThread * threads));
+  const int64_t tasks_per_thread =
+      shape.rows > kRowsBoundByMemory
+          ? kTasksPerThread
+          : std::clamp<int64_t>(b_.byte_size() / threads / kStreamedBytesPerTask, 1, kTasksPerThread);
+  const auto wanted =
+      static_cast<int64_t>(std::min(effort / kFlopsPerTask, static_cast<double>(tasks_per_thread * threads)));
   is_worth_threads_ = threads > 1 && wanted > 1;
 
   // A thread that keeps the same rows from one layer to the next finds them in its own cache. That is worth having

@@ -42,8 +42,9 @@ enum class RegisterEpilogue : uint8_t { kNothing, kBias, kScaleAndAddends };
 /// Of quantized weights: `w = (quant - zero) * scale`.
 struct WeightQuantization {
   int bits = 8;
-  int64_t block_size = 0;  ///< Of block-quantized weights: a power of two, from 16 on.
-  bool has_zeros = false;  ///< Without them, each zero point is the middle of the range.
+  int64_t block_size = 0;        ///< Of block-quantized weights: a power of two, from 16 on.
+  bool has_zeros = false;        ///< Without them, each zero point is the middle of the range.
+  bool has_fp16_scales = false;  ///< Of block-quantized weights. It is set only where that rounds none.
 };
 
 /// The right operand of a GEMM, in the panels that its kernel reads. Without `data` it only describes a layout.
@@ -116,7 +117,9 @@ struct GemmBlock {
   LeftRows a{};  ///< With a left format: packed rows, whose stride is in bytes and whose offset is along the depth.
   PackedMatrix b{};
   const void* next_b = nullptr;  ///< The first panel of the block that comes next, to prefetch.
-  MutableRows c{};               ///< With an output stage, it points at and counts in the elements that this makes.
+  /// Whether `b` is a short run of memory that is in no cache, so that even a few rows must prefetch the next.
+  bool is_cold = false;
+  MutableRows c{};  ///< With an output stage, it points at and counts in the elements that this makes.
   float scale = 1;
   Rows addends[2]{};  ///< Either may be `c` itself.
   Clamp clamp{};
@@ -143,7 +146,7 @@ struct ByteColumns {
 /// Block-quantized columns as MatMulNBits keeps them: each array has one column after another, padded to whole bytes.
 struct BlockQuantizedColumns {
   const uint8_t* quants = nullptr;
-  const float* scales = nullptr;
+  const void* scales = nullptr;  ///< Of the type that the panels hold.
   const uint8_t* zeros = nullptr;
 };
 

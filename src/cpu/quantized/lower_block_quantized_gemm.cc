@@ -2,6 +2,7 @@
 #include "cpu/quantized/lower_block_quantized_gemm.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/cancellation.h"
 #include "cpu/gemm/lower_gemm.h"
@@ -17,10 +18,10 @@ class ColumnReader {
   ColumnReader(const Constant* constant, int64_t cols)
       : read_(constant ? constant->open() : nullptr), column_bytes_(constant ? constant->byte_size() / cols : 0) {}
 
-  const uint8_t* read(Range cols) {
+  std::span<const uint8_t> read(Range cols) {
     bytes_.resize(cols.size() * column_bytes_);
     if (read_) read_(cols.begin * column_bytes_, std::as_writable_bytes(std::span(bytes_)));
-    return bytes_.data();
+    return bytes_;
   }
 
  private:
@@ -28,6 +29,50 @@ class ColumnReader {
   size_t column_bytes_;
   std::vector<uint8_t> bytes_;
 };
+
+// Scales, as float16.
+class ScaleNarrower {
+ public:
+  explicit ScaleNarrower(const SimdKernels& simd) : simd_(simd) {}
+
+  const uint16_t* narrowed(std::span<const uint8_t> floats) {
+    const int64_t count = std::ssize(floats) / int64_t{sizeof(float)};
+    // Conversions take whole vectors.
+    floats_.assign(round_up(count, kMaxLanes), 0);
+    narrowed_.resize(floats_.size());
+    std::memcpy(floats_.data(), floats.data(), floats.size());
+    const int64_t done = simd_.convert(Conversion::kToFloat16, floats_.data(), std::ssize(floats_), narrowed_.data());
+    narrow_singly(Conversion::kToFloat16, floats_.data() + done, std::ssize(floats_) - done, narrowed_.data() + done);
+    return narrowed_.data();
+  }
+
+  /// It is false where the processor has no conversion.
+  bool is_exact(std::span<const uint8_t> floats) {
+    narrowed(floats);
+    const int64_t done = simd_.convert(Conversion::kFromFloat16, narrowed_.data(), std::ssize(floats_), floats_.data());
+    return done == std::ssize(floats_) && std::memcmp(floats_.data(), floats.data(), floats.size()) == 0;
+  }
+
+ private:
+  const SimdKernels& simd_;
+  std::vector<float> floats_;
+  std::vector<uint16_t> narrowed_;
+};
+
+// So it mostly is for a model that was trained in 16 bits, and decoding then reads a tenth less. The verdict is kept
+// with the packed weights, so an engine file has it too.
+bool fits_float16(const Lowering& lowering, const Constant& scales, int64_t cols) {
+  constexpr int64_t kColumnsAtOnce = 256;
+  const auto survey = [&](std::byte* verdict) {
+    ColumnReader reader(&scales, cols);
+    ScaleNarrower narrower(lowering.simd);
+    bool fits = true;
+    for (int64_t col = 0; col < cols && fits; col += kColumnsAtOnce)
+      fits = narrower.is_exact(reader.read({col, std::min(col + kColumnsAtOnce, cols)}));
+    *verdict = static_cast<std::byte>(fits);
+  };
+  return *static_cast<const std::byte*>(lowering.weights.packed(scales, "fits float16", 1, survey)) != std::byte();
+}
 
 class BlockQuantizedGemmKernel final : public Kernel {
  public:
@@ -69,29 +114,32 @@ std::optional<PackedMatrix> pack_block_quantized(const Lowering& lowering, const
   if (matrix.bits < 4 || !constant(quants) || !constant(scales) || constant(quants)->byte_size() == 0 ||
       (zeros && (!constant(zeros) || zeros->info.type != DataType::kUInt8)))
     return std::nullopt;
-  PackedMatrix layout = matrix_layout(lowering.simd, matrix.depth, matrix.cols, WeightType::kBlockQuantized,
-                                      {matrix.bits, matrix.block_size, zeros != nullptr});
-  const PanelFormat& format = *layout.kernel->right;
   const int64_t count = element_count(constant(quants)->shape()) / (matrix.cols * matrix.quant_bytes());
+  const bool narrows = fits_float16(lowering, *constant(scales), count * matrix.cols);
+  PackedMatrix layout = matrix_layout(lowering.simd, matrix.depth, matrix.cols, WeightType::kBlockQuantized,
+                                      {matrix.bits, matrix.block_size, zeros != nullptr, narrows});
+  const PanelFormat& format = *layout.kernel->right;
   const auto pack = [&](std::byte* packed) {
     ColumnReader quant_reader(constant(quants), count * matrix.cols);
     ColumnReader scale_reader(constant(scales), count * matrix.cols);
     ColumnReader zero_reader(constant(zeros), count * matrix.cols);
+    ScaleNarrower narrower(lowering.simd);
     const int64_t panels = layout.panel_count();
     for (int64_t index = 0; index < count * panels; ++index, packed += layout.panel_stride) {
       check_cancellation();
       const Range own = layout.part(panels, index % panels);
       const Range cols{index / panels * matrix.cols + own.begin, index / panels * matrix.cols + own.end};
-      format.pack_blocks(
-          {quant_reader.read(cols), reinterpret_cast<const float*>(scale_reader.read(cols)), zero_reader.read(cols)},
-          layout.at(packed).columns({0, own.size()}), packed);
+      const std::span<const uint8_t> wide = scale_reader.read(cols);
+      const void* const own_scales = narrows ? static_cast<const void*>(narrower.narrowed(wide)) : wide.data();
+      format.pack_blocks({quant_reader.read(cols).data(), own_scales, zero_reader.read(cols).data()},
+                         layout.at(packed).columns({0, own.size()}), packed);
     }
   };
   const auto name_of = [&](const Edge* edge) {
     return edge ? std::to_string(lowering.weights.number_of(*constant(edge))) : "none";
   };
-  const std::string form = format_text("{} {} {} {} {} {}", format.name, matrix.cols, matrix.bits, matrix.block_size,
-                                       name_of(scales), name_of(zeros));
+  const std::string form = format_text("{} {} {} {} {} {}{}", format.name, matrix.cols, matrix.bits, matrix.block_size,
+                                       name_of(scales), name_of(zeros), narrows ? " fp16" : "");
   const bool may_round_to_bytes = matrix.bits == 4 && matrix.accuracy_level == BlockQuantizedMatrix::kByteAccuracy;
   layout.accuracy = may_round_to_bytes ? Accuracy::kInt8Activations : lowering.accuracy;
   return layout.at(lowering.weights.packed(*constant(quants), form, checked_multiply(count, layout.byte_size()), pack));

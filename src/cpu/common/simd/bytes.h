@@ -20,6 +20,19 @@ HWY_INLINE Vec load_bfloat16(const uint16_t* source) {
   return hn::BitCast(kFloats, hn::ShiftLeft<16>(load_widened_bits(source)));
 }
 
+HWY_INLINE Vec load_float16(const uint16_t* source) {
+#if FERRULE_CONVERTS_FP16
+  const hn::Rebind<hwy::float16_t, Floats> fp16;
+  return hn::PromoteTo(kFloats, hn::LoadU(fp16, reinterpret_cast<const hwy::float16_t*>(source)));
+#else
+  // Highway's stand-in knows no infinity and no NaN. Here the exponent's bias is made up for by a factor.
+  const auto bits = load_widened_bits(source);
+  const Vec finite = hn::BitCast(kFloats, hn::ShiftRight<4>(hn::ShiftLeft<17>(bits))) * splat(0x1p112F);
+  const Vec magnitude = hn::IfThenElse(finite < splat(65536), finite, hn::Or(finite, splat(kInfinity)));
+  return hn::Or(magnitude, hn::BitCast(kFloats, hn::And(hn::ShiftLeft<16>(bits), hn::Set(kWords, 0x80000000U))));
+#endif
+}
+
 HWY_INLINE Ints load_bytes(const uint8_t* source, Whole /*lanes*/) {
   return hn::PromoteTo(kIntegers, hn::LoadU(hn::Rebind<uint8_t, Floats>(), source));
 }

@@ -22,18 +22,7 @@ HWY_INLINE Vec load_weights(const float* source) { return Whole::load(source); }
 
 HWY_INLINE Vec load_weights(const BFloat16* source) { return load_bfloat16(&source->bits); }
 
-HWY_INLINE Vec load_weights(const Float16* source) {
-#if FERRULE_CONVERTS_FP16
-  const hn::Rebind<hwy::float16_t, Floats> fp16;
-  return hn::PromoteTo(kFloats, hn::LoadU(fp16, reinterpret_cast<const hwy::float16_t*>(source)));
-#else
-  // Highway's stand-in knows no infinity and no NaN. Here the exponent's bias is made up for by a factor.
-  const auto bits = load_widened_bits(&source->bits);
-  const Vec finite = hn::BitCast(kFloats, hn::ShiftRight<4>(hn::ShiftLeft<17>(bits))) * splat(0x1p112F);
-  const Vec magnitude = hn::IfThenElse(finite < splat(65536), finite, hn::Or(finite, splat(kInfinity)));
-  return hn::Or(magnitude, hn::BitCast(kFloats, hn::And(hn::ShiftLeft<16>(bits), hn::Set(kWords, 0x80000000U))));
-#endif
-}
+HWY_INLINE Vec load_weights(const Float16* source) { return load_float16(&source->bits); }
 
 // A tile that is wider than a panel takes its further vectors from the next ones.
 template <class Stored, int kRows, int kVectors>
@@ -90,7 +79,10 @@ void multiply_strip(const GemmBlock& block, Strip& strip) {
       for (; k < unrolled_end; k += kUnroll, b += kUnroll * kPanelWidth, prefetch += prefetch_step) {
         FERRULE_UNROLL for (int u = 0; u < kUnroll; ++u)
             add_products(tile, a, k + u, b + u * kPanelWidth, panel_stride);
-        prefetch_step_of_panel(prefetch);
+        // So few rows are mostly the only tile, and then have the whole of the next panel to fetch.
+        constexpr int kShares = kRows <= 4 && kVectors <= kPanelVectors && !kIndirect ? kUnroll : 1;
+        FERRULE_UNROLL for (int u = 0; u < kShares; ++u)
+            prefetch_step_of_panel(prefetch + u * (prefetch_step / kUnroll));
       }
       _Pragma("GCC unroll 1") for (; k < end; ++k, b += kPanelWidth) add_products(tile, a, k, b, panel_stride);
     } while (kIndirect && --taps > 0);
@@ -129,8 +121,8 @@ int64_t multiply_few_rows(const GemmBlock& block) {
 template <class Stored>
 void multiply_panels(const GemmBlock& block) {
   int64_t col = 0;
-  if (block.rows == 1) col = multiply_few_rows<Stored, 1>(block);
-  if (block.rows == 2) col = multiply_few_rows<Stored, 2>(block);
+  if (block.rows == 1 && !block.is_cold) col = multiply_few_rows<Stored, 1>(block);
+  if (block.rows == 2 && !block.is_cold) col = multiply_few_rows<Stored, 2>(block);
   multiply_in_strips<Fma<Stored>>(block, {0, block.rows}, col);
 }
 

@@ -108,8 +108,8 @@ void multiply_in_strips(const GemmBlock& block, Range rows, int64_t col = 0) {
   for (; col < block.b.cols; col += kPanelWidth) {
     const int64_t vectors = (smaller(kPanelWidth, block.b.cols - col) + kLanes - 1) / kLanes;
     const std::byte* const b = block.b.data + col / kPanelWidth * block.b.panel_stride;
-    // One tile only streams, which the processor's own prefetching does faster.
-    const void* const next = tiles == 1                         ? nullptr
+    // One tile only streams, which the processor's own prefetching does faster once it has started.
+    const void* const next = tiles == 1 && !block.is_cold       ? nullptr
                              : col + kPanelWidth < block.b.cols ? b + block.b.panel_stride
                                                                 : block.next_b;
     Strip strip{.epilogue = EpilogueFlags(block),

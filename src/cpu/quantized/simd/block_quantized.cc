@@ -30,7 +30,11 @@ void pack_blocks(const BlockQuantizedColumns& source, const PackedMatrix& target
       next += kPanelWidth * sizeof(Element);
     };
     for (int64_t block = 0; block < blocks; ++block) {
-      write_row([&](int64_t col) { return source.scales[col * blocks + block]; });
+      if (quantization.has_fp16_scales) {
+        write_row([&](int64_t col) { return static_cast<const uint16_t*>(source.scales)[col * blocks + block]; });
+      } else {
+        write_row([&](int64_t col) { return static_cast<const float*>(source.scales)[col * blocks + block]; });
+      }
       if (quantization.has_zeros) {
         write_row([&](int64_t col) {
           const int64_t bit = block * quantization.bits;
@@ -70,7 +74,7 @@ void dequantize_panel(const std::byte* panel, const PackedMatrix& b, int64_t byt
       prefetch_lines(panel + bytes_ahead, kWordRowBytes);
       FERRULE_UNROLL for (int64_t col = 0; col < kPanelWidth; col += kLanes) {
         const Vec zero = load_zeros(header, col, quantization);
-        const Vec scale = load_scales(header, col);
+        const Vec scale = load_scales(header, col, quantization);
         const Ints quants = load_words(panel, col);
         FERRULE_UNROLL for (int i = 0; i < kQuants; ++i) {
           Whole::store(centered_quant<kBits>(quants, i, zero) * scale, floats + (k + i) * kPanelWidth + col);
@@ -109,7 +113,8 @@ void multiply_rows(const GemmBlock& block) {
     for (int64_t k = 0; k < b.depth;) {
       const std::byte* const header = next;
       prefetch_next_panel();
-      if (b.quantization.has_zeros) __builtin_prefetch(header + b.panel_stride + kWordRowBytes + 2 * lane, 0, 2);
+      if (b.quantization.has_zeros)
+        __builtin_prefetch(header + b.panel_stride + scale_row_bytes(b.quantization) + 2 * lane, 0, 2);
       next += block_header_bytes(b.quantization);
       const Vec middle = load_zeros(header, lane, b.quantization);
       Vec sums[kRows][2];
@@ -123,7 +128,7 @@ void multiply_rows(const GemmBlock& block) {
               accumulate(sums[r][i % 2], splat(a.data[r * a.stride + k + i]), weights);
         }
       }
-      const Vec scale = load_scales(header, lane);
+      const Vec scale = load_scales(header, lane, b.quantization);
       FERRULE_UNROLL for (int r = 0; r < kRows; ++r) accumulate(totals[r], sums[r][0] + sums[r][1], scale);
     }
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r)

@@ -10,8 +10,9 @@ namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
 constexpr int kVectors = 2;
-constexpr int kMostRows = FERRULE_HAS_I8MM ? 6 : kRegisters / 4;
+constexpr int kMostRows = FERRULE_HAS_I8MM || kRegisters == 16 ? 6 : 8;
 constexpr int64_t kQuantsInWord = 8;
+constexpr int32_t kLowNibbles = 0x0F0F0F0F;
 // Sums of 16 bits hold no more products. Smaller blocks also round less.
 constexpr int64_t kLargestRowBlock = 32;
 
@@ -20,7 +21,7 @@ constexpr int64_t kBytesAhead = 4096;
 
 struct RowBlock {
   float scale;
-  float sum;  // Of the quantized values.
+  float negated_sum;  // Of the quantized values.
 };
 
 HWY_INLINE int64_t padded_depth(const PackedMatrix& b) { return rounded_up(b.depth, b.quantization.block_size); }
@@ -48,6 +49,15 @@ HWY_INLINE void add_nibbles(Ints& sum, Ints nibbles, Ints quants) {
 #endif
 }
 
+HWY_INLINE void start_sum(Ints& sum, Ints nibbles, Ints quants) {
+#if FERRULE_PAIRS_SATURATE
+  asm("vpmaddubsw %2, %1, %0" : "=v"(sum.raw) : "v"(nibbles.raw), "v"(quants.raw));
+#else
+  sum = hn::Zero(kIntegers);
+  add_nibbles(sum, nibbles, quants);
+#endif
+}
+
 HWY_INLINE Vec total_of(Ints sum) {
 #if FERRULE_DOTS_BYTES
   return to_floats(sum);
@@ -60,44 +70,61 @@ HWY_INLINE Vec total_of(Ints sum) {
 #endif
 }
 
-// Calls `add(k, even, odd)` with the weights of each word of a block, as bytes. It moves `words` on.
-template <class Add>
-HWY_INLINE void for_each_word(Range depth, const std::byte*& words, int64_t lane, Add add) {
-  const Ints low_nibbles = splat_int(0x0F0F0F0F);
-  _Pragma("GCC unroll 1") for (int64_t k = depth.begin; k < depth.end; k += kQuantsInWord, words += kWordRowBytes) {
-    prefetch_lines(words + kBytesAhead, kWordRowBytes);
-    const Ints both[kVectors] = {load_words(words, lane), load_words(words, lane + kLanes)};
-    const Ints even[kVectors] = {hn::And(both[0], low_nibbles), hn::And(both[1], low_nibbles)};
-    const Ints odd[kVectors] = {hn::And(hn::ShiftRight<4>(both[0]), low_nibbles),
-                                hn::And(hn::ShiftRight<4>(both[1]), low_nibbles)};
-    add(k, even, odd);
+// The even or the odd weights of a vector of words, as bytes.
+template <bool kOdd>
+HWY_INLINE Ints load_nibbles(const std::byte* words, int64_t lane) {
+#if HWY_TARGET == HWY_AVX2
+  // Left to choose, GCC keeps the words and the mask in registers, and spills sums for them.
+  alignas(32) static constexpr uint32_t kMask[kLanes] = {kLowNibbles, kLowNibbles, kLowNibbles, kLowNibbles,
+                                                         kLowNibbles, kLowNibbles, kLowNibbles, kLowNibbles};
+  const auto& source = *reinterpret_cast<const __m256i_u*>(words + lane * sizeof(uint32_t));
+  __m256i raw;
+  if constexpr (kOdd) {
+    asm("vmovdqu %1, %0\n\tvpsrld $4, %0, %0\n\tvpand %2, %0, %0" : "=x"(raw) : "m"(source), "m"(kMask));
+  } else {
+    asm("vmovdqu %1, %0\n\tvpand %2, %0, %0" : "=x"(raw) : "m"(source), "m"(kMask));
   }
+  return Ints{raw};
+#else
+  const Ints both = load_words(words, lane);
+  return hn::And(kOdd ? hn::ShiftRight<4>(both) : both, splat_int(kLowNibbles));
+#endif
 }
 
-template <int kRows>
-HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&quants)[kRows], Range depth,
+// Calls `add(k)` with `words` at each row of words of a block, and leaves it after them.
+template <int kBlockSize, class Add>
+HWY_INLINE void for_each_word(const std::byte*& words, Add add) {
+  FERRULE_UNROLL for (int64_t k = 0; k < kBlockSize; k += kQuantsInWord, words += kWordRowBytes) add(k);
+}
+
+template <int kBlockSize, int kRows>
+HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&quants)[kRows], int64_t start,
                           const std::byte*& words, int64_t lane) {
-  FERRULE_UNROLL for (auto& line : sums) { FERRULE_UNROLL for (Ints& sum : line) sum = hn::Zero(kIntegers); }
-  const auto add_half = [&](int64_t k, const Ints* nibbles) FERRULE_INLINED {
+  const auto add_half = [&]<bool kOdd>(int64_t k) FERRULE_INLINED {
+    const Ints nibbles[kVectors] = {load_nibbles<kOdd>(words, lane), load_nibbles<kOdd>(words, lane + kLanes)};
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Ints four = splat_group(quants[r] + k);
-      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) add_nibbles(sums[r][v], nibbles[v], four);
+      const Ints four = splat_group(quants[r] + start + k);
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) k == 0 ? start_sum(sums[r][v], nibbles[v], four)
+                                                               : add_nibbles(sums[r][v], nibbles[v], four);
     }
   };
-  for_each_word(depth, words, lane, [&](int64_t k, const Ints* even, const Ints* odd) FERRULE_INLINED {
-    add_half(k, even);
-    add_half(k + 4, odd);
+  for_each_word<kBlockSize>(words, [&](int64_t k) FERRULE_INLINED {
+    add_half.template operator()<false>(k);
+    add_half.template operator()<true>(k + 4);
   });
 }
 
 #if FERRULE_HAS_I8MM
-template <int kRows>
+template <int kBlockSize, int kRows>
   requires(kRows > 2)
-HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&quants)[kRows], Range depth,
+HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&quants)[kRows], int64_t start,
                           const std::byte*& words, int64_t lane) {
   Ints squares[(kRows + 1) / 2][2 * kVectors];
   FERRULE_UNROLL for (auto& pair : squares) { FERRULE_UNROLL for (Ints& square : pair) square = hn::Zero(kIntegers); }
-  for_each_word(depth, words, lane, [&](int64_t k, const Ints* even, const Ints* odd) FERRULE_INLINED {
+  for_each_word<kBlockSize>(words, [&](int64_t within) FERRULE_INLINED {
+    const int64_t k = start + within;
+    const Ints even[kVectors] = {load_nibbles<false>(words, lane), load_nibbles<false>(words, lane + kLanes)};
+    const Ints odd[kVectors] = {load_nibbles<true>(words, lane), load_nibbles<true>(words, lane + kLanes)};
     FERRULE_UNROLL for (int r = 0; r < kRows; r += 2) {
       const Ints rows(
           vreinterpretq_s32_s8(vcombine_s8(vld1_s8(quants[r] + k), vld1_s8(quants[r + 1 < kRows ? r + 1 : r] + k))));
@@ -128,20 +155,32 @@ HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col
     if ((start & (quantization.block_size - 1)) == 0) {
       header = words;
       words += block_header_bytes(quantization);
-      if (kRows < kMostRows) prefetch_lines(header + kBytesAhead, kLargestHeaderBytes);
+      if (row == 0) prefetch_lines(header + kBytesAhead, kLargestHeaderBytes);
     }
+    if (row == 0) prefetch_lines(words + kBytesAhead, kBlockSize / kQuantsInWord * kWordRowBytes);
     Ints sums[kRows][kVectors];
-    sum_block(sums, quants, {start, start + kBlockSize}, words, lane);
+    sum_block<kBlockSize>(sums, quants, start, words, lane);
+    // The sums need the registers more.
+    if constexpr (2 * kRows * kVectors + 4 > kRegisters) asm("" : "+m"(totals));
+    // One pass for each operation leaves the fewest values in registers.
     const int64_t place = depth + start / kBlockSize * int64_t{sizeof(RowBlock)};
-    FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec zeros = load_zeros(header, lane + v * kLanes, quantization);
-      const Vec scales = load_scales(header, lane + v * kLanes);
+    Vec centered[kRows][kVectors];
+    const auto for_each_sum = [&](auto body) FERRULE_INLINED {
       FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-        const RowBlock& own = *reinterpret_cast<const RowBlock*>(quants[r] + place);
-        const Vec centered = hn::NegMulAdd(zeros, splat(own.sum), total_of(sums[r][v]));
-        totals[r][v] = hn::MulAdd(centered, scales * splat(own.scale), totals[r][v]);
+        FERRULE_UNROLL for (int v = 0; v < kVectors; ++v)
+            body(r, v, *reinterpret_cast<const RowBlock*>(quants[r] + place));
       }
-    }
+    };
+    for_each_sum([&](int r, int v, const RowBlock&) FERRULE_INLINED { centered[r][v] = total_of(sums[r][v]); });
+    const Vec zeros[kVectors] = {load_zeros(header, lane, quantization),
+                                 load_zeros(header, lane + kLanes, quantization)};
+    for_each_sum([&](int r, int v, const RowBlock& own)
+                     FERRULE_INLINED { accumulate(centered[r][v], zeros[v], splat(own.negated_sum)); });
+    const Vec scales[kVectors] = {load_scales(header, lane, quantization),
+                                  load_scales(header, lane + kLanes, quantization)};
+    for_each_sum([&](int r, int v, const RowBlock& own) FERRULE_INLINED {
+      totals[r][v] = hn::MulAdd(centered[r][v] * scales[v], splat(own.scale), totals[r][v]);
+    });
   }
   FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
     float* const target = block.c.data + (row + r) * block.c.stride + col;
@@ -150,52 +189,74 @@ HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col
   }
 }
 
-template <int kRows>
-HWY_INLINE void multiply_tile_of(const GemmBlock& block, int64_t row, int64_t col) {
+template <int kRows = kMostRows>
+HWY_INLINE void multiply_tile_of(int64_t rows, const GemmBlock& block, int64_t row, int64_t col) {
   if constexpr (kRows > 1) {
-    if (block.rows - row < kRows) return multiply_tile_of<kRows - 1>(block, row, col);
+    if (rows < kRows) return multiply_tile_of<kRows - 1>(rows, block, row, col);
   }
   (row_block_size(block.b) == 16 ? multiply_tile<kRows, 16> : multiply_tile<kRows, 32>)(block, row, col);
 }
 
+// Rows are shared out evenly, since each tile unpacks the weights anew.
 void multiply_nibbles(const GemmBlock& block) {
+  const int64_t tiles = (block.rows + kMostRows - 1) / kMostRows;
+  const int64_t height = block.rows / tiles;
+  const int64_t tall_tiles = block.rows % tiles;
   for (int64_t panel = 0; panel < block.b.cols; panel += kPanelWidth) {
     const int64_t end = smaller(panel + kPanelWidth, block.b.cols);
-    for (int64_t row = 0; row < block.rows; row += kMostRows) {
-      for (int64_t col = panel; col < end; col += kVectors * kLanes) multiply_tile_of<kMostRows>(block, row, col);
+    for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
+      const int64_t rows = height + (tile < tall_tiles ? 1 : 0);
+      for (int64_t col = panel; col < end; col += kVectors * kLanes) multiply_tile_of(rows, block, row, col);
+      row += rows;
     }
   }
 }
 
-// `x` has `count` elements, and the rest of the block is zeros.
-HWY_INLINE RowBlock quantize_block(const float* x, int64_t count, int64_t size, std::byte* quants) {
+// Sorts each 8 bytes into the even and the odd ones.
+HWY_INLINE void deinterleave_bytes(const uint8_t* bytes, int64_t count, uint8_t* sorted) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int64_t i = 0; i < count; ++i) sorted[i / 8 * 8 + i % 2 * 4 + i % 8 / 2] = bytes[i];
+#else
+  const hn::Full64<uint8_t> eight;
+  alignas(8) static constexpr uint8_t kOrder[8] = {0, 2, 4, 6, 1, 3, 5, 7};
+  FERRULE_UNROLL for (int64_t i = 0; i < count; i += 8)
+      hn::StoreU(hn::TableLookupBytes(hn::LoadU(eight, bytes + i), hn::Load(eight, kOrder)), eight, sorted + i);
+#endif
+}
+
+template <int kSize>
+HWY_INLINE RowBlock quantize_block(const float* x, std::byte* quants) {
   Vec largest = zero();
-  Vec poison = zero();  // NaN if any element is not finite.
-  for (int64_t i = 0; i < size; i += kLanes) {
-    const Vec values = load_up_to(count - i, x + i);
-    largest = hn::Max(largest, hn::Abs(values));
-    poison += values * zero();
+  Vec sum = zero();  // It starts as NaN if any element is not finite.
+  FERRULE_UNROLL for (int64_t i = 0; i < kSize; i += kLanes) {
+    largest = hn::Max(largest, hn::Abs(Whole::load(x + i)));
+    sum = hn::MulAdd(Whole::load(x + i), zero(), sum);
   }
-  const float magnitude = hn::GetLane(hn::MaxOfLanes(kFloats, largest));
+  largest = hn::MaxOfLanes(kFloats, largest);
   // What is smaller would overflow its factor, and counts as 0.
-  const float factor = magnitude > 1e-30F ? INT8_MAX / magnitude : 0;
-  uint64_t bytes[kLargestRowBlock / kQuantsInWord];
-  Vec sum = poison;
-  for (int64_t i = 0; i < size; i += kLanes) {
-    const Ints bits = low_bits_of_rounded(load_up_to(count - i, x + i) * splat(factor));
-    sum += hn::BitCast(kFloats, bits) - hn::BitCast(kFloats, low_bits_of_rounded(zero()));
-    store_bytes(bits, reinterpret_cast<uint8_t*>(bytes) + i, Whole());
+  const Vec factor = hn::IfThenElseZero(largest > splat(1e-30F), splat(INT8_MAX) / largest);
+  uint8_t bytes[kSize];
+  FERRULE_UNROLL for (int64_t i = 0; i < kSize; i += kLanes) {
+    const Ints bits = low_bits_of_rounded(Whole::load(x + i) * factor);
+    sum -= hn::BitCast(kFloats, bits) - hn::BitCast(kFloats, low_bits_of_rounded(zero()));
+    store_bytes(bits, bytes + i, Whole());
   }
-  for (int64_t i = 0; i < size / kQuantsInWord; ++i) {
-    // Two swaps sort 8 bytes into the even and the odd ones.
-    uint64_t word = bytes[i];
-    uint64_t swap = (word ^ (word >> 8)) & 0x0000FF000000FF00;
-    word ^= swap ^ (swap << 8);
-    swap = (word ^ (word >> 16)) & 0x00000000FFFF0000;
-    word ^= swap ^ (swap << 16);
-    __builtin_memcpy(quants + i * kQuantsInWord, &word, sizeof(word));
+  deinterleave_bytes(bytes, kSize, reinterpret_cast<uint8_t*>(quants));
+  return {hn::GetLane(largest) / INT8_MAX, sum_of_lanes(sum)};
+}
+
+template <int kSize>
+void quantize_row(const float* x, const PackedMatrix& b, std::byte* packed) {
+  const int64_t depth = padded_depth(b);
+  auto* blocks = reinterpret_cast<RowBlock*>(packed + depth);
+  int64_t k = 0;
+  for (const int64_t whole = b.depth; k + kSize <= whole; k += kSize)
+    *blocks++ = quantize_block<kSize>(x + k, packed + k);
+  for (; k < depth; k += kSize) {
+    float padded[kSize] = {};
+    for (int64_t i = k; i < b.depth; ++i) padded[i - k] = x[i];
+    *blocks++ = quantize_block<kSize>(padded, packed + k);
   }
-  return {magnitude / INT8_MAX, sum_of_lanes(sum)};
 }
 
 int64_t quantized_row_bytes(const PackedMatrix& b) {
@@ -203,13 +264,9 @@ int64_t quantized_row_bytes(const PackedMatrix& b) {
 }
 
 void quantize_rows(const LeftRows& source, int64_t rows, const PackedMatrix& b, std::byte* packed) {
-  const int64_t size = row_block_size(b);
-  const int64_t depth = padded_depth(b);
-  for (int64_t row = 0; row < rows; ++row, packed += quantized_row_bytes(b)) {
-    const float* const x = static_cast<const float*>(source.data) + row * source.stride;
-    auto* blocks = reinterpret_cast<RowBlock*>(packed + depth);
-    for (int64_t k = 0; k < depth; k += size) *blocks++ = quantize_block(x + k, b.depth - k, size, packed + k);
-  }
+  const auto quantize = row_block_size(b) == 16 ? quantize_row<16> : quantize_row<32>;
+  for (int64_t row = 0; row < rows; ++row, packed += quantized_row_bytes(b))
+    quantize(static_cast<const float*>(source.data) + row * source.stride, b, packed);
 }
 
 constexpr LeftFormat kBlocksOfBytes{quantized_row_bytes, quantize_rows};
