@@ -54,6 +54,21 @@ def test_accuracy_level_4_rounds_no_more_than_onnxruntime_does():
     assert 1e-4 < np.abs(node.run(weights)[0] - exact).mean() <= 1.1 * np.abs(theirs - exact).mean()
 
 
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+@pytest.mark.parametrize(("block_size", "zeros"), [(16, None), (32, None), (32, "packed"), (128, "packed")])
+@pytest.mark.parametrize("scale_type", [np.float16, np.float32])
+def test_block_quantized_rows_are_the_same_among_any_number_of_others(scale_type, block_size, zeros, accuracy_level):
+    """Whole numbers up to 127 are not rounded, whichever kernel takes them and however the scales are stored."""
+    x = np.float32(random_bytes(50, 300)) % 100 - 50
+    x[:, ::16] = 127
+    node = blocked_product(x, 4, block_size, zeros, accuracy_level=accuracy_level)
+    node.feed["x2"] = np.float32(node.feed["x2"].astype(scale_type))
+    (exact,) = node.run()
+    for rows in (1, 3, 8, 13, 50):
+        node.feed["x0"] = x[:rows]
+        np.testing.assert_allclose(node.run(list(node.feed)[1:])[0], exact[:rows], atol=2e-6 * np.abs(exact).max())
+
+
 def run_with_weights_on_onnxruntime(node, weights):
     return run_on_onnxruntime(node.model(weights, static=True), {"x0": node.feed["x0"]})[0]
 

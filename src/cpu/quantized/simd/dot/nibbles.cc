@@ -11,6 +11,8 @@ namespace {
 
 constexpr int kVectors = 2;
 constexpr int kMostRows = FERRULE_HAS_I8MM || kRegisters == 16 ? 6 : 8;
+// With more registers, the nibbles of a word serve more rows and stay at hand.
+constexpr bool kMayUnpack = kRegisters == 16;
 constexpr int64_t kQuantsInWord = 8;
 constexpr int32_t kLowNibbles = 0x0F0F0F0F;
 // Sums of 16 bits hold no more products. Smaller blocks also round less.
@@ -91,40 +93,72 @@ HWY_INLINE Ints load_nibbles(const std::byte* words, int64_t lane) {
 #endif
 }
 
-// Calls `add(k)` with `words` at each row of words of a block, and leaves it after them.
-template <int kBlockSize, class Add>
-HWY_INLINE void for_each_word(const std::byte*& words, Add add) {
-  FERRULE_UNROLL for (int64_t k = 0; k < kBlockSize; k += kQuantsInWord, words += kWordRowBytes) add(k);
+// Each of these two gives the weights of a panel as bytes, for a row of words after another.
+struct PackedNibbles {
+  template <bool kOdd>
+  HWY_INLINE Ints load(int64_t row, int64_t lane) const {
+    return load_nibbles<kOdd>(words + row * kWordRowBytes, lane);
+  }
+
+  const std::byte* words;
+};
+
+struct UnpackedNibbles {
+  template <bool kOdd>
+  HWY_INLINE Ints load(int64_t row, int64_t lane) const {
+    return load_words(bytes + (2 * row + kOdd) * kWordRowBytes, lane);
+  }
+
+  const std::byte* bytes;
+};
+
+// Into the scratch memory. The headers stay where they are.
+void unpack_panel(const GemmBlock& block, int64_t col) {
+  const WeightQuantization quantization = block.b.quantization;
+  const int64_t depth = padded_depth(block.b);
+  const std::byte* words = block.b.data + col / kPanelWidth * block.b.panel_stride;
+  auto* bytes = reinterpret_cast<int32_t*>(block.scratch);
+  for (int64_t k = 0; k < depth; k += kQuantsInWord, words += kWordRowBytes, bytes += 2 * kPanelWidth) {
+    if ((k & (quantization.block_size - 1)) == 0) words += block_header_bytes(quantization);
+    prefetch_lines(words + kBytesAhead, kWordRowBytes + kCacheLine);
+    FERRULE_UNROLL for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
+      hn::StoreU(load_nibbles<false>(words, lane), kIntegers, bytes + lane);
+      hn::StoreU(load_nibbles<true>(words, lane), kIntegers, bytes + kPanelWidth + lane);
+    }
+  }
 }
 
-template <int kBlockSize, int kRows>
+template <int kBlockSize, int kRows, class Nibbles>
 HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&quants)[kRows], int64_t start,
-                          const std::byte*& words, int64_t lane) {
+                          Nibbles weights, int64_t lane) {
   const auto add_half = [&]<bool kOdd>(int64_t k) FERRULE_INLINED {
-    const Ints nibbles[kVectors] = {load_nibbles<kOdd>(words, lane), load_nibbles<kOdd>(words, lane + kLanes)};
+    const Ints nibbles[kVectors] = {weights.template load<kOdd>(k / kQuantsInWord, lane),
+                                    weights.template load<kOdd>(k / kQuantsInWord, lane + kLanes)};
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
       const Ints four = splat_group(quants[r] + start + k);
       FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) k == 0 ? start_sum(sums[r][v], nibbles[v], four)
                                                                : add_nibbles(sums[r][v], nibbles[v], four);
     }
   };
-  for_each_word<kBlockSize>(words, [&](int64_t k) FERRULE_INLINED {
+  FERRULE_UNROLL for (int64_t k = 0; k < kBlockSize; k += kQuantsInWord) {
     add_half.template operator()<false>(k);
     add_half.template operator()<true>(k + 4);
-  });
+  }
 }
 
 #if FERRULE_HAS_I8MM
-template <int kBlockSize, int kRows>
+template <int kBlockSize, int kRows, class Nibbles>
   requires(kRows > 2)
 HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&quants)[kRows], int64_t start,
-                          const std::byte*& words, int64_t lane) {
+                          Nibbles weights, int64_t lane) {
   Ints squares[(kRows + 1) / 2][2 * kVectors];
   FERRULE_UNROLL for (auto& pair : squares) { FERRULE_UNROLL for (Ints& square : pair) square = hn::Zero(kIntegers); }
-  for_each_word<kBlockSize>(words, [&](int64_t within) FERRULE_INLINED {
+  FERRULE_UNROLL for (int64_t within = 0; within < kBlockSize; within += kQuantsInWord) {
     const int64_t k = start + within;
-    const Ints even[kVectors] = {load_nibbles<false>(words, lane), load_nibbles<false>(words, lane + kLanes)};
-    const Ints odd[kVectors] = {load_nibbles<true>(words, lane), load_nibbles<true>(words, lane + kLanes)};
+    const Ints even[kVectors] = {weights.template load<false>(within / kQuantsInWord, lane),
+                                 weights.template load<false>(within / kQuantsInWord, lane + kLanes)};
+    const Ints odd[kVectors] = {weights.template load<true>(within / kQuantsInWord, lane),
+                                weights.template load<true>(within / kQuantsInWord, lane + kLanes)};
     FERRULE_UNROLL for (int r = 0; r < kRows; r += 2) {
       const Ints rows(
           vreinterpretq_s32_s8(vcombine_s8(vld1_s8(quants[r] + k), vld1_s8(quants[r + 1 < kRows ? r + 1 : r] + k))));
@@ -133,12 +167,12 @@ HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&q
         SignedByteMmla::add(squares[r / 2][2 * v + 1], rows, hn::InterleaveUpper(kIntegers, even[v], odd[v]));
       }
     }
-  });
+  }
   to_rows(squares, sums);
 }
 #endif
 
-template <int kRows, int kBlockSize>
+template <int kRows, int kBlockSize, bool kIsUnpacked>
 HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col) {
   const WeightQuantization quantization = block.b.quantization;
   const int64_t depth = padded_depth(block.b);
@@ -155,11 +189,16 @@ HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col
     if ((start & (quantization.block_size - 1)) == 0) {
       header = words;
       words += block_header_bytes(quantization);
-      if (row == 0) prefetch_lines(header + kBytesAhead, kLargestHeaderBytes);
+      if (!kIsUnpacked && row == 0) prefetch_lines(header + kBytesAhead, kLargestHeaderBytes);
     }
-    if (row == 0) prefetch_lines(words + kBytesAhead, kBlockSize / kQuantsInWord * kWordRowBytes);
+    if (!kIsUnpacked && row == 0) prefetch_lines(words + kBytesAhead, kBlockSize / kQuantsInWord * kWordRowBytes);
     Ints sums[kRows][kVectors];
-    sum_block<kBlockSize>(sums, quants, start, words, lane);
+    if constexpr (kIsUnpacked) {
+      sum_block<kBlockSize>(sums, quants, start, UnpackedNibbles{block.scratch + start * kPanelWidth}, lane);
+    } else {
+      sum_block<kBlockSize>(sums, quants, start, PackedNibbles{words}, lane);
+    }
+    words += kBlockSize / kQuantsInWord * kWordRowBytes;
     // The sums need the registers more.
     if constexpr (2 * kRows * kVectors + 4 > kRegisters) asm("" : "+m"(totals));
     // One pass for each operation leaves the fewest values in registers.
@@ -189,12 +228,20 @@ HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col
   }
 }
 
+// Whether there are enough tiles to unpack a panel once for all. None is then short by more than a row.
+HWY_INLINE bool unpacks(const GemmBlock& block) {
+  return kMayUnpack && block.rows >= kMostRows * kMostRows && row_block_size(block.b) == kLargestRowBlock;
+}
+
 template <int kRows = kMostRows>
 HWY_INLINE void multiply_tile_of(int64_t rows, const GemmBlock& block, int64_t row, int64_t col) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply_tile_of<kRows - 1>(rows, block, row, col);
   }
-  (row_block_size(block.b) == 16 ? multiply_tile<kRows, 16> : multiply_tile<kRows, 32>)(block, row, col);
+  if constexpr (kMayUnpack && kRows >= kMostRows - 1) {
+    if (unpacks(block)) return multiply_tile<kRows, kLargestRowBlock, true>(block, row, col);
+  }
+  (row_block_size(block.b) == 16 ? multiply_tile<kRows, 16, false> : multiply_tile<kRows, 32, false>)(block, row, col);
 }
 
 // Rows are shared out evenly, since each tile unpacks the weights anew.
@@ -203,6 +250,7 @@ void multiply_nibbles(const GemmBlock& block) {
   const int64_t height = block.rows / tiles;
   const int64_t tall_tiles = block.rows % tiles;
   for (int64_t panel = 0; panel < block.b.cols; panel += kPanelWidth) {
+    if (unpacks(block)) unpack_panel(block, panel);
     const int64_t end = smaller(panel + kPanelWidth, block.b.cols);
     for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
       const int64_t rows = height + (tile < tall_tiles ? 1 : 0);
@@ -282,6 +330,7 @@ extern constinit const GemmKernel kBlockQuantizedGemmOfInt8{.name = "block-quant
                                                             .left = &kBlocksOfBytes,
                                                             .right = &FERRULE_VECTOR_ISA::kBlockQuantizedPanels,
                                                             .epilogue = RegisterEpilogue::kNothing,
+                                                            .scratch_per_depth = kMayUnpack ? kPanelWidth : 0,
                                                             .run = multiply_nibbles,
                                                             .cost = nibble_cost};
 
