@@ -43,6 +43,8 @@ class Backend {
   /// Null leaves the node to its decomposition, or to its reference kernel on the CPU. It is called from several
   /// threads at once.
   virtual std::unique_ptr<Kernel> lower(const Node& node) = 0;
+  /// Whether nodes that differ only by their names get the same kernels.
+  virtual bool lowers_nodes_alike() const { return true; }
 
   /// Emits a copy between two views of one shape. They have one type, unless a kernel has stored floats as float16.
   virtual void copy(Binder& binder, const View& source, const View& target) const = 0;

@@ -97,6 +97,7 @@ class CpuBackend final : public Backend {
 
   Device device() const override { return {}; }
   bool supports(const Node& /*node*/) const override { return true; }
+  bool lowers_nodes_alike() const override { return options_.precisions.by_node.empty(); }
 
   std::unique_ptr<Kernel> lower(const Node& node) override {
     const NodeGroup group(node);

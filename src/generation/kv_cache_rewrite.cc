@@ -225,8 +225,11 @@ void KvCacheRewrite::run_prologue_first(Graph& graph) {
   std::unordered_set<const Node*> later{&*stage_break};
   for (auto next = std::next(stage_break); next != nodes.end();) {
     const auto node = next++;
-    if (std::ranges::any_of(node->inputs(),
-                            [&](const Edge* edge) { return edge && later.contains(edge->producer()); })) {
+    const auto waits = [&](const Edge* edge) {
+      // A view of the encoder's keys would be copied if it passed from one stage to the next.
+      return edge && (edge->producer() ? later.contains(edge->producer()) : node->is("Transpose") && !edge->constant());
+    };
+    if (std::ranges::any_of(node->inputs(), waits)) {
       later.insert(&*node);
     } else {
       nodes.splice(stage_break, nodes, node);

@@ -3,68 +3,17 @@
 #include <unordered_map>
 
 #include "core/cancellation.h"
-#include "core/tensor_internals.h"
 #include "ops/op_def.h"
+#include "ops/signature.h"
 #include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
 namespace {
 
-// Exports repeat the same few axes and scalars for each node that needs them.
-constexpr size_t kMostBytesToCompare = 64;
-
-// Bytes that are equal exactly when two nodes compute the same.
-class Signature {
- public:
-  void add(std::string_view bytes) {
-    add_number(bytes.size());
-    text_ += bytes;
-  }
-  template <class T>
-  void add_number(T number) {
-    text_.append(reinterpret_cast<const char*>(&number), sizeof(number));
-  }
-  template <class Range>
-  void add_numbers(const Range& numbers) {
-    add({reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(*numbers.data())});
-  }
-  bool add_tensor(const Tensor& tensor) {
-    if (tensor.byte_size() > kMostBytesToCompare || tensor.type() == DataType::kString) return false;
-    add_number(tensor.type());
-    add_numbers(tensor.shape());
-    add({raw_elements<char>(tensor), tensor.byte_size()});
-    return true;
-  }
-  bool add_attribute(const Attribute& attribute) {
-    add(attribute.name);
-    add_number(attribute.content.index());
-    return std::visit(
-        [&]<class T>(const T& content) {
-          if constexpr (std::is_arithmetic_v<T>) {
-            add_number(content);
-          } else if constexpr (std::is_same_v<T, Tensor>) {
-            return add_tensor(content);
-          } else if constexpr (requires { requires std::is_arithmetic_v<typename T::value_type>; }) {
-            add_numbers(content);
-          } else {
-            return false;
-          }
-          return true;
-        },
-        attribute.content);
-  }
-
-  std::string text() && { return std::move(text_); }
-
- private:
-  std::string text_;
-};
-
 std::optional<std::string> signature_of(const Node& node) {
-  if (node.def->has(kRandom)) return std::nullopt;
   Signature signature;
-  signature.add_number(reinterpret_cast<uintptr_t>(node.def));
+  if (!signature.add_operation(node)) return std::nullopt;
   signature.add_number(node.inputs().size());
   for (const Edge* edge : node.inputs()) {
     const bool by_value = edge && edge->value() && signature.add_tensor(*edge->value());
@@ -73,9 +22,6 @@ std::optional<std::string> signature_of(const Node& node) {
   }
   signature.add_number(node.outputs().size());
   for (const Edge* edge : node.outputs()) signature.add_number(edge != nullptr);
-  for (const Attribute& attribute : node.attributes) {
-    if (!signature.add_attribute(attribute)) return std::nullopt;
-  }
   return std::move(signature).text();
 }
 

@@ -121,7 +121,12 @@ void Executor::run(ProgramState& state) {
   for (size_t index = 0; index < state.schedule_->size(); ++index) {
     const Stage& stage = (*state.schedule_)[index];
     threads.check_stop();
-    stage.is_dynamic() ? run_dynamic(state, stage) : run_plan(plan_for(state, index), state.values_);
+    // A profile and an error must name the stage's own nodes.
+    if (stage.is_dynamic()) {
+      run_dynamic(state, stage);
+    } else if (!stage.twin || model_.profiler || !run_as_twin(state, stage, *stage.twin)) {
+      run_plan(plan_for(state, index, state.values_), state.values_);
+    }
     for (const SlotId slot : stage.released) state.values_[slot] = {};
   }
 }
@@ -171,19 +176,39 @@ void Executor::run_dynamic(ProgramState& state, const Stage& stage) {
   model_.profiler->record(step, run_number_, start);
 }
 
-Executor::PlanInUse& Executor::plan_for(ProgramState& state, size_t stage) {
+bool Executor::run_as_twin(ProgramState& state, const Stage& stage, size_t twin) {
+  const Stage& other = (*state.schedule_)[twin];
+  state.twin_values_.resize(state.values_.size());
+  const auto swap_values = [&] {
+    for (size_t i = 0; i < stage.inputs.size(); ++i)
+      std::swap(state.values_[stage.inputs[i].slot], state.twin_values_[other.inputs[i].slot]);
+    for (size_t i = 0; i < stage.outputs.size(); ++i)
+      std::swap(state.values_[stage.outputs[i]], state.twin_values_[other.outputs[i]]);
+  };
+  swap_values();
+  const ScopeExit swap_back(swap_values);
+  try {
+    run_plan(plan_for(state, twin, state.twin_values_), state.twin_values_);
+    return true;
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kCancelled) throw;
+    return false;
+  }
+}
+
+Executor::PlanInUse& Executor::plan_for(ProgramState& state, size_t stage, std::span<Value> values) {
   const Stage& segment = (*state.schedule_)[stage];
   for (const Stage::Input& input : segment.inputs) {
-    if (input.is_shape_tensor) state.values_[input.slot] = on_host(state.values_[input.slot]);
+    if (input.is_shape_tensor) values[input.slot] = on_host(values[input.slot]);
   }
   std::list<PlanInUse>& plans = state.plans_[stage];
-  const auto found = std::ranges::find_if(plans, [&](const PlanInUse& use) { return use.plan->fits(state.values_); });
+  const auto found = std::ranges::find_if(plans, [&](const PlanInUse& use) { return use.plan->fits(values); });
   if (found != plans.end()) {
     plans.splice(plans.begin(), plans, found);
     return plans.front();
   }
-  std::shared_ptr<const Plan> plan = model_.plans->plan_for(state.schedule_, stage, state.values_, [&] {
-    return bind_segment(*model_.graph, state.program_, segment, state.values_, *this, !helpers_.empty());
+  std::shared_ptr<const Plan> plan = model_.plans->plan_for(state.schedule_, stage, values, [&] {
+    return bind_segment(*model_.graph, state.program_, segment, values, *this, !helpers_.empty());
   });
   if (plans.empty() || !plans.front().plan->is_on_cpu) plans.emplace_front();
   if (plans.size() > kDevicePlansPerStage) plans.pop_back();

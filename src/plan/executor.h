@@ -38,7 +38,8 @@ class ProgramState {
   std::shared_ptr<const PlanCache::Schedule> schedule_;
   std::vector<std::list<PlanInUse>> plans_;  // For each stage, the one used last first.
   std::vector<Value> values_;
-  std::vector<SlotId> passed_;  // The slots that may hold a value.
+  std::vector<Value> twin_values_;  // Those of a stage, in the slots of its twin.
+  std::vector<SlotId> passed_;      // The slots that may hold a value.
 };
 
 /// Runs the programs of a model, one at a time. All plans of a run share an arena on each device, lent by the pool.
@@ -77,7 +78,9 @@ class Executor final : public Environment {
 
   std::vector<Value> run_subgraph(const Graph& graph, std::vector<Value> inputs) override;
   void run_dynamic(ProgramState& state, const Stage& stage);
-  PlanInUse& plan_for(ProgramState& state, size_t stage);
+  /// Runs a stage with the plan of its twin. Returns false if that fails.
+  bool run_as_twin(ProgramState& state, const Stage& stage, size_t twin);
+  PlanInUse& plan_for(ProgramState& state, size_t stage, std::span<Value> values);
   void run_plan(PlanInUse& use, std::span<Value> values);
 
   DeviceState& state_of(Device device);

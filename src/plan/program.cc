@@ -107,6 +107,7 @@ Backend* CompiledGraph::backend_of(Device device) const {
 
 void CompiledGraph::add_program(const Graph& graph) {
   ProgramWriter(programs_[&graph]).write(graph);
+  programs_[&graph].lowers_nodes_alike = std::ranges::all_of(backends_, &Backend::lowers_nodes_alike);
   for (const Node& node : graph.nodes()) {
     if (fused_body(node)) continue;
     for (const Graph* subgraph : node.subgraphs()) add_program(*subgraph);

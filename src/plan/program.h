@@ -42,6 +42,7 @@ struct Program {
   std::vector<Instruction> instructions;
   std::vector<SlotId> inputs;
   std::vector<SlotId> outputs;
+  bool lowers_nodes_alike = true;  ///< As all its backends do.
 };
 
 /// The CPU's backend is the last.

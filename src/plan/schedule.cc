@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "ops/op_def.h"
+#include "plan/growing_past.h"
 
 namespace ferrule {
 namespace {
@@ -34,15 +35,16 @@ std::vector<const Instruction*> needed_instructions(const Program& program, std:
   return instructions;
 }
 
-// A segment ends where a shape depends on data that the segment itself computes.
+// A segment ends where a shape depends on data that the segment itself computes, and before each of `starts`.
 std::vector<Stage> cut_into_stages(const Program& program, std::span<const Instruction* const> instructions,
-                                   std::vector<int>& made_in) {
+                                   std::span<const size_t> starts, std::vector<int>& made_in) {
   std::vector<bool> is_data(program.slots.size());  // As opposed to following from shapes and constants alone.
   for (const SlotId slot : program.inputs) is_data[slot] = true;
   std::vector<Stage> stages;
-  for (const Instruction* instruction : instructions) {
+  for (size_t index = 0; const Instruction* instruction : instructions) {
     const OpDef& def = *instruction->node->def;
-    bool starts_stage = stages.empty() || instruction->is_dynamic || stages.back().is_dynamic();
+    bool starts_stage = std::ranges::binary_search(starts, index++) || stages.empty() || instruction->is_dynamic ||
+                        stages.back().is_dynamic();
     bool makes_data = instruction->is_dynamic || def.has(kRandom);
     for_each_slot(instruction->inputs, [&](SlotId slot, size_t position) {
       starts_stage |= def.shape_inputs.contains(position) && is_data[slot] && made_in[slot] + 1 == std::ssize(stages);
@@ -76,7 +78,9 @@ void find_shape_arithmetic(Stage& stage, std::vector<bool>& decides_shape) {
 std::vector<Stage> make_schedule(const Program& program, std::span<const SlotId> wanted) {
   const size_t slot_count = program.slots.size();
   std::vector<int> made_in(slot_count, kBeforeAll);
-  std::vector<Stage> stages = cut_into_stages(program, needed_instructions(program, wanted), made_in);
+  std::vector<const Instruction*> instructions = needed_instructions(program, wanted);
+  const std::vector<size_t> starts = group_by_growing_past(program, instructions);
+  std::vector<Stage> stages = cut_into_stages(program, instructions, starts, made_in);
 
   const int after_all = static_cast<int>(stages.size());
   std::vector<int> last_read_in = made_in;
@@ -101,6 +105,7 @@ std::vector<Stage> make_schedule(const Program& program, std::span<const SlotId>
     if (first != kBeforeAll && last > first) stages[first].outputs.push_back(slot);
     if (last > first && last < after_all) stages[last].released.push_back(slot);
   }
+  if (!starts.empty()) find_twin_stages(program, stages);
   return stages;
 }
 

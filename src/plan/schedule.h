@@ -26,6 +26,9 @@ struct Stage {
   std::vector<SlotId> outputs;   ///< What later stages and the caller read.
   std::vector<SlotId> released;  ///< What nothing reads after it.
 
+  /// An earlier stage whose plans serve this one too. Their inputs and outputs correspond, in order.
+  std::optional<size_t> twin;
+
   bool is_dynamic() const { return entries.front().instruction->is_dynamic; }
 };
 
