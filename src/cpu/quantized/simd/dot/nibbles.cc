@@ -19,7 +19,7 @@ constexpr int32_t kLowNibbles = 0x0F0F0F0F;
 constexpr int64_t kLargestRowBlock = 32;
 
 // A GEMM of few rows does little else but wait for memory, so it asks for weights well before they are needed.
-constexpr int64_t kBytesAhead = 4096;
+constexpr int64_t kBytesAhead = 2048;
 
 struct RowBlock {
   float scale;
@@ -172,60 +172,97 @@ HWY_INLINE void sum_block(Ints (&sums)[kRows][kVectors], const int8_t* const (&q
 }
 #endif
 
+// Some rows times two vectors of columns, a block of the depth at a time.
 template <int kRows, int kBlockSize, bool kIsUnpacked>
-HWY_NOINLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t col) {
-  const WeightQuantization quantization = block.b.quantization;
-  const int64_t depth = padded_depth(block.b);
-  const int64_t lane = col % kPanelWidth;
-  const int8_t* quants[kRows];
-  Vec totals[kRows][kVectors];
-  FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-    quants[r] = static_cast<const int8_t*>(block.a.data) + (row + r) * block.a.stride;
-    FERRULE_UNROLL for (Vec& total : totals[r]) total = zero();
+class NibbleTile {
+ public:
+  HWY_INLINE NibbleTile(const GemmBlock& block, int64_t row, int64_t col)
+      : block_(block), row_(row), col_(col), words_(block.b.data + col / kPanelWidth * block.b.panel_stride) {
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) quants_[r] =
+        static_cast<const int8_t*>(block.a.data) + (row + r) * block.a.stride;
   }
-  const std::byte* words = block.b.data + col / kPanelWidth * block.b.panel_stride;
-  const std::byte* header = nullptr;
-  for (int64_t start = 0; start < depth; start += kBlockSize) {
+
+  // `place` is that of the block's RowBlock in each row.
+  HWY_INLINE void add_block(int64_t start, int64_t place, WeightQuantization quantization,
+                            Vec (&totals)[kRows][kVectors]) {
+    constexpr int64_t kBytes = kBlockSize / kQuantsInWord * kWordRowBytes;
+    const int64_t lane = static_cast<uint64_t>(col_) % kPanelWidth;
+    if (!kIsUnpacked && row_ == 0) prefetch_lines(words_ + kBytesAhead, kBytes + kLargestHeaderBytes);
     if ((start & (quantization.block_size - 1)) == 0) {
-      header = words;
-      words += block_header_bytes(quantization);
-      if (!kIsUnpacked && row == 0) prefetch_lines(header + kBytesAhead, kLargestHeaderBytes);
+      header_ = words_;
+      words_ += block_header_bytes(quantization);
     }
-    if (!kIsUnpacked && row == 0) prefetch_lines(words + kBytesAhead, kBlockSize / kQuantsInWord * kWordRowBytes);
     Ints sums[kRows][kVectors];
     if constexpr (kIsUnpacked) {
-      sum_block<kBlockSize>(sums, quants, start, UnpackedNibbles{block.scratch + start * kPanelWidth}, lane);
+      sum_block<kBlockSize>(sums, quants_, start, UnpackedNibbles{block_.scratch + start * kPanelWidth}, lane);
     } else {
-      sum_block<kBlockSize>(sums, quants, start, PackedNibbles{words}, lane);
+      sum_block<kBlockSize>(sums, quants_, start, PackedNibbles{words_}, lane);
     }
-    words += kBlockSize / kQuantsInWord * kWordRowBytes;
+    words_ += kBytes;
     // The sums need the registers more.
     if constexpr (2 * kRows * kVectors + 4 > kRegisters) asm("" : "+m"(totals));
+
     // One pass for each operation leaves the fewest values in registers.
-    const int64_t place = depth + start / kBlockSize * int64_t{sizeof(RowBlock)};
-    Vec centered[kRows][kVectors];
     const auto for_each_sum = [&](auto body) FERRULE_INLINED {
       FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
         FERRULE_UNROLL for (int v = 0; v < kVectors; ++v)
-            body(r, v, *reinterpret_cast<const RowBlock*>(quants[r] + place));
+            body(r, v, *reinterpret_cast<const RowBlock*>(quants_[r] + place));
       }
     };
+    Vec centered[kRows][kVectors];
     for_each_sum([&](int r, int v, const RowBlock&) FERRULE_INLINED { centered[r][v] = total_of(sums[r][v]); });
-    const Vec zeros[kVectors] = {load_zeros(header, lane, quantization),
-                                 load_zeros(header, lane + kLanes, quantization)};
+    const Vec zeros[kVectors] = {load_zeros(header_, lane, quantization),
+                                 load_zeros(header_, lane + kLanes, quantization)};
     for_each_sum([&](int r, int v, const RowBlock& own)
                      FERRULE_INLINED { accumulate(centered[r][v], zeros[v], splat(own.negated_sum)); });
-    const Vec scales[kVectors] = {load_scales(header, lane, quantization),
-                                  load_scales(header, lane + kLanes, quantization)};
+    const Vec scales[kVectors] = {load_scales(header_, lane, quantization),
+                                  load_scales(header_, lane + kLanes, quantization)};
     for_each_sum([&](int r, int v, const RowBlock& own) FERRULE_INLINED {
       totals[r][v] = hn::MulAdd(centered[r][v] * scales[v], splat(own.scale), totals[r][v]);
     });
   }
-  FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-    float* const target = block.c.data + (row + r) * block.c.stride + col;
-    FERRULE_UNROLL for (int v = 0; v < kVectors; ++v)
-        store_up_to(block.b.cols - col - v * kLanes, totals[r][v], target + v * kLanes);
+
+  HWY_INLINE void store(const Vec (&totals)[kRows][kVectors]) const {
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+      float* const target = block_.c.data + (row_ + r) * block_.c.stride + col_;
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v)
+          store_up_to(block_.b.cols - col_ - v * kLanes, totals[r][v], target + v * kLanes);
+    }
   }
+
+ private:
+  const GemmBlock& block_;
+  int64_t row_;
+  int64_t col_;
+  const std::byte* words_;
+  const std::byte* header_ = nullptr;
+  const int8_t* quants_[kRows];
+};
+
+// There is a tile for each of `cols`. Several are as many streams, which a core reads faster than one.
+template <int kRows, int kBlockSize, bool kIsUnpacked, class... Col>
+HWY_NOINLINE void multiply_tiles(const GemmBlock& block, int64_t row, Col... cols) {
+  constexpr int64_t kTiles = sizeof...(cols);
+  const WeightQuantization quantization = block.b.quantization;
+  const int64_t depth = padded_depth(block.b);
+  NibbleTile<kRows, kBlockSize, kIsUnpacked> tiles[] = {{block, row, cols}...};
+  Vec totals[kTiles][kRows][kVectors];
+  FERRULE_UNROLL for (auto& tile : totals) {
+    FERRULE_UNROLL for (auto& line : tile) { FERRULE_UNROLL for (Vec& total : line) total = zero(); }
+  }
+  for (int64_t start = 0, place = depth; start < depth; start += kBlockSize, place += sizeof(RowBlock)) {
+    FERRULE_UNROLL for (int i = 0; i < kTiles; ++i) tiles[i].add_block(start, place, quantization, totals[i]);
+  }
+  FERRULE_UNROLL for (int i = 0; i < kTiles; ++i) tiles[i].store(totals[i]);
+}
+
+// Takes the two halves of the panels side by side. Returns the columns done.
+template <int kRows>
+int64_t multiply_in_two_streams(const GemmBlock& block) {
+  const int64_t half = row_block_size(block.b) == kLargestRowBlock ? block.b.cols / kPanelWidth / 2 * kPanelWidth : 0;
+  for (int64_t col = 0; col < half; col += kVectors * kLanes)
+    multiply_tiles<kRows, kLargestRowBlock, false>(block, 0, col, half + col);
+  return 2 * half;
 }
 
 // Whether there are enough tiles to unpack a panel once for all. None is then short by more than a row.
@@ -239,9 +276,10 @@ HWY_INLINE void multiply_tile_of(int64_t rows, const GemmBlock& block, int64_t r
     if (rows < kRows) return multiply_tile_of<kRows - 1>(rows, block, row, col);
   }
   if constexpr (kMayUnpack && kRows >= kMostRows - 1) {
-    if (unpacks(block)) return multiply_tile<kRows, kLargestRowBlock, true>(block, row, col);
+    if (unpacks(block)) return multiply_tiles<kRows, kLargestRowBlock, true>(block, row, col);
   }
-  (row_block_size(block.b) == 16 ? multiply_tile<kRows, 16, false> : multiply_tile<kRows, 32, false>)(block, row, col);
+  row_block_size(block.b) == 16 ? multiply_tiles<kRows, 16, false>(block, row, col)
+                                : multiply_tiles<kRows, 32, false>(block, row, col);
 }
 
 // Rows are shared out evenly, since each tile unpacks the weights anew.
@@ -249,7 +287,10 @@ void multiply_nibbles(const GemmBlock& block) {
   const int64_t tiles = (block.rows + kMostRows - 1) / kMostRows;
   const int64_t height = block.rows / tiles;
   const int64_t tall_tiles = block.rows % tiles;
-  for (int64_t panel = 0; panel < block.b.cols; panel += kPanelWidth) {
+  const int64_t done = block.rows == 1   ? multiply_in_two_streams<1>(block)
+                       : block.rows == 2 ? multiply_in_two_streams<2>(block)
+                                         : 0;
+  for (int64_t panel = done; panel < block.b.cols; panel += kPanelWidth) {
     if (unpacks(block)) unpack_panel(block, panel);
     const int64_t end = smaller(panel + kPanelWidth, block.b.cols);
     for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
