@@ -8,9 +8,9 @@ only the chat reuses a prefix. With a text, it gives each engine's perplexity on
 import argparse
 import time
 from collections.abc import Callable
+from itertools import chain, pairwise
 from pathlib import Path
 from statistics import median
-from itertools import chain, pairwise
 from typing import Any, Protocol
 
 import llama_cpp
@@ -84,7 +84,7 @@ class Ferrule:
             logprobs=0,
             prefix_allowed_tokens_fn=lambda _, so_far: [text[len(so_far)]],
         )
-        return [token.logprob for token in forced.tokens]
+        return [token.logprob or 0.0 for token in forced.tokens]
 
 
 class Genai:

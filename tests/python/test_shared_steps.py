@@ -169,7 +169,7 @@ def recurrent(tmp_path_factory):
 def test_a_recurrent_state_is_reused_from_snapshots(recurrent):
     generator, first = load(recurrent), prompt_of(150)
     answer = generator.generate(first, max_new_tokens=10)
-    for prompt, reused in [(first + answer + [5], 159), (first[:140] + [5], 128), (first[:100] + [5], 0)]:
+    for prompt, reused in [(first + answer + [5], 159), ([*first[:140], 5], 128), ([*first[:100], 5], 0)]:
         before = generator.kv_cache_usage().reused_tokens
         check_batch(generator, recurrent, [prompt])
         assert generator.kv_cache_usage().reused_tokens - before == reused

@@ -41,7 +41,9 @@ class ChatTemplate:
             if not source:
                 raise InvalidArgumentError(f"'{folder}' has no chat template: give a string in place of messages")
             self._template = _compile(source)
-        except (json.JSONDecodeError, UnicodeDecodeError, jinja2.TemplateError) as error:
+        except json.JSONDecodeError as error:
+            raise InvalidModelError(f"'{settings}' is not JSON: {error}") from error
+        except (UnicodeDecodeError, jinja2.TemplateError) as error:
             raise InvalidModelError(f"the chat template of '{folder}' cannot be read: {error}") from error
         self._named_tokens = {
             name: token["content"] if isinstance(token, dict) else token
