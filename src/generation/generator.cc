@@ -51,11 +51,17 @@ struct Generator::Impl {
   std::string load_shared(const Options& options, const GeneratorOptions& own);
   TextRules rules_for(std::span<const int64_t> prompt, size_t index, const GenerationOptions& options,
                       const NamedValues& encoder_inputs) const;
-  static SharedSteps::EncoderInputs shared_form(const NamedValues& encoder_inputs) {
-    return encoder_inputs.empty() ? nullptr : std::make_shared<EncoderRequest>(encoder_inputs);
+  // Shared steps read a copy, which all the texts of a prompt share.
+  struct EncoderInputs {
+    NamedValues given;
+    SharedSteps::EncoderInputs copy;
+  };
+  EncoderInputs kept(const NamedValues& inputs) const {
+    return shared && !inputs.empty() ? EncoderInputs{{}, std::make_shared<EncoderRequest>(inputs)}
+                                     : EncoderInputs{inputs, nullptr};
   }
-  std::unique_ptr<LogitSource> source_for(const NamedValues& encoder_inputs) const {
-    return shared ? shared->enrol(shared_form(encoder_inputs)) : unshared->start(encoder_inputs);
+  std::unique_ptr<LogitSource> source_for(const EncoderInputs& inputs) const {
+    return shared ? shared->enrol(inputs.copy) : unshared->start(inputs.given);
   }
   const Session* encoder() const {
     if (shared) return shared->encoder() ? &shared->encoder()->session() : nullptr;
@@ -147,7 +153,8 @@ TextRules Generator::Impl::rules_for(std::span<const int64_t> prompt, size_t ind
 
 /// A text comes in one of three ways: chosen in the shared steps, chosen here, or whole from a beam search.
 struct TokenStream::Impl {
-  Impl(std::shared_ptr<Generator::Impl> given_model, TextRules rules, int64_t sample, NamedValues inputs)
+  Impl(std::shared_ptr<Generator::Impl> given_model, TextRules rules, int64_t sample,
+       Generator::Impl::EncoderInputs inputs)
       : model(std::move(given_model)), encoder_inputs(std::move(inputs)) {
     if (rules.options.num_beams > 1) {
       beams = std::move(rules);
@@ -159,7 +166,7 @@ struct TokenStream::Impl {
   // Joins the shared steps, if its tokens can be chosen there.
   void start(size_t most_unread) {
     if (!text || !model->shared || text->calls_back()) return;
-    ticket = model->shared->enrol(*std::move(text), Generator::Impl::shared_form(encoder_inputs), most_unread);
+    ticket = model->shared->enrol(*std::move(text), encoder_inputs.copy, most_unread);
     text.reset();
   }
 
@@ -197,7 +204,7 @@ struct TokenStream::Impl {
   }
 
   std::shared_ptr<Generator::Impl> model;
-  NamedValues encoder_inputs;
+  Generator::Impl::EncoderInputs encoder_inputs;
   std::optional<Text> text;
   std::optional<TextRules> beams;
   std::unique_ptr<SharedSteps::Ticket> ticket;
@@ -285,7 +292,7 @@ TokenStream Generator::stream(std::span<const int64_t> prompt, const GenerationO
                               const NamedValues& encoder_inputs) const {
   check(options.num_return_sequences == 1, "a stream is one text: num_return_sequences is for generate_batch");
   return TokenStream(std::make_unique<TokenStream::Impl>(impl_, impl_->rules_for(prompt, 0, options, encoder_inputs), 0,
-                                                         encoder_inputs));
+                                                         impl_->kept(encoder_inputs)));
 }
 
 std::vector<int64_t> Generator::generate(std::span<const int64_t> prompt, const GenerationOptions& options,
@@ -314,14 +321,18 @@ std::vector<Completion> Generator::generate_batch(std::span<const std::vector<in
   std::vector<Completion> completions;
   std::deque<TokenStream::Impl> streams;
   for (size_t i = 0; i < prompts.size(); ++i) {
+    const Impl::EncoderInputs inputs = impl_->kept(inputs_of(i));
     if (options.num_beams > 1) {
-      std::vector<Completion> best = search_beams(rules[i], impl_->source_for(inputs_of(i)), run_options);
+      std::vector<Completion> best = search_beams(rules[i], impl_->source_for(inputs), run_options);
+      check(std::ssize(best) >= options.num_return_sequences,
+            "prompt {}: the options allow only {} texts, but num_return_sequences is {}", i, best.size(),
+            options.num_return_sequences);
       best.resize(options.num_return_sequences);
       std::ranges::move(best, std::back_inserter(completions));
       continue;
     }
     for (int64_t sample = 0; sample < options.num_return_sequences; ++sample)
-      streams.emplace_back(impl_, rules[i], sample, inputs_of(i)).start(SIZE_MAX);
+      streams.emplace_back(impl_, rules[i], sample, inputs).start(SIZE_MAX);
   }
   for (; !streams.empty(); streams.pop_front()) {
     Completion& completion = completions.emplace_back();

@@ -13,8 +13,8 @@
 namespace ferrule {
 namespace {
 
-// No score makes up for this penalty.
-constexpr float kHidingPenalty = -1e30F;
+// No score makes up for this penalty, which the lowest float16 passes.
+constexpr float kHidingPenalty = -6e4F;
 // A window that only a mask knows of is looked for at this length, with a bound on what the prologue may spend.
 constexpr int64_t kLengthBeyondWindows = 16384;
 constexpr size_t kMostBytesOfATrial = size_t{16} << 20;

@@ -1,6 +1,7 @@
 #include "generation/paged_rewrite.h"
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 
 #include "core/convert.h"
@@ -14,6 +15,8 @@
 #include "generation/obstacle.h"
 #include "generation/sequence_regions.h"
 #include "ops/custom.h"
+#include "ops/interpreter.h"
+#include "ops/standard/slicing.h"
 #include "passes/attention.h"
 #include "passes/axis_flow.h"
 #include "passes/optimize.h"
@@ -57,6 +60,7 @@ class PagedRewrite {
     if (!states_.empty() || !encoded_.empty()) isolate_own_inputs();
     gather_rotary_tables();
     split();
+    require_same_in_any_piece();
     if (!encoded_.empty()) result_.projections = cross_projections(without_past, encoded_, options);
   }
 
@@ -414,6 +418,35 @@ class PagedRewrite {
     layers.remove_unused();
     for (const Edge* input : layers.inputs()) result_.layers.inputs.push_back(spec_of(input->info, input->name));
     result_.layers.outputs.push_back({.name = "logits"});
+  }
+
+  // A rotary table that is scaled by the length so far would make a token depend on how its text is cut into pieces.
+  void require_same_in_any_piece() const {
+    constexpr int64_t kFarthest = int64_t{1} << 20;
+    const size_t count = result_.token_axes.size();
+    Graph trial = result_.prologue.clone();
+    trial.set_outputs(std::vector(trial.outputs().begin(), trial.outputs().begin() + static_cast<ptrdiff_t>(count)));
+    trial.remove_unused();
+    Interpreter interpreter;
+    interpreter.limits.tensor_bytes = kFarthest * sizeof(int64_t);
+    const std::vector<Tensor> encoded(encoded_.size(), Tensor::zeros(DataType::kFloat32, {0}));
+    for (int64_t past = 5; past < kFarthest; past *= 2) {
+      if (result_.length_thresholds.contains(past + 2)) continue;
+      std::array<std::vector<Value>, 2> pieces;
+      try {
+        for (const int64_t tokens : {1, 2})
+          pieces.at(tokens - 1) = interpreter.run(trial, result_.prologue_inputs(past, tokens, encoded, {}));
+      } catch (const Error& error) {
+        if (error.code() == ErrorCode::kCancelled) throw;
+        return;  // The model does not get that far.
+      }
+      for (size_t i = 0; i < count; ++i) {
+        const Tensor& alone = pieces[0][i].tensor();
+        const Tensor first = cut(pieces[1][i].tensor(), result_.token_axes[i], 0, 1);
+        need(first.shape() == alone.shape() && std::memcmp(first.data(), alone.data(), alone.byte_size()) == 0,
+             "its positions depend on the tokens that follow");
+      }
+    }
   }
 
   const Options& options_;

@@ -9,7 +9,7 @@ namespace ferrule {
 /// Chooses tokens from their logits. A seed gives the same draws with every compiler.
 class Sampler {
  public:
-  /// Throws if an option is out of range. The `sample` index is added to the seed.
+  /// Throws if an option is out of range. Each `sample` of a seed has draws of its own.
   explicit Sampler(const GenerationOptions& options, int64_t sample = 0);
 
   bool draws() const { return temperature_ > 0; }
@@ -22,15 +22,14 @@ class Sampler {
     double weight;
   };
 
-  void keep_likeliest();
-  double total_weight() const;
+  void keep_likeliest(std::vector<Candidate>& candidates) const;
+  static double total_weight(std::span<const Candidate> candidates);
 
   float temperature_;
   std::optional<int64_t> top_k_;
   float top_p_;
   float min_p_;
   std::mt19937_64 random_;
-  std::vector<Candidate> candidates_;
 };
 
 }  // namespace ferrule

@@ -10,6 +10,10 @@ namespace {
 constexpr int64_t kPromptTokensAlone = 512;
 constexpr int64_t kPromptTokensBesideDecoding = 128;
 
+// These bound the rows of logits in a step, each of which is as long as the vocabulary.
+constexpr size_t kSequencesInAStep = 256;
+constexpr int64_t kGuessesInAStep = 128;
+
 bool is_decoding(const Sequence* sequence) {
   return !sequence->is_paused && sequence->table.length() > 0 &&
          sequence->table.length() + 1 == std::ssize(sequence->tokens);
@@ -135,10 +139,11 @@ void Scheduler::schedule(size_t position, int64_t& budget, Step& step) {
   }
   // A wrong guess undoes the whole piece of a recurrent model, so the piece that makes up for it has none.
   const bool may_guess = end == length && (decodes || cache_.sizes().state_bytes == 0);
-  int64_t guesses = may_guess ? std::ssize(sequence.guesses) : 0;
+  int64_t guesses = may_guess ? std::min(std::ssize(sequence.guesses), kGuessesInAStep - step.guesses) : 0;
   if (next_threshold != thresholds_.end()) guesses = std::min(guesses, *next_threshold - 1 - length);
   while (!cache_.has_room(table, end + guesses)) --guesses;
   cache_.reserve(table, end + guesses);
+  step.guesses += guesses;
   if (starts) reused_tokens_ += past;
   if (!decodes) budget -= end - past;
 
@@ -163,7 +168,8 @@ Scheduler::Step Scheduler::plan() {
     schedule(suspect - sequences_.begin(), budget, step);
     return step;
   }
-  for (size_t position = 0; position < sequences_.size() && step.too_long.empty(); ++position) {
+  for (size_t position = 0;
+       position < sequences_.size() && step.too_long.empty() && step.pieces.size() < kSequencesInAStep; ++position) {
     if (!sequences_[position]->is_paused) schedule(position, budget, step);
   }
   return step;

@@ -50,6 +50,7 @@ class Scheduler {
     std::vector<Sequence*> too_long;
     /// Its encoder is to run.
     Sequence* to_encode = nullptr;
+    int64_t guesses = 0;  ///< Of all pieces.
 
     bool is_idle() const { return pieces.empty() && !to_encode; }
   };

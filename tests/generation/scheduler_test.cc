@@ -133,6 +133,16 @@ TEST(Scheduler, TheLeastRecentlyUsedPagesGoFirst) {
   EXPECT_EQ(reused_by(5), 0);
 }
 
+TEST(Scheduler, AStepHasABoundedNumberOfLogits) {
+  Scheduler scheduler(ModelKind{}.sizes(100000), {});
+  std::vector<Sequence> sequences(1000, Sequence{{1}, std::vector<int64_t>(20)});
+  for (Sequence& sequence : sequences) scheduler.add(sequence);
+  int64_t rows = 0;
+  for (const Scheduler::Piece& piece : scheduler.plan().pieces) rows += piece.wanted_logits;
+  EXPECT_EQ(rows, 256 + 128);
+  for (Sequence& sequence : sequences) scheduler.remove(sequence);
+}
+
 TEST(Scheduler, ATextGoesOnAfterTheStartOfItsWindowHasBeenEvicted) {
   const ModelKind kind{.name = "", .has_window = true};
   Scheduler scheduler(kind.sizes(16), {});

@@ -91,6 +91,28 @@ def test_a_model_whose_rows_depend_on_each_other_is_not_batched(tmp_path):
     assert generator.generate_batch(prompts, max_new_tokens=9) == alone
 
 
+def test_a_model_whose_positions_depend_on_the_length_is_not_cut_by_other_traffic(tmp_path):
+    def embed(write, words, positions):
+        places = write.Cast(positions, to=onnx.TensorProto.FLOAT)
+        return write.Unsqueeze(write.Div(places, write.Max(write.ReduceMax(places), 128.0)), [1])
+
+    save_decoder(tmp_path / "model.onnx", embed=embed)
+    assert not load(tmp_path).shares_steps
+
+
+def test_neighbouring_seeds_share_no_samples(model):
+    options = {"max_new_tokens": 9, "temperature": 5, "num_return_sequences": 3}
+    texts = [text for seed in (1, 2) for text in load(model).generate_batch([[1]], seed=seed, **options)]
+    assert len(set(map(tuple, texts))) == 6
+
+
+def test_a_beam_search_invents_no_text(model):
+    with pytest.raises(ferrule.InvalidArgumentError, match="allow only 1 texts"):
+        load(model).complete(
+            [[1]], max_new_tokens=3, num_beams=2, num_return_sequences=2, prefix_allowed_tokens_fn=lambda *_: [5]
+        )
+
+
 @pytest.mark.parametrize("shared", [1, 63, 64, 100, 128, 200])
 def test_a_prompt_takes_the_pages_of_an_earlier_text(model, shared):
     generator, first = load(model), prompt_of(200)

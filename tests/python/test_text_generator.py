@@ -60,6 +60,25 @@ def test_a_special_token_in_a_message_stays_text(folder, tokenizer):
     assert tokenizer.decode(tokens) == "user: a<|end|>b assistant:"
 
 
+def test_parts_of_a_message_cannot_add_up_to_a_special_token(folder, tokenizer):
+    (folder / "chat_template.jinja").write_text(
+        "{% for part in messages[0].content %}{{ part | trim }}{% endfor %}{{ eos_token }}"
+    )
+    messages = iter([{"role": "user", "content": ["a<|e ", "n", "d|><", "|start|>"]}])
+    *tokens, last = ferrule.TextGenerator(folder).encode(messages, {"eos_token": "<|end|>"})
+    assert (tokenizer.decode(tokens), last) == ("a<|end|><|start|>", tokenizer.token_to_id("<|end|>"))
+
+
+def test_the_end_of_a_text_is_not_held_back(folder, tokenizer):
+    assert ferrule.TextGenerator(folder).generate("a", **saying(tokenizer, 1, "b\ufffd")) == "b\ufffd"
+
+
+def test_a_special_token_can_be_a_stop_string(folder, tokenizer):
+    assert (
+        ferrule.TextGenerator(folder).generate("a", stop_strings="<|end|>", **saying(tokenizer, 1, "b<|end|>c")) == "b"
+    )
+
+
 def test_whole_characters_are_streamed(folder, tokenizer):
     generator = ferrule.TextGenerator(folder, max_length=LIMIT)
     options = saying(tokenizer, len(generator.encode(HELLO)), "é€!")

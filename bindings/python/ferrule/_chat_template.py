@@ -1,6 +1,5 @@
 """Turning messages into token ids, by the template that comes with a model."""
 
-import itertools
 import json
 import re
 import secrets
@@ -55,13 +54,21 @@ class ChatTemplate:
         self._plain_tokenizer.encode_special_tokens = True
         added = tokenizer.get_added_tokens_decoder()
         self._specials = {number: token.content for number, token in added.items() if token.special}
+        self._beginnings = {token[:size] for token in self._specials.values() for size in range(1, len(token))}
+        # Text that follows a special token does not start the whole.
+        if getattr(self._plain_tokenizer.pre_tokenizer, "prepend_scheme", None) == "first":
+            self._plain_tokenizer.pre_tokenizer.prepend_scheme = "never"
         self._marker = secrets.token_hex(16)
 
     def _marked(self, value: Any) -> Any:
-        """A marker breaks up each special token that a message spells, so that it stays text."""
+        """A marker breaks up each special token that a message spells, or starts for the next string to finish."""
         if isinstance(value, str):
             for token in self._specials.values():
                 value = value.replace(token, token[0] + self._marker + token[1:])
+            kept = value.rstrip()
+            cuts = [len(kept) - len(start) + 1 for start in self._beginnings if kept.endswith(start)]
+            for cut in sorted(cuts, reverse=True):
+                value = value[:cut] + self._marker + value[cut:]
             return value
         if isinstance(value, Mapping):
             return {self._marked(key): self._marked(item) for key, item in value.items()}
@@ -69,19 +76,21 @@ class ChatTemplate:
 
     def encode(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> list[int]:
         given = self._marked({"add_generation_prompt": True, **variables, "messages": list(messages)})
+        given |= {name: value for name, value in variables.items() if name.endswith("_token")}
         try:
             text = self._template.render(self._named_tokens | given)
         except (jinja2.TemplateError, TypeError) as error:
             _refuse(str(error))
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         tokens: list[int] = []
-        for _, group in itertools.groupby(
-            zip(encoding.ids, encoding.offsets, strict=True), lambda pair: pair[0] in self._specials
-        ):
-            ids, offsets = zip(*group, strict=True)
-            run = text[offsets[0][0] : offsets[-1][1]]
-            if self._marker in run:
-                tokens += self._plain_tokenizer.encode(run.replace(self._marker, ""), add_special_tokens=False).ids
-            else:
-                tokens += ids
+        run: list[int] = []
+        run_start = 0
+        for token, (start, end) in [*zip(encoding.ids, encoding.offsets, strict=True), (None, (len(text), len(text)))]:
+            if token is not None and token not in self._specials:
+                run.append(token)
+                continue
+            if self._marker in (spelled := text[run_start:start]):
+                run = self._plain_tokenizer.encode(spelled.replace(self._marker, ""), add_special_tokens=False).ids
+            tokens += run if token is None else [*run, token]
+            run, run_start = [], end
         return tokens

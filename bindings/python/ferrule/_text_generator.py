@@ -68,16 +68,24 @@ class TextGenerator:
             if chat_template_kwargs:
                 raise InvalidArgumentError("chat_template_kwargs needs messages, but the prompt is a string")
             return list(self._tokenizer.encode(prompt).ids)
-        if not all(isinstance(message, Mapping) and "role" in message for message in prompt):
+        messages = list(prompt)
+        if not all(isinstance(message, Mapping) and "role" in message for message in messages):
             raise InvalidArgumentError("a prompt is a string, or a list of dictionaries with 'role' and 'content'")
-        return self._template.encode(prompt, chat_template_kwargs or {})
+        return self._template.encode(messages, chat_template_kwargs or {})
 
     def _decode(self, tokens: Iterable[int], context: list[int]) -> Iterator[str]:
         from tokenizers.decoders import DecodeStream
 
         # A token may hold only part of a character, and whether it starts with a space depends on the one before.
         decoder = DecodeStream(ids=context, skip_special_tokens=True)
-        return filter(None, (decoder.step(self._tokenizer, token) for token in tokens))
+        held: list[int] = []
+        for token in tokens:
+            held.append(token)
+            if piece := decoder.step(self._tokenizer, token):
+                held.clear()
+                yield piece
+        if rest := self._tokenizer.decode(held):
+            yield rest
 
     def stream(
         self,
@@ -91,6 +99,10 @@ class TextGenerator:
         stops = [stop_strings] if isinstance(stop_strings, str) else list(stop_strings)
         if not all(stops):
             raise InvalidArgumentError("a stop string is empty")
+        # A special token is no part of the text, so it must stop the tokens themselves.
+        added = self._tokenizer.get_added_tokens_decoder()
+        if specials := [[number] for number, token in added.items() if token.special and token.content in stops]:
+            options["stop_sequences"] = [*(options.get("stop_sequences") or ()), *specials]
         tokens = self.encode(prompt, chat_template_kwargs)
         context = tokens if isinstance(prompt, str) else []
         return _cut_at(stops, self._decode(self._generator.stream(tokens, **options), context))
