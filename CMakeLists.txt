@@ -74,6 +74,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(ferrule_cli ${cli_sources})
 set_target_properties(ferrule_cli PROPERTIES OUTPUT_NAME ferrule)
 target_include_directories(ferrule_cli PRIVATE src)
+target_compile_definitions(ferrule_cli PRIVATE FERRULE_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
 ferrule_batch_sources(ferrule_cli)
 # Nothing here is hot, and the headers of its libraries are slow to optimize.
 target_compile_options(ferrule_cli PRIVATE $<$<CONFIG:Release>:-Og>)

@@ -19,3 +19,9 @@ endforeach()
 file(CONFIGURE OUTPUT versions.map CONTENT "${versions}")
 target_link_options(ferrule_onnxruntime PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map
                                                 LINKER:--no-undefined LINKER:-z,nodelete)
+
+add_library(ferrule_redirect MODULE redirect/redirect.c)
+target_link_libraries(ferrule_redirect PRIVATE ${CMAKE_DL_LIBS})
+# It runs before any sanitizer's library could be loaded.
+set_target_properties(ferrule_redirect PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/onnxruntime COMPILE_OPTIONS "" LINK_OPTIONS "")
+add_dependencies(ferrule_redirect ferrule_onnxruntime)

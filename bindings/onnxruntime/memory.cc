@@ -19,6 +19,44 @@ const MemoryInfo* cpu_memory(const Allocator* /*self*/) {
   return &kInfo;
 }
 
+std::unique_ptr<ArenaConfig> arena_config(const char* const* keys, const size_t* values, size_t count) {
+  constexpr auto kTuningKeys =
+      std::to_array<std::string_view>({"arena_extend_strategy", "initial_chunk_size_bytes", "max_dead_bytes_per_chunk",
+                                       "initial_growth_chunk_size_bytes", "max_power_of_two_extend_bytes"});
+  auto config = std::make_unique<ArenaConfig>();
+  for (size_t i = 0; i < count; ++i) {
+    const std::string_view key = not_null(not_null(keys)[i]);
+    if (key == "max_mem") {
+      config->limit = not_null(values)[i];
+    } else if (std::ranges::count(kTuningKeys, key) == 0) {
+      throw Status(kInvalidArgument, "an arena has no setting '" + std::string(key) + "'");
+    }
+  }
+  return config;
+}
+
+void add_arena_slots(Table& table) {
+  table.add("CreateArenaCfg", [](size_t limit, int, int, int) { return std::make_unique<ArenaConfig>(limit); });
+  table.add("CreateArenaCfgV2", [](const char* const* keys, const size_t* values, size_t count) {
+    return arena_config(keys, values, count);
+  });
+  table.add_release<ArenaConfig>("ReleaseArenaCfg");
+  table.add("CreateAndRegisterAllocator", [](Environment& environment, const MemoryInfo&, const ArenaConfig* config) {
+    environment.memory_limit = config ? config->limit : 0;
+  });
+  table.add("CreateAndRegisterAllocatorV2",
+            [](Environment& environment, std::string_view provider, const MemoryInfo&, const ArenaConfig* config) {
+              require_cpu_provider(provider);
+              environment.memory_limit = config ? config->limit : 0;
+            });
+  table.add("UnregisterAllocator", [](Environment& environment, const MemoryInfo&) { environment.memory_limit = 0; });
+}
+
+std::unique_ptr<MemoryInfo> memory_info(std::string_view name, int allocator_type, int id, int memory_type) {
+  if (name != kCpuName) throw Status(kNotImplemented, "memory named '" + std::string(name) + "' is not implemented");
+  return std::make_unique<MemoryInfo>(allocator_type, id, memory_type);
+}
+
 }  // namespace
 
 char* Allocator::copy(std::string_view text) {
@@ -33,6 +71,7 @@ Allocator* default_allocator() {
 }
 
 void add_memory_slots(Table& table) {
+  add_arena_slots(table);
   table.add("GetAllocatorWithDefaultOptions", [] { return default_allocator(); });
   table.add("CreateAllocator", [](const Session&, const MemoryInfo&) { return default_allocator(); });
   table.add("AllocatorAlloc", [](Allocator& allocator, size_t bytes) { return allocator.array<char>(bytes); });
@@ -44,8 +83,11 @@ void add_memory_slots(Table& table) {
     return std::make_unique<MemoryInfo>(allocator_type, 0, memory_type);
   });
   table.add("CreateMemoryInfo", [](std::string_view name, int allocator_type, int id, int memory_type) {
-    if (name != kCpuName) throw Status(kNotImplemented, "memory named '" + std::string(name) + "' is not implemented");
-    return std::make_unique<MemoryInfo>(allocator_type, id, memory_type);
+    return memory_info(name, allocator_type, id, memory_type);
+  });
+  table.add("CreateMemoryInfo_V2", [](std::string_view name, int device_type, uint32_t /*vendor*/, int id,
+                                      int /*memory_type*/, size_t /*alignment*/, int allocator_type) {
+    return memory_info(device_type == 0 ? kCpuName : name, allocator_type, id, 0);
   });
   table.add_release<MemoryInfo>("ReleaseMemoryInfo");
   table.add("CompareMemoryInfo", [](const MemoryInfo& a, const MemoryInfo& b) { return a == b ? 0 : -1; });

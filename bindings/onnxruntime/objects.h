@@ -53,6 +53,11 @@ struct Allocator {
 
 Allocator* default_allocator();
 
+inline void require_cpu_provider(std::string_view name) {
+  if (name != "CPU" && name != "CPUExecutionProvider")
+    throw Status(kNotImplemented, "the provider " + std::string(name) + " is not implemented in Ferrule");
+}
+
 using Entries = std::map<std::string, std::string, std::less<>>;
 
 struct LogTarget {
@@ -72,6 +77,8 @@ struct ThreadingOptions {
 struct Environment {
   LogTarget log;
   ThreadingOptions threads{};
+  /// For the sessions that ask for the environment's allocators. 0 stands for none.
+  size_t memory_limit = 0;
 };
 
 struct SessionOptions {
@@ -125,6 +132,11 @@ struct TypeInfo {
   TensorInfo tensor{};
   int key_type = 0;
   std::shared_ptr<const TypeInfo> content{};
+};
+
+/// Of all that an arena can be told, only its limit means something to Ferrule's memory pool.
+struct ArenaConfig {
+  size_t limit = 0;
 };
 
 TypeInfo type_of(const ferrule_spec& spec);

@@ -95,10 +95,8 @@ void add_session_option_slots(Table& table) {
     options.log.function = function;
     options.log.context = context;
   });
-  table.add("SessionOptionsAppendExecutionProvider", [](SessionOptions&, std::string_view name) {
-    if (name != "CPU" && name != "CPUExecutionProvider")
-      throw Status(kNotImplemented, "the provider " + std::string(name) + " is not implemented in Ferrule");
-  });
+  table.add("SessionOptionsAppendExecutionProvider",
+            [](SessionOptions&, std::string_view name) { require_cpu_provider(name); });
 
   table.add("AddSessionConfigEntry", [](SessionOptions& options, std::string_view key, std::string_view value) {
     options.entries[std::string(key)] = value;

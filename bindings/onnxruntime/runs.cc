@@ -22,6 +22,15 @@ void bind(std::vector<Port>& ports, Port port) {
   (found == ports.end() ? ports.emplace_back() : *found) = std::move(port);
 }
 
+bool has_input(const ferrule_session* session, std::string_view name) {
+  for (const int role : {FERRULE_INPUT, FERRULE_OVERRIDABLE_INITIALIZER}) {
+    for (size_t i = 0; i < ferrule_session_count(session, role); ++i) {
+      if (ferrule_session_spec(session, role, i)->name == name) return true;
+    }
+  }
+  return false;
+}
+
 std::vector<Port> ports_of(const char* const* names, const Value* const* values, size_t count) {
   std::vector<Port> ports;
   ports.reserve(count);
@@ -68,6 +77,8 @@ void add_binding_slots(Table& table) {
   table.add("CreateIoBinding", [](const Session& session) { return std::make_unique<Binding>(session.handle); });
   table.add_release<Binding>("ReleaseIoBinding");
   table.add("BindInput", [](Binding& binding, std::string_view name, const Value& value) {
+    if (!has_input(binding.session.get(), name))
+      throw Status(kFail, "the model has no input '" + std::string(name) + "'");
     bind(binding.inputs, {std::string(name), value, true});
   });
   table.add("BindOutput", [](Binding& binding, std::string_view name, const Value& value) {

@@ -68,6 +68,9 @@ std::unique_ptr<Session> load(const Environment& environment, const SessionOptio
   LogTarget log = log_target(environment, options);  // Only loading writes messages.
   if (log.severity >= 0) set("log_level", kLevels[log.severity]);
   if (log.function) succeed(ferrule_options_set_log_sink(settings.get(), pass_message_on, &log));
+  const auto shares = options.entries.find("session.use_env_allocators");
+  if (environment.memory_limit > 0 && shares != options.entries.end() && shares->second == "1")
+    set("memory_limit", std::to_string(environment.memory_limit));
   if (threads.denormal_as_zero) set("denormal_as_zero", "true");
   for (const auto& [key, value] : options.entries) set("onnxruntime_entry", std::string(key).append("=").append(value));
   return std::make_unique<Session>(make_handle(ferrule_session_release, open, source..., settings.get()),
@@ -143,6 +146,17 @@ void add_session_slots(Table& table) {
             [](const Environment& environment, const void* bytes, size_t size, const SessionOptions* options) {
               return load(environment, options, ferrule_session_from_bytes, bytes, size);
             });
+  // A container only saves memory. Here each session packs its own weights, and engine files are what share them.
+  struct Container {};
+  table.add("CreatePrepackedWeightsContainer", [] { return std::make_unique<Container>(); });
+  table.add_release<Container>("ReleasePrepackedWeightsContainer");
+  table.add("CreateSessionWithPrepackedWeightsContainer",
+            [](const Environment& environment, const char* path, const SessionOptions* options, Container*) {
+              return load(environment, options, ferrule_session_open, path);
+            });
+  table.add("CreateSessionFromArrayWithPrepackedWeightsContainer",
+            [](const Environment& environment, const void* bytes, size_t size, const SessionOptions* options,
+               Container*) { return load(environment, options, ferrule_session_from_bytes, bytes, size); });
   // A profile that was never asked for is written now, and there is nobody to tell if that fails.
   table.add_as_it_is(
       "ReleaseSession", +[](Session* session) {

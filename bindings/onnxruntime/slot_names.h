@@ -4,7 +4,8 @@
 
 namespace ferrule::ort {
 
-/// The slots of the table of functions, in their order, up to version 29. A space ends each name.
+/// The slots of the table of functions, in their order, up to version 32. A space ends each name. The last four, of
+/// versions 30 to 32, go by their positions.
 inline constexpr std::string_view kSlotNames =
     "CreateStatus GetErrorCode GetErrorMessage CreateEnv CreateEnvWithCustomLogger EnableTelemetryEvents "
     "DisableTelemetryEvents CreateSession CreateSessionFromArray Run CreateSessionOptions SetOptimizedModelFilePath "
@@ -111,7 +112,8 @@ inline constexpr std::string_view kSlotNames =
     "GetTensorElementTypeAndShapeDataReference RunOptionsEnableProfiling RunOptionsDisableProfiling "
     "KernelInfoGetAttributeArray_string SetPerSessionThreadPoolCallbacks GetMemPatternEnabled GetSessionExecutionMode "
     "SessionReleaseCapturedGraph GetExperimentalFunction KernelContext_GetSyncStream "
-    "SessionOptionsSetWeightlessSourceModelBuffer ";
+    "SessionOptionsSetWeightlessSourceModelBuffer "
+    "Function425 Function426 Function427 Function428 ";
 
 /// Those that we lack and that cannot return a status, beside the ones that release something.
 inline constexpr std::string_view kSlotsWithoutStatus =

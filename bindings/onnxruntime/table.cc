@@ -1,12 +1,13 @@
 // The library's entry point, statuses, and the slots that are not implemented.
 #include "table.h"
 
+#include <cstdio>
 #include <utility>
 
 namespace ferrule::ort {
 namespace {
 
-constexpr uint32_t kNewestApi = 29;
+constexpr uint32_t kNewestApi = 32;
 
 Status* const kOutOfMemory = new Status(kFail, "out of memory");
 
@@ -59,6 +60,23 @@ Status* refuse() {
 
 void* nothing() { return nullptr; }
 
+// The table of another interface, of which nothing is served. Bindings copy it when they start, so it must be there.
+template <const std::string_view& kName>
+const void* unserved_interface() {
+  static const auto kFunctions = [] {
+    std::array<Status* (*)(), 256> functions{};
+    functions.fill([]() noexcept { return make_status(kNotImplemented, kName.data()); });
+    return functions;
+  }();
+  return kFunctions.data();
+}
+
+constexpr std::string_view kNoCompileApi =
+    "OrtCompileApi is not implemented in Ferrule; `ferrule build` writes engine files";
+constexpr std::string_view kNoModelEditorApi = "OrtModelEditorApi is not implemented in Ferrule";
+constexpr std::string_view kNoEpApi = "OrtEpApi is not implemented in Ferrule";
+constexpr std::string_view kNoInteropApi = "OrtInteropApi is not implemented in Ferrule";
+
 Table make_table() {
   Table table;
   table.add_as_it_is("CreateStatus", +[](int code, const char* message) { return make_status(code, message); });
@@ -66,10 +84,24 @@ Table make_table() {
   table.add_as_it_is("GetErrorMessage", +[](const Status* status) { return status ? status->what() : ""; });
   table.add_as_it_is("ReleaseStatus", +[](Status* status) { delete (status == kOutOfMemory ? nullptr : status); });
   table.add_as_it_is("GetBuildInfoString", +[]() -> const char* { return "Ferrule " FERRULE_VERSION; });
+  table.add_as_it_is("GetCompileApi", unserved_interface<kNoCompileApi>);
+  table.add_as_it_is("GetModelEditorApi", unserved_interface<kNoModelEditorApi>);
+  table.add_as_it_is("GetEpApi", unserved_interface<kNoEpApi>);
+  table.add_as_it_is("GetInteropApi", unserved_interface<kNoInteropApi>);
   for (const auto add :
        {add_memory_slots, add_option_slots, add_type_slots, add_value_slots, add_session_slots, add_run_slots})
     add(table);
   return table;
+}
+
+const void* api_of(uint32_t version) {
+  static const Table table = make_table();
+  if (version >= 1 && version <= kNewestApi) return table.functions();
+  std::fprintf(
+      stderr,
+      "ferrule: error: this program asks for version %u of ONNX Runtime's interface, and Ferrule serves 1 to %u\n",
+      version, kNewestApi);
+  return nullptr;
 }
 
 struct ApiBase {
@@ -107,11 +139,7 @@ Table::Table() {
 }
 
 extern "C" FERRULE_API const void* OrtGetApiBase() {
-  static constexpr ApiBase kBase{[](uint32_t version) {
-                                   static const Table table = make_table();
-                                   return version >= 1 && version <= kNewestApi ? table.functions() : nullptr;
-                                 },
-                                 [] { return "1.29.0"; }};
+  static constexpr ApiBase kBase{api_of, [] { return "1.32.0"; }};
   return &kBase;
 }
 

@@ -51,6 +51,19 @@ void* element_at(const Value& value, std::span<const int64_t> position) {
   return data + index * (ferrule_tensor_bytes(value.get()) / ferrule_value_count(value.get()));
 }
 
+std::unique_ptr<Value> copy_of(const Value& tensor) {
+  const int type = ferrule_tensor_type(tensor.get());
+  auto copy =
+      make_value(ferrule_tensor_create, type, ferrule_tensor_shape(tensor.get()), ferrule_tensor_rank(tensor.get()));
+  if (type == FERRULE_STRING) {
+    for (size_t i = 0; i < ferrule_value_count(tensor.get()); ++i) set_string(*copy, i, string_at(tensor, i));
+  } else {
+    std::copy_n(static_cast<const char*>(ferrule_tensor_data(tensor.get())), ferrule_tensor_bytes(tensor.get()),
+                static_cast<char*>(ferrule_tensor_data(copy->get())));
+  }
+  return copy;
+}
+
 void add_tensor_slots(Table& table) {
   table.add("CreateTensorAsOrtValue", [](Allocator&, const int64_t* shape, size_t rank, int type) {
     return make_value(ferrule_tensor_create, whole_bytes(type), shape, rank);
@@ -124,7 +137,8 @@ void add_value_slots(Table& table) {
     return ferrule_value_count(value.get());
   });
   table.add("GetValue", [](const Value& value, int index, Allocator*) {
-    return make_value(ferrule_value_item, value.get(), static_cast<size_t>(index));
+    auto item = make_value(ferrule_value_item, value.get(), static_cast<size_t>(index));
+    return ferrule_value_kind(item->get()) == FERRULE_TENSOR ? copy_of(*item) : std::move(item);
   });
   table.add("CreateValue", [](const Value* const* values, size_t count, int kind) {
     std::vector<const ferrule_value*> items;

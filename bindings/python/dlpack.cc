@@ -42,6 +42,14 @@ constexpr auto kKnownTypes = std::to_array<KnownType>({
     {DataType::kUInt64, Code::UInt},
 });
 
+template <class... Framework, class Array>
+nb::ndarray<Framework...> retyped(const Array& array, nb::dlpack::dtype type) {
+  const nb::capsule owner(new Array(array), [](void* held) noexcept { delete static_cast<Array*>(held); });
+  const std::vector<size_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  return {const_cast<void*>(array.data()), shape.size(), shape.data(), owner, array.stride_ptr(), type,
+          nb::device::cpu::value};
+}
+
 void wait_for_default_stream(Device device) {
   const GilReleased unlocked;
   Stream::default_stream(device).synchronize();
@@ -87,6 +95,17 @@ struct Lent {
 bool is_on_cuda(nb::handle object) {
   return nb::hasattr(object, "__dlpack_device__") &&
          nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[0])) == nb::device::cuda::value;
+}
+
+nb::object bfloat16_bits_of(nb::handle object) {
+  const auto array = nb::cast<nb::ndarray<nb::ro, nb::device::cpu>>(object, /*convert=*/false);
+  if (array.dtype().code != static_cast<uint8_t>(Code::Bfloat)) return nb::none();
+  return nb::cast(retyped<nb::numpy>(array, nb::dtype<uint16_t>()));
+}
+
+nb::object bfloat16_capsule_of(nb::handle bits) {
+  const auto array = nb::cast<nb::ndarray<nb::ro, nb::device::cpu>>(bits, /*convert=*/false);
+  return nb::cast(retyped<>(array, KnownType{DataType::kBFloat16, Code::Bfloat}.dtype()));
 }
 
 Tensor from_cuda_dlpack(nb::handle object) {

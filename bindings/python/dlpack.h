@@ -14,4 +14,9 @@ Tensor from_cuda_dlpack(nanobind::handle object);
 /// A capsule that shares a tensor's memory, once the work of the default stream is done. `stream` is the consumer's.
 nanobind::object to_cuda_dlpack(const Tensor& tensor, intptr_t stream);
 
+/// NumPy passes no bfloat16 through DLPack, so these two go by way of arrays of uint16. The first gives None for a
+/// tensor of another type.
+nanobind::object bfloat16_bits_of(nanobind::handle object);
+nanobind::object bfloat16_capsule_of(nanobind::handle bits);
+
 }  // namespace ferrule::python

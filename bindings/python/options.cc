@@ -175,6 +175,8 @@ Options options_from(nb::handle options, nb::handle providers) {
                  .operators = operators_from(options.attr("custom_operators"))};
   read(options, "intra_op_num_threads", result.threads);
   read(options, "inter_op_num_threads", result.inter_threads);
+  // Programs that were written for ONNX Runtime pass this for all CPUs.
+  for (int* count : {&result.threads, &result.inter_threads}) *count = *count == -1 ? 0 : *count;
   read(options, "allow_tf32", result.allow_tf32);
   if (const nb::object name = options.attr("matmul_precision"); !name.is_none())
     result.matmul_precision = matmul_precision_named(from_str(nb::str(name)));

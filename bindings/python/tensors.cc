@@ -1,5 +1,6 @@
 // The class under the package's Tensor, and autograd.
 #include "dlpack.h"
+#include "ops/standard/random.h"
 #include "tensor_casters.h"
 #include "train/trace.h"
 
@@ -85,6 +86,9 @@ void define_tensors(nb::module_& module, nb::module_& eager) {
   eager.def("set_tensor_class", [](nb::handle type) { tensor_class = type.inc_ref(); });
   eager.def("copy_of", [](nb::handle array) { return InputReader().read_tensor(array, DataType::kUndefined).clone(); });
   eager.def("from_numpy", writable_tensor);
+  eager.def("bfloat16_bits_of", bfloat16_bits_of);
+  eager.def("bfloat16_capsule_of", bfloat16_capsule_of);
+  eager.def("seed_operators", seed_random_operators);
   eager.def("from_cuda_dlpack", from_cuda_dlpack);
   eager.def("to_cuda_dlpack", [](const Tensor& x, intptr_t stream) { return to_cuda_dlpack(train::bare(x), stream); });
   eager.def("detach", [](const Tensor& x) { return x.detach(); });

@@ -119,7 +119,7 @@ nb::object array_of(nb::handle object, DataType declared) {
   if (PyArray_Check(object.ptr())) return nb::borrow(object);
   if (!nb::hasattr(object, "__dlpack__")) return converted_array(object, declared);
   if (nb::hasattr(object, "__array__")) return array_from(object, nullptr, 0);  // It has more types than DLPack.
-  return nb::module_::import_("numpy").attr("from_dlpack")(object);
+  return nb::module_::import_("ferrule._dlpack").attr("array_from_dlpack")(object);
 }
 
 // The bytes that a string holds itself. One with lone surrogates has none.

@@ -83,4 +83,7 @@ int optimize_model(const CommonOptions& common, const OptimizeOptions& options);
 
 int list_devices(const CommonOptions& common);
 
+/// It returns only by throwing.
+int exec_program(const std::vector<std::string>& command);
+
 }  // namespace ferrule::cli

@@ -207,6 +207,7 @@ class CommandLine {
     add_profile();
     add_check();
     add_optimize();
+    add_exec();
     add_command("devices", "List the devices, and say why CUDA is absent if it is",
                 [this] { return list_devices(common_); });
   }
@@ -333,7 +334,16 @@ class CommandLine {
     command.add_option("--opset", optimize_.opset, "The opset to write; by default 21 where the model allows");
   }
 
+  void add_exec() {
+    CLI::App& command = *app_.add_subcommand("exec", "Run a program on Ferrule in the place of ONNX Runtime");
+    command.add_option("command", command_, "The program and its arguments, after --")
+        ->required()
+        ->type_name("PROGRAM");
+    command.callback([this] { chosen_ = [this] { return exec_program(command_); }; });
+  }
+
   CLI::App app_;
+  std::vector<std::string> command_;
   std::function<int()> chosen_;
   CommonOptions common_;
   RunArguments run_;

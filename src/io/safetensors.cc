@@ -33,6 +33,9 @@ constexpr auto kTypes = std::to_array<NamedType>({
     {"C64", DataType::kComplex64},
     {"F8_E4M3", DataType::kFloat8E4M3FN},
     {"F8_E5M2", DataType::kFloat8E5M2},
+    {"F8_E4M3FNUZ", DataType::kFloat8E4M3FNUZ},
+    {"F8_E5M2FNUZ", DataType::kFloat8E5M2FNUZ},
+    {"F8_E8M0", DataType::kFloat8E8M0},
 });
 
 Shape counts_in(const Json& entry, const char* key) {

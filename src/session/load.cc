@@ -1,5 +1,10 @@
 // The ways of loading a model.
+#include <cstdio>
+#include <cstdlib>
+
 #include <istream>
+#include "core/printable.h"
+#include "ferrule/version.h"
 
 #include "engine_file/engine_reader.h"
 #include "ferrule/session_builder.h"
@@ -8,6 +13,13 @@
 
 namespace ferrule {
 namespace {
+
+// For those who switch from ONNX Runtime. It passes the logger by, since programs often silence that.
+void announce(std::string_view model) {
+  const char* const wish = std::getenv("FERRULE_ANNOUNCE");
+  if (wish == nullptr || std::string_view(wish).empty() || std::string_view(wish) == "0") return;
+  std::fputs(format_text("ferrule: Ferrule {} runs {}\n", version(), printable(model)).c_str(), stderr);
+}
 
 Engine compile_file(ModelFile file, onnx::ByteSource& source, const Options& options) {
   source.release_bytes();  // A mapping would take as much address space again as the packed weights.
@@ -20,6 +32,7 @@ Engine compile_file(ModelFile file, onnx::ByteSource& source, const Options& opt
                     "were packed anew; build it again to have it load sooner",
                     source.description()));
   }
+  announce(source.description());
   return engine;
 }
 
@@ -64,6 +77,7 @@ Session SessionBuilder::load(std::istream& stream) const {
   if (!is_engine_file(start)) {
     Model model =
         onnx::read_model(input, start, options_.logger, {.operators = options_.operators, .limits = options_.limits});
+    announce("a model from a stream");
     return Session(EngineInternals::compile(std::move(model), options_));
   }
   onnx::ByteSource source(read_engine_stream(input, start));

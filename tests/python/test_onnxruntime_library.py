@@ -45,17 +45,21 @@ def test_a_program_that_was_linked_with_the_original_prints_the_same_on_ours(
 ):
     client = tmp_path / "client"
     headers = next(original.glob("include/**/onnxruntime_cxx_api.h")).parent
-    libraries = [f"-L{original}/lib", "-lonnxruntime", "-Wl,--allow-shlib-undefined"]
+    libraries = [
+        f"-L{original}/lib",
+        f"-Wl,--disable-new-dtags,-rpath,{original}/lib",
+        "-lonnxruntime",
+        "-Wl,--allow-shlib-undefined",
+    ]
     output_of(
         "c++", "-std=c++17", f"-I{headers}", ROOT / "tests/programs/onnxruntime_client.cpp", "-o", client, *libraries
     )
 
-    def run_on(folder, name):
+    def run_in(name, *launcher):
         place = shutil.copytree(binding_models, tmp_path / name)
-        variables = os.environ | {"LD_LIBRARY_PATH": str(folder)}
-        return subprocess.run(client, cwd=place, env=variables, capture_output=True, text=True, timeout=120)
+        return subprocess.run([*launcher, client], cwd=place, capture_output=True, text=True, timeout=120)
 
-    theirs, ours = run_on(original / "lib", "theirs"), run_on(prefix / "lib/ferrule/onnxruntime", "ours")
+    theirs, ours = run_in("theirs"), run_in("ours", prefix / "bin/ferrule", "exec", "--")
     assert (theirs.returncode, ours.returncode) == (0, 0), theirs.stderr + ours.stderr
     assert re.fullmatch(r"Ferrule [\d.]+\n", ours.stderr)
     assert "Ferrule" not in theirs.stderr
@@ -72,8 +76,16 @@ def test_the_slots_are_in_the_order_of_the_official_header(original):
     assert SLOTS[: len(names)] == names
 
 
-def test_versions_up_to_29_are_served(get_api):
-    assert [bool(get_api(version)) for version in (0, 1, 24, 29, 30)] == [False, True, True, True, False]
+def test_versions_up_to_32_are_served_and_any_other_is_explained(get_api, capfd):
+    assert [bool(get_api(version)) for version in (0, 1, 24, 32, 33)] == [False, True, True, True, False]
+    assert "asks for version 33" in capfd.readouterr().err
+
+
+def test_other_interfaces_have_tables_that_refuse(get_api):
+    api = get_api(32)
+    table = ctypes.cast(call(api, "GetCompileApi", ctypes.c_void_p), ctypes.POINTER(ctypes.c_void_p))
+    status = ctypes.CFUNCTYPE(ctypes.c_void_p)(table[8])()
+    assert b"OrtCompileApi is not implemented" in call(api, "GetErrorMessage", ctypes.c_char_p, status)
 
 
 def test_every_slot_survives_null_arguments_and_a_missing_one_gives_its_name(get_api):
@@ -89,8 +101,8 @@ def test_every_slot_survives_null_arguments_and_a_missing_one_gives_its_name(get
 def test_what_the_bindings_use_is_implemented(get_api, shared):
     with open(shared / "ort_api_slots.tsv") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
-    assert [row["name"] for row in rows] == SLOTS
-    left_out = r"Sparse|CUDA|TensorRT|OpenVINO|ExecutionProvider|Ep[A-Z]|Lora|ArenaCfg|[Rr]egister"
+    assert [row["name"] for row in rows] == SLOTS[: len(rows)]
+    left_out = r"Sparse|CUDA|TensorRT|OpenVINO|ExecutionProvider|Ep[A-Z]|Lora|[Rr]egister"
     without_status = r"Release|Clear|CreateStatus|GetError|GetRunConfigEntry"
     api = get_api(29)
     for row in rows:

@@ -23,7 +23,7 @@ import ferrule
 
 assert onnxruntime.InferenceSession is ferrule.InferenceSession and InvalidArgument is ferrule.InvalidArgumentError
 assert importlib.util.find_spec("onnxruntime") is not None
-assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__ == "1.29.0"
+assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__ == "1.32.0"
 if __name__ == "__main__":
     print(onnxruntime.InferenceSession(sys.argv[1]).run(["sum"], {"a": [[1, 2]], "b": [[10]]})[0].tolist())
 """
@@ -45,7 +45,7 @@ def test_a_script_finds_its_neighbours_and_keeps_its_exit_status(tmp_path):
 def test_installing_late_is_warned_of_and_twice_is_harmless():
     code = "import onnxruntime, ferrule; " + "ferrule.install(); " * 2 + "print(__import__('onnxruntime').__version__)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (result.stdout, result.stderr.count("imported already")) == ("1.29.0\n", 1)
+    assert (result.stdout, result.stderr.count("imported already")) == ("1.32.0\n", 1)
 
 
 class Tagged(ferrule.InferenceSession):

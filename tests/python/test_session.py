@@ -155,7 +155,7 @@ def test_every_optimization_level_gives_the_answer(level):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"intra_op_num_threads": -1}, {"graph_optimization_level": 7}, {"log_severity_level": 5}]
+    "setting", [{"intra_op_num_threads": -2}, {"graph_optimization_level": 7}, {"log_severity_level": 5}]
 )
 def test_options_are_checked(setting):
     with pytest.raises(ferrule.InvalidArgumentError):

@@ -14,9 +14,10 @@ from ferrule._errors import (
 )
 from ferrule._functions import *  # noqa: F403
 from ferrule._generator import Generator, TokenStream
-from ferrule._install import disable_telemetry_events, install, set_default_logger_verbosity
+from ferrule._install import install
 from ferrule._io_binding import IOBinding
 from ferrule._logger import Logger, Severity, set_default_logger_severity
+from ferrule._memory_info import OrtAllocatorType, OrtMemoryInfo, OrtMemType
 from ferrule._native import (
     Completion,
     DeviceBuffer,
@@ -42,7 +43,14 @@ from ferrule._options import (
     SessionOptions,
 )
 from ferrule._ort_value import OrtDevice, OrtValue
-from ferrule._providers import get_available_providers, get_device
+from ferrule._process_settings import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    preload_dlls,
+    set_default_logger_verbosity,
+    set_seed,
+)
+from ferrule._providers import get_all_providers, get_available_providers, get_device
 from ferrule._reports import IoTensor, MemoryUsage, ModelMetadata, NodeArg, NodePlacement, NodeTime, ProfileEvent
 from ferrule._saving import (
     export,
@@ -92,7 +100,10 @@ __all__ = [
     "NodeArg",
     "NodePlacement",
     "NodeTime",
+    "OrtAllocatorType",
     "OrtDevice",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "OutOfMemoryError",
     "Placement",
@@ -117,7 +128,9 @@ __all__ = [
     "data",
     "disable_telemetry_events",
     "enable_grad",
+    "enable_telemetry_events",
     "export",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
     "grad",
@@ -131,11 +144,13 @@ __all__ = [
     "nn",
     "no_grad",
     "optim",
+    "preload_dlls",
     "save_checkpoint",
     "save_json",
     "save_safetensors",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
     "tune",
 ]
 # The functions on tensors are left out: `from ferrule import *` must not hide `sum`, `max` and other built-ins.

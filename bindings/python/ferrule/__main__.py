@@ -8,8 +8,21 @@ python -m ferrule -c code [arguments]
 import os
 import runpy
 import sys
+from pathlib import Path
 
 import ferrule
+
+
+def _redirect_native_libraries() -> None:
+    """The loader reads its list of audit libraries only when a process starts, so this one starts again."""
+    redirect = (Path(ferrule.__file__).parent / "libonnxruntime/libferrule_redirect.so").resolve()
+    listed = [entry for entry in os.environ.get("LD_AUDIT", "").split(":") if entry]
+    if redirect.exists() and str(redirect) not in listed and ":" not in str(redirect):
+        os.execve(
+            sys.executable,
+            [sys.executable, *sys.orig_argv[1:]],
+            os.environ | {"LD_AUDIT": ":".join([str(redirect), *listed])},
+        )
 
 
 def main(arguments: list[str]) -> None:
@@ -35,4 +48,5 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    _redirect_native_libraries()
     main(sys.argv[1:])

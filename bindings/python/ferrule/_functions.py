@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from ferrule._dlpack import array_from_dlpack
 from ferrule._errors import InvalidArgumentError
 from ferrule._native import eager
 from ferrule._tensor import DLPACK_CUDA, Operand, Tensor, sizes_of
@@ -169,7 +170,7 @@ def from_dlpack(source: Any) -> Tensor:
     """Shares the memory of another library's tensor. One on the GPU must be contiguous."""
     if source.__dlpack_device__()[0] == DLPACK_CUDA[0]:
         return eager.from_cuda_dlpack(source)
-    return from_numpy(np.from_dlpack(source))
+    return from_numpy(array_from_dlpack(source))
 
 
 def full(size: int | Sequence[int], fill_value: float, dtype: DTypeLike | None = None, **options: Any) -> Tensor:

@@ -11,20 +11,12 @@ from types import ModuleType
 from typing import Any
 
 import ferrule
+from ferrule._original import NAME, ToolFinder
 
-NAME = "onnxruntime"
-VERSION = "1.29.0"
+VERSION = "1.32.0"
 """The release whose interface is followed. Libraries compare it with the least that they need."""
 
 _SUBMODULES = ("capi", "capi._pybind_state", "capi.onnxruntime_inference_collection", "capi.onnxruntime_pybind11_state")
-
-
-def disable_telemetry_events() -> None:
-    """Ferrule sends none in any case."""
-
-
-def set_default_logger_verbosity(verbosity: int) -> None:
-    """A tuning key of onnxruntime. Ferrule has one level of verbose messages."""
 
 
 class _Distribution(metadata.Distribution):
@@ -48,7 +40,6 @@ class _DistributionFinder(metadata.DistributionFinder):
 
 
 def _stand_in() -> ModuleType:
-    # The original's tools, such as its quantizer, are plain Python. They stay in reach if it is installed.
     original = importlib.machinery.PathFinder.find_spec(NAME)
     module = ModuleType(NAME, ferrule.__doc__)
     module.__spec__ = importlib.machinery.ModuleSpec(NAME, None, origin=ferrule.__file__, is_package=True)
@@ -72,3 +63,5 @@ def install() -> None:
     for name in _SUBMODULES:
         sys.modules[f"{NAME}.{name}"] = importlib.import_module(f"ferrule.{name}")
     sys.meta_path.insert(0, _DistributionFinder())
+    for folder in sys.modules[NAME].__path__:
+        sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), ToolFinder(Path(folder)))

@@ -21,8 +21,8 @@ Model: TypeAlias = Path | bytes | bytearray | memoryview | Readable | _native.Ne
 
 def make_loader(options: SessionOptions, providers: Sequence[str] = ()) -> _native.Loader:
     for name in ("intra_op_num_threads", "inter_op_num_threads"):
-        if (count := getattr(options, name)) < 0:
-            raise InvalidArgumentError(f"{name} is {count}, but must be 0 or more")
+        if (count := getattr(options, name)) < -1:
+            raise InvalidArgumentError(f"{name} is {count}, but must be 0 or more, or -1")
     return _native.Loader(options, [device_of(provider) for provider in providers])
 
 

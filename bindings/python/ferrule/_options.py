@@ -95,7 +95,7 @@ class SessionOptions:
     """Settings that are read when a model is loaded."""
 
     intra_op_num_threads: int = 0
-    """The threads that one node may use, the caller's included. 0 means every CPU that the process may use."""
+    """The threads that one node may use, the caller's included. 0 or -1 means every CPU that the process may use."""
     inter_op_num_threads: int = 0
     """The nodes that run at once in parallel execution. 0 means one for each CPU."""
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ferrule import _native
+from ferrule._dlpack import array_from_dlpack, capsule_of
 from ferrule._errors import InvalidArgumentError, UnsupportedError
 
 
@@ -115,7 +116,7 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
         """A tensor that shares the memory of a contiguous one from another library."""
-        return cls.ortvalue_from_numpy(np.from_dlpack(data))
+        return cls.ortvalue_from_numpy(array_from_dlpack(data))
 
     def numpy(self) -> NDArray[Any]:
         """The tensor's own memory."""
@@ -175,7 +176,7 @@ class OrtValue:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        return capsule_of(self.numpy(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.numpy().__dlpack_device__()

@@ -26,6 +26,11 @@ def get_available_providers() -> list[str]:
     return [provider_of(device) for device in reversed(_native.available_devices())]
 
 
+def get_all_providers() -> list[str]:
+    """The execution providers that Ferrule has, whether or not this machine can use them."""
+    return [provider_of(device) for device in ("cuda", "cpu")]
+
+
 def get_device() -> str:
     """Whether there is a "GPU" to run on, or only the "CPU"."""
     return "GPU" if "cuda" in _native.available_devices() else "CPU"

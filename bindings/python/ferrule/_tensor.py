@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ferrule import _native
+from ferrule._dlpack import capsule_of
 from ferrule._errors import InvalidArgumentError
 from ferrule._indexing import index
 from ferrule._native import eager
@@ -488,7 +489,7 @@ class Tensor(_native.Tensor):
 
     def __dlpack__(self, **options: Any) -> Any:
         if self.device != "cuda" or options.get("dl_device") == DLPACK_CPU:
-            return self.numpy().__dlpack__(**options)
+            return capsule_of(self.numpy(), **options)
         stream = options.get("stream") or 1  # CUDA's legacy stream.
         return eager.to_cuda_dlpack(self.detach().clone() if options.get("copy") else self, stream)
 

@@ -1,4 +1,6 @@
 // Operators that draw random numbers.
+#include "ops/standard/random.h"
+
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -16,6 +18,9 @@
 namespace ferrule {
 namespace {
 
+// Negative until it has been set.
+std::atomic<int64_t> next_default_seed{-1};
+
 // Gives each run of a node its own seed. With the attribute 'seed', every engine goes through the same ones.
 class Seeds {
  public:
@@ -26,7 +31,8 @@ class Seeds {
 
  private:
   static uint32_t first_seed(const Attributes& attributes) {
-    if (!attributes.has("seed")) return std::random_device()();
+    if (!attributes.has("seed"))
+      return next_default_seed < 0 ? std::random_device()() : static_cast<uint32_t>(next_default_seed++);
     const float seed = attributes.real("seed");
     const bool is_whole = seed >= 0 && seed < 0x1p32F && seed == std::trunc(seed);
     return is_whole ? static_cast<uint32_t>(seed) : std::bit_cast<uint32_t>(seed);
@@ -178,6 +184,8 @@ std::vector<Edge*> expand_dropout(const GraphBuilder& build, const Node& node) {
 }
 
 }  // namespace
+
+void seed_random_operators(uint32_t seed) { next_default_seed = seed; }
 
 void add_random_ops(Registry& registry) {
   const auto add = [&](std::string_view name, Arity inputs, std::string_view attributes, void (*kernel)(KernelContext&),
