@@ -28,10 +28,7 @@ find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
-# `omp simd` marks the plain loops that are worth vectors. It needs no OpenMP library.
-set(host_options -Wall -Wextra -fno-semantic-interposition -fopenmp-simd $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>
-                 $<$<BOOL:${FERRULE_WERROR}>:-Werror>)
-add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
+include(cmake/Platform.cmake)
 
 if(FERRULE_SANITIZER)
   include(cmake/Sanitizers.cmake)
@@ -40,16 +37,20 @@ include(cmake/Dependencies.cmake)
 include(cmake/UnityBuild.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc bindings/c/*.cc)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|cpu/[a-z]+/simd|cuda/plugin)/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|cpu/[a-z]+/simd|core/os/[a-z]+|cuda/plugin)/")
+list(TRANSFORM os_folders REPLACE .+ src/core/os/\\0/*.cc)
+file(GLOB os_sources CONFIGURE_DEPENDS ${os_folders})
 set(dependencies Threads::Threads ferrule_fmt ferrule_jpeg ferrule_json ferrule_minizip ferrule_protozero ferrule_re2
-                 ferrule_spng ferrule_stb ferrule_uchardet ferrule_utf8proc ferrule_xxhash ferrule_zlib ${CMAKE_DL_LIBS})
-add_library(ferrule_objects OBJECT ${sources})
+                 ferrule_spng ferrule_stb ferrule_uchardet ferrule_utf8proc ferrule_xxhash ferrule_zlib ${system_libraries})
+add_library(ferrule_objects OBJECT ${sources} ${os_sources})
+target_compile_definitions(ferrule_objects PRIVATE $<$<PLATFORM_ID:Windows>:FERRULE_EXPORTS>)
 target_include_directories(ferrule_objects PRIVATE include src)
 target_link_libraries(ferrule_objects PRIVATE ${dependencies})
 ferrule_batch_sources(ferrule_objects ${PROJECT_SOURCE_DIR}/src/io/bitmap.cc)  # It defines the macros of stb_image.
 set(objects $<TARGET_OBJECTS:ferrule_objects>)
 set_source_files_properties(src/core/version.cc PROPERTIES COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(src/cpu/quantized/integer_schedule.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+ferrule_gcc_options(fastest -O3)
+set_source_files_properties(src/cpu/quantized/integer_schedule.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:${fastest}>)
 include(cmake/CpuKernels.cmake)
 include(cmake/SourceDigest.cmake)
 
@@ -66,9 +67,11 @@ endforeach()
 # The C++ structs of settings may grow with any minor version.
 set_target_properties(ferrule_shared PROPERTIES OUTPUT_NAME ferrule EXPORT_NAME shared LINKER_LANGUAGE CXX
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-# The pool's threads outlive any caller, so the library must never be unloaded.
-target_link_options(ferrule_shared PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
-                                           LINKER:--no-undefined LINKER:-z,nodelete)
+if(is_elf)
+  target_link_options(ferrule_shared PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map ${stays_loaded})
+elseif(MSVC)
+  set_target_properties(ferrule_shared PROPERTIES ARCHIVE_OUTPUT_NAME ferrule_dll)
+endif()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(ferrule_cli ${cli_sources})
@@ -76,16 +79,21 @@ set_target_properties(ferrule_cli PROPERTIES OUTPUT_NAME ferrule)
 target_include_directories(ferrule_cli PRIVATE src)
 target_compile_definitions(ferrule_cli PRIVATE FERRULE_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
 ferrule_batch_sources(ferrule_cli)
+ferrule_set_up_program(ferrule_cli)
 # Nothing here is hot, and the headers of its libraries are slow to optimize.
-target_compile_options(ferrule_cli PRIVATE $<$<CONFIG:Release>:-Og>)
+ferrule_gcc_options(lightly -Og)
+target_compile_options(ferrule_cli PRIVATE $<$<CONFIG:Release>:$<$<COMPILE_LANGUAGE:CXX>:${lightly}>>)
 target_link_libraries(ferrule_cli PRIVATE ferrule ferrule_cli11 ferrule_json)
 # The command line, and the plug-ins that it may load.
 add_custom_target(ferrule_programs)
 add_dependencies(ferrule_programs ferrule_cli)
 
-if(FERRULE_CUDA AND NOT (SKBUILD AND FERRULE_CUDA STREQUAL "AUTO"))
+if(FERRULE_CUDA AND is_elf AND NOT (SKBUILD AND FERRULE_CUDA STREQUAL "AUTO"))
   include(cmake/Cuda.cmake)
 endif()
+
+add_subdirectory(bindings/onnxruntime)
+add_dependencies(ferrule_programs ${onnxruntime_targets})
 
 if(FERRULE_BUILD_PYTHON)
   add_subdirectory(bindings/python)
@@ -104,8 +112,10 @@ if(FERRULE_BUILD_TESTS)
   target_link_libraries(ferrule_simulated_gpu PRIVATE simulated_gpu ferrule)
   add_executable(ferrule_tests ${tests})
   target_include_directories(ferrule_tests PRIVATE src tests)
-  target_compile_options(ferrule_tests PRIVATE -O0)
+  ferrule_gcc_options(plainly -O0)
+  target_compile_options(ferrule_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${plainly}>)
   ferrule_batch_sources(ferrule_tests)
+  ferrule_set_up_program(ferrule_tests)
   target_sources(ferrule_tests PRIVATE ${emulated_amx})
   set_source_files_properties(tests/ops/manual_test.cc PROPERTIES COMPILE_DEFINITIONS
                               FERRULE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -131,11 +141,13 @@ endif()
 
 if(SKBUILD)
   install(TARGETS ferrule_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  # Where the command finds them in any installation.
+  set(folder ${SKBUILD_DATA_DIR}/${CMAKE_INSTALL_LIBDIR}/ferrule/onnxruntime)
+  install(TARGETS ${onnxruntime_targets} LIBRARY DESTINATION ${folder} RUNTIME DESTINATION ${folder})
   if(TARGET ferrule_cuda)
     install(TARGETS ferrule_cuda LIBRARY DESTINATION ferrule)
   endif()
   set_target_properties(ferrule_shared PROPERTIES EXCLUDE_FROM_ALL ON)
 else()
-  add_subdirectory(bindings/onnxruntime)
   include(cmake/Install.cmake)
 endif()

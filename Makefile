@@ -99,7 +99,7 @@ test-portable: everything
 	@scripts/install_packages.sh emulate
 	qemu-x86_64 -cpu qemu64 $(call emulated_tests,$(BUILD))
 	qemu-x86_64 -cpu Haswell $(call emulated_tests,$(BUILD))
-	$(call configure_in,$(BUILD)-aarch64) --toolchain cmake/Aarch64.cmake -DFERRULE_BUILD_TESTS=ON -DFERRULE_CUDA=OFF
+	$(call configure_in,$(BUILD)-aarch64) --toolchain cmake/toolchains/Aarch64.cmake -DFERRULE_BUILD_TESTS=ON -DFERRULE_CUDA=OFF
 	cmake --build $(BUILD)-aarch64 --parallel $(JOBS) --target ferrule_tests
 	qemu-aarch64 -cpu neoverse-n1 $(call emulated_tests,$(BUILD)-aarch64)
 	qemu-aarch64 -cpu max $(BUILD)-aarch64/ferrule_tests --gtest_brief=1 --gtest_filter='MatmulPrecision*:*Gemm*'

@@ -30,8 +30,12 @@ function(ferrule_add_simd_kernels isa)
   # Optimized and without assertions in every build type: Highway's would abort, and need its library.
   # Fused multiply-adds are written out, so that every copy of a loop rounds alike.
   # Unrolled loops take minutes to compile under a sanitizer.
-  target_compile_options(${target} PRIVATE "$<IF:$<BOOL:${FERRULE_SANITIZER}>,-O1;-DFERRULE_UNROLL=,-O3>"
-                                           -ffp-contract=off -fno-math-errno ${its_FLAGS})
+  set(level -O3)
+  if(FERRULE_SANITIZER)
+    set(level -O1 -DFERRULE_UNROLL=)
+  endif()
+  ferrule_gcc_options(options ${level} -ffp-contract=off -fno-math-errno ${its_FLAGS})
+  target_compile_options(${target} PRIVATE ${options})
   target_compile_definitions(${target} PRIVATE NDEBUG HWY_DISABLE_PCLMUL_AES FERRULE_ISA=${isa}
                                                FERRULE_DOT_ISA=${its_DOTS} FERRULE_VECTOR_ISA=${its_VECTORS}
                                                FERRULE_HIGHWAY_TARGETS=${its_HIGHWAY}
@@ -64,4 +68,5 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 ferrule_add_simd_kernels(baseline HIGHWAY HWY_SCALAR)
 # Lets the compiler make vectors of the optimizers' conditions.
-set_source_files_properties(${cpu}/elementwise/simd/training.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+ferrule_gcc_options(no_traps -fno-trapping-math)
+set_source_files_properties(${cpu}/elementwise/simd/training.cc PROPERTIES COMPILE_OPTIONS ${no_traps})

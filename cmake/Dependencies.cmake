@@ -5,10 +5,15 @@ include(${CMAKE_CURRENT_LIST_DIR}/Releases.cmake)
 find_package(PkgConfig QUIET)
 find_package(Threads REQUIRED)
 set(FERRULE_DEPENDENCY_FOLDER "" CACHE PATH "The include/ and lib/ of all dependencies, for a machine without them")
+set(FERRULE_SOURCES_FOLDER "" CACHE PATH "Holds the dependencies' sources, each under its name, in place of downloads")
 list(PREPEND CMAKE_PREFIX_PATH ${FERRULE_DEPENDENCY_FOLDER})
 
 # Sets `folder` to the unpacked release, or leaves it empty if that cannot be downloaded.
 function(ferrule_download name folder)
+  if(FERRULE_SOURCES_FOLDER AND EXISTS ${FERRULE_SOURCES_FOLDER}/${name})
+    set(${folder} ${FERRULE_SOURCES_FOLDER}/${name} PARENT_SCOPE)
+    return()
+  endif()
   list(GET ferrule_release_${name} 0 url)
   list(GET ferrule_release_${name} 1 expected)
   set(root ${PROJECT_BINARY_DIR}/releases/${name}-${expected})
@@ -85,7 +90,8 @@ function(ferrule_build_apart release prefix)
   execute_process(COMMAND ${CMAKE_COMMAND} -S ${release} -B ${prefix}/build -G ${CMAKE_GENERATOR} ${ARGN}
                           -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}
                           -DCMAKE_C_COMPILER=${CMAKE_C_COMPILER} -DCMAKE_BUILD_TYPE=Release
-                          -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_INSTALL_PREFIX=${prefix} -DCMAKE_INSTALL_LIBDIR=lib
+                          -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_INSTALL_PREFIX=${prefix}
+                          -DCMAKE_INSTALL_LIBDIR:PATH=lib -Wno-dev
                   OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
   execute_process(COMMAND ${CMAKE_COMMAND} --build ${prefix}/build --target install
                   OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
@@ -113,6 +119,9 @@ function(ferrule_compiled_dependency name)
   if(release AND NOT arg_SOURCES)
     set(prefix ${PROJECT_BINARY_DIR}/releases/${name}-installed)
     set(archive ${prefix}/lib/lib${arg_LIBRARY}.a)
+    if(MSVC)
+      set(archive ${prefix}/lib/${arg_LIBRARY}-static.lib)
+    endif()
     ferrule_build_apart(${release} ${prefix} ${arg_OPTIONS})
     add_library(ferrule_${name} INTERFACE)
     target_include_directories(ferrule_${name} SYSTEM INTERFACE $<BUILD_INTERFACE:${prefix}/include>)

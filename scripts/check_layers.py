@@ -31,7 +31,7 @@ LEVELS = [
 LAYERS = [layer for level in LEVELS for layer in level]
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+/[^"]+)"', re.MULTILINE)
 SYSTEM_INCLUDE = re.compile(
-    r"^\s*#\s*include\s+<((?:sys|linux)/.*|(?:dlfcn|fcntl|malloc|pthread|sched|signal|unistd)\.h|csignal)>",
+    r"^\s*#\s*include\s+<((?:sys|linux)/.*|(?:dlfcn|fcntl|malloc|pthread|sched|signal|unistd|windows)\.h|csignal)>",
     re.MULTILINE,
 )
 ATTRIBUTE_BY_NAME = re.compile(r'attributes_?(?:\(\))?\.(?:choice|data_type|flag|integers?|reals?|texts?)\("(\w+)"')

@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "compiler/matmul_precision.h"
+#include "core/os/paths.h"
 #include "ferrule/builder.h"
 #include "ferrule/version.h"
 #include "graph/value_info.h"
@@ -124,7 +125,7 @@ const char* ferrule_device_name(size_t index) {
 }
 
 ferrule_error* ferrule_session_open(const char* path, const ferrule_options* options, ferrule_session** session) {
-  return create(session, [&] { return Engine::from_file(required(path, "path"), options_of(options)); });
+  return create(session, [&] { return Engine::from_file(path_named(required(path, "path")), options_of(options)); });
 }
 
 ferrule_error* ferrule_session_from_bytes(const void* bytes, size_t size, const ferrule_options* options,
@@ -140,7 +141,8 @@ ferrule_error* ferrule_engine_build(const char* model_path, const char* engine_p
   return guarded([&] {
     const Options given = options_of(options);
     Builder(given.logger)
-        .build_to_file(Network::from_file(required(model_path, "model_path")), required(engine_path, "engine_path"),
+        .build_to_file(Network::from_file(path_named(required(model_path, "model_path"))),
+                       path_named(required(engine_path, "engine_path")),
                        {.optimization = given.optimization,
                         .precision = given.precision,
                         .workspace_limit = given.workspace_limit,

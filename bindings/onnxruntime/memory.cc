@@ -1,5 +1,5 @@
 // Allocators, and descriptions of memory.
-#include <cstdlib>
+#include <new>
 
 #include "objects.h"
 
@@ -8,15 +8,15 @@ namespace {
 
 constexpr const char* kCpuName = "Cpu";
 
-void* allocate(Allocator* /*self*/, size_t bytes) {
-  constexpr size_t kAlignment = 64;
-  void* memory = nullptr;
-  return posix_memalign(&memory, kAlignment, bytes) == 0 ? memory : nullptr;
-}
+constexpr std::align_val_t kAlignment{64};
 
-const MemoryInfo* cpu_memory(const Allocator* /*self*/) {
-  static constexpr MemoryInfo kInfo;
-  return &kInfo;
+void* allocate(Allocator* /*self*/, size_t bytes) { return operator new(bytes, kAlignment, std::nothrow); }
+
+void deallocate(Allocator* /*self*/, void* memory) { operator delete(memory, kAlignment); }
+
+void register_allocator(Environment& environment, const ArenaConfig* config) {
+  require(!environment.memory_limit, "the environment has an allocator for the CPU already");
+  environment.memory_limit = config ? config->limit : 0;
 }
 
 std::unique_ptr<ArenaConfig> arena_config(const char* const* keys, const size_t* values, size_t count) {
@@ -42,14 +42,17 @@ void add_arena_slots(Table& table) {
   });
   table.add_release<ArenaConfig>("ReleaseArenaCfg");
   table.add("CreateAndRegisterAllocator", [](Environment& environment, const MemoryInfo&, const ArenaConfig* config) {
-    environment.memory_limit = config ? config->limit : 0;
+    register_allocator(environment, config);
   });
   table.add("CreateAndRegisterAllocatorV2",
             [](Environment& environment, std::string_view provider, const MemoryInfo&, const ArenaConfig* config) {
               require_cpu_provider(provider);
-              environment.memory_limit = config ? config->limit : 0;
+              register_allocator(environment, config);
             });
-  table.add("UnregisterAllocator", [](Environment& environment, const MemoryInfo&) { environment.memory_limit = 0; });
+  table.add("UnregisterAllocator", [](Environment& environment, const MemoryInfo&) {
+    require(environment.memory_limit.has_value(), "the environment has no such allocator");
+    environment.memory_limit.reset();
+  });
 }
 
 std::unique_ptr<MemoryInfo> memory_info(std::string_view name, int allocator_type, int id, int memory_type) {
@@ -65,8 +68,13 @@ char* Allocator::copy(std::string_view text) {
   return memory;
 }
 
+const MemoryInfo* cpu_memory() {
+  static constexpr MemoryInfo kInfo;
+  return &kInfo;
+}
+
 Allocator* default_allocator() {
-  static Allocator allocator{1, allocate, [](Allocator*, void* memory) { std::free(memory); }, cpu_memory, {}};
+  static Allocator allocator{1, allocate, deallocate, [](const Allocator*) { return cpu_memory(); }, {}};
   return &allocator;
 }
 
@@ -77,7 +85,7 @@ void add_memory_slots(Table& table) {
   table.add("AllocatorAlloc", [](Allocator& allocator, size_t bytes) { return allocator.array<char>(bytes); });
   table.add("AllocatorFree", [](Allocator& allocator, void* memory) { allocator.free(&allocator, memory); });
   table.add("AllocatorGetInfo", [](const Allocator& allocator) { return allocator.info(&allocator); });
-  table.add("GetTensorMemoryInfo", [](const Value&) { return cpu_memory(nullptr); });
+  table.add("GetTensorMemoryInfo", [](const Value&) { return cpu_memory(); });
 
   table.add("CreateCpuMemoryInfo", [](int allocator_type, int memory_type) {
     return std::make_unique<MemoryInfo>(allocator_type, 0, memory_type);
@@ -95,6 +103,13 @@ void add_memory_slots(Table& table) {
   table.add("MemoryInfoGetId", [](const MemoryInfo& info) { return info.id; });
   table.add("MemoryInfoGetMemType", [](const MemoryInfo& info) { return info.memory_type; });
   table.add("MemoryInfoGetType", [](const MemoryInfo& info) { return info.allocator_type; });
+  table.add_as_it_is("MemoryInfoGetDeviceMemType", +[](const MemoryInfo*) { return 0; });
+  table.add_as_it_is("MemoryInfoGetVendorId", +[](const MemoryInfo*) { return 0; });
+  const auto all_on_the_cpu = [](const Session&, const MemoryInfo** infos, size_t count) {
+    std::ranges::fill(array_of(infos, count), cpu_memory());
+  };
+  table.add("SessionGetMemoryInfoForInputs", all_on_the_cpu);
+  table.add("SessionGetMemoryInfoForOutputs", all_on_the_cpu);
   table.add_as_it_is(
       "MemoryInfoGetDeviceType", +[](const MemoryInfo*, int* device_type) {
         if (device_type) *device_type = 0;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "c/handles.h"
 #include "table.h"
 
 namespace ferrule::ort {
@@ -52,13 +53,21 @@ struct Allocator {
 };
 
 Allocator* default_allocator();
+const MemoryInfo* cpu_memory();
+
+inline bool is_cpu_provider(std::string_view name) { return name == "CPU" || name == "CPUExecutionProvider"; }
 
 inline void require_cpu_provider(std::string_view name) {
-  if (name != "CPU" && name != "CPUExecutionProvider")
+  if (!is_cpu_provider(name))
     throw Status(kNotImplemented, "the provider " + std::string(name) + " is not implemented in Ferrule");
 }
 
 using Entries = std::map<std::string, std::string, std::less<>>;
+
+inline const char* entry_or_null(const Entries& entries, const char* key) {
+  const auto found = key ? entries.find(key) : entries.end();
+  return found == entries.end() ? nullptr : found->second.c_str();
+}
 
 struct LogTarget {
   void (*function)(void* context, int severity, const char* category, const char* id, const char* place,
@@ -77,9 +86,19 @@ struct ThreadingOptions {
 struct Environment {
   LogTarget log;
   ThreadingOptions threads{};
-  /// For the sessions that ask for the environment's allocators. 0 stands for none.
-  size_t memory_limit = 0;
+  /// Is set while an allocator is registered, for the sessions that ask for that. 0 stands for no limit.
+  std::optional<size_t> memory_limit{};
 };
+
+struct CustomOp;
+
+/// Options share it, since operators may be added after they have taken it.
+struct OperatorDomain {
+  std::string name;
+  std::shared_ptr<std::vector<const CustomOp*>> operators = std::make_shared<std::vector<const CustomOp*>>();
+};
+
+std::vector<CustomOperator> operators_of(std::span<const OperatorDomain> domains, const Logger& logger);
 
 struct SessionOptions {
   /// For `ferrule_options_set`, in order.
@@ -90,7 +109,10 @@ struct SessionOptions {
   bool has_own_threads = true;
   bool is_parallel = false;
   bool uses_memory_pattern = true;
-  std::optional<std::string> profile_prefix;
+  std::optional<std::filesystem::path> profile_prefix;
+  std::vector<OperatorDomain> domains;
+  decltype(Options::initializers) initializers;
+  decltype(Options::external_files) external_files;
 };
 
 struct RunOptions {
@@ -105,14 +127,39 @@ struct RunOptions {
 struct Value {
   std::shared_ptr<ferrule_value> handle;
 
+  static Value of(ferrule::Value content) {
+    return {std::make_shared<ferrule_value>(ferrule_value{std::move(content)})};
+  }
+
   const ferrule_value* get() const { return handle.get(); }
   /// Throws if it is no tensor.
   ferrule_value* tensor() const;
 };
 
+struct KeyValuePairs {
+  /// Makes the keys and the values point into the entries.
+  void refresh();
+
+  Entries entries{};
+  std::vector<const char*> keys{};
+  std::vector<const char*> values{};
+};
+
+/// Fills a buffer as the functions do that take its size, and leave there the size that is needed.
+template <class T>
+void copy_out(std::span<const T> items, T* buffer, size_t& size) {
+  const size_t room = std::exchange(size, items.size());
+  require(buffer == nullptr || room >= size, "the buffer is too small for the result");
+  if (buffer) std::ranges::copy(items, buffer);
+}
+
+inline void copy_out(const std::string& text, char* buffer, size_t& size) {
+  copy_out(std::span(text.c_str(), text.size() + 1), buffer, size);
+}
+
 struct Session {
   std::shared_ptr<ferrule_session> handle;
-  std::string profile_path{};  ///< Empty unless it is profiling.
+  std::filesystem::path profile_path{};  ///< Empty unless it is profiling.
   std::chrono::system_clock::time_point start = std::chrono::system_clock::now();
 };
 
@@ -140,5 +187,8 @@ struct ArenaConfig {
 };
 
 TypeInfo type_of(const ferrule_spec& spec);
+
+/// Refuses the types of which ONNX Runtime packs several elements into a byte, since Ferrule does not.
+int whole_bytes(int type);
 
 }  // namespace ferrule::ort

@@ -1,4 +1,5 @@
 // Environments, and the options of sessions and of runs.
+#include "core/os/paths.h"
 #include "objects.h"
 
 namespace ferrule::ort {
@@ -73,8 +74,8 @@ void add_session_option_slots(Table& table) {
   table.add("SetSessionGraphOptimizationLevel", [](SessionOptions& options, int level) {
     options.settings.emplace_back("optimization", optimization_name(level));
   });
-  table.add("SetOptimizedModelFilePath", [](SessionOptions& options, std::string_view path) {
-    options.settings.emplace_back("optimized_model_path", path);
+  table.add("SetOptimizedModelFilePath", [](SessionOptions& options, const std::filesystem::path& path) {
+    options.settings.emplace_back("optimized_model_path", path_text(path));
   });
   const auto fix_size = [](SessionOptions& options, std::string_view name, int64_t size) {
     options.settings.emplace_back("fixed_size", std::string(name) + "=" + std::to_string(size));
@@ -85,7 +86,7 @@ void add_session_option_slots(Table& table) {
   table.add("DisableCpuMemArena",
             [](SessionOptions& options) { options.settings.emplace_back("memory_pool", "false"); });
   table.add("EnableProfiling",
-            [](SessionOptions& options, std::string_view prefix) { options.profile_prefix = prefix; });
+            [](SessionOptions& options, const std::filesystem::path& prefix) { options.profile_prefix = prefix; });
   table.add("DisableProfiling", [](SessionOptions& options) { options.profile_prefix.reset(); });
 
   table.add("SetSessionLogId", [](SessionOptions& options, std::string_view id) { options.log.id = id; });
@@ -106,9 +107,32 @@ void add_session_option_slots(Table& table) {
   table.add("GetSessionConfigEntry", [](const SessionOptions& options, std::string_view key, char* text, size_t& size) {
     const auto found = options.entries.find(key);
     require(found != options.entries.end(), "the options have no such entry");
-    const size_t room = std::exchange(size, found->second.size() + 1);
-    require(text == nullptr || room >= size, "the buffer is too small for the entry");
-    if (text) std::copy_n(found->second.c_str(), size, text);
+    copy_out(found->second, text, size);
+  });
+}
+
+void add_tensor(decltype(Options::initializers)& tensors, std::string_view name, const Tensor& tensor) {
+  if (name.empty() || !tensors.emplace(name, tensor).second)
+    throw Status(kInvalidArgument, "the name '" + std::string(name) + "' is empty, or has been given already");
+}
+
+void add_weight_slots(Table& table) {
+  table.add("AddInitializer", [](SessionOptions& options, std::string_view name, const Value& value) {
+    add_tensor(options.initializers, name, value.tensor()->value.tensor());
+  });
+  table.add("AddExternalInitializers",
+            [](SessionOptions& options, const char* const* names, const Value* const* values, size_t count) {
+              for (size_t i = 0; i < count; ++i) {
+                add_tensor(options.initializers, not_null(not_null(names)[i]),
+                           not_null(not_null(values)[i])->tensor()->value.tensor());
+              }
+            });
+  table.add("AddExternalInitializersFromFilesInMemory", [](SessionOptions& options, const PathCharacter* const* names,
+                                                           uint8_t* const* buffers, const size_t* sizes, size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+      add_tensor(options.external_files, path_text(not_null(not_null(names)[i])),
+                 Tensor::borrow({static_cast<int64_t>(not_null(sizes)[i])}, not_null(buffers)[i]));
+    }
   });
 }
 
@@ -130,9 +154,7 @@ void add_run_option_slots(Table& table) {
   });
   table.add_as_it_is(
       "GetRunConfigEntry", +[](const RunOptions* options, const char* key) -> const char* {
-        if (options == nullptr || key == nullptr) return nullptr;
-        const auto found = options->entries.find(key);
-        return found == options->entries.end() ? nullptr : found->second.c_str();
+        return options ? entry_or_null(options->entries, key) : nullptr;
       });
 }
 
@@ -153,6 +175,7 @@ void add_slots_with_nothing_to_do(Table& table) {
 void add_option_slots(Table& table) {
   add_environment_slots(table);
   add_session_option_slots(table);
+  add_weight_slots(table);
   add_run_option_slots(table);
   add_slots_with_nothing_to_do(table);
 }

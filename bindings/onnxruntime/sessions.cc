@@ -1,7 +1,7 @@
 // Loading models, and what sessions tell of them.
-#include <ctime>
-#include <fstream>
-
+#include "core/os/files.h"
+#include "core/os/paths.h"
+#include "core/os/process.h"
 #include "objects.h"
 
 namespace ferrule::ort {
@@ -28,30 +28,29 @@ struct Metadata {
   Entries custom;
 };
 
-LogTarget log_target(const Environment& environment, const SessionOptions& options) {
+Logger logger_of(const Environment& environment, const SessionOptions& options) {
   LogTarget log = options.log.function ? options.log : environment.log;
   log.id = options.log.id.empty() ? environment.log.id : options.log.id;
-  log.severity = options.log.severity < 0 ? environment.log.severity : options.log.severity;
-  return log;
+  const int severity = options.log.severity < 0 ? environment.log.severity : options.log.severity;
+  Logger logger;
+  if (severity >= 0) logger.threshold = static_cast<Severity>(severity);
+  if (log.function == nullptr) return logger;
+  logger.sink = [log](Severity level, std::string_view message) {
+    log.function(log.context, static_cast<int>(level), "ferrule", log.id.c_str(), "", std::string(message).c_str());
+  };
+  return logger;
 }
 
-void pass_message_on(void* context, int severity, const char* message) {
-  const auto& log = *static_cast<const LogTarget*>(context);
-  log.function(log.context, severity, "ferrule", log.id.c_str(), "", message);
-}
-
-std::string profile_path(const std::string& prefix) {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
+std::filesystem::path profile_path(std::filesystem::path prefix) {
+  const std::tm now = local_time();
   std::array<char, 32> stamp{};
-  std::strftime(stamp.data(), stamp.size(), "_%Y-%m-%d_%H-%M-%S.json", localtime_r(&now, &local));
-  return prefix + stamp.data();
+  std::strftime(stamp.data(), stamp.size(), "_%Y-%m-%d_%H-%M-%S.json", &now);
+  return prefix += stamp.data();
 }
 
 template <class... Params, class... Source>
 std::unique_ptr<Session> load(const Environment& environment, const SessionOptions* given,
                               ferrule_error* (*open)(Params...), Source... source) {
-  constexpr std::array kLevels{"verbose", "info", "warning", "error", "fatal"};
   const SessionOptions options = given ? *given : SessionOptions();
   const auto settings = make_handle(ferrule_options_release, ferrule_options_create);
   const auto set = [&](const std::string& key, const std::string& value) {
@@ -65,16 +64,18 @@ std::unique_ptr<Session> load(const Environment& environment, const SessionOptio
     set("inter_threads", std::to_string(std::max(threads.inter, 0)));
   }
   if (options.profile_prefix) set("profiling", "true");
-  LogTarget log = log_target(environment, options);  // Only loading writes messages.
-  if (log.severity >= 0) set("log_level", kLevels[log.severity]);
-  if (log.function) succeed(ferrule_options_set_log_sink(settings.get(), pass_message_on, &log));
+  settings->options.logger = logger_of(environment, options);
+  settings->options.operators = operators_of(options.domains, settings->options.logger);
+  settings->options.initializers = options.initializers;
+  settings->options.external_files = options.external_files;
   const auto shares = options.entries.find("session.use_env_allocators");
-  if (environment.memory_limit > 0 && shares != options.entries.end() && shares->second == "1")
-    set("memory_limit", std::to_string(environment.memory_limit));
+  if (environment.memory_limit.value_or(0) > 0 && shares != options.entries.end() && shares->second == "1")
+    set("memory_limit", std::to_string(*environment.memory_limit));
   if (threads.denormal_as_zero) set("denormal_as_zero", "true");
   for (const auto& [key, value] : options.entries) set("onnxruntime_entry", std::string(key).append("=").append(value));
-  return std::make_unique<Session>(make_handle(ferrule_session_release, open, source..., settings.get()),
-                                   options.profile_prefix ? profile_path(*options.profile_prefix) : "");
+  return std::make_unique<Session>(
+      make_handle(ferrule_session_release, open, source..., settings.get()),
+      options.profile_prefix ? profile_path(*options.profile_prefix) : std::filesystem::path());
 }
 
 // The file's name, or nothing if the session is not profiling.
@@ -84,10 +85,8 @@ std::string end_profiling(Session& session) {
   const char* text = nullptr;
   size_t length = 0;
   succeed(ferrule_tensor_get_string(trace.get(), 0, &text, &length));
-  std::ofstream file(session.profile_path);
-  if (!file.write(text, static_cast<std::streamsize>(length)).flush())
-    throw Status(kFail, "cannot write " + session.profile_path);
-  return std::exchange(session.profile_path, {});
+  write_file(session.profile_path, {text, length});
+  return path_text(std::exchange(session.profile_path, {}));
 }
 
 const ferrule_spec& spec_of(const Session& session, int role, size_t index) {
@@ -139,9 +138,10 @@ void add_metadata_slots(Table& table) {
 }  // namespace
 
 void add_session_slots(Table& table) {
-  table.add("CreateSession", [](const Environment& environment, const char* path, const SessionOptions* options) {
-    return load(environment, options, ferrule_session_open, path);
-  });
+  table.add("CreateSession",
+            [](const Environment& environment, const std::filesystem::path& path, const SessionOptions* options) {
+              return load(environment, options, ferrule_session_open, path_text(path).c_str());
+            });
   table.add("CreateSessionFromArray",
             [](const Environment& environment, const void* bytes, size_t size, const SessionOptions* options) {
               return load(environment, options, ferrule_session_from_bytes, bytes, size);
@@ -151,9 +151,8 @@ void add_session_slots(Table& table) {
   table.add("CreatePrepackedWeightsContainer", [] { return std::make_unique<Container>(); });
   table.add_release<Container>("ReleasePrepackedWeightsContainer");
   table.add("CreateSessionWithPrepackedWeightsContainer",
-            [](const Environment& environment, const char* path, const SessionOptions* options, Container*) {
-              return load(environment, options, ferrule_session_open, path);
-            });
+            [](const Environment& environment, const std::filesystem::path& path, const SessionOptions* options,
+               Container*) { return load(environment, options, ferrule_session_open, path_text(path).c_str()); });
   table.add("CreateSessionFromArrayWithPrepackedWeightsContainer",
             [](const Environment& environment, const void* bytes, size_t size, const SessionOptions* options,
                Container*) { return load(environment, options, ferrule_session_from_bytes, bytes, size); });

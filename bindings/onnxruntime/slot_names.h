@@ -117,12 +117,7 @@ inline constexpr std::string_view kSlotNames =
 
 /// Those that we lack and that cannot return a status, beside the ones that release something.
 inline constexpr std::string_view kSlotsWithoutStatus =
-    "GetTrainingApi GetModelEditorApi GetCompileApi GetEpApi GetInteropApi GetExperimentalFunction "
-    "CreateKeyValuePairs AddKeyValuePair GetKeyValue GetKeyValuePairs RemoveKeyValuePair HardwareDevice_Type "
-    "HardwareDevice_VendorId HardwareDevice_Vendor HardwareDevice_DeviceId HardwareDevice_Metadata EpDevice_EpName "
-    "EpDevice_EpVendor EpDevice_EpMetadata EpDevice_EpOptions EpDevice_Device EpDevice_MemoryInfo "
-    "MemoryInfoGetDeviceMemType MemoryInfoGetVendorId ExternalInitializerInfo_GetFilePath "
-    "ExternalInitializerInfo_GetFileOffset ExternalInitializerInfo_GetByteSize SyncStream_GetHandle "
-    "RunOptionsSetSyncStream ";
+    "GetTrainingApi GetExperimentalFunction ExternalInitializerInfo_GetFilePath ExternalInitializerInfo_GetFileOffset "
+    "ExternalInitializerInfo_GetByteSize SyncStream_GetHandle RunOptionsSetSyncStream ";
 
 }  // namespace ferrule::ort

@@ -1,13 +1,13 @@
-// The library's entry point, statuses, and the slots that are not implemented.
+// The entry point, statuses, and the slots that are not implemented.
 #include "table.h"
 
 #include <cstdio>
 #include <utility>
 
+#include "ferrule/error.h"
+
 namespace ferrule::ort {
 namespace {
-
-constexpr uint32_t kNewestApi = 32;
 
 Status* const kOutOfMemory = new Status(kFail, "out of memory");
 
@@ -19,12 +19,12 @@ Status* make_status(int code, const char* message) noexcept {
   }
 }
 
-int code_for(const ferrule_error* error) {
-  switch (ferrule_error_code(error)) {
-    case FERRULE_INVALID_ARGUMENT: return kInvalidArgument;
-    case FERRULE_INVALID_MODEL: return kInvalidProtobuf;
-    case FERRULE_UNSUPPORTED: return kNotImplemented;
-    case FERRULE_FILE: return kNoSuchFile;
+int code_for(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::kInvalidArgument: return kInvalidArgument;
+    case ErrorCode::kInvalidModel: return kInvalidProtobuf;
+    case ErrorCode::kUnsupported: return kNotImplemented;
+    case ErrorCode::kFile: return kNoSuchFile;
     default: return kFail;
   }
 }
@@ -88,26 +88,21 @@ Table make_table() {
   table.add_as_it_is("GetModelEditorApi", unserved_interface<kNoModelEditorApi>);
   table.add_as_it_is("GetEpApi", unserved_interface<kNoEpApi>);
   table.add_as_it_is("GetInteropApi", unserved_interface<kNoInteropApi>);
-  for (const auto add :
-       {add_memory_slots, add_option_slots, add_type_slots, add_value_slots, add_session_slots, add_run_slots})
+  for (const auto add : {add_memory_slots, add_option_slots, add_type_slots, add_value_slots, add_session_slots,
+                         add_run_slots, add_device_slots, add_operator_slots, add_kernel_slots})
     add(table);
   return table;
 }
 
 const void* api_of(uint32_t version) {
   static const Table table = make_table();
-  if (version >= 1 && version <= kNewestApi) return table.functions();
+  if (version >= 1 && version <= Table::kNewestVersion) return table.functions();
   std::fprintf(
       stderr,
       "ferrule: error: this program asks for version %u of ONNX Runtime's interface, and Ferrule serves 1 to %u\n",
-      version, kNewestApi);
+      version, Table::kNewestVersion);
   return nullptr;
 }
-
-struct ApiBase {
-  const void* (*api)(uint32_t version);
-  const char* (*version)();
-};
 
 }  // namespace
 
@@ -116,6 +111,8 @@ Status* current_status() noexcept {
     throw;
   } catch (const Status& status) {
     return make_status(status.code, status.what());
+  } catch (const Error& error) {
+    return make_status(code_for(error.code()), error.what());
   } catch (const std::exception& error) {
     return make_status(kFail, error.what());
   } catch (...) {
@@ -125,7 +122,13 @@ Status* current_status() noexcept {
 
 void succeed(ferrule_error* error) {
   const std::unique_ptr<ferrule_error, void (*)(ferrule_error*)> owner(error, ferrule_error_release);
-  if (error) throw Status(code_for(error), ferrule_error_message(error));
+  if (error) throw Status(code_for(static_cast<ErrorCode>(ferrule_error_code(error))), ferrule_error_message(error));
+}
+
+void succeed(Status* status) {
+  if (status == nullptr) return;
+  const std::unique_ptr<Status> owner(status == kOutOfMemory ? nullptr : status);
+  throw Status(status->code, status->what());
 }
 
 Table::Table() {
@@ -138,14 +141,9 @@ Table::Table() {
   }
 }
 
-extern "C" FERRULE_API const void* OrtGetApiBase() {
+const ApiBase& api_base() {
   static constexpr ApiBase kBase{api_of, [] { return "1.32.0"; }};
-  return &kBase;
-}
-
-// The CPU is always there.
-extern "C" FERRULE_API Status* OrtSessionOptionsAppendExecutionProvider_CPU(void* /*options*/, int /*use_arena*/) {
-  return nullptr;
+  return kBase;
 }
 
 }  // namespace ferrule::ort

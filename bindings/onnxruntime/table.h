@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -27,6 +28,7 @@ struct Status : std::runtime_error {
 Status* current_status() noexcept;
 /// Throws the error, if there is one, and releases it.
 void succeed(ferrule_error* error);
+void succeed(Status* status);
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw Status(kInvalidArgument, message);
@@ -64,6 +66,15 @@ struct InC<std::string_view> {
   static std::string_view argument(const char* text) { return not_null(text); }
 };
 
+/// Paths are in wide characters on Windows.
+using PathCharacter = std::filesystem::path::value_type;
+
+template <>
+struct InC<const std::filesystem::path&> {
+  using Type = const PathCharacter*;
+  static std::filesystem::path argument(Type text) { return not_null(text); }
+};
+
 template <class Lambda, class Signature = decltype(&Lambda::operator())>
 struct Guarded;
 
@@ -96,6 +107,7 @@ struct Guarded<Lambda, Result (Lambda::*)(Args...) const> {
 class Table {
  public:
   using Function = void (*)();
+  static constexpr uint32_t kNewestVersion = 32;
   static constexpr size_t kSize = std::ranges::count(kSlotNames, ' ');
 
   /// A slot's position, which is looked up when its use is compiled.
@@ -141,5 +153,15 @@ void add_type_slots(Table& table);
 void add_value_slots(Table& table);
 void add_session_slots(Table& table);
 void add_run_slots(Table& table);
+void add_device_slots(Table& table);
+void add_operator_slots(Table& table);
+void add_kernel_slots(Table& table);
+
+struct ApiBase {
+  const void* (*api)(uint32_t version);
+  const char* (*version)();
+};
+
+const ApiBase& api_base();
 
 }  // namespace ferrule::ort

@@ -42,6 +42,11 @@ void add_tensor_info_slots(Table& table) {
   table.add("SetDimensions", [](TensorInfo& info, const int64_t* sizes, size_t rank) {
     info.shape.assign(array_of(sizes, rank).data(), sizes + rank);
   });
+  table.add("SetSymbolicDimensions", [](TensorInfo& info, const char* const* names, size_t rank) {
+    info.axis_names.clear();
+    for (const char* name : array_of(names, rank)) info.axis_names.emplace_back(not_null(name));
+    if (info.shape.size() < rank) info.shape.resize(rank, -1);
+  });
   table.add("GetTensorElementType", [](const TensorInfo& info) { return info.type; });
   table.add("GetDimensionsCount", [](const TensorInfo& info) { return info.shape.size(); });
   table.add("GetTensorShapeElementCount", [](const TensorInfo& info) { return count_of(info); });

@@ -9,14 +9,6 @@ std::unique_ptr<Value> make_value(ferrule_error* (*create)(Params...), Args... a
   return std::make_unique<Value>(make_handle(ferrule_value_release, create, arguments...));
 }
 
-// ONNX Runtime packs several elements of these into a byte, and Ferrule does not.
-int whole_bytes(int type) {
-  constexpr std::array kPacked{21, 22, 23, 25, 26, 27, 28};
-  if (std::ranges::count(kPacked, type) > 0)
-    throw Status(kNotImplemented, "tensors of 6-bit, 4-bit and 2-bit types are not implemented in this interface");
-  return type;
-}
-
 void* data_of(const Value& value) {
   require(whole_bytes(ferrule_tensor_type(value.tensor())) != FERRULE_STRING, "strings must be read one by one");
   return ferrule_tensor_data(value.get());
@@ -51,22 +43,23 @@ void* element_at(const Value& value, std::span<const int64_t> position) {
   return data + index * (ferrule_tensor_bytes(value.get()) / ferrule_value_count(value.get()));
 }
 
-std::unique_ptr<Value> copy_of(const Value& tensor) {
-  const int type = ferrule_tensor_type(tensor.get());
-  auto copy =
-      make_value(ferrule_tensor_create, type, ferrule_tensor_shape(tensor.get()), ferrule_tensor_rank(tensor.get()));
-  if (type == FERRULE_STRING) {
-    for (size_t i = 0; i < ferrule_value_count(tensor.get()); ++i) set_string(*copy, i, string_at(tensor, i));
-  } else {
-    std::copy_n(static_cast<const char*>(ferrule_tensor_data(tensor.get())), ferrule_tensor_bytes(tensor.get()),
-                static_cast<char*>(ferrule_tensor_data(copy->get())));
-  }
-  return copy;
+// A tensor of the same type and shape in `data`, which goes back to the allocator when the last handle is gone.
+std::unique_ptr<Value> with_deleter(const Value& like, void* data, Allocator& allocator) {
+  const Tensor& tensor = like.get()->value.tensor();
+  const std::shared_ptr<void> owner(data, [&allocator](void* memory) { allocator.free(&allocator, memory); });
+  return std::make_unique<Value>(Value::of(Tensor::borrow(tensor.type(), tensor.shape(), data, {}, owner)));
 }
 
 void add_tensor_slots(Table& table) {
-  table.add("CreateTensorAsOrtValue", [](Allocator&, const int64_t* shape, size_t rank, int type) {
-    return make_value(ferrule_tensor_create, whole_bytes(type), shape, rank);
+  table.add("CreateTensorAsOrtValue", [](Allocator& allocator, const int64_t* shape, size_t rank, int type) {
+    auto value = make_value(ferrule_tensor_create, whole_bytes(type), shape, rank);
+    const size_t bytes = ferrule_tensor_bytes(value->get());
+    if (&allocator == default_allocator() || bytes == 0) return value;
+    return with_deleter(*value, allocator.array<char>(bytes), allocator);
+  });
+  table.add("CreateTensorWithDataAndDeleterAsOrtValue", [](Allocator& deleter, void* data, size_t bytes,
+                                                           const int64_t* shape, size_t rank, int type) {
+    return with_deleter(*make_value(ferrule_tensor_borrow, whole_bytes(type), shape, rank, data, bytes), data, deleter);
   });
   table.add("CreateTensorWithDataAsOrtValue",
             [](const MemoryInfo&, void* data, size_t bytes, const int64_t* shape, size_t rank, int type) {
@@ -83,7 +76,7 @@ void add_tensor_slots(Table& table) {
   });
   table.add("GetTensorElementTypeAndShapeDataReference", [](const Value& value, int& type, const int64_t*& shape) {
     type = ferrule_tensor_type(value.tensor());
-    shape = ferrule_tensor_shape(value.get());
+    shape = ferrule_tensor_rank(value.get()) == 0 ? nullptr : ferrule_tensor_shape(value.get());
     return ferrule_tensor_rank(value.get());
   });
 }
@@ -119,6 +112,13 @@ void add_string_slots(Table& table) {
 
 }  // namespace
 
+int whole_bytes(int type) {
+  constexpr std::array kPacked{21, 22, 23, 25, 26, 27, 28};
+  if (std::ranges::count(kPacked, type) > 0)
+    throw Status(kNotImplemented, "tensors of 6-bit, 4-bit and 2-bit types are not implemented in this interface");
+  return type;
+}
+
 ferrule_value* Value::tensor() const {
   require(ferrule_value_kind(get()) == FERRULE_TENSOR, "the value is not a tensor");
   return handle.get();
@@ -138,7 +138,8 @@ void add_value_slots(Table& table) {
   });
   table.add("GetValue", [](const Value& value, int index, Allocator*) {
     auto item = make_value(ferrule_value_item, value.get(), static_cast<size_t>(index));
-    return ferrule_value_kind(item->get()) == FERRULE_TENSOR ? copy_of(*item) : std::move(item);
+    if (ferrule::Value& content = item->handle->value; content.is_tensor()) content = content.tensor().clone();
+    return item;
   });
   table.add("CreateValue", [](const Value* const* values, size_t count, int kind) {
     std::vector<const ferrule_value*> items;

@@ -27,8 +27,8 @@ Options options_from(nb::handle options, nb::handle providers);
 Logger logger_from(nb::handle logger);
 /// From a callable or None.
 std::function<void(double done)> progress_from(nb::handle callback);
-/// From CustomOperators.
-std::vector<CustomOperator> operators_from(nb::handle operators);
+/// From CustomOperators, and from the paths of libraries.
+std::vector<CustomOperator> operators_from(nb::handle operators, const Logger& logger = {});
 AttributeMap attributes_from(nb::handle attributes);
 /// From a RunOptions or None.
 RunOptions run_options_from(nb::handle options);
@@ -45,7 +45,7 @@ inline std::span<const std::byte> bytes_of(const nb::bytes& bytes) {
   return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
 }
 
-void define_run_options(nb::module_& module);
+void define_options(nb::module_& module);
 void define_streams(nb::module_& module);
 void define_network(nb::module_& module);
 void define_engine(nb::module_& module);

@@ -1,12 +1,13 @@
 #include "gil.h"
 
-#include <unistd.h>
+#include <chrono>
+#include <thread>
 
 namespace ferrule::python {
 namespace {
 
 [[noreturn]] void sleep_for_ever() {
-  while (true) pause();
+  while (true) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
 // Python's C functions throw nothing, so what is caught is the unwinding that ends the thread.

@@ -1,6 +1,6 @@
 #include "interrupts.h"
 
-#include <unistd.h>
+#include "core/os/threading.h"
 
 namespace ferrule::python {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 constexpr std::chrono::milliseconds kTimeBetweenLooks{200};
 
 bool is_main_thread() {
-  thread_local const bool is_main = gettid() == getpid();
+  thread_local const bool is_main = os::is_main_thread();
   return is_main;
 }
 

@@ -40,7 +40,7 @@ void define_module(nb::module_& module) {
     const DataType type = from_dtype(dtype);
     return nb::make_tuple(static_cast<int>(type), to_str(to_string(type)));
   });
-  define_run_options(module);
+  define_options(module);
   define_streams(module);
   define_network(module);
   define_engine(module);

@@ -6,7 +6,7 @@ namespace ferrule::python {
 namespace {
 
 Operand operand_from(nb::handle object) {
-  if (PyFloat_CheckExact(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (PyFloat_CheckExact(object.ptr())) return PyFloat_AsDouble(object.ptr());
   if (Tensor tensor; !object.is_none() && nb::try_cast(object, tensor)) return tensor;
   if (int64_t whole = 0; nb::try_cast(object, whole, /*convert=*/false)) return whole;
   if (PyLong_Check(object.ptr()) || nb::isinstance(object, nb::module_::import_("numbers").attr("Real")))

@@ -1,4 +1,5 @@
 // Settings, and the Python functions among them, in the engine's form.
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -7,6 +8,7 @@
 #include "bindings.h"
 #include "compiler/matmul_precision.h"
 #include "core/limits.h"
+#include "onnxruntime/operator_library.h"
 #include "ops/kernel_tools.h"
 #include "session/config_entries.h"
 
@@ -102,6 +104,13 @@ void call_kernel(nb::handle kernel, std::span<const Tensor> inputs, std::span<Te
   }
 }
 
+decltype(Options::initializers) tensors_from(nb::handle arrays) {
+  decltype(Options::initializers) tensors;
+  for (const auto [name, array] : nb::cast<nb::dict>(arrays))
+    tensors[from_str(name)] = InputReader(/*lasting=*/true).read_tensor(array, DataType::kUndefined);
+  return tensors;
+}
+
 }  // namespace
 
 Logger logger_from(nb::handle logger) {
@@ -115,9 +124,14 @@ Logger logger_from(nb::handle logger) {
   return result;
 }
 
-std::vector<CustomOperator> operators_from(nb::handle operators) {
+std::vector<CustomOperator> operators_from(nb::handle operators, const Logger& logger) {
   std::vector<CustomOperator> result;
   for (const nb::handle custom : operators) {
+    if (nb::isinstance<nb::str>(custom)) {
+      std::ranges::move(ort::load_operator_library(nb::cast<std::filesystem::path>(custom), logger),
+                        std::back_inserter(result));
+      continue;
+    }
     const auto shape_rule = [rule = share(custom.attr("shape_rule"))](std::span<const TensorType> inputs,
                                                                       const AttributeMap& attributes) {
       return with_gil([&] { return call_shape_rule(*rule, inputs, attributes); });
@@ -171,8 +185,7 @@ Options options_from(nb::handle options, nb::handle providers) {
                  .logger = logger_from(options.attr("_logger")()),
                  .parallel = is_true(options.attr("execution_mode")),
                  .precision = is_true(options.attr("mixed_precision")) ? Precision::kMixed : Precision::kFull,
-                 .providers = nb::cast<std::vector<std::string>>(providers),
-                 .operators = operators_from(options.attr("custom_operators"))};
+                 .providers = nb::cast<std::vector<std::string>>(providers)};
   read(options, "intra_op_num_threads", result.threads);
   read(options, "inter_op_num_threads", result.inter_threads);
   // Programs that were written for ONNX Runtime pass this for all CPUs.
@@ -200,6 +213,9 @@ Options options_from(nb::handle options, nb::handle providers) {
   read_by_name(placement, "by_node", result.placement.by_node);
   read(options, "denormal_as_zero", result.denormal_as_zero);
   read(options, "skip_padding", result.skip_padding);
+  result.operators = operators_from(options.attr("_operators")(), result.logger);
+  result.initializers = tensors_from(options.attr("_initializers"));
+  result.external_files = tensors_from(options.attr("_external_files"));
   const auto entries = nb::cast<nb::dict>(options.attr("_entries"));
   for (const auto [key, value] : entries) apply_config_entry(result, from_str(nb::str(key)), from_str(nb::str(value)));
   return result;
@@ -214,7 +230,8 @@ RunOptions run_options_from(nb::handle options) {
   return result;
 }
 
-void define_run_options(nb::module_& module) {
+void define_options(nb::module_& module) {
+  module.def("check_operator_library", [](const std::filesystem::path& path) { ort::load_operator_library(path, {}); });
   nb::class_<PythonRunOptions>(module, "RunOptions")
       .def(
           "__init__",

@@ -305,7 +305,8 @@ nb::object to_str(std::string_view text) {
 
 std::string from_str(nb::handle text) {
   if (PyBytes_Check(text.ptr())) return {PyBytes_AsString(text.ptr()), static_cast<size_t>(PyBytes_Size(text.ptr()))};
-  check(PyUnicode_Check(text.ptr()) != 0, "expected a string, but got {}", Py_TYPE(text.ptr())->tp_name);
+  if (PyUnicode_Check(text.ptr()) == 0)
+    fail(ErrorCode::kInvalidArgument, "expected a string, but got {}", nb::inst_name(text).c_str());
   if (const std::optional<std::string_view> bytes = utf8_in(text)) return std::string(*bytes);
   return from_str(owned(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
 }

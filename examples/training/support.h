@@ -2,7 +2,11 @@
 #pragma once
 
 #include <ferrule/train.h>
+#ifdef _WIN32
+#include <io.h>
+#else
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <cmath>
@@ -85,7 +89,7 @@ class Progress {
  private:
   int64_t steps_;
   std::vector<double> losses_;
-  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool is_terminal_ = isatty(fileno(stderr)) != 0;
 };
 
 /// The body of `main`.

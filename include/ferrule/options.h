@@ -96,6 +96,11 @@ struct Options {
   std::optional<MatmulPrecision> matmul_precision{};
   /// An encoder computes only the tokens that its mask keeps, and the padded rows of its outputs are zeros.
   bool skip_padding = false;
+
+  /// Tensors that take the place of an ONNX model's initializers of those names, types and shapes. Loading copies them.
+  std::map<std::string, Tensor, std::less<>> initializers{};
+  /// The bytes of a model's external data files, by the names that it gives them. They are read only while it loads.
+  std::map<std::string, Tensor, std::less<>> external_files{};
 };
 
 /// Ways to stop a run early, with kCancelled. It stops at the next piece of work, usually within a millisecond.

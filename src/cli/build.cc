@@ -5,6 +5,7 @@
 #include "cli/progress_bar.h"
 #include "compiler/matmul_precision.h"
 #include "core/data_type.h"
+#include "core/os/paths.h"
 #include "engine_file/engine_reader.h"
 #include "ferrule/version.h"
 #include "network/network_state.h"
@@ -94,7 +95,7 @@ int build(const CommonOptions& common, const BuildOptions& build) {
   }
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(build.output_file, not_a_file));
   if (not_a_file) return 0;
-  Json report{{"file", build.output_file.string()}, {"bytes", bytes}, {"instruction_set", cpu_instruction_set()}};
+  Json report{{"file", path_text(build.output_file)}, {"bytes", bytes}, {"instruction_set", cpu_instruction_set()}};
   if (build.weights != WeightCompression::kNone) {
     onnx::ByteSource built(build.output_file);
     report["weight_bytes"] = weight_bytes(read_model_file(built).model.graph);

@@ -7,6 +7,7 @@
 #include "cli/compare.h"
 #include "cli/print.h"
 #include "core/os/files.h"
+#include "core/os/paths.h"
 #include "io/json.h"
 #include "onnx/value_files.h"
 
@@ -19,7 +20,7 @@ template <class Predicate>
 std::vector<fs::path> sorted_entries(const fs::path& folder, Predicate is_wanted) {
   std::error_code error;
   const fs::directory_iterator entries(folder, error);
-  if (error) fail(ErrorCode::kFile, "cannot open the folder '{}': {}", folder.string(), error.message());
+  if (error) fail(ErrorCode::kFile, "cannot open the folder '{}': {}", path_text(folder), error.message());
   std::vector<fs::path> paths;
   std::copy_if(begin(entries), end(entries), std::back_inserter(paths), is_wanted);
   std::ranges::sort(paths);
@@ -35,7 +36,7 @@ std::vector<fs::path> find_cases(const std::vector<fs::path>& folders) {
   std::vector<fs::path> cases;
   for (const fs::path& folder : folders) {
     const std::vector<fs::path> found = is_case(folder) ? std::vector{folder} : sorted_entries(folder, is_case);
-    check(!found.empty(), "neither '{}' nor any folder in it holds a model.onnx", folder.string());
+    check(!found.empty(), "neither '{}' nor any folder in it holds a model.onnx", path_text(folder));
     cases.insert(cases.end(), found.begin(), found.end());
   }
   return cases;
@@ -56,7 +57,7 @@ Tolerance tolerance_of_case(const fs::path& folder) {
     };
     return {.relative = limit("rtol", usual.relative), .absolute = limit("atol", usual.absolute)};
   } catch (...) {
-    rethrow_with_context(path.filename().string());
+    rethrow_with_context(path_text(path.filename()));
   }
 }
 
@@ -71,7 +72,7 @@ void check_data_set(const Session& session, const fs::path& folder, Tolerance to
     try {
       require_match(results[i], onnx::read_value(folder / format_text("output_{}.pb", i), output), tolerance);
     } catch (...) {
-      rethrow_with_context(format_text("{}, output '{}'", folder.filename().string(), output.name));
+      rethrow_with_context(format_text("{}, output '{}'", path_text(folder.filename()), output.name));
     }
   }
 }
@@ -81,7 +82,7 @@ std::optional<std::string> failure_of(const fs::path& folder, const CommonOption
                                       const CheckOptions& options) {
   try {
     const std::vector<fs::path> data_sets = sorted_entries(
-        folder, [](const fs::path& path) { return path.filename().string().starts_with("test_data_set_"); });
+        folder, [](const fs::path& path) { return path_text(path.filename()).starts_with("test_data_set_"); });
     check(!data_sets.empty(), "there is no folder test_data_set_0");
     const Session session(folder / "model.onnx", common.engine);
     const Tolerance own = tolerance_of_case(folder);
@@ -101,8 +102,8 @@ int check_cases(const CommonOptions& common, const CheckOptions& options) {
   for (const fs::path& folder : cases) {
     const std::optional<std::string> reason = failure_of(folder, common, options);
     if (!reason) continue;
-    failures.push_back({{"case", folder.string()}, {"reason", *reason}});
-    if (!common.json) print_line("FAIL {}: {}", folder.string(), *reason);
+    failures.push_back({{"case", path_text(folder)}, {"reason", *reason}});
+    if (!common.json) print_line("FAIL {}: {}", path_text(folder), *reason);
   }
   const size_t passed = cases.size() - failures.size();
   if (common.json) {

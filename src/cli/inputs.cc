@@ -5,6 +5,7 @@
 
 #include "core/check.h"
 #include "core/os/files.h"
+#include "core/os/paths.h"
 #include "io/json.h"
 #include "io/mistaken_files.h"
 #include "io/npy.h"
@@ -81,7 +82,7 @@ class InputReader {
       try {
         read(input, path, bytes);
       } catch (...) {
-        rethrow_with_context(path.string());
+        rethrow_with_context(path_text(path));
       }
     }
     return std::move(values_);
@@ -224,12 +225,12 @@ std::vector<std::string> files_of(const std::string& argument) {
   if (!fs::is_directory(argument, not_a_folder)) return {argument};
   std::vector<std::string> files;
   for (auto entry = fs::recursive_directory_iterator(argument); entry != fs::end(entry); ++entry) {
-    const std::string name = entry->path().filename().string();
+    const std::string name = path_text(entry->path().filename());
     const std::string format = format_of(name);
     if (name.starts_with('.')) {
       entry.disable_recursion_pending();
     } else if (std::ranges::count(kFormats, format) > 0 && !(format == ".pb" && name.starts_with("output_"))) {
-      files.push_back(entry->path().string());
+      files.push_back(path_text(entry->path()));
     }
   }
   check(!files.empty(), "the folder '{}' has no file whose name ends in {}", argument, join(kFormats, ", "));
@@ -266,11 +267,11 @@ NamedValues read_inputs(const Engine& engine, const InputOptions& options) {
 
 TextOptions text_options(const fs::path& path, const std::string& encoding) {
   const auto name_file = [path](Severity severity, std::string_view message) {
-    Logger().log(severity, format_text("{}: {}", path.string(), message));
+    Logger().log(severity, format_text("{}: {}", path_text(path), message));
   };
   return {encoding, {.sink = name_file}, "name its encoding with --encoding"};
 }
 
-std::string format_of(const fs::path& path) { return lowercase(path.extension().string()); }
+std::string format_of(const fs::path& path) { return lowercase(path_text(path.extension())); }
 
 }  // namespace ferrule::cli

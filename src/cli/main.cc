@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "core/check.h"
 #include "core/limits.h"
+#include "core/os/process.h"
 #include "core/parse.h"
 #include "core/printable.h"
 #include "core/threads.h"
@@ -360,6 +361,7 @@ class CommandLine {
 }  // namespace ferrule::cli
 
 int main(int argc, char** argv) {
+  ferrule::use_utf8_in_terminal();
   try {
     const int status = ferrule::cli::CommandLine().execute(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

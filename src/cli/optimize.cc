@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "core/os/paths.h"
 #include "engine_file/engine_reader.h"
 #include "onnx/writer.h"
 
@@ -23,7 +24,7 @@ int optimize_model(const CommonOptions& common, const OptimizeOptions& options) 
   prepare_model(original.model, {.optimization = Optimization::kBasic});
   const int64_t opset = onnx::write_model(original.model, options.output_file, {.opset = options.opset});
   const int after = count_nodes(onnx::ByteSource(options.output_file).bytes());
-  const std::string file = options.output_file.string();
+  const std::string file = path_text(options.output_file);
   if (common.json) {
     print_json({{"file", file}, {"opset", opset}, {"nodes_before", before}, {"nodes_after", after}});
   } else {

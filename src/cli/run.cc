@@ -6,6 +6,7 @@
 #include "cli/top_scores.h"
 #include "core/check.h"
 #include "core/os/files.h"
+#include "core/os/paths.h"
 #include "io/json.h"
 #include "io/npy.h"
 #include "onnx/value_files.h"
@@ -26,7 +27,7 @@ void check_output_file(const std::filesystem::path& path, const std::vector<std:
   const std::string format = format_of(path);
   if (format == ".json" || format == ".npz") return;
   check(format == ".npy" || format == ".csv" || format == ".pb",
-        "cannot write '{}': the name must end in .npy, .npz, .pb, .json or .csv", path.string());
+        "cannot write '{}': the name must end in .npy, .npz, .pb, .json or .csv", path_text(path));
   check(names.size() == 1, "a {} file holds one output; write .npz or .json, or choose with --select among: {}", format,
         join(names, ", "));
 }
@@ -64,7 +65,7 @@ int run(const CommonOptions& common, const RunArguments& options) {
   if (options.top || !options.labels.empty()) {
     print_top_scores(outputs, options.top.value_or(kDefaultTop), options.labels, options.inputs.encoding, common.json);
   } else if (common.json) {
-    print_json(to_file ? Json{{"file", options.output_file.string()}} : outputs_to_json(outputs));
+    print_json(to_file ? Json{{"file", path_text(options.output_file)}} : outputs_to_json(outputs));
   } else if (!to_file) {
     for (const auto& [name, value] : outputs) print_lines(format_text("{}: {}", printable(name), value));
   }

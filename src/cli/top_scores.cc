@@ -10,6 +10,7 @@
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "core/os/files.h"
+#include "core/os/paths.h"
 #include "io/json.h"
 #include "io/numbers.h"
 #include "io/text.h"
@@ -66,7 +67,7 @@ std::vector<std::string> read_labels(const std::filesystem::path& path, const st
           scores.output, scores.rows[0].size());
     return labels;
   } catch (...) {
-    rethrow_with_context(path.string());
+    rethrow_with_context(path_text(path));
   }
 }
 

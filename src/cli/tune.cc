@@ -6,6 +6,7 @@
 #include "cli/print.h"
 #include "cli/progress_bar.h"
 #include "core/check.h"
+#include "core/os/paths.h"
 
 namespace ferrule::cli {
 namespace {
@@ -16,7 +17,7 @@ Json json_of(const tuning::TuneReport& report, const std::filesystem::path& file
     variants[name] = {{"milliseconds", seconds * 1e3}, {"weight_bytes", weight_bytes}, {"error", error}};
   Json layers = Json::object();
   for (const auto& [name, arithmetic] : report.layers) layers[name] = arithmetic;
-  return {{"file", file.string()},
+  return {{"file", path_text(file)},
           {"samples", report.samples},
           {"held_back", report.held_back},
           {"variants", variants},
@@ -40,7 +41,7 @@ int tune(const CommonOptions& common, const TuneOptions& options) {
     print_json(json_of(report, options.output_file));
   } else {
     print_lines(to_string(report));
-    print_line("wrote {}", options.output_file.string());
+    print_line("wrote {}", path_text(options.output_file));
   }
   return 0;
 }

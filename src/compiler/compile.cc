@@ -98,7 +98,7 @@ void prepare_model(Model& model, const Options& options, Target target) {
   for_each_graph(model.graph, [&](Graph& graph) { graph.limits = options.limits; });
   add_extra_outputs(model, options.extra_outputs);
   fix_sizes(model, options.fixed_sizes);
-  resolve_custom_operators(model.graph, options.operators);
+  resolve_custom_operators(model.graph, options.operators, &model);
   require_supported_operators(model.graph);
   const std::optional<PaddedInputs> padded = padded_inputs_of(model, options);
   try {

@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "core/os/brief_mutex.h"
-#include "ferrule/export.h"
 
 namespace ferrule {
 
@@ -35,7 +34,7 @@ class TaskQueue {
 /// How many asynchronous runs the process does at once. Each holds an arena, and more would only share the same CPUs.
 int most_async_runs();
 
-/// Adds to the process's queue of asynchronous runs. It is exported for libonnxruntime.so alone.
-FERRULE_API void submit_async_run(std::function<void()> run);
+/// Adds to the process's queue of asynchronous runs.
+void submit_async_run(std::function<void()> run);
 
 }  // namespace ferrule

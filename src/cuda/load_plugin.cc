@@ -1,9 +1,10 @@
 #include "cuda/load_plugin.h"
 
-#include <cstdlib>
 #include <filesystem>
 
 #include "core/check.h"
+#include "core/os/paths.h"
+#include "core/os/process.h"
 #include "core/os/shared_library.h"
 #include "core/source_digest.h"
 #include "cuda/gpu_driver.h"
@@ -30,15 +31,15 @@ fs::path find_plugin() {
 }
 
 os::SharedLibrary open_plugin() {
-  const char* const named = secure_getenv(kPluginVariable);
-  const fs::path path = named && *named ? fs::path(named) : find_plugin();
+  const fs::path named = trusted_path_in(kPluginVariable);
+  const fs::path path = named.empty() ? find_plugin() : named;
   // Asking first saves mapping NVIDIA's libraries, which are large, on every machine without a GPU.
-  if (!(named && *named) && !os::SharedLibrary::can_be_loaded("libcuda.so.1"))
+  if (named.empty() && !os::SharedLibrary::can_be_loaded("libcuda.so.1"))
     fail(ErrorCode::kUnsupported, "the NVIDIA driver is not installed");
   const os::SharedLibrary plugin(path);
   auto* const digest = plugin.function<const char*()>(cuda::kDigestSymbol);
   if (digest == nullptr || digest() != source_digest())
-    fail(ErrorCode::kUnsupported, "{} is not the plug-in of this version of Ferrule", path.string());
+    fail(ErrorCode::kUnsupported, "{} is not the plug-in of this version of Ferrule", path_text(path));
   return plugin;
 }
 

@@ -108,10 +108,16 @@ void rethrow_as_bad_engine_file(std::string_view description) {
   rethrow_with_context(format_text("cannot load the engine file {}", description));
 }
 
+onnx::ImportOptions import_options_of(const Options& options, const onnx::WeightFilter& filter) {
+  return {filter, options.operators, options.limits, &options.initializers, &options.external_files};
+}
+
 ModelFile read_model_file(onnx::ByteSource& source, const Options& options, const onnx::WeightFilter& filter) {
   if (!is_engine_file(source.bytes()))
-    return {onnx::read_model(source, options.logger, {filter, options.operators, options.limits}), source.bytes()};
+    return {onnx::read_model(source, options.logger, import_options_of(options, filter)), source.bytes()};
   try {
+    check(options.initializers.empty() && options.external_files.empty(),
+          "its weights are packed, and cannot be replaced; load the ONNX model instead");
     return read_engine_file(source, options, filter);
   } catch (...) {
     rethrow_as_bad_engine_file(source.is_file() ? source.description() : "in memory");

@@ -20,6 +20,8 @@ struct ModelFile {
 
 inline bool is_engine_file(std::string_view start) { return start.starts_with(engine_file::kMagic); }
 
+onnx::ImportOptions import_options_of(const Options& options, const onnx::WeightFilter& filter = nullptr);
+
 /// Reads either kind. An engine file is checked for damage, and is made to lend its bytes if it is mapped.
 ModelFile read_model_file(onnx::ByteSource& source, const Options& options = {},
                           const onnx::WeightFilter& filter = nullptr);

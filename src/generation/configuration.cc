@@ -5,6 +5,7 @@
 
 #include "core/check.h"
 #include "core/os/files.h"
+#include "core/os/paths.h"
 
 namespace ferrule {
 
@@ -24,7 +25,7 @@ bool Configuration::add(const std::filesystem::path& folder, const char* file,
       if (values.is_object()) sections_.push_back({path, values});
     }
   } catch (...) {
-    rethrow_with_context(format_text("'{}'", path.string()));
+    rethrow_with_context(format_text("'{}'", path_text(path)));
   }
   return sections_.size() > before;
 }
@@ -43,7 +44,7 @@ const Json* Configuration::find(const char* key) const {
 
 std::string Configuration::origin(const char* key) const {
   const Section* const section = section_with(key);
-  return section ? section->path.string() : "";
+  return section ? path_text(section->path) : "";
 }
 
 std::vector<int64_t> Configuration::integers(const char* key) const {

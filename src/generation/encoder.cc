@@ -7,6 +7,7 @@
 #include "core/check.h"
 #include "core/convert.h"
 #include "core/integer_math.h"
+#include "core/os/paths.h"
 #include "generation/export_names.h"
 
 namespace ferrule {
@@ -23,10 +24,10 @@ Session load_encoder(const ExportFiles& files, const Options& options) {
     fail(ErrorCode::kFile,
          "'{}' needs an encoder: name it decoder_model.onnx or decoder_model_merged.onnx, and put encoder_model.onnx "
          "beside it",
-         files.decoder.string());
+         path_text(files.decoder));
   }
   Session encoder(files.encoder, options);
-  check(!encoder.outputs().empty(), "the encoder '{}' has no output", files.encoder.string());
+  check(!encoder.outputs().empty(), "the encoder '{}' has no output", path_text(files.encoder));
   return encoder;
 }
 

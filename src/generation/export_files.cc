@@ -1,6 +1,7 @@
 #include "generation/export_files.h"
 
 #include "core/check.h"
+#include "core/os/paths.h"
 #include "generation/configuration.h"
 
 namespace ferrule {
@@ -20,13 +21,13 @@ fs::path decoder_in(const fs::path& folder) {
       if (is_file(place / name)) return place / name;
     }
   }
-  fail(ErrorCode::kFile, "the folder '{}' has none of {}; name the decoder's file instead", folder.string(),
+  fail(ErrorCode::kFile, "the folder '{}' has none of {}; name the decoder's file instead", path_text(folder),
        join(kNames, ", "));
 }
 
 // "decoder_model_merged_q4.onnx" goes with "encoder_model_q4.onnx", or else with "encoder_model.onnx".
 fs::path companion(const fs::path& decoder, const std::string& stem) {
-  const std::string name = decoder.filename().string();
+  const std::string name = path_text(decoder.filename());
   for (const std::string_view own : {"decoder_model_merged", "decoder_model"}) {
     if (!name.starts_with(own)) continue;
     for (const std::string& candidate : {stem + name.substr(own.size()), stem + ".onnx"}) {
@@ -42,7 +43,7 @@ fs::path companion(const fs::path& decoder, const std::string& stem) {
 ExportFiles::ExportFiles(const fs::path& path) {
   std::error_code ignored;
   decoder = fs::is_directory(path, ignored) ? decoder_in(path) : path;
-  if (!decoder.filename().string().starts_with("decoder_model_merged"))
+  if (!path_text(decoder.filename()).starts_with("decoder_model_merged"))
     decoder_with_past = companion(decoder, "decoder_with_past_model");
   encoder = companion(decoder, "encoder_model");
   folder = fs::absolute(decoder, ignored).parent_path();

@@ -5,6 +5,7 @@
 
 #include "core/check.h"
 #include "core/integer_math.h"
+#include "core/os/paths.h"
 #include "core/paged_batch.h"
 #include "engine_file/engine_reader.h"
 #include "generation/beam_search.h"
@@ -85,7 +86,7 @@ Generator::Impl::Impl(const std::filesystem::path& path, const Options& options,
   const bool has_unmet_wish = own.kv_cache_limit || own.kv_cache_type;
   options.logger.log(
       has_unmet_wish ? Severity::kWarning : Severity::kVerbose,
-      format_text("the texts of '{}' run one at a time and have no paged KV cache{}: {}", files.decoder.string(),
+      format_text("the texts of '{}' run one at a time and have no paged KV cache{}: {}", path_text(files.decoder),
                   has_unmet_wish ? ", so its limit and its type have no effect" : "", why_not));
 }
 

@@ -1,17 +1,14 @@
 #include "io/encoding.h"
 
-#include <iconv.h>
 #include <re2/re2.h>
 #include <uchardet.h>
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <memory>
 
 #include "core/check.h"
-#include "core/scope_exit.h"
+#include "core/os/charsets.h"
 #include "io/text.h"
 
 namespace ferrule {
@@ -60,27 +57,15 @@ std::string encoding_of(std::string_view bytes) {
 }
 
 std::string to_utf8(std::string_view bytes, const std::string& encoding, std::string_view remedy) {
-  auto* const converter = iconv_open("UTF-8", encoding.c_str());
-  check(reinterpret_cast<intptr_t>(converter) != -1, "there is no encoding '{}'; `iconv --list` names them", encoding);
-  const ScopeExit close([&] { iconv_close(converter); });
   std::string text;
-  char* input = const_cast<char*>(bytes.data());
-  for (size_t unread = bytes.size(); true;) {
-    std::array<char, 16 << 10> piece;
-    char* output = piece.data();
-    size_t room = piece.size();
-    const bool flushes = unread == 0;
-    const bool is_valid =
-        iconv(converter, flushes ? nullptr : &input, &unread, &output, &room) != SIZE_MAX || errno == E2BIG;
-    text.append(piece.data(), output);
-    if (!is_valid && encoding == "WINDOWS-1252") {
-      // iconv leaves five bytes undefined, which Windows and browsers read as control characters.
-      text += {'\xC2', *input++};
-      --unread;
-      continue;
-    }
-    if (!is_valid) fail(ErrorCode::kInvalidArgument, "line {} is not {} text; {}", line_after(text), encoding, remedy);
-    if (flushes) return text;
+  while (true) {
+    check(os::append_as_utf8(bytes, encoding, text), "there is no encoding '{}'; `iconv --list` names them", encoding);
+    if (bytes.empty()) return text;
+    if (encoding != "WINDOWS-1252")
+      fail(ErrorCode::kInvalidArgument, "line {} is not {} text; {}", line_after(text), encoding, remedy);
+    // iconv leaves five bytes undefined, which Windows and browsers read as control characters.
+    text += {'\xC2', bytes.front()};
+    bytes.remove_prefix(1);
   }
 }
 

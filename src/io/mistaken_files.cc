@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/check.h"
+#include "core/os/paths.h"
 #include "io/text.h"
 
 namespace ferrule {
@@ -64,7 +65,7 @@ std::vector<fs::path> models_in(const fs::path& folder) {
   for (const fs::path& place : {folder, folder / "onnx"}) {
     std::error_code error;
     for (fs::directory_iterator entry(place, error), end; !error && entry != end; entry.increment(error)) {
-      if (lowercase(entry->path().extension().string()) == ".onnx") models.push_back(entry->path());
+      if (lowercase(path_text(entry->path().extension())) == ".onnx") models.push_back(entry->path());
     }
   }
   std::ranges::sort(models, {}, [](const fs::path& path) { return std::pair(path.filename() != "model.onnx", path); });
@@ -86,7 +87,7 @@ std::optional<std::string> explain_mistaken_model(std::string_view bytes) {
 std::string explain_mistaken_folder(const fs::path& folder) {
   const std::vector<fs::path> models = models_in(folder);
   if (models.empty()) return "it is a folder, and has no .onnx file; name a model's file, or export the model to ONNX";
-  return format_text("it is a folder; name the .onnx file, such as '{}'", models[0].string());
+  return format_text("it is a folder; name the .onnx file, such as '{}'", path_text(models[0]));
 }
 
 }  // namespace ferrule

@@ -3,6 +3,8 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 #include "core/convert.h"
 #include "core/data_type.h"
@@ -20,9 +22,21 @@ T element_as(const Tensor& tensor, int64_t index) {
   return value;
 }
 
-// Holds every 64-bit integer exactly, on both x86-64 and aarch64.
-long double exactly(const Number& number) {
-  return std::visit([](auto value) { return static_cast<long double>(value); }, number);
+double as_double(const Number& number) {
+  return std::visit([](auto value) { return static_cast<double>(value); }, number);
+}
+
+// A double does not hold every 64-bit integer, and on some systems neither does a long double.
+bool is_exactly(const Number& stored, const Number& given) {
+  const auto equals = []<class A, class B>(A a, B b) {
+    if constexpr (std::is_integral_v<A> && std::is_integral_v<B>) {
+      return std::cmp_equal(a, b);
+    } else {
+      // The largest integer of 64 bits rounds up to a double that is out of its range.
+      return static_cast<double>(a) == static_cast<double>(b) && a != std::numeric_limits<A>::max();
+    }
+  };
+  return std::visit(equals, stored, given);
 }
 
 std::string text_of(const Number& number) {
@@ -45,8 +59,9 @@ void store_number(Tensor& tensor, int64_t index, const Number& number) {
   const DataType type = tensor.type();
   char* element = mutable_raw_elements<char>(tensor) + index * element_size(type);
   std::visit([&]<class T>(T value) { convert(&value, kDataTypeOf<T>, element, type, 1, {.saturate = false}); }, number);
-  const bool fits = is_float(type) ? std::isfinite(element_as<double>(tensor, index)) || !std::isfinite(exactly(number))
-                                   : exactly(load_number(tensor, index)) == exactly(number);
+  const bool fits = is_float(type)
+                        ? std::isfinite(element_as<double>(tensor, index)) || !std::isfinite(as_double(number))
+                        : is_exactly(load_number(tensor, index), number);
   if (!fits) fail(ErrorCode::kInvalidArgument, "{} is not a value of the type {}", text_of(number), type);
 }
 
@@ -56,7 +71,7 @@ Number load_number(const Tensor& tensor, int64_t index) {
   if (!is_float(tensor.type())) return element_as<int64_t>(tensor, index);
   const auto value = element_as<float>(tensor, index);
   std::array<char, 32> digits{};
-  char* end = std::to_chars(digits.begin(), digits.end(), value).ptr;
+  char* end = std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr;
   return parse_whole<double>({digits.data(), end}).value_or(value);
 }
 

@@ -21,7 +21,7 @@ void NetworkState::adopt(Model parsed) {
   inputs.assign(graph.inputs().begin(), first_defaulted);
   defaulted.assign(first_defaulted, graph.inputs().end());
 
-  resolve_custom_operators(model.graph, operators);
+  resolve_custom_operators(model.graph, operators, &model);
   require_supported_operators(graph);
   try {
     infer_without_rewriting(model.graph);

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/os/mapping.h"
+#include "core/os/paths.h"
 #include "io/mistaken_files.h"
 #include "onnx/wire.h"
 
@@ -18,7 +19,7 @@ bool is_within(const fs::path& path, const fs::path& folder) {
 
 std::shared_ptr<const InputFile> open_model(const fs::path& path) {
   if (std::error_code ignored; fs::is_directory(path, ignored))
-    fail(ErrorCode::kFile, "cannot open '{}': {}", path.string(), explain_mistaken_folder(path));
+    fail(ErrorCode::kFile, "cannot open '{}': {}", path_text(path), explain_mistaken_folder(path));
   return std::make_shared<InputFile>(path);
 }
 
@@ -32,6 +33,14 @@ std::shared_ptr<const InputFile> open_model(const fs::path& path) {
   fail(ErrorCode::kInvalidModel,
        "it needs {} bytes at offset {} of '{}', which has only {}; download or copy that file again", size, offset,
        location, file.size());
+}
+
+Extent part_of(const Tensor& file, std::string_view location, uint64_t offset, uint64_t size) {
+  const auto bytes = std::make_shared<Tensor>(file.to(Device()).contiguous());
+  check(file.type() != DataType::kString && offset <= file.byte_size() && size <= file.byte_size() - offset,
+        "it needs {} bytes at offset {} of '{}', but the options give {}{} for that file", size, offset, location,
+        file.type(), file.shape());
+  return {Extent::of({{static_cast<const char*>(bytes->data()) + offset, size}, bytes}).reader};
 }
 
 }  // namespace
@@ -64,6 +73,10 @@ Extent ByteSource::extent_of(std::string_view part) const {
 Extent ByteSource::external(std::string_view location, uint64_t offset, uint64_t size) {
   if (std::optional<Extent> found = resolver_ ? resolver_(location, offset, size) : std::nullopt)
     return *std::move(found);
+  const fs::path name = path_named(location).lexically_normal();
+  for (const auto& [given_name, bytes] : files_in_memory_) {
+    if (path_named(given_name).lexically_normal() == name) return part_of(bytes, location, offset, size);
+  }
   auto known = external_files_.find(location);
   if (known == external_files_.end()) known = external_files_.emplace(location, locate(location)).first;
   const ExternalFile& file = known->second;
@@ -81,8 +94,8 @@ ByteSource::ExternalFile ByteSource::locate(std::string_view location) const {
     fail(ErrorCode::kFile, "its data is in the file '{}'; load the model by its path, so that the file can be found",
          location);
   }
-  const fs::path relative = fs::path(location).lexically_normal();
-  require(!relative.empty() && relative.is_relative() && *relative.begin() != "..",
+  const fs::path relative = path_named(location).lexically_normal();
+  require(!relative.empty() && !relative.has_root_path() && *relative.begin() != "..",
           "its data must be in the model's folder, but is said to be in '{}'", location);
 
   std::error_code error;
@@ -91,7 +104,7 @@ ByteSource::ExternalFile ByteSource::locate(std::string_view location) const {
   const uint64_t size = error ? 0 : fs::file_size(path, error);
   if (error) {
     fail(ErrorCode::kFile, "cannot open its data file '{}': {}; download or copy it along with the model",
-         (folder / relative).string(), error.message());
+         path_text(folder / relative), error.message());
   }
   // Download caches link both the model and its data into one store, so the model's real folder counts too.
   require(is_within(path, fs::canonical(folder, error)) || is_within(path, fs::canonical(*path_, error).parent_path()),

@@ -12,6 +12,8 @@
 
 namespace ferrule::onnx {
 
+using TensorsByName = std::map<std::string, Tensor, std::less<>>;
+
 /// A run of bytes that can be fetched later on, even after its source is gone.
 struct Extent {
   /// Bytes in memory, which are lent if `contents` has an owner.
@@ -40,6 +42,9 @@ class ByteSource {
   /// From now on, extents are lent where they can be. What borrows them depends on the files.
   void lend() { lends_ = true; }
 
+  /// These stand in for the external data files of their names.
+  void use_files_in_memory(TensorsByName files) { files_in_memory_ = std::move(files); }
+
   /// Call once the bytes have been parsed, so that what was touched of a file does not stay in memory.
   void finish_parsing() const;
   /// Lets go of the bytes, and so of a file's mapping. The extents that have been handed out stay valid.
@@ -64,6 +69,7 @@ class ByteSource {
   FileContents contents_;
   Resolver resolver_;
   bool lends_ = false;
+  TensorsByName files_in_memory_;
   std::map<std::string, ExternalFile, std::less<>> external_files_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 #include <unordered_map>
 #include <unordered_set>
@@ -61,7 +62,11 @@ std::string name_of(const NodeProto& node, const Call* call) {
 class Importer {
  public:
   Importer(const ModelProto& proto, ByteSource& source, const ImportOptions& options)
-      : proto_(proto), source_(source), filter_(options.filter), limits_(options.limits) {
+      : proto_(proto),
+        source_(source),
+        filter_(options.filter),
+        limits_(options.limits),
+        replacements_(options.initializers) {
     for (const FunctionProto& function : proto.functions) {
       const auto replaces = [&](const CustomOperator& custom) {
         return custom.name == function.name && (custom.domain == "ai.onnx" ? "" : custom.domain) == function.domain;
@@ -99,6 +104,15 @@ class Importer {
     model.outputs = proto.outputs;
     model.metadata = proto_.metadata;
     return model;
+  }
+
+  void warn_of_unused_replacements(const Logger& logger) const {
+    if (replacements_ == nullptr) return;
+    for (const auto& [name, tensor] : *replacements_) {
+      if (!replaced_.contains(name))
+        logger.log(Severity::kWarning,
+                   format_text("the options give an initializer '{}', but the model has none", name));
+    }
   }
 
  private:
@@ -141,9 +155,10 @@ class Importer {
     const auto add = [&](NamedConstant tensor) {
       check_cancellation();
       if (filter_ && !filter_(tensor.name, tensor.constant->shape())) left_out_.insert(tensor.constant);
+      if (replacements_ && replacements_->contains(tensor.name)) replaced_.insert(tensor.name);
       initializers[tensor.name] = std::move(tensor.constant);
     };
-    for (const Encoded message : proto.initializers) add(read_tensor(message, source_));
+    for (const Encoded message : proto.initializers) add(read_tensor(message, source_, replacements_));
     for (const Encoded message : proto.sparse_initializers) add(read_sparse_tensor(message, source_, limits_));
     return initializers;
   }
@@ -303,6 +318,8 @@ class Importer {
   ByteSource& source_;
   const WeightFilter& filter_;
   const Limits& limits_;
+  const TensorsByName* replacements_;
+  std::set<std::string_view> replaced_;
   std::unordered_set<ConstantPtr> left_out_;
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*> functions_;
   size_t inlined_nodes_ = 0;
@@ -312,8 +329,11 @@ class Importer {
 
 }  // namespace
 
-Model import_model(const ModelProto& proto, ByteSource& source, const ImportOptions& options) {
-  return Importer(proto, source, options).import_model();
+Model import_model(const ModelProto& proto, ByteSource& source, const ImportOptions& options, const Logger& logger) {
+  Importer importer(proto, source, options);
+  Model model = importer.import_model();
+  importer.warn_of_unused_replacements(logger);
+  return model;
 }
 
 }  // namespace ferrule::onnx

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ferrule/custom_operator.h"
+#include "ferrule/logger.h"
 #include "graph/model.h"
 #include "onnx/byte_source.h"
 #include "onnx/messages.h"
@@ -15,9 +16,13 @@ struct ImportOptions {
   /// A local function with the name of one of these is not inlined.
   std::span<const CustomOperator> operators{};
   Limits limits{};
+  /// As in Options.
+  const TensorsByName* initializers = nullptr;
+  const TensorsByName* external_files = nullptr;
 };
 
 /// Builds the sorted graph of a parsed model. Operators that Ferrule does not know pass through unchanged.
-Model import_model(const ModelProto& proto, ByteSource& source, const ImportOptions& options);
+Model import_model(const ModelProto& proto, ByteSource& source, const ImportOptions& options,
+                   const Logger& logger = {});
 
 }  // namespace ferrule::onnx

@@ -52,7 +52,8 @@ Model read_model(ByteSource& source, const Logger& logger, const ImportOptions& 
   try {
     const ModelProto proto = parse_or_explain(source.bytes());
     warn_of_newer_opsets(proto.opsets, logger);
-    Model model = import_model(proto, source, options);
+    if (options.external_files) source.use_files_in_memory(*options.external_files);
+    Model model = import_model(proto, source, options, logger);
     source.finish_parsing();
     return model;
   } catch (...) {

@@ -169,16 +169,24 @@ ConstantPtr densified(const Tensor& values, const Tensor& indices, const Shape& 
   return Constant::computed(values.type(), shape, std::move(scatter));
 }
 
+ConstantPtr replacement(const Tensor& given, DataType type, const Shape& shape) {
+  check(given.type() == type && given.shape() == shape, "it is {}{}, but the options give {}{} in its place", type,
+        shape, given.type(), given.shape());
+  return Constant::of(given.to(Device()).clone());
+}
+
 }  // namespace
 
 int64_t packed_size(DataType type, int64_t count) {
   return checked_add(checked_multiply(count, bit_width(type)), 7) / 8;
 }
 
-NamedConstant read_tensor(Encoded message, ByteSource& source) {
+NamedConstant read_tensor(Encoded message, ByteSource& source, const TensorsByName* replacements) {
   const TensorProto tensor = parse_tensor(message);
   try {
     const DataType type = data_type_from_code(tensor.type_code);
+    if (replacements && replacements->contains(tensor.name))
+      return {tensor.name, replacement(replacements->find(tensor.name)->second, type, tensor.shape)};
     if (type == DataType::kString) return {tensor.name, read_strings(tensor)};
     Extent data = packed_data(tensor, type, source);
     if (bit_width(type) < 8) data = {unpacking(std::move(data.reader), bit_width(type))};

@@ -13,8 +13,8 @@ struct NamedConstant {
   ConstantPtr constant;
 };
 
-/// A TensorProto that is part of `source`. Large data is left where it lies.
-NamedConstant read_tensor(Encoded message, ByteSource& source);
+/// A TensorProto that is part of `source`. Large data is left where it lies, and is not looked for if it is replaced.
+NamedConstant read_tensor(Encoded message, ByteSource& source, const TensorsByName* replacements = nullptr);
 /// A SparseTensorProto, as the dense tensor that it stands for.
 NamedConstant read_sparse_tensor(Encoded message, ByteSource& source, const Limits& limits);
 

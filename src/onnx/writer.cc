@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "core/check.h"
+#include "core/os/paths.h"
 #include "ferrule/version.h"
 #include "onnx/target_opsets.h"
 #include "onnx/tensor_writer.h"
@@ -275,7 +276,7 @@ void write_message(const MessageWriter& message, const std::filesystem::path& pa
 // which nothing refers to, and the usual one only once the earlier model is gone.
 void write_with_external_data(const Model& model, const Opsets& opsets, const std::filesystem::path& path) {
   const auto name = [&](int number) {
-    return format_text(number == 0 ? "{}.data" : "{}.{}.data", path.string(), number);
+    return format_text(number == 0 ? "{}.data" : "{}.{}.data", path_text(path), number);
   };
   const auto message_for = [&](ExternalData& data) { return ModelEncoder(model, &data).encode(opsets); };
   std::error_code error;
@@ -284,7 +285,7 @@ void write_with_external_data(const Model& model, const Opsets& opsets, const st
   const std::filesystem::path free = name(number);
   const std::filesystem::path usual = name(0);
 
-  ExternalData data(free.filename().string());
+  ExternalData data(path_text(free.filename()));
   OutputFile file(path);
   message_for(data).write_to(file);
   OutputFile data_file(free);
@@ -296,7 +297,7 @@ void write_with_external_data(const Model& model, const Opsets& opsets, const st
   std::filesystem::remove(usual, error);
   std::filesystem::create_hard_link(free, usual, error);
   if (error) return;
-  ExternalData renamed(usual.filename().string());
+  ExternalData renamed(path_text(usual.filename()));
   write_message(message_for(renamed), path);
   std::filesystem::remove(free, error);
 }

@@ -1,6 +1,9 @@
 #include "ops/custom.h"
 
+#include <mutex>
+
 #include "ops/kernel_context.h"
+#include "ops/kernel_factory.h"
 #include "ops/registry.h"
 #include "ops/shape_context.h"
 
@@ -103,20 +106,72 @@ constexpr OpDef kCustom{.inputs = {0, Arity::kAny},
                         .kernel = custom_kernel,
                         .traits = kRandom};
 
+/// The kernel waits for the first inference, which knows the types of the inputs. Copies of a graph share it.
+struct FactoryNode {
+  std::shared_ptr<const KernelFactory> factory;
+  mutable NodeDescription description;
+  mutable std::mutex mutex{};
+  mutable std::unique_ptr<NodeKernel> kernel{};
+};
+
+void factory_rule(ShapeContext& context) {
+  const auto& node = context.prepared<FactoryNode>();
+  const std::scoped_lock lock(node.mutex);
+  if (!node.kernel) {
+    for (size_t i = 0; i < context.num_inputs(); ++i) {
+      if (context.has_input(i)) node.description.inputs[i].info = context.input(i);
+    }
+    node.kernel = call_user("library", [&] { return node.factory->make_kernel(node.description); });
+    node.description = {};
+  }
+  for (size_t i = 0; i < context.num_outputs(); ++i) context.output(i) = {.type = node.kernel->output_type(i)};
+}
+
+void factory_kernel(KernelContext& context) {
+  call_user("kernel", [&] { context.prepared<FactoryNode>().kernel->run(context); });
+}
+
+constexpr OpDef kFromFactory{.inputs = {0, Arity::kAny},
+                             .outputs = {1, Arity::kAny},
+                             .shape_rule = factory_rule,
+                             .kernel = factory_kernel,
+                             .traits = kRandom | kDynamic};
+
+NodeDescription description_of(const Node& node, const std::string& domain, const Model* model) {
+  NodeDescription description{node.name, std::nullopt, to_map(node.attributes)};
+  for (const Edge* edge : node.inputs()) {
+    auto& input = description.inputs.emplace_back();
+    if (edge) input = {.name = edge->name, .constant = edge->constant()};
+  }
+  for (const Edge* edge : node.outputs()) description.outputs.push_back({edge ? edge->name : ""});
+  if (model == nullptr) return description;
+  if (const auto found = model->metadata.opsets.find(domain); found != model->metadata.opsets.end())
+    description.opset = found->second;
+  for (auto& output : description.outputs) {
+    const auto declared = std::ranges::find(model->outputs, output.name, &ValueSpec::name);
+    if (declared != model->outputs.end()) output.info = ValueInfo::of(*declared);
+  }
+  return description;
+}
+
 std::string domain_in_graph(const CustomOperator& custom, std::string_view own) {
   if (!Registry::instance().find(own, custom.name)) return std::string(own);
   return format_text("{}{}{}", kReplacedDomain, own.empty() ? "" : ".", own);
 }
 
-void resolve_as(Node& node, const CustomOperator& custom) {
+void resolve_as(Node& node, const CustomOperator& custom, const Model* model) {
   const std::string own = custom.domain == "ai.onnx" ? "" : custom.domain;
   if (node.op_type != custom.name || (node.domain != own && node.domain != domain_in_graph(custom, own))) return;
   try {
-    node.prepared = std::make_shared<CustomNode>(CustomNode{custom, to_map(node.attributes)});
+    if (custom.factory) {
+      node.prepared.reset(new FactoryNode{custom.factory, description_of(node, own, model)});
+    } else {
+      node.prepared = std::make_shared<CustomNode>(CustomNode{custom, to_map(node.attributes)});
+    }
   } catch (...) {
     rethrow_with_context(describe(node));
   }
-  node.def = &kCustom;
+  node.def = custom.factory ? &kFromFactory : &kCustom;
   node.domain = domain_in_graph(custom, own);
 }
 
@@ -146,12 +201,12 @@ Operation operation_named(std::string_view op_type, const AttributeMap& attribut
   return operation;
 }
 
-void resolve_custom_operators(Graph& graph, std::span<const CustomOperator> operators) {
+void resolve_custom_operators(Graph& graph, std::span<const CustomOperator> operators, const Model* model) {
   for (const CustomOperator& custom : operators) {
-    check(!custom.name.empty() && custom.shape_rule && custom.kernel,
+    check(!custom.name.empty() && (custom.factory || (custom.shape_rule && custom.kernel)),
           "the custom operator '{}' needs a name, a shape rule and a kernel", custom.name);
     for_each_graph(graph, [&](Graph& each) {
-      for (Node& node : each.nodes()) resolve_as(node, custom);
+      for (Node& node : each.nodes()) resolve_as(node, custom, model);
     });
   }
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ferrule/custom_operator.h"
-#include "graph/graph.h"
+#include "graph/model.h"
 
 namespace ferrule {
 
@@ -12,7 +12,7 @@ Operation operation_named(std::string_view op_type, const AttributeMap& attribut
 
 /// Has the nodes of these operators, in subgraphs too, run the user's functions. One that takes the place of a built-in
 /// operator moves to a domain of its own, so that no rewrite and no kernel mistakes it for that. Of two operators with
-/// one name, the later counts.
-void resolve_custom_operators(Graph& graph, std::span<const CustomOperator> operators);
+/// one name, the later counts. Factories are told what `model` declares.
+void resolve_custom_operators(Graph& graph, std::span<const CustomOperator> operators, const Model* model = nullptr);
 
 }  // namespace ferrule

@@ -1,13 +1,12 @@
 // The ways of loading a model.
 #include <cstdio>
 #include <cstdlib>
-
 #include <istream>
-#include "core/printable.h"
-#include "ferrule/version.h"
 
+#include "core/printable.h"
 #include "engine_file/engine_reader.h"
 #include "ferrule/session_builder.h"
+#include "ferrule/version.h"
 #include "network/network_state.h"
 #include "onnx/stream_reader.h"
 
@@ -75,8 +74,7 @@ Session SessionBuilder::load(std::istream& stream) const {
   input.read(start.data(), std::ssize(start));
   start.resize(input.gcount());
   if (!is_engine_file(start)) {
-    Model model =
-        onnx::read_model(input, start, options_.logger, {.operators = options_.operators, .limits = options_.limits});
+    Model model = onnx::read_model(input, start, options_.logger, import_options_of(options_));
     announce("a model from a stream");
     return Session(EngineInternals::compile(std::move(model), options_));
   }

@@ -6,6 +6,7 @@
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "core/os/files.h"
+#include "core/os/paths.h"
 #include "ferrule/data.h"
 #include "io/csv.h"
 #include "io/encoding.h"
@@ -23,7 +24,7 @@ auto parse_file(const std::filesystem::path& path, const Parse& parse) {
   try {
     return parse(gunzipped(std::move(bytes)));
   } catch (...) {
-    rethrow_with_context(format_text("cannot read '{}'", path.string()));
+    rethrow_with_context(format_text("cannot read '{}'", path_text(path)));
   }
 }
 
@@ -122,8 +123,8 @@ Images read_idx(const std::filesystem::path& images, const std::filesystem::path
   const Tensor pixels = parse_file(images, parse_idx);
   const Tensor classes = parse_file(labels, parse_idx);
   check(pixels.rank() == 3 && classes.rank() == 1 && is_integer(classes.type()) && pixels.dim(0) == classes.size(),
-        "expected images and a whole number for each, but '{}' holds {}{} and '{}' holds {}{}", images.string(),
-        pixels.type(), pixels.shape(), labels.string(), classes.type(), classes.shape());
+        "expected images and a whole number for each, but '{}' holds {}{} and '{}' holds {}{}", path_text(images),
+        pixels.type(), pixels.shape(), path_text(labels), classes.type(), classes.shape());
   Images result{converted(pixels, DataType::kFloat32).reshaped({pixels.dim(0), 1, pixels.dim(1), pixels.dim(2)}),
                 converted(classes, DataType::kInt64)};
   if (is_integer(pixels.type())) scale_bytes(result.pixels);

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/data_type.h"
+#include "core/os/paths.h"
 #include "io/json.h"
 #include "io/safetensors.h"
 #include "train/dispatch.h"
@@ -32,7 +33,7 @@ auto reading(const std::filesystem::path& path, const Read& read) {
   try {
     return read(contents.bytes);
   } catch (...) {
-    rethrow_with_context(format_text("cannot load '{}'", path.string()));
+    rethrow_with_context(format_text("cannot load '{}'", path_text(path)));
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "compiler/engine_internals.h"
 #include "core/cancellation.h"
+#include "core/os/paths.h"
 #include "ferrule/builder.h"
 #include "io/text.h"
 #include "network/network_state.h"
@@ -34,7 +35,7 @@ constexpr int kRunsInTurn = 3;
 
 size_t index_of(Arithmetic arithmetic) { return static_cast<size_t>(arithmetic); }
 
-bool is_onnx(const std::filesystem::path& path) { return lowercase(path.extension().string()) == ".onnx"; }
+bool is_onnx(const std::filesystem::path& path) { return lowercase(path_text(path.extension())) == ".onnx"; }
 
 // Calls `timed(index)` after each of several runs of each session.
 void run_in_turns(std::span<const Session> sessions, const NamedValues& sample,

@@ -1,7 +1,9 @@
 #include "core/threads.h"
 
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -84,6 +86,7 @@ TEST_P(ThreadsOfWidth, ServeNestedAndConcurrentCallers) {
   EXPECT_EQ(successes, 20);
 }
 
+#ifndef _WIN32
 TEST_P(ThreadsOfWidth, WorkInAForkedChild) {
   ASSERT_TRUE(runs_each_task_once(threads, 100));
   const pid_t child = fork();
@@ -96,6 +99,7 @@ TEST_P(ThreadsOfWidth, WorkInAForkedChild) {
   EXPECT_EQ(status, 0);
   EXPECT_TRUE(runs_each_task_once(threads, 100));
 }
+#endif
 
 INSTANTIATE_TEST_SUITE_P(Widths, ThreadsOfWidth, testing::Values(1, 2, 3, 7), testing::PrintToStringParamName());
 

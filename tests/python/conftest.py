@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from small_models import arithmetic, endless, every_kind, tensor_identity
+from small_models import arithmetic, endless, every_kind, scale_by_library, tensor_identity
 
 ROOT = Path(__file__).parents[2]
 
@@ -53,9 +53,41 @@ def prefix(build_folder, tmp_path_factory):
 def binding_models(tmp_path_factory):
     """The models that tests in other languages run."""
     folder = tmp_path_factory.mktemp("models")
-    for name, model in {"sum": arithmetic(), "kinds": every_kind(), "endless": endless()}.items():
+    for name, model in {
+        "sum": arithmetic(),
+        "kinds": every_kind(),
+        "endless": endless(),
+        "scale": scale_by_library(),
+    }.items():
         (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
     return folder
+
+
+@pytest.fixture(scope="session")
+def original():
+    """A folder with ONNX Runtime's headers and library, which `make test` fetches if it has micromamba."""
+    folder = Path(os.environ.get("FERRULE_ONNXRUNTIME", ROOT / ".cache/onnxruntime"))
+    if not (folder / "lib/libonnxruntime.so").exists():
+        pytest.skip(f"conda-forge's onnxruntime-cpp is not in {folder}; install micromamba, and run `make test`")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def compile_for_original(original, tmp_path_factory):
+    """Compiles one of tests/programs with ONNX Runtime's headers, and gives the result's path."""
+    headers = next(original.glob("include/**/onnxruntime_cxx_api.h")).parent
+
+    def compile_program(name, *flags):
+        result = tmp_path_factory.mktemp("program") / name
+        output_of("c++", "-std=c++17", f"-I{headers}", ROOT / f"tests/programs/{name}.cpp", "-o", result, *flags)
+        return result
+
+    return compile_program
+
+
+@pytest.fixture(scope="session")
+def operator_library(compile_for_original):
+    return compile_for_original("operator_library", "-shared", "-fPIC", "-fvisibility=hidden")
 
 
 class CommandLine:

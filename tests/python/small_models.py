@@ -103,6 +103,14 @@ def every_kind():
     )
 
 
+def scale_by_library():
+    """It needs tests/programs/operator_library.cpp."""
+    return parse(
+        "scale (float[N] x) => (float[N] y) <float[1] offset = {10}> { y = test.library.Scale<factor = 3>(x, offset) }",
+        domains=[("test.library", 1)],
+    )
+
+
 def endless():
     return parse(
         """endless (float[1] x) => (float[1] y) <bool yes = {1}> {

@@ -34,7 +34,7 @@ def absence_of_cuda(program, plugin=""):
 def test_a_missing_or_wrong_plugin_is_named(build_folder, tmp_path):
     alone = shutil.copy(build_folder / "ferrule", tmp_path)
     assert "the plug-in libferrule_cuda.so is not installed" in absence_of_cuda(alone)
-    assert "the plug-in cannot be loaded" in absence_of_cuda(alone, tmp_path / "absent.so")
+    assert "the library cannot be loaded" in absence_of_cuda(alone, tmp_path / "absent.so")
     assert "is not the plug-in of this version" in absence_of_cuda(alone, build_folder / "libferrule.so")
 
 
@@ -54,7 +54,7 @@ def test_asking_for_an_absent_gpu_says_why(cli, digits, monkeypatch):
     monkeypatch.setenv("FERRULE_CUDA_PLUGIN", "absent.so")
     assert [device["available"] for device in cli.json("devices")] == [True, False]
     error = cli.error("run", digits / "model.onnx", digits / "seven.png", "--providers", "cuda")
-    assert "there is no device 'cuda' (the plug-in cannot be loaded" in error
+    assert "there is no device 'cuda' (the library cannot be loaded" in error
 
 
 def test_the_command_line_places_by_size_and_allows_tf32(cli, digits, build_folder, monkeypatch):

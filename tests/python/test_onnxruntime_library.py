@@ -2,29 +2,18 @@
 
 import csv
 import ctypes
-import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from conftest import ROOT, output_of
+from conftest import ROOT
 
 NOT_IMPLEMENTED = 9
 SLOTS = re.findall(
     r"\w+", "".join(re.findall(r'"(.*)"', (ROOT / "bindings/onnxruntime/slot_names.h").read_text().split(";")[0]))
 )
-
-
-@pytest.fixture(scope="module")
-def original():
-    """A folder with ONNX Runtime's headers and library, which `make test` fetches if it has micromamba."""
-    folder = Path(os.environ.get("FERRULE_ONNXRUNTIME", ROOT / ".cache/onnxruntime"))
-    if not (folder / "lib/libonnxruntime.so").exists():
-        pytest.skip(f"conda-forge's onnxruntime-cpp is not in {folder}; install micromamba, and run `make test`")
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -40,30 +29,27 @@ def call(api, name, result, *arguments):
     return ctypes.CFUNCTYPE(result, *[ctypes.c_void_p] * 12)(api[SLOTS.index(name)])(*padded)
 
 
+@pytest.mark.parametrize(
+    ("program", "sample"),
+    [("onnxruntime_client", "sum: [1.5] [2.5] [13] [14]"), ("binding_replay", "103 106 of rank 1")],
+)
 def test_a_program_that_was_linked_with_the_original_prints_the_same_on_ours(
-    original, prefix, binding_models, tmp_path
+    program, sample, original, compile_for_original, operator_library, prefix, binding_models, tmp_path
 ):
-    client = tmp_path / "client"
-    headers = next(original.glob("include/**/onnxruntime_cxx_api.h")).parent
-    libraries = [
-        f"-L{original}/lib",
-        f"-Wl,--disable-new-dtags,-rpath,{original}/lib",
-        "-lonnxruntime",
-        "-Wl,--allow-shlib-undefined",
-    ]
-    output_of(
-        "c++", "-std=c++17", f"-I{headers}", ROOT / "tests/programs/onnxruntime_client.cpp", "-o", client, *libraries
-    )
+    paths = [f"-L{original}/lib", f"-Wl,--disable-new-dtags,-rpath,{original}/lib"]
+    client = compile_for_original(program, *paths, "-lonnxruntime", "-Wl,--allow-shlib-undefined")
 
     def run_in(name, *launcher):
         place = shutil.copytree(binding_models, tmp_path / name)
-        return subprocess.run([*launcher, client], cwd=place, capture_output=True, text=True, timeout=120)
+        return subprocess.run(
+            [*launcher, client, operator_library], cwd=place, capture_output=True, text=True, timeout=120
+        )
 
     theirs, ours = run_in("theirs"), run_in("ours", prefix / "bin/ferrule", "exec", "--")
     assert (theirs.returncode, ours.returncode) == (0, 0), theirs.stderr + ours.stderr
     assert re.fullmatch(r"Ferrule [\d.]+\n", ours.stderr)
     assert "Ferrule" not in theirs.stderr
-    assert "sum: [1.5] [2.5] [13] [14]" in ours.stdout
+    assert sample in ours.stdout
     assert ours.stdout.splitlines() == theirs.stdout.splitlines()
 
 

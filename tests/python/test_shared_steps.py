@@ -23,7 +23,6 @@ from small_decoders import (
 )
 
 PAGE = 64
-PAGE_BYTES = PAGE * LAYERS * 2 * SHARED_HEADS * HEAD_SIZE * 4
 
 
 def prompt_of(length, seed=0):
@@ -32,6 +31,16 @@ def prompt_of(length, seed=0):
 
 def load(model, **options):
     return ferrule.Generator(model, ferrule.SessionOptions(enable_profiling=True), max_length=LIMIT, **options)
+
+
+@pytest.fixture(scope="module")
+def page_bytes(model):
+    """Values are padded to the width of a GEMM's tile, so this depends on the processor."""
+    generator = load(model)
+    generator.generate([1], max_new_tokens=2)
+    held, plain = generator.kv_cache_usage().bytes_held, PAGE * LAYERS * 2 * SHARED_HEADS * HEAD_SIZE * 4
+    assert plain <= held <= plain * (HEAD_SIZE + 64) / (2 * HEAD_SIZE)
+    return held
 
 
 def count_steps(generator):
@@ -138,16 +147,16 @@ def test_samples_of_one_prompt_read_it_once(model):
         assert_scores_are_the_models(model, prompt, text)
 
 
-def test_texts_are_preempted_when_memory_is_short(model):
-    generator = load(model, kv_cache_limit=5 * PAGE_BYTES)
+def test_texts_are_preempted_when_memory_is_short(model, page_bytes):
+    generator = load(model, kv_cache_limit=5 * page_bytes)
     check_batch(generator, model, [prompt_of(50, seed) for seed in range(6)], count=120)
     usage = generator.kv_cache_usage()
     assert usage.preemptions > 0
-    assert usage.bytes_held <= usage.limit <= 5 * PAGE_BYTES
+    assert usage.bytes_held <= usage.limit <= 5 * page_bytes
 
 
-def test_a_text_that_can_never_fit_fails_alone(model):
-    generator = load(model, kv_cache_limit=2 * PAGE_BYTES)
+def test_a_text_that_can_never_fit_fails_alone(model, page_bytes):
+    generator = load(model, kv_cache_limit=2 * page_bytes)
     other = generator.stream([1], max_new_tokens=30)
     first = next(other)
     with pytest.raises(ferrule.OutOfMemoryError, match="raise kv_cache_limit"):
@@ -164,20 +173,20 @@ def test_a_bad_token_fails_alone(model):
     assert [first, *other] == load(model).generate([1], max_new_tokens=30)
 
 
-def test_a_sliding_window_frees_its_old_pages(tmp_path):
+def test_a_sliding_window_frees_its_old_pages(tmp_path, page_bytes):
     save_decoder(tmp_path / "model.onnx", "grouped")
-    check_batch(load(tmp_path, kv_cache_limit=3 * PAGE_BYTES), tmp_path / "model.onnx", [prompt_of(300)], count=300)
+    check_batch(load(tmp_path, kv_cache_limit=3 * page_bytes), tmp_path / "model.onnx", [prompt_of(300)], count=300)
 
 
 @pytest.mark.parametrize("form", ["masked_window", "evicting"])
-def test_layers_with_a_window_free_their_pages_while_the_others_keep_theirs(form, tmp_path):
+def test_layers_with_a_window_free_their_pages_while_the_others_keep_theirs(form, tmp_path, page_bytes):
     save_decoder(tmp_path / "model.onnx", form)
     model = onnx.load(tmp_path / "model.onnx")
     for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
         if attribute.name == "sliding_window_cache":
             attribute.i = 0
     onnx.save(model, tmp_path / "reference.onnx")
-    generator = load(tmp_path, kv_cache_limit=(10 + 3) * PAGE_BYTES // 2)
+    generator = load(tmp_path, kv_cache_limit=(10 + 3) * page_bytes // 2)
     check_batch(generator, tmp_path / "reference.onnx", [prompt_of(300)], count=300)
 
 
@@ -197,8 +206,8 @@ def test_a_recurrent_state_is_reused_from_snapshots(recurrent):
         assert generator.kv_cache_usage().reused_tokens - before == reused
 
 
-def test_a_recurrent_state_survives_preemption_beams_and_wrong_guesses(recurrent):
-    tight = load(recurrent, kv_cache_limit=5 * PAGE_BYTES)
+def test_a_recurrent_state_survives_preemption_beams_and_wrong_guesses(recurrent, page_bytes):
+    tight = load(recurrent, kv_cache_limit=5 * page_bytes)
     check_batch(tight, recurrent, [prompt_of(50, seed) for seed in range(6)], count=120)
     assert tight.kv_cache_usage().preemptions > 0
     (best,) = load(recurrent).complete([prompt_of(60)], max_new_tokens=9, num_beams=3, logprobs=0)
@@ -239,9 +248,9 @@ def test_pages_are_reused_only_with_the_same_inputs_of_the_encoder(translator):
     assert count_steps(generator) == 20, "the encoder has not run again, and the texts have shared each step"
 
 
-def test_the_results_of_an_encoder_count_against_the_limit(translator):
+def test_the_results_of_an_encoder_count_against_the_limit(translator, page_bytes):
     encoded_bytes = LAYERS * 2 * 200 * WIDTH * 4
-    generator = load(translator, kv_cache_limit=2 * encoded_bytes + 4 * PAGE_BYTES)
+    generator = load(translator, kv_cache_limit=2 * encoded_bytes + 4 * page_bytes)
     check_translations(generator, translator, [prompt_of(50)] * 5, range(380, 385), count=100)
     usage = generator.kv_cache_usage()
     assert usage.preemptions > 0
@@ -276,16 +285,16 @@ def test_wrong_options_of_the_cache(model, options, message):
         load(model, **options)
 
 
-def test_an_unread_stream_holds_nobody_up(model):
-    generator = load(model, kv_cache_limit=2 * PAGE_BYTES)
+def test_an_unread_stream_holds_nobody_up(model, page_bytes):
+    generator = load(model, kv_cache_limit=2 * page_bytes)
     idle = generator.stream(prompt_of(70), max_new_tokens=40)
     first = next(idle)
     check_batch(generator, model, [prompt_of(90)])
     assert [first, *idle] == load(model).generate(prompt_of(70), max_new_tokens=40)
 
 
-def test_requests_that_end_in_any_way_leave_no_page_in_use(model):
-    generator = ferrule.Generator(model, max_length=LIMIT, kv_cache_limit=8 * PAGE_BYTES)
+def test_requests_that_end_in_any_way_leave_no_page_in_use(model, page_bytes):
+    generator = ferrule.Generator(model, max_length=LIMIT, kv_cache_limit=8 * page_bytes)
 
     def request(seed):
         choose, options = random.Random(seed), ferrule.RunOptions()

@@ -11,8 +11,20 @@ std::atomic<int64_t> allocations{0};
 
 void* counted_allocation(size_t size, std::align_val_t alignment) noexcept {
   ++allocations;
+#ifdef _WIN32
+  return _aligned_malloc(size + 1, static_cast<size_t>(alignment));
+#else
   void* memory = nullptr;
   return posix_memalign(&memory, static_cast<size_t>(alignment), size + 1) == 0 ? memory : nullptr;
+#endif
+}
+
+void release(void* memory) noexcept {
+#ifdef _WIN32
+  _aligned_free(memory);
+#else
+  std::free(memory);
+#endif
 }
 
 }  // namespace
@@ -23,9 +35,9 @@ void* operator new(size_t size, std::align_val_t alignment) {
   throw std::bad_alloc();
 }
 void* operator new(size_t size) { return operator new(size, std::align_val_t{alignof(std::max_align_t)}); }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
-void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
+void operator delete(void* memory) noexcept { release(memory); }
+void operator delete(void* memory, size_t /*size*/) noexcept { release(memory); }
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { release(memory); }
 
 namespace ferrule {
 namespace {

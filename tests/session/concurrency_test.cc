@@ -1,6 +1,8 @@
 // One Session under many callers at once.
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <cstring>
 #include <thread>
@@ -67,6 +69,7 @@ TEST_F(Concurrency, RunsThatFailDoNotDisturbTheOthers) {
   for (size_t turn = 0; turn < 20; ++turn) EXPECT_TRUE(answers_as_in_series(session, turn));
 }
 
+#ifndef _WIN32
 TEST_F(Concurrency, AForkedChildRunsWhateverTheOtherThreadsWereDoing) {
   const Session session(model.compile({.threads = 2}));
   ASSERT_TRUE(answers_as_in_series(session, 3));
@@ -89,6 +92,7 @@ TEST_F(Concurrency, AForkedChildRunsWhateverTheOtherThreadsWereDoing) {
     ASSERT_EQ(status, 0);
   }
 }
+#endif
 
 }  // namespace
 }  // namespace ferrule

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <cstdlib>
 #include <filesystem>
+#include <random>
 #include <string>
 #include <string_view>
 
 #include "core/check.h"
 #include "core/os/files.h"
+#include "core/os/paths.h"
 
 namespace ferrule {
 
@@ -14,9 +15,11 @@ namespace ferrule {
 class TemporaryFolder {
  public:
   TemporaryFolder() {
-    std::string pattern = std::filesystem::temp_directory_path() / "ferrule-test-XXXXXX";
-    check(mkdtemp(pattern.data()) != nullptr, "cannot make a temporary folder");
-    path_ = pattern;
+    // Its name is not ASCII, so that every test of files is one of Unicode paths too.
+    do {
+      path_ = std::filesystem::temp_directory_path() /
+              path_named(format_text("ferrule-tést-測-{}", std::random_device()()));
+    } while (!std::filesystem::create_directory(path_));
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;

@@ -24,7 +24,7 @@ EXPORTED unsigned la_version(unsigned version) {
   Dl_info self;
   if (dladdr(ours, &self) == 0) return 0;
   const int folder_length = (int)(name_in(self.dli_fname) - self.dli_fname);
-  snprintf(ours, sizeof(ours), "%.*slibonnxruntime.so.1", folder_length, self.dli_fname);
+  snprintf(ours, sizeof(ours), "%.*slibonnxruntime.so", folder_length, self.dli_fname);
   return version < LAV_CURRENT ? version : LAV_CURRENT;
 }
 

@@ -13,9 +13,18 @@ from pathlib import Path
 import ferrule
 
 
+def _library_folder() -> Path:
+    """Where libonnxruntime.so is: in a build, under the prefix of an environment, or in the folder of `pip --target`."""
+    package = Path(ferrule.__file__).parent
+    if (package / "libonnxruntime").exists():
+        return package / "libonnxruntime"
+    prefix = package.parent.parent.parent.parent if package.parent.name.endswith("-packages") else package.parent
+    return prefix / "lib/ferrule/onnxruntime"
+
+
 def _redirect_native_libraries() -> None:
     """The loader reads its list of audit libraries only when a process starts, so this one starts again."""
-    redirect = (Path(ferrule.__file__).parent / "libonnxruntime/libferrule_redirect.so").resolve()
+    redirect = (_library_folder() / "libferrule_redirect.so").resolve()
     listed = [entry for entry in os.environ.get("LD_AUDIT", "").split(":") if entry]
     if redirect.exists() and str(redirect) not in listed and ":" not in str(redirect):
         os.execve(

@@ -2,14 +2,19 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ferrule import _native
-from ferrule._errors import InvalidArgumentError, UnsupportedError
+from ferrule._errors import InvalidArgumentError
 from ferrule._logger import Logger, Severity, default_severity
 from ferrule._operators import CustomOperator
+from ferrule._ort_value import OrtValue
 
 MatmulPrecision = Literal["highest", "high", "medium"]
 
@@ -44,14 +49,20 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-class _MissingEntryError(InvalidArgumentError, RuntimeError):
-    """onnxruntime raises a RuntimeError for this."""
+class _OptionsError(InvalidArgumentError, RuntimeError):
+    """onnxruntime raises a RuntimeError for these."""
 
 
 def _entry(entries: dict[str, str], key: str) -> str:
     if key not in entries:
-        raise _MissingEntryError(f"the options have no entry {key!r}")
+        raise _OptionsError(f"the options have no entry {key!r}")
     return entries[key]
+
+
+def _add_array(arrays: dict[str, NDArray[Any]], name: str, array: NDArray[Any]) -> None:
+    if not name or name in arrays:
+        raise _OptionsError(f"the name {name!r} is empty, or has been given already")
+    arrays[name] = array
 
 
 class ExecutionMode(IntEnum):
@@ -149,6 +160,9 @@ class SessionOptions:
     """
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _fixed_sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _libraries: list[str] = field(default_factory=list, init=False, repr=False)
+    _initializers: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _external_files: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Sets one of onnxruntime's keys. If it matters and is not obeyed, loading the model logs a warning."""
@@ -164,13 +178,39 @@ class SessionOptions:
 
     add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
 
-    def register_custom_ops_library(self, path: str) -> None:
-        """Always raises UnsupportedError. Operators are given as `custom_operators` instead."""
-        raise UnsupportedError(f"{path} is a library for ONNX Runtime; give Ferrule its operators as custom_operators")
+    def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
+        """Loads a library of operators that was written for ONNX Runtime, such as onnxruntime-extensions."""
+        # A bare name is for the system's loader to find.
+        name = os.path.abspath(path) if os.path.exists(path) else os.fspath(path)
+        _native.check_operator_library(name)
+        self._libraries.append(name)
+
+    def add_initializer(self, name: str, ort_value: OrtValue | NDArray[Any]) -> None:
+        """Has a tensor take the place of the model's initializer of that name, type and shape. Loading copies it."""
+        _add_array(self._initializers, name, ort_value.numpy() if isinstance(ort_value, OrtValue) else ort_value)
+
+    def add_external_initializers(self, names: Sequence[str], ort_values: Sequence[OrtValue | NDArray[Any]]) -> None:
+        """The same for several. If the model keeps them in other files, those need not exist."""
+        if len(names) != len(ort_values):
+            raise _OptionsError(f"there are {len(names)} names for {len(ort_values)} values")
+        for name, value in zip(names, ort_values, strict=True):
+            self.add_initializer(name, value)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[bytes | bytearray | memoryview], lengths: Sequence[int]
+    ) -> None:
+        """Gives the bytes of the model's external data files, by the names that it has for them."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise _OptionsError(f"there are {len(names)} names, {len(buffers)} buffers and {len(lengths)} lengths")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            _add_array(self._external_files, name, np.frombuffer(buffer, np.uint8)[:length])
+
+    def _operators(self) -> list[CustomOperator | str]:
+        return [*self._libraries, *self.custom_operators]
 
     def _snapshot(self) -> "SessionOptions":
-        """A copy that later changes do not reach. It shares the callables, which may not be possible to copy."""
-        shared = [self.logger, *self.custom_operators]
+        """A copy that later changes do not reach. It shares the weights, and the callables, which may not be copyable."""
+        shared = [self.logger, *self.custom_operators, *self._initializers.values(), *self._external_files.values()]
         return copy.deepcopy(self, {id(item): item for item in shared})
 
     def _optimization(self) -> int:

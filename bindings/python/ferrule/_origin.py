@@ -50,7 +50,7 @@ class Origin:
         with open(model, "rb") as file:
             data = file.read()
         try:
-            _native.Network.from_bytes(data, options.custom_operators)
+            _native.Network.from_bytes(data, options._operators())
         except Error:  # It has external data, which an engine file takes in.
-            return Builder().build(_native.Network.from_file(model, options.custom_operators))
+            return Builder().build(_native.Network.from_file(model, options._operators()))
         return data

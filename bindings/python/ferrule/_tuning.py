@@ -61,9 +61,9 @@ def tune(
     """
     options = options or SessionOptions()
     if isinstance(model, bytes):
-        model = _native.Network.from_bytes(model, options.custom_operators)
+        model = _native.Network.from_bytes(model, options._operators())
     elif not isinstance(model, _native.Network):
-        path, model = model, _native.Network.from_file(model, options.custom_operators)
+        path, model = model, _native.Network.from_file(model, options._operators())
         if os.path.exists(output) and os.path.samefile(path, output):
             raise InvalidArgumentError("the tuned model would replace its source; give it another name")
     is_one_batch = isinstance(samples, Mapping) or hasattr(samples, "shape")

@@ -1,31 +1,19 @@
 #include "core/os/cpu_info.h"
 
-#include <sched.h>
-#include <sys/auxv.h>
-#include <sys/sysinfo.h>
-#include <unistd.h>
-
-#include <sys/syscall.h>
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <fstream>
-#include <thread>
 
 #include "core/check.h"
 #include "core/integer_math.h"
+#include "core/os/machine.h"
 
 namespace ferrule {
 namespace {
 
 constexpr auto kIsaNames = std::to_array<std::string_view>(
     {"baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx", "neon", "neon_dot", "neon_i8mm"});
-
-int cpus_in_affinity_mask() {
-  std::array<cpu_set_t, 8> mask{};  // One set stops at 1,024 CPUs.
-  if (sched_getaffinity(0, sizeof(mask), mask.data()) == 0) return CPU_COUNT_S(sizeof(mask), mask.data());
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
 
 // "No limit" is "max" in version 2, which does not read as a number, and -1 or a huge number in version 1.
 std::optional<int64_t> cpus_of(const std::filesystem::path& group) {
@@ -80,10 +68,10 @@ std::vector<Isa> vector_isas() {
   }
 #elif defined(__aarch64__)
   isas.push_back(Isa::kNeon);
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return isas;
+  const os::ArmFeatures features = os::arm_features();
+  if (!features.has_dot_products) return isas;
   isas.push_back(Isa::kNeonDot);
-  constexpr uint64_t kMatrices = HWCAP2_I8MM | HWCAP2_BF16;
-  if ((getauxval(AT_HWCAP2) & kMatrices) == kMatrices) isas.push_back(Isa::kNeonI8mm);
+  if (features.has_matrix_products) isas.push_back(Isa::kNeonI8mm);
 #endif
   return isas;
 }
@@ -93,17 +81,8 @@ bool has_amx() {
   return vector_isas().back() == Isa::kAvx512Bf16 && __builtin_cpu_supports("amx-tile") != 0 &&
          __builtin_cpu_supports("amx-bf16") != 0 && __builtin_cpu_supports("amx-int8") != 0;
 }
-
-// Linux refuses before version 5.16, and if a thread has a signal stack that is too small for the tiles.
-bool may_use_tiles() {
-  constexpr int kRequestPermission = 0x1023;
-  constexpr int kTileData = 18;
-  static const bool is_permitted = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-  return is_permitted;
-}
 #else
 bool has_amx() { return false; }
-bool may_use_tiles() { return false; }
 #endif
 
 }  // namespace
@@ -113,24 +92,23 @@ std::optional<int64_t> Cgroups::cpus() const { return tightest(*this, "cpu", cpu
 std::optional<int64_t> Cgroups::memory_bytes() const { return tightest(*this, "memory", memory_of); }
 
 size_t available_memory() {
-  static const size_t bytes = [] {
-    struct sysinfo info{};
-    if (sysinfo(&info) != 0) return SIZE_MAX / 2;
-    const size_t memory = std::min<size_t>(info.totalram * info.mem_unit, Cgroups().memory_bytes().value_or(INT64_MAX));
-    return memory + info.totalswap * info.mem_unit;
+  static const size_t bytes = []() -> size_t {
+    const auto [ram, swap] = os::installed_memory();
+    if (ram == 0) return SIZE_MAX / 2;
+    return std::min<uint64_t>(ram, Cgroups().memory_bytes().value_or(INT64_MAX)) + swap;
   }();
   return bytes;
 }
 
 int available_cpus() {
   static const std::optional<int64_t> quota = Cgroups().cpus();
-  const int cpus = std::max(cpus_in_affinity_mask(), 1);
+  const int cpus = std::max(os::allowed_cpus(), 1);
   return static_cast<int>(std::min<int64_t>(cpus, quota.value_or(cpus)));
 }
 
 int64_t level2_cache_bytes() {
   constexpr int64_t kTypical = int64_t{512} << 10;
-  static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  static const int64_t reported = os::reported_level2_bytes();
   return reported > 0 ? std::clamp(reported, kTypical / 2, kTypical * 4) : kTypical;
 }
 
@@ -138,7 +116,7 @@ std::string_view to_string(Isa isa) { return kIsaNames.at(static_cast<size_t>(is
 
 std::vector<Isa> supported_isas() {
   std::vector<Isa> isas = vector_isas();
-  if (has_amx() && may_use_tiles()) isas.push_back(Isa::kAmx);
+  if (has_amx() && os::may_use_tiles()) isas.push_back(Isa::kAmx);
   return isas;
 }
 

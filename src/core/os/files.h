@@ -5,11 +5,19 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
 namespace ferrule {
+
+/// A descriptor, or on Windows a handle. It is -1 where there is none.
+#ifdef _WIN32
+using FileHandle = intptr_t;
+#else
+using FileHandle = int;
+#endif
 
 /// The bytes of a whole file.
 struct FileContents {
@@ -36,8 +44,13 @@ class InputFile {
   FileContents contents() const;
 
  private:
+  /// Without an offset, it reads on from the last call. Returns 0 at the end.
+  size_t read_some(std::optional<uint64_t> offset, std::span<std::byte> target) const;
+  /// Null if the system refuses.
+  std::shared_ptr<const void> map() const;
+
   std::filesystem::path path_;
-  int descriptor_;
+  FileHandle descriptor_;
   uint64_t size_ = 0;
   bool is_regular_ = false;
 };
@@ -81,12 +94,13 @@ class OutputFile final : public ByteSink {
  private:
   void flush();
   void write_through(std::string_view bytes);
+  size_t write_some(std::string_view bytes);
 
   std::filesystem::path path_;
   std::filesystem::path temporary_;
   std::string pending_;
   uint64_t size_ = 0;
-  int descriptor_ = -1;
+  FileHandle descriptor_ = -1;
 };
 
 void write_file(const std::filesystem::path& path, std::string_view bytes);

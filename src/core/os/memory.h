@@ -10,7 +10,7 @@ inline constexpr size_t kHugePageBytes = size_t{2} << 20;
 std::byte* map_huge_pages(size_t bytes);
 void unmap_pages(std::byte* memory, size_t bytes);
 
-/// Gives the whole pages within some memory back to the system. They read as zeros afterwards.
+/// Gives the whole pages within some memory back to the system. What they hold afterwards is undefined.
 void discard_pages(std::byte* memory, size_t bytes);
 
 /// Gives the free pages of the heap back to the system, which the allocator seldom does by itself.

@@ -41,6 +41,22 @@ TEST(Files, AnAbandonedWriteLeavesTheOldFileAndNothingElse) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
 }
 
+TEST(Files, AFileThatIsMappedCanBeReplaced) {
+  const TemporaryFolder folder;
+  const std::string old(1 << 20, 'o');
+  const fs::path path = folder.write("file", old);
+  const FileContents contents = InputFile(path).contents();
+  write_file(path, "new");
+  EXPECT_EQ(read_file(path), "new");
+  EXPECT_TRUE(contents.bytes == old);
+}
+
+#ifdef _WIN32
+TEST(Files, DevicesAreWrittenAndReadInPlace) {
+  write_file("NUL", "text");
+  EXPECT_EQ(read_file("NUL"), "");
+}
+#else
 TEST(Files, ReplacingKeepsAFilePrivate) {
   const TemporaryFolder folder;
   const fs::path path = folder.write("file", "old");
@@ -73,6 +89,7 @@ TEST(Files, PipesAreWrittenAndReadInPlace) {
   const std::jthread writer([&] { write_file(pipe, bytes); });
   EXPECT_TRUE(InputFile(pipe).contents().bytes == bytes);
 }
+#endif
 
 }  // namespace
 }  // namespace ferrule

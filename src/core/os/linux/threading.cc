@@ -1,12 +1,9 @@
 #include "core/os/threading.h"
 
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include <csignal>
 
 namespace ferrule::os {
 
@@ -26,20 +23,6 @@ void leave_cpu(int cpu) {
   if (sched_setaffinity(0, sizeof(others), &others) == 0) sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
-bool start_background_thread(const char* name, void* (*run)(void*), void* argument) {
-  sigset_t all;
-  sigset_t original;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &original);
-  pthread_t thread{};
-  const bool has_started = pthread_create(&thread, nullptr, run, argument) == 0;
-  pthread_sigmask(SIG_SETMASK, &original, nullptr);
-  if (!has_started) return false;
-  pthread_setname_np(thread, name);
-  pthread_detach(thread);
-  return true;
-}
-
-void call_in_forked_children(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }
 
 }  // namespace ferrule::os

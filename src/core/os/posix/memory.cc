@@ -1,13 +1,21 @@
 #include "core/os/memory.h"
 
-#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdint>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace ferrule::os {
 namespace {
+
+#ifdef __APPLE__
+constexpr int kDiscard = MADV_FREE;
+#else
+constexpr int kDiscard = MADV_DONTNEED;
+#endif
 
 size_t align_up(size_t bytes, size_t alignment) { return (bytes + alignment - 1) / alignment * alignment; }
 size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
@@ -25,7 +33,9 @@ std::byte* map_huge_pages(size_t bytes) {
   std::byte* start = static_cast<std::byte*>(mapping) + lead;
   if (lead > 0) munmap(mapping, lead);
   munmap(start + length, kHugePageBytes - lead);
+#ifdef MADV_HUGEPAGE
   madvise(start, length, MADV_HUGEPAGE);
+#endif
   return start;
 }
 
@@ -34,7 +44,7 @@ void unmap_pages(std::byte* memory, size_t bytes) { munmap(memory, whole_pages(b
 void discard_pages(std::byte* memory, size_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(memory);
   const size_t lead = whole_pages(address) - address;
-  if (lead < bytes) madvise(memory + lead, (bytes - lead) / page_size() * page_size(), MADV_DONTNEED);
+  if (lead < bytes) madvise(memory + lead, (bytes - lead) / page_size() * page_size(), kDiscard);
 }
 
 void trim_heap() {
