@@ -8,7 +8,10 @@
 #   make docs           builds the manual, with the C++ and Python reference, in build/site
 #   make test-models    compares real models with ONNX Runtime and training with PyTorch, loads a model of 2 GB,
 #                       and runs the benchmark models on the simulated GPU
-#   make test-portable  runs the C++ tests under QEMU: without AVX, as Haswell, and built for aarch64
+#   make test-portable  runs the C++ tests under QEMU: without AVX, as Haswell, and built for aarch64; and the next two
+#   make test-windows   builds for Windows with MinGW, and runs the C++ tests and the conformance cases under Wine
+#   make build-macos    compiles and links for macOS on Apple silicon, with Zig
+#   make wheels         builds manylinux wheels into dist/, and tries each
 #   make sanitize       runs tests under AddressSanitizer with UndefinedBehaviorSanitizer, and under ThreadSanitizer
 #   make sanitize-quick runs only the C++ tests, under the first two of those
 #   make fuzz           runs each fuzz target for FUZZ_SECONDS; FUZZERS chooses among them
@@ -39,8 +42,8 @@ run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUI
 documented_modules = ferrule $(addprefix ferrule.,data nn nn.functional nn.init nn.utils optim)
 cxx_files = $(shell find bench bindings examples fuzz include src tests -regextype egrep -regex '.*\.(c|cc|cpp|cu|h)')
 
-.PHONY: all demo everything test lint format docs test-models test-portable sanitize sanitize-quick fuzz \
-        bench bench-wide bench-kernels clean test-packages lint-packages
+.PHONY: all demo everything test lint format docs test-models test-portable test-windows build-macos wheels \
+        sanitize sanitize-quick fuzz bench bench-wide bench-kernels clean test-packages lint-packages dependency-sources
 .NOTPARALLEL:
 
 define build_target
@@ -95,7 +98,7 @@ test-models: everything $(call python_packages,models) .cache/optimum
 # This shows any wide instruction that has leaked out of the kernels which are compiled for it.
 # QEMU itself fails when a forked child starts threads.
 emulated_tests = $(1)/ferrule_tests --gtest_brief=1 --gtest_filter='-*ForkedChild*'
-test-portable: everything
+test-portable: everything test-windows build-macos
 	@scripts/install_packages.sh emulate
 	qemu-x86_64 -cpu qemu64 $(call emulated_tests,$(BUILD))
 	qemu-x86_64 -cpu Haswell $(call emulated_tests,$(BUILD))
@@ -103,6 +106,24 @@ test-portable: everything
 	cmake --build $(BUILD)-aarch64 --parallel $(JOBS) --target ferrule_tests
 	qemu-aarch64 -cpu neoverse-n1 $(call emulated_tests,$(BUILD)-aarch64)
 	qemu-aarch64 -cpu max $(BUILD)-aarch64/ferrule_tests --gtest_brief=1 --gtest_filter='MatmulPrecision*:*Gemm*'
+
+# Configures the folder $(1) with the toolchain $(2), which builds the dependencies too.
+configure_for = $(call configure_in,$(1)) --toolchain cmake/toolchains/$(2).cmake -DFERRULE_WERROR=$(WERROR) \
+                -DFERRULE_SOURCES_FOLDER=$(abspath .cache/sources)
+
+test-windows: everything dependency-sources $(ONNXRUNTIME) .cache/older-onnx
+	@scripts/install_packages.sh windows
+	$(call configure_for,$(BUILD)-windows,Mingw) -DFERRULE_BUILD_TESTS=ON
+	cmake --build $(BUILD)-windows --parallel $(JOBS) --target ferrule_programs ferrule_shared ferrule_tests
+	WINEDEBUG=-all LC_ALL=C.UTF-8 wine $(BUILD)-windows/ferrule_tests.exe --gtest_brief=1
+	FERRULE_WINDOWS_BUILD=$(BUILD)-windows $(run_python) -m pytest -q tests/python/test_windows.py
+
+build-macos: dependency-sources $(call python_packages,packaging)
+	ZIG="$$($(PYTHON) -c 'import ziglang; print(*ziglang.__path__)')/zig" $(call configure_for,$(BUILD)-macos,ZigMacos)
+	cmake --build $(BUILD)-macos --parallel $(JOBS)
+
+wheels: dependency-sources $(call python_packages,packaging)
+	PATH="$(abspath $(dir $(PYTHON))):$$PATH" scripts/build_wheels.sh 3.10 3.11 3.12
 
 # Builds the targets $(2) under the sanitizer $(1).
 define build_sanitized
@@ -152,10 +173,14 @@ bench-wide: everything $(call python_packages,models)
 	$(run_python) bench/race.py $(MODELS)/wide/* $(RACE)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-aarch64 $(BUILD)-address $(BUILD)-thread
+	rm -rf $(BUILD) $(BUILD)-aarch64 $(BUILD)-address $(BUILD)-thread $(BUILD)-windows $(BUILD)-macos build-wheel
 
 test-packages:
 	@scripts/install_packages.sh test
+
+dependency-sources:
+	@scripts/install_packages.sh sources
+	scripts/debian_sources.sh .cache/sources
 
 lint-packages:
 	@scripts/install_packages.sh test lint bench

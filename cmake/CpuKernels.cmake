@@ -59,12 +59,19 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     ferrule_add_simd_kernels(amx_on_avx512 ${avx512_bf16} ${emulation})
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  # Highway 1.0 marks its functions as needing the cryptographic extension. No instruction of that is ever emitted.
+  if(APPLE)
+    # Every Apple processor has dot products. Zig's driver takes no -march, and all of Clang's take this.
+    set(i8mm_flags "SHELL:-Xclang -target-feature -Xclang +i8mm" "SHELL:-Xclang -target-feature -Xclang +bf16")
+  else()
+    # Highway 1.0 marks its functions as needing the cryptographic extension. No instruction of that is ever emitted.
+    set(neon_flags -march=armv8-a+crypto)
+    set(dot_flags -march=armv8.2-a+crypto+dotprod)
+    set(i8mm_flags ${dot_flags}+i8mm+bf16)
+  endif()
   set(neon HIGHWAY HWY_STATIC_TARGET FLAGS)
-  ferrule_add_simd_kernels(neon ${neon} -march=armv8-a+crypto)
-  ferrule_add_simd_kernels(neon_dot VECTORS neon ${neon} -march=armv8.2-a+crypto+dotprod)
-  ferrule_add_simd_kernels(neon_i8mm VECTORS neon ${neon} -march=armv8.2-a+crypto+dotprod+i8mm+bf16
-                           SOURCES ${matrix_sources})
+  ferrule_add_simd_kernels(neon ${neon} ${neon_flags})
+  ferrule_add_simd_kernels(neon_dot VECTORS neon ${neon} ${dot_flags})
+  ferrule_add_simd_kernels(neon_i8mm VECTORS neon ${neon} ${i8mm_flags} SOURCES ${matrix_sources})
 endif()
 ferrule_add_simd_kernels(baseline HIGHWAY HWY_SCALAR)
 # Lets the compiler make vectors of the optimizers' conditions.

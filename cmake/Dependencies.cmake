@@ -178,7 +178,7 @@ ferrule_compiled_dependency(spng MODULE spng LIBRARY spng HEADERS spng SOURCES s
                             NEEDS ferrule_zlib)
 ferrule_compiled_dependency(uchardet MODULE uchardet LIBRARY uchardet HEADERS src SOURCES src/*.cpp src/LangModels/*.cpp)
 ferrule_compiled_dependency(utf8proc MODULE libutf8proc LIBRARY utf8proc SOURCES utf8proc.c DEFINITIONS UTF8PROC_STATIC)
-ferrule_compiled_dependency(zlib MODULE zlib LIBRARY z SOURCES adler32.c crc32.c deflate.c inf*.c trees.c zutil.c)
+ferrule_compiled_dependency(zlib MODULE zlib LIBRARY z SOURCES adler32.c compress.c crc32.c deflate.c inf*.c trees.c zutil.c)
 
 if(FERRULE_BUILD_TESTS)
   find_package(GTest QUIET)

@@ -23,6 +23,9 @@ for pair in googletest jpeg:libjpeg-turbo re2 spng:libspng uchardet utf8proc zli
   rm "$package"_*
 done
 ln -sfn zlib minizip
+# Debian leaves out the tables that RE2 generates.
+[ -f re2/re2/perl_groups.cc ] ||
+  make --silent -C re2 REBUILD_TABLES=1 re2/unicode_casefold.cc re2/unicode_groups.cc re2/perl_groups.cc
 
 # Installed headers serve for any system. They are laid out as in a release.
 for pair in cli11/include:CLI fmt/include:fmt highway:hwy json/include:nlohmann protozero/include:protozero \

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the system packages that are missing, on Debian or Ubuntu.
 #
-#     scripts/install_packages.sh [test] [lint] [docs] [bench] [emulate] [sanitize] [data]
+#     scripts/install_packages.sh [test] [lint] [docs] [bench] [emulate] [sources] [windows] [sanitize] [data]
 #
 # Those for the build are always included.
 set -eu
@@ -18,9 +18,11 @@ for group in "$@"; do
     emulate) packages="$packages qemu-user g++-aarch64-linux-gnu libgmock-dev:arm64 libgtest-dev:arm64 libre2-dev:arm64
                        libjpeg-dev:arm64 libminizip-dev:arm64 libspng-dev:arm64
                        libuchardet-dev:arm64 libutf8proc-dev:arm64 zlib1g-dev:arm64" ;;
+    sources) packages="$packages dpkg-dev unicode-data" ;;
+    windows) packages="$packages g++-mingw-w64-x86-64-posix wine wine64" ;;
     sanitize) packages="$packages clang-19 libclang-rt-19-dev llvm-19" ;;
     data) packages="$packages dataset-fashion-mnist" ;;
-    *) echo "$0: '$group' is not a group of packages; there are test, lint, docs, bench, emulate, sanitize and data" >&2 && exit 2 ;;
+    *) echo "$0: '$group' is not a group of packages; there are test, lint, docs, bench, emulate, sources, windows, sanitize and data" >&2 && exit 2 ;;
   esac
 done
 

@@ -1,6 +1,5 @@
 #include "compiler/matmul_precision.h"
 #include "core/limits.h"
-#include "core/os/paths.h"
 #include "handles.h"
 #include "session/config_entries.h"
 #include "settings.h"
@@ -59,7 +58,7 @@ constexpr Setting<Options> kSettings[] = {
     {"provider", [](Options& to, std::string_view text) { to.providers.emplace_back(text); }},
     {"extra_output", [](Options& to, std::string_view text) { to.extra_outputs.emplace_back(text); }},
     {"fixed_size", fix_size},
-    {"optimized_model_path", [](Options& to, std::string_view text) { to.optimized_model_path = path_named(text); }},
+    {"optimized_model_path", [](Options& to, std::string_view text) { to.optimized_model_path = text; }},
     {"map_engine_files", [](Options& to, std::string_view text) { to.map_engine_files = flag_in(text); }},
     {"check_weights", [](Options& to, std::string_view text) { to.check_weights = flag_in(text); }},
     {"skip_padding", [](Options& to, std::string_view text) { to.skip_padding = flag_in(text); }},

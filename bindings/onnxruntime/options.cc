@@ -5,6 +5,11 @@
 namespace ferrule::ort {
 namespace {
 
+void set_entry(Entries& entries, std::string_view key, std::string_view value) {
+  require(!key.empty(), "the key of an entry is empty");
+  entries[std::string(key)] = value;
+}
+
 using LogFunction = decltype(LogTarget::function);
 
 int checked_severity(int severity) {
@@ -100,7 +105,7 @@ void add_session_option_slots(Table& table) {
             [](SessionOptions&, std::string_view name) { require_cpu_provider(name); });
 
   table.add("AddSessionConfigEntry", [](SessionOptions& options, std::string_view key, std::string_view value) {
-    options.entries[std::string(key)] = value;
+    set_entry(options.entries, key, value);
   });
   table.add("HasSessionConfigEntry",
             [](const SessionOptions& options, std::string_view key) { return options.entries.contains(key) ? 1 : 0; });
@@ -150,7 +155,7 @@ void add_run_option_slots(Table& table) {
   table.add("RunOptionsSetRunLogVerbosityLevel", [](RunOptions& options, int level) { options.log_verbosity = level; });
   table.add("RunOptionsGetRunLogVerbosityLevel", [](const RunOptions& options) { return options.log_verbosity; });
   table.add("AddRunConfigEntry", [](RunOptions& options, std::string_view key, std::string_view value) {
-    options.entries[std::string(key)] = value;
+    set_entry(options.entries, key, value);
   });
   table.add_as_it_is(
       "GetRunConfigEntry", +[](const RunOptions* options, const char* key) -> const char* {

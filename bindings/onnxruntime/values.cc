@@ -89,7 +89,12 @@ void add_string_slots(Table& table) {
   table.add("FillStringTensorElement",
             [](const Value& value, std::string_view text, size_t index) { set_string(value, index, text); });
   table.add("GetResizedStringTensorElementBuffer", [](const Value& value, size_t index, size_t length) {
-    set_string(value, index, std::string(length, '\0'));
+    // The text stays: C# reads a string by resizing it to the length that it has.
+    std::string text(string_at(value, index));
+    if (text.size() != length) {
+      text.resize(length);
+      set_string(value, index, text);
+    }
     return string_at(value, index).data();
   });
   table.add("GetStringTensorDataLength", [](const Value& value) { return total_length(value); });
@@ -146,6 +151,8 @@ void add_value_slots(Table& table) {
     for (const Value* value : array_of(values, count)) items.push_back(not_null(value)->get());
     if (kind == FERRULE_SEQUENCE) return make_value(ferrule_sequence_create, items.data(), count);
     require(kind == FERRULE_MAP && count == 2, "expected a sequence, or the keys and the values of a map");
+    const auto keys = static_cast<DataType>(ferrule_tensor_type(items[0]));
+    require(keys == DataType::kInt64 || keys == DataType::kString, "the keys of a map must be of int64 or strings");
     return make_value(ferrule_map_create, items[0], items[1]);
   });
 }

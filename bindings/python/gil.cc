@@ -20,6 +20,14 @@ auto unless_ended(const Call& call) {
   }
 }
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  return PyThreadState_GetDict() != nullptr;  // From 3.12 on, a thread has a state only while it holds the GIL.
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 PyGILState_STATE take_gil() {
   if (!nanobind::is_alive()) sleep_for_ever();
   return unless_ended([] { return PyGILState_Ensure(); });
@@ -37,7 +45,7 @@ GilHeld::GilHeld() : state_(take_gil()) {}
 
 GilHeld::~GilHeld() {
   // NumPy and finalizers may leave the GIL too, and the thread may have been ended there.
-  if (is_exiting() && (!nanobind::is_alive() || PyGILState_Check() == 0)) sleep_for_ever();
+  if (is_exiting() && (!nanobind::is_alive() || !holds_gil())) sleep_for_ever();
   unless_ended([this] { PyGILState_Release(state_); });
 }
 

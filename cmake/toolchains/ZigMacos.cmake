@@ -4,8 +4,10 @@ set(CMAKE_SYSTEM_PROCESSOR arm64)
 set(tools ${CMAKE_BINARY_DIR}/zig)
 if(NOT EXISTS ${tools}/cc)
   find_program(zig NAMES $ENV{ZIG} zig python-zig REQUIRED)
+  # Zig would instrument whatever is less than fully optimized.
+  set(options "-target aarch64-macos.13.0 -fno-sanitize=undefined")
   # CMake wants each tool as a program of its own.
-  foreach(command "cc -target aarch64-macos.13.0" "c++ -target aarch64-macos.13.0" ar ranlib)
+  foreach(command "cc ${options}" "c++ ${options}" ar ranlib)
     string(REGEX MATCH "^[^ ]+" tool ${command})
     file(WRITE ${tools}/${tool} "#!/bin/sh\nexec '${zig}' ${command} \"$@\"\n")
     file(CHMOD ${tools}/${tool} PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
@@ -30,6 +32,8 @@ set(CMAKE_RANLIB ${tools}/ranlib CACHE FILEPATH "")
 # No path in a library is changed once it is linked.
 set(CMAKE_INSTALL_NAME_TOOL false CACHE FILEPATH "")
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+# zlib before 1.3.1 takes this system for the classic Mac OS, and would define fdopen away.
+set(CMAKE_C_FLAGS_INIT -Dfdopen=fdopen)
 foreach(kind EXE MODULE SHARED)
   set(CMAKE_${kind}_LINKER_FLAGS_INIT -L${tools})
 endforeach()

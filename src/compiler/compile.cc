@@ -5,6 +5,7 @@
 #include "compiler/matmul_precision.h"
 #include "compiler/placement.h"
 #include "core/hash.h"
+#include "core/os/paths.h"
 #include "core/source_digest.h"
 #include "cpu/cpu_backend.h"
 #include "onnx/writer.h"
@@ -58,7 +59,7 @@ void write_optimized(const Model& model, Options options) {
   options.precision = Precision::kFull;
   options.skip_padding = false;
   prepare_model(copy, options);
-  onnx::write_model(copy, options.optimized_model_path);
+  onnx::write_model(copy, path_named(options.optimized_model_path));
 }
 
 void add_io_tensors(CompiledModel& model, const std::vector<ValueSpec>& specs, IoTensor::Direction direction) {

@@ -72,7 +72,7 @@ Tensor Decoding::advance(std::span<const int64_t> tokens, const Encoded& encoded
   Tensor logits;
   while (length_ < std::ssize(tokens)) {
     const int64_t end = takes_one_token ? length_ + 1 : std::max(length_ + piece, threshold);
-    logits = step(decoder, tokens.first(std::min(end, std::ssize(tokens))), encoded, options);
+    logits = step(decoder, tokens.first(std::min<int64_t>(end, std::ssize(tokens))), encoded, options);
   }
   return logits;
 }

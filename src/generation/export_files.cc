@@ -31,7 +31,7 @@ fs::path companion(const fs::path& decoder, const std::string& stem) {
   for (const std::string_view own : {"decoder_model_merged", "decoder_model"}) {
     if (!name.starts_with(own)) continue;
     for (const std::string& candidate : {stem + name.substr(own.size()), stem + ".onnx"}) {
-      if (is_file(decoder.parent_path() / candidate)) return decoder.parent_path() / candidate;
+      if (fs::path path = decoder.parent_path() / path_named(candidate); is_file(path)) return path;
     }
     break;
   }

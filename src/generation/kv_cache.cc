@@ -217,7 +217,7 @@ KvCache::BlockTable KvCache::reuse(uint16_t variant, std::span<const int64_t> wo
   table.prefixes_ = {(table.root_ ? table.root_->name : 0) + variant};
   const auto tokens_of_page = [&](size_t index) {
     const std::span<const int64_t> rest = tokens.subspan(index * sizes_.page_tokens);
-    return rest.first(std::min(std::ssize(rest), sizes_.page_tokens));
+    return rest.first(std::min<int64_t>(std::ssize(rest), sizes_.page_tokens));
   };
   std::vector<Page*> chain;
   const auto prefix = [&] { return chain.empty() ? table.prefixes_.front() : chain.back()->name; };

@@ -45,7 +45,7 @@ bool Scheduler::waits_for_shared_prefix(const Sequence& sequence, const Step& st
   return std::ranges::any_of(step.pieces, [&](const Piece& piece) {
     const int64_t shared = std::ranges::mismatch(sequence.tokens, piece.sequence->tokens).in1 - sequence.tokens.begin();
     return std::ranges::equal(sequence.encoder_words, piece.sequence->encoder_words) &&
-           std::min(shared, std::ssize(sequence.tokens) - 1) / page > piece.past / page;
+           std::min<int64_t>(shared, std::ssize(sequence.tokens) - 1) / page > piece.past / page;
   });
 }
 
@@ -139,7 +139,7 @@ void Scheduler::schedule(size_t position, int64_t& budget, Step& step) {
   }
   // A wrong guess undoes the whole piece of a recurrent model, so the piece that makes up for it has none.
   const bool may_guess = end == length && (decodes || cache_.sizes().state_bytes == 0);
-  int64_t guesses = may_guess ? std::min(std::ssize(sequence.guesses), kGuessesInAStep - step.guesses) : 0;
+  int64_t guesses = may_guess ? std::min<int64_t>(std::ssize(sequence.guesses), kGuessesInAStep - step.guesses) : 0;
   if (next_threshold != thresholds_.end()) guesses = std::min(guesses, *next_threshold - 1 - length);
   while (!cache_.has_room(table, end + guesses)) --guesses;
   cache_.reserve(table, end + guesses);

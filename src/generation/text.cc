@@ -50,7 +50,7 @@ int64_t TextRules::ending_of(std::span<const int64_t> tokens) const {
   int64_t longest = std::ranges::count(stop_tokens, made.back()) > 0 ? 1 : 0;
   for (const std::vector<int64_t>& sequence : options.stop_sequences) {
     if (sequence.size() <= made.size() && std::ranges::equal(sequence, made.last(sequence.size())))
-      longest = std::max(longest, std::ssize(sequence));
+      longest = std::max<int64_t>(longest, std::ssize(sequence));
   }
   return longest;
 }
@@ -91,18 +91,18 @@ std::vector<int64_t> Text::guesses() const {
   const int64_t left = rules_.room - (std::ssize(tokens_) - std::ssize(rules_.prompt));
   const int64_t most = std::min(rules_.options.prompt_lookup_num_tokens, left - 1);
   const std::span<const int64_t> earlier = tokens().first(tokens_.size() - 1);
-  for (int64_t length = std::min(kLongestLookup, std::ssize(earlier)); length >= kShortestLookup && most > 0;
+  for (int64_t length = std::min<int64_t>(kLongestLookup, std::ssize(earlier)); length >= kShortestLookup && most > 0;
        --length) {
     const auto match = std::ranges::find_end(earlier, tokens().last(length));
     if (match.empty()) continue;
     const std::span<const int64_t> after = tokens().subspan(match.end() - earlier.begin());
-    return {after.begin(), after.begin() + std::min(most, std::ssize(after))};
+    return {after.begin(), after.begin() + std::min<int64_t>(most, std::ssize(after))};
   }
   return {};
 }
 
 GeneratedToken scored_token(std::span<const float> log_probabilities, int64_t token, int64_t count) {
-  std::vector<int64_t> best(std::min(count, std::ssize(log_probabilities)));
+  std::vector<int64_t> best(std::min<int64_t>(count, std::ssize(log_probabilities)));
   std::ranges::partial_sort_copy(
       std::views::iota(int64_t{0}, std::ssize(log_probabilities)), best,
       [&](int64_t a, int64_t b) { return std::pair(log_probabilities[b], a) < std::pair(log_probabilities[a], b); });

@@ -276,7 +276,7 @@ void write_message(const MessageWriter& message, const std::filesystem::path& pa
 // which nothing refers to, and the usual one only once the earlier model is gone.
 void write_with_external_data(const Model& model, const Opsets& opsets, const std::filesystem::path& path) {
   const auto name = [&](int number) {
-    return format_text(number == 0 ? "{}.data" : "{}.{}.data", path_text(path), number);
+    return path_named(format_text(number == 0 ? "{}.data" : "{}.{}.data", path_text(path), number));
   };
   const auto message_for = [&](ExternalData& data) { return ModelEncoder(model, &data).encode(opsets); };
   std::error_code error;

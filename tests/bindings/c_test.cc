@@ -46,7 +46,7 @@ class CInterface : public testing::Test {
     for (ferrule_value* output : outputs) ferrule_value_release(output);
   }
 
-  void open() { succeed(ferrule_session_open(path.c_str(), options, &session)); }
+  void open() { succeed(ferrule_session_open(path_text(path).c_str(), options, &session)); }
   ferrule_error* run(const ferrule_cancellation* cancellation = nullptr) {
     const char* const names[] = {"x", "positive", "twice"};
     return ferrule_session_run(session, names, &input, 1, names + 1, outputs, 2, cancellation);
@@ -108,7 +108,7 @@ TEST_F(CInterface, ACancellationHoldsUntilItIsCleared) {
 
 TEST_F(CInterface, BuildsAnEngineThatLoadsFromBytesWithOptions) {
   const std::filesystem::path engine = folder.path() / "model.engine";
-  succeed(ferrule_engine_build(path.c_str(), engine.c_str(), nullptr));
+  succeed(ferrule_engine_build(path_text(path).c_str(), path_text(engine).c_str(), nullptr));
   std::string log;
   succeed(ferrule_options_set_log_sink(
       options, [](void* to, int, const char* text) { *static_cast<std::string*>(to) += text; }, &log));
@@ -133,7 +133,7 @@ TEST_F(CInterface, MistakesAreErrors) {
   ferrule_value* value = nullptr;
   const int64_t huge[] = {int64_t{1} << 40, int64_t{1} << 40};
   EXPECT_THAT(failure(run()), HasSubstr("'session' is NULL"));
-  EXPECT_THAT(failure(ferrule_session_open(path.c_str(), nullptr, nullptr)), HasSubstr("NULL"));
+  EXPECT_THAT(failure(ferrule_session_open(path_text(path).c_str(), nullptr, nullptr)), HasSubstr("NULL"));
   EXPECT_THAT(failure(ferrule_session_open("absent", nullptr, &session), FERRULE_FILE), HasSubstr("absent"));
   EXPECT_THAT(failure(ferrule_options_set(options, "\xFF\x1B", "1")), HasSubstr(R"('\xff\u001b')"));
   EXPECT_THAT(failure(ferrule_options_set(options, "threads", "-1")), HasSubstr("option 'threads': expected"));

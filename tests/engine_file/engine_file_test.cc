@@ -30,10 +30,13 @@ Network product_of(int64_t depth, int64_t cols) {
   return network;
 }
 
-bool is_mapped(const std::filesystem::path& path) {
+// Only Linux tells.
+void expect_mapped([[maybe_unused]] const std::filesystem::path& path, [[maybe_unused]] bool expected) {
+#ifdef __linux__
   std::ostringstream maps;
   maps << std::ifstream("/proc/self/maps").rdbuf();
-  return maps.str().find(path.string()) != std::string::npos;
+  EXPECT_EQ(maps.str().find(path_text(path)) != std::string::npos, expected);
+#endif
 }
 
 TEST(EngineFile, EveryTruncationAndEveryChangeIsRefused) {
@@ -84,15 +87,14 @@ TEST(EngineFile, IsUsedInPlaceUnlessItIsCopied) {
   Builder().build_to_file(network, path);
   {
     const Engine engine = Runtime().load(path);
-    EXPECT_TRUE(is_mapped(path));
+    expect_mapped(path, true);
     EXPECT_FALSE(EngineInternals::model_of(engine)->weights->has_packed_anew());
-    Builder().build_to_file(product_of(300, 500), folder.path() / "next");
     std::filesystem::copy(path, folder.path() / "kept");
-    std::filesystem::rename(folder.path() / "next", path);
+    Builder().build_to_file(product_of(300, 500), path);
     EXPECT_EQ(elements_of<float>(Session(engine).run(input)), expected);
   }
   const Engine copied = Runtime({.map_engine_files = false}).load(folder.path() / "kept");
-  EXPECT_FALSE(is_mapped(folder.path()));
+  expect_mapped(folder.path(), false);
   EXPECT_FALSE(EngineInternals::model_of(copied)->weights->has_packed_anew());
   std::istringstream stream(read_file(folder.path() / "kept"));
   std::filesystem::resize_file(folder.path() / "kept", 0);

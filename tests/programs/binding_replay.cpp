@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <iterator>
@@ -103,14 +104,23 @@ void c_sharp(OrtEnv* environment, OrtSessionOptions* options) {
   ok(api->SetLanguageProjection(environment, ORT_PROJECTION_CSHARP));
   ok(api->DisableTelemetryEvents(environment));
   auto* const weights = get<OrtPrepackedWeightsContainer*>(api->CreatePrepackedWeightsContainer);
-  auto* const session =
-      get<OrtSession*>(api->CreateSessionWithPrepackedWeightsContainer, environment, "sum.onnx", options, weights);
+  auto* const session = get<OrtSession*>(api->CreateSessionWithPrepackedWeightsContainer, environment,
+                                         ORT_TSTR("sum.onnx"), options, weights);
   print(get<size_t>(api->SessionGetOverridableInitializerCount, session));
   get<uint64_t>(api->SessionGetProfilingStartTimeNs, session);
   auto* const run_options = get<OrtRunOptions*>(api->CreateRunOptions);
   run_and_release(session, run_options);
   api->ReleaseRunOptions(run_options);
   api->ReleasePrepackedWeightsContainer(weights);
+
+  // It both writes and reads a string through the buffer of a resized one.
+  const int64_t one = 1;
+  auto* const texts =
+      get<OrtValue*>(api->CreateTensorAsOrtValue, allocator(), &one, 1, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING);
+  std::memcpy(get<char*>(api->GetResizedStringTensorElementBuffer, texts, 0, 5), "plume", 5);
+  for (const size_t length : {5, 4})
+    print(std::string(get<char*>(api->GetResizedStringTensorElementBuffer, texts, 0, length), length));
+  api->ReleaseValue(texts);
 }
 
 void java(OrtEnv* environment, OrtSessionOptions* options) {
@@ -131,7 +141,7 @@ void rust(OrtEnv* environment, OrtSessionOptions* options) {
   print(std::strncmp(OrtGetApiBase()->GetVersionString(), "1.", 2), std::strlen(api->GetBuildInfoString()) > 0);
   ok(api->SessionOptionsSetEpSelectionPolicy(options, OrtExecutionProviderDevicePolicy_PREFER_CPU));
   auto* const clone = get<OrtSessionOptions*>(api->CloneSessionOptions, options);
-  auto* const session = get<OrtSession*>(api->CreateSession, environment, "sum.onnx", clone);
+  auto* const session = get<OrtSession*>(api->CreateSession, environment, ORT_TSTR("sum.onnx"), clone);
   api->ReleaseSessionOptions(clone);
   const int64_t length = 2;
   auto* const made =
@@ -151,12 +161,12 @@ void node(OrtEnv* environment, OrtSessionOptions* options) {
   ok(api->EnableCpuMemArena(options));
   ok(api->EnableMemPattern(options));
   ok(api->SetSessionLogSeverityLevel(options, 4));
-  run_and_release(get<OrtSession*>(api->CreateSession, environment, "sum.onnx", options));
+  run_and_release(get<OrtSession*>(api->CreateSession, environment, ORT_TSTR("sum.onnx"), options));
 }
 
 // It gives each run the tensors to fill.
 void go(OrtEnv* environment, OrtSessionOptions* options) {
-  auto* const session = get<OrtSession*>(api->CreateSession, environment, "sum.onnx", options);
+  auto* const session = get<OrtSession*>(api->CreateSession, environment, ORT_TSTR("sum.onnx"), options);
   std::vector<float> a{1, 2}, product(2);
   const std::array inputs{tensor_over(a, {1, 2}), tensor_over(a, {1, 2})};
   OrtValue* output = tensor_over(product, {1, 2});
@@ -177,7 +187,7 @@ void genai(OrtEnv* environment, OrtSessionOptions* options) {
   auto* const memory = get<OrtMemoryInfo*>(api->CreateCpuMemoryInfo, OrtArenaAllocator, OrtMemTypeDefault);
   ok(api->CreateAndRegisterAllocator(environment, memory, arena));
   ok(api->AddSessionConfigEntry(options, "session.use_env_allocators", "1"));
-  run_and_release(get<OrtSession*>(api->CreateSession, environment, "sum.onnx", options));
+  run_and_release(get<OrtSession*>(api->CreateSession, environment, ORT_TSTR("sum.onnx"), options));
   ok(api->UnregisterAllocator(environment, memory));
   print(code_of(api->UnregisterAllocator(environment, memory)));
   api->ReleaseMemoryInfo(memory);
@@ -194,25 +204,28 @@ void ownership(OrtEnv* environment, OrtSessionOptions* options) {
   print_and_release(get<OrtValue*>(api->GetValue, sequence, 0, allocator()));
   api->ReleaseValue(sequence);
   print_and_release(item);
-  auto* const session = get<OrtSession*>(api->CreateSession, environment, "sum.onnx", options);
+  auto* const session = get<OrtSession*>(api->CreateSession, environment, ORT_TSTR("sum.onnx"), options);
   auto* const binding = get<OrtIoBinding*>(api->CreateIoBinding, session);
   print(code_of(api->BindInput(binding, "absent", tensor)) != 0);
   api->ReleaseIoBinding(binding);
   api->ReleaseSession(session);
+  OrtValue* map = nullptr;
+  print(code_of(api->CreateValue(std::array{tensor, tensor}.data(), 2, ONNX_TYPE_MAP, &map)) != 0);
+  print(code_of(api->AddSessionConfigEntry(options, "", "1")));
   api->ReleaseValue(tensor);
 }
 
-const char* library = nullptr;
+std::filesystem::path library;
 
 void operators_and_weights(OrtEnv* environment, OrtSessionOptions* options) {
-  print(code_of(api->RegisterCustomOpsLibrary_V2(options, "./absent.so")));
-  ok(api->RegisterCustomOpsLibrary_V2(options, library));
+  print(code_of(api->RegisterCustomOpsLibrary_V2(options, ORT_TSTR("./absent.so"))));
+  ok(api->RegisterCustomOpsLibrary_V2(options, library.c_str()));
   std::vector<float> x{1, 2}, weight{100};
   OrtValue* const input = tensor_over(x, {2});
   OrtValue* const offset = tensor_over(weight, {1});
   ok(api->AddInitializer(options, "offset", offset));
   print(code_of(api->AddInitializer(options, "offset", offset)));
-  auto* const session = get<OrtSession*>(api->CreateSession, environment, "scale.onnx", options);
+  auto* const session = get<OrtSession*>(api->CreateSession, environment, ORT_TSTR("scale.onnx"), options);
   const std::array names{"x", "y"};
   print_and_release(get<OrtValue*>(api->Run, session, nullptr, names.data(), &input, 1, &names[1], 1));
   api->ReleaseSession(session);

@@ -174,7 +174,7 @@ TEST(Training, ShowPrintsTheLabelTheShapeAndTheValues) {
   ones({2}).show("x");
   ones({2, 3}).show_shape("y");
   EXPECT_THAT(testing::internal::GetCapturedStdout(),
-              testing::MatchesRegex("x: tensor [0-9a-f]+ float.2. .1, 1.\ny: tensor [0-9a-f]+ float.2,3.\n"));
+              testing::MatchesRegex("x: tensor \\w+ float.2. .1, 1.\ny: tensor \\w+ float.2,3.\n"));
 }
 
 }  // namespace

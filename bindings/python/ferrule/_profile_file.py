@@ -31,7 +31,7 @@ def write_profile(events: list[ProfileEvent], prefix: str) -> str:
         path = f"{stem}_{serial:03}.json"
         try:
             with open(path, "x", encoding="utf-8") as file:
-                json.dump([_entry(event) for event in events], file, indent=0)
+                file.write("[\n" + ",\n".join(json.dumps(_entry(event)) for event in events) + "\n]\n")
         except FileExistsError:
             serial += 1
         except OSError as error:

@@ -256,7 +256,7 @@ void PagedAttention::run(const Cores& cores, const Operands& operands) const {
     const Task& task = tasks[index];
     Scratch scratch = carve(cores.scratch<std::byte>(worker));
     if (task.parts > 1) scratch.state = states.get() + task.slot * state_floats_;
-    const Task& next = tasks[std::min(index + 1, std::ssize(tasks) - 1)];
+    const Task& next = tasks[std::min<int64_t>(index + 1, std::ssize(tasks) - 1)];
     attend(cores.simd, operands, task, page_of(*next.sequence, next.kv_head, next.keys.begin), scratch);
     if (task.parts == 1) write_results(operands, task, {scratch.state, static_cast<size_t>(state_floats_)});
   });
