@@ -136,7 +136,7 @@ endef
 sanitized_python = LD_PRELOAD="$$(clang-19 -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
                    ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(abspath $(BUILD))-address/python $(PYTHON)
 sanitized_tests = conformance bad_operands limits operator_corners reading reported_faults
-threaded_tests = Concurrency*:AsynchronousRuns*:PlanCache*:*Threads*:*Stream*:OnEachDevice*:*/OnEachDevice*:ParallelExecution*:Cancelling*:CInterface*
+threaded_tests = Batching*:Concurrency*:AsynchronousRuns*:PlanCache*:*Threads*:*Stream*:OnEachDevice*:*/OnEachDevice*:ParallelExecution*:Cancelling*:CInterface*
 
 sanitize-quick: $(call python_packages,test)
 	$(call build_sanitized,address,ferrule_tests)

@@ -24,7 +24,7 @@ LEVELS = [
     ["engine_file"],
     ["network"],
     ["session"],
-    ["generation", "eager", "tuning"],
+    ["batching", "generation", "eager", "tuning"],
     ["train"],
     ["cli"],
 ]

@@ -15,6 +15,7 @@ const char* exception_name(ErrorCode code) {
     case ErrorCode::kFile: return "FileError";
     case ErrorCode::kOutOfMemory: return "OutOfMemoryError";
     case ErrorCode::kCancelled: return "CancelledError";
+    case ErrorCode::kOverloaded: return "OverloadedError";
     default: return "Error";
   }
 }

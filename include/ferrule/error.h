@@ -15,7 +15,8 @@ enum class ErrorCode : uint8_t {
   kFile,                 ///< A file cannot be opened, read or written.
   kOutOfMemory,
   kCancelled,
-  kInternal,  ///< A bug in Ferrule.
+  kInternal,    ///< A bug in Ferrule.
+  kOverloaded,  ///< A queue is full. The same call may succeed later.
 };
 
 /// The one exception type of the library. `what()` names the cause and, where there is one, the remedy.

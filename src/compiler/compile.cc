@@ -95,12 +95,16 @@ std::string cache_tag(const Graph& graph, Isa isa) {
 
 }  // namespace
 
-void prepare_model(Model& model, const Options& options, Target target) {
+void adapt_model(Model& model, const Options& options) {
   for_each_graph(model.graph, [&](Graph& graph) { graph.limits = options.limits; });
   add_extra_outputs(model, options.extra_outputs);
   fix_sizes(model, options.fixed_sizes);
   resolve_custom_operators(model.graph, options.operators, &model);
   require_supported_operators(model.graph);
+}
+
+void prepare_model(Model& model, const Options& options, Target target) {
+  adapt_model(model, options);
   const std::optional<PaddedInputs> padded = padded_inputs_of(model, options);
   try {
     optimize(model.graph, options.optimization, options.precision, target, options.logger, padded);

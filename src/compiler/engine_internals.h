@@ -27,7 +27,9 @@ struct CompileOptions {
   const cpu::SimdKernels* kernels = nullptr;
 };
 
-/// Adds the extra outputs, fixes sizes, resolves the custom operators and optimizes.
+/// Adds the extra outputs, fixes sizes and resolves the custom operators.
+void adapt_model(Model& model, const Options& options);
+/// Does that, and optimizes.
 void prepare_model(Model& model, const Options& options, Target target = Target::kPortable);
 
 /// What the library, but not its users, may do with an Engine.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/function_ref.h"
+#include "core/tensor_internals.h"
 #include "ferrule/value.h"
 
 namespace ferrule {
@@ -13,6 +14,12 @@ inline Value map_tensors(const Value& value, FunctionRef<Tensor(const Tensor&)> 
   std::vector<Value> items = value.items();
   for (Value& item : items) item = map_tensors(item, replace);
   return Value::sequence(std::move(items));
+}
+
+/// The value, with a copy of each tensor that borrows its memory.
+inline Value owning(const Value& value) {
+  return map_tensors(
+      value, [](const Tensor& tensor) { return TensorInternals::is_borrowed(tensor) ? tensor.clone() : tensor; });
 }
 
 }  // namespace ferrule

@@ -5,9 +5,9 @@
 #include "core/convert.h"
 #include "generation/decoder_inputs.h"
 #include "generation/export_names.h"
-#include "generation/obstacle.h"
 #include "graph/builder.h"
 #include "ops/custom.h"
+#include "passes/obstacle.h"
 #include "passes/optimize.h"
 
 namespace ferrule {

@@ -5,11 +5,11 @@
 #include <ranges>
 #include <set>
 
-#include "generation/obstacle.h"
 #include "ops/fused/for_each_sequence.h"
 #include "ops/fused/paged_attention.h"
 #include "passes/attention.h"
 #include "passes/axis_flow.h"
+#include "passes/obstacle.h"
 #include "passes/queries.h"
 
 namespace ferrule {

@@ -80,6 +80,9 @@ enum OpTraits : uint16_t {
   /// A kDynamic operator whose results share memory with no input and no constant, and so may go to the caller as they
   /// are.
   kOwnsResults = 1 << 13,
+  /// Each sample, along the first of two or more axes, depends on that sample of the first input alone. The other
+  /// inputs are weights. That goes without saying for kPerItem, whose kernels can also be run on part of a batch.
+  kPerSample = 1 << 14,
 };
 
 /// The attributes that an operator may have. A node with any other is refused.

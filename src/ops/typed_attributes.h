@@ -221,6 +221,17 @@ struct ReduceAttributes {
   bool no_axes_means_none = false;
 };
 
+/// Of CumSum and CumProd.
+struct CumulativeAttributes {
+  void read(AttributeReader& read) {
+    read("exclusive", is_exclusive);
+    read("reverse", is_reversed);
+  }
+
+  bool is_exclusive = false;
+  bool is_reversed = false;
+};
+
 /// Of ArgMax and ArgMin.
 struct ArgExtremeAttributes {
   void read(AttributeReader& read) {

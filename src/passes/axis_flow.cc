@@ -10,7 +10,9 @@
 #include "ops/fused/paged_attention.h"
 #include "ops/fused/sdpa.h"
 #include "ops/grouped_matmul.h"
+#include "ops/recurrent.h"
 #include "ops/reduce.h"
+#include "ops/resize.h"
 #include "passes/queries.h"
 
 namespace ferrule {
@@ -36,12 +38,12 @@ class AxisTracer {
     if (def.is_elementwise() || node_.is("Expand")) return broadcast();
     if (def.has(kRowWise)) return axis_ < attribute_axis<SoftmaxAttributes>() ? broadcast() : kUntraceable;
     if (def.has(kReduces)) return through_reduction();
-    if (node_.is("QuantizeLinear") || node_.is("DequantizeLinear")) return input_ == 0 ? axis_ : single_value();
+    if (node_.is("QuantizeLinear") || node_.is("DequantizeLinear")) return through_quantization();
     if (node_.is("MatMul") || node_.is("MatMulInteger")) return through_matmul();
     if (node_.is("Gemm")) return through_gemm();
     if (is_block_quantized_gemm(node_)) return is_last() ? kUntraceable : input_ == 0 ? axis_ : kNoSuchAxis;
     if (node_.is("Concat")) return unless_along(attribute_axis<ConcatAttributes>());
-    if (node_.is("GatherElements")) return unless_along(attribute_axis<GatherAttributes>());
+    if (node_.is("GatherElements")) return input_ == 1 ? axis_ : unless_along(attribute_axis<GatherAttributes>());
     if (node_.is("ScatterElements")) return unless_along(attribute_axis<ScatterElementsAttributes>());
     if (node_.is("Gather")) return through_gather(attribute_axis<GatherAttributes>());
     if (is_block_quantized_gather(node_)) return through_gather(attribute_axis<BlockQuantizedGatherAttributes>());
@@ -53,8 +55,16 @@ class AxisTracer {
       return axis_ != 2 ? kUntraceable : input_ <= PagedAttentionInputs::kValues ? axis_ : kNoSuchAxis;
     if (is_for_each_sequence(node_))
       return input_ == 0 ? kNoSuchAxis : ForEachSequenceAttributes::of(node_.attributes).input_axes[input_ - 1];
+    if (def.has(kPerItem) || def.has(kPerSample)) return through_samples();
+    if (is_sdpa(node_)) return through_attention();
+    if (node_.is("RNN") || node_.is("GRU") || node_.is("LSTM")) return through_recurrence();
+    if (node_.is("GridSample")) return axis_ == 0 ? 0 : kUntraceable;
+    if (node_.is("CumSum") || node_.is("CumProd")) return through_scan();
+    if (node_.is("Pad")) return through_pad();
+    if (node_.is("Resize")) return through_resize();
     if (input_ > 0) return kUntraceable;
-    if (is_sdpa(node_)) return unless_along(rank_ - 1);
+    if (node_.is("Tile")) return axis_;  // An axis that is repeated has another size.
+    if (node_.is("ArgMax") || node_.is("ArgMin")) return through_arg_extreme();
     if (node_.is("TopK")) return unless_along(attribute_axis<TopKAttributes>());
     if (node_.is("Split")) return unless_along(attribute_axis<SplitAttributes>());
     if (node_.is("Slice")) return through_slice();
@@ -74,6 +84,72 @@ class AxisTracer {
   int64_t broadcast() const {
     const int64_t axis = axis_ - rank_ + std::ssize(shape_);
     return axis < 0 || shape_[axis] == 1 ? kNoSuchAxis : axis;
+  }
+
+  const Tensor* known_input(size_t index) const {
+    const Constant* const constant = probe_.value(node_.input(index));
+    return constant ? constant->resident() : nullptr;
+  }
+
+  int64_t through_samples() const {
+    // MaxPool's indices count through the whole batch.
+    const bool has_indices = node_.is("MaxPool") && node_.output(1) && node_.output(1)->is_used();
+    if (axis_ > 0 || has_indices || probe_.shape(node_.input(0))->size() < 2) return kUntraceable;
+    return input_ == 0 ? 0 : kNoSuchAxis;
+  }
+
+  int64_t through_quantization() const {
+    if (input_ == 0) return axis_;
+    const bool is_by_channel = shape_.size() == 1 && rank_ > 1 && element_count(shape_) > 1;
+    return is_by_channel && axis_ != attribute_axis<DequantizeAttributes>() ? kNoSuchAxis : single_value();
+  }
+
+  int64_t through_attention() const {
+    if (input_ == SdpaEdges::kQueries) return unless_along(rank_ - 1);
+    if (axis_ > 0) return kUntraceable;
+    if (input_ == SdpaEdges::kSinks) return kNoSuchAxis;
+    if (input_ >= SdpaEdges::kKeyCounts) return element_count(shape_) == 1 ? kNoSuchAxis : 0;
+    return broadcast();
+  }
+
+  int64_t through_recurrence() const {
+    using enum RecurrentSettings::Cell;
+    const RecurrentSettings settings(node_.attributes, node_.is("RNN") ? kRnn : node_.is("GRU") ? kGru : kLstm);
+    if (axis_ != (settings.batch_first ? 0 : rank_ - 2)) return kUntraceable;
+    if (input_ == RecurrentInput::kLengths) return 0;
+    if (input_ != RecurrentInput::kSequence && input_ != RecurrentInput::kInitialState &&
+        input_ != RecurrentInput::kInitialCell)
+      return kNoSuchAxis;
+    return settings.batch_first ? 0 : 1;
+  }
+
+  int64_t through_scan() const {
+    if (!known_input(1)) return kUntraceable;
+    return input_ > 0 ? kNoSuchAxis : unless_along(normalize_axis(to_int(*known_input(1)), rank_));
+  }
+
+  int64_t through_pad() const {
+    if (input_ > 0) return kNoSuchAxis;
+    if (!known_input(1) || (node_.input(3) && !known_input(3))) return kUntraceable;
+    const Shape pads = to_ints(*known_input(1));
+    const Axes axes = node_.input(3) ? to_ints(*known_input(3)) : natural_order(rank_);
+    for (size_t i = 0; i < axes.size(); ++i) {
+      if (normalize_axis(axes[i], rank_) == axis_ && (pads[i] != 0 || pads[i + axes.size()] != 0)) return kUntraceable;
+    }
+    return axis_;
+  }
+
+  int64_t through_resize() const {
+    if (input_ > 0) return kNoSuchAxis;
+    if (std::ranges::any_of(Axes{1, 2, 3}, [&](int64_t i) { return node_.input(i) && !known_input(i); }))
+      return kUntraceable;
+    const ResizeGeometry geometry(node_.attributes, shape_, known_input(1), known_input(2), known_input(3));
+    return geometry.is_unchanged(axis_) ? axis_ : kUntraceable;
+  }
+
+  int64_t through_arg_extreme() const {
+    const int64_t searched = attribute_axis<ArgExtremeAttributes>();
+    return rank_ == std::ssize(shape_) ? unless_along(searched) : axis_ + (axis_ >= searched ? 1 : 0);
   }
 
   int64_t through_reduction() const {

@@ -121,7 +121,7 @@ class TokenPacker {
     const auto is_packed = [&](const Edge* edge) { return packed_results_.contains(edge); };
     if (!multiplies_by_weights(node) && std::ranges::none_of(node.inputs(), is_packed)) return std::nullopt;
     // These name the sizes of their results, or have more to do with positions than their first input shows.
-    if (node.is("Reshape") || node.is("Expand") || node.is("RotaryEmbedding")) return std::nullopt;
+    if (node.is("Reshape") || node.is("Expand") || node.is("Resize") || node.is("RotaryEmbedding")) return std::nullopt;
     if (node.is("Split") && only_splits_heads(node.output()))
       return std::nullopt;  // One copy then serves all its parts.
     std::vector<bool> has_tokens(node.inputs().size());

@@ -31,6 +31,8 @@ class UnreadPadding {
   std::optional<TokenAxes> leading_axes(const Edge* edge) const;
   /// Whether the padded tokens on these axes could be given the values of other tokens.
   bool is_unread(const Edge* edge, const TokenAxes& axes) const;
+  /// Of its first input, which is [batch, tokens, ...].
+  bool reads_only_first_token(const Node& node) const;
   /// The last node that reads padding which its own readers do not, or null.
   const Node* last_obstacle() const { return last_obstacle_; }
 
@@ -43,7 +45,6 @@ class UnreadPadding {
   bool has_axes_of(const Edge* edge, const Edge* scores) const;
   bool has_unread_queries(const Edge* edge) const;
 
-  bool reads_only_first_token(const Node& node) const;
   bool is_at_padding(const Edge* factor, const Edge* result, bool value) const;
   bool has_no_weight_on_padding(const Edge* weights, bool skips_padded_queries) const;
   bool softmax_hides_padding(const Node& softmax, bool skips_padded_queries) const;

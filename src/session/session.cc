@@ -4,7 +4,6 @@
 #include "core/map_tensors.h"
 #include "core/os/brief_mutex.h"
 #include "core/task_queue.h"
-#include "core/tensor_internals.h"
 
 namespace ferrule {
 
@@ -86,10 +85,7 @@ std::future<std::vector<Value>> Session::run_async(NamedValues inputs, std::vect
                                                    RunOptions options) const {
   // Only a future of std::async waits when it is dropped, and that takes a thread. So the run must not depend on the
   // caller's scope. Inputs can be copied, but what a function refers to cannot.
-  const auto owned = [](const Tensor& tensor) {
-    return TensorInternals::is_borrowed(tensor) ? tensor.clone() : tensor;
-  };
-  for (auto& [name, value] : inputs) value = map_tensors(value, owned);
+  for (auto& [name, value] : inputs) value = owning(value);
   const bool must_be_awaited = options.should_stop != nullptr;
   const auto task = std::make_shared<std::packaged_task<std::vector<Value>()>>(
       [session = *this, inputs = std::move(inputs), outputs = std::move(outputs), options = std::move(options)] {

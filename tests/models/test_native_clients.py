@@ -18,7 +18,8 @@ SENTENCE = "The ferry to the island leaves at dawn."
 # Every script leaves its result in `result`.
 REPORT = """
 import json
-mapped = {line.split()[-1] for line in open("/proc/self/maps") if "libonnxruntime.so" in line or "pybind11_state" in line}
+files = {line.split()[-1] for line in open("/proc/self/maps")}
+mapped = {file for file in files if "libonnxruntime.so" in file or "pybind11_state" in file}
 print(json.dumps([result, sorted(mapped)]))
 """
 

@@ -3,17 +3,15 @@
 It is started in a network namespace of its own, where there is nothing but loopback.
 """
 
-import fcntl
 import json
 import os
 import signal
-import socket
-import struct
 import sys
 from pathlib import Path
 
 import numpy as np
 import ray
+from loopback import bring_loopback_up
 from ray.cluster_utils import Cluster
 
 import ferrule
@@ -22,13 +20,6 @@ from ferrule import CustomOperator, SessionOptions
 
 ROWS, FATAL_ROW = 2000, 1000
 model, folder = sys.argv[1], Path(sys.argv[2])
-
-
-def bring_loopback_up():
-    set_flags, up_and_running = 0x8914, 0x41
-    assert len(Path("/proc/net/route").read_text().splitlines()) <= 1, "this must have a network namespace of its own"
-    with socket.socket() as control:
-        fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", up_and_running))
 
 
 def add_or_die(inputs, attributes):

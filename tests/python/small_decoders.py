@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 VOCABULARY, WIDTH, HEADS, SHARED_HEADS, HEAD_SIZE, LAYERS, LIMIT = 300, 64, 4, 2, 16, 2, 700
 LAYER_PARTS = list(itertools.product(range(LAYERS), ["key", "value"]))
@@ -192,3 +193,11 @@ def logits_of(path, tokens, **others):
         if spec.name.startswith("past"):
             feed[spec.name] = np.zeros([1, *(size or 0 for size in spec.shape[1:])], np.float32)
     return session.run(["logits"], feed)[0][0]
+
+
+def byte_tokenizer():
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|start|>", "<|end|>"])
+    return tokenizer

@@ -14,12 +14,23 @@ from conftest import ROOT, output_of
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 
 
-def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(binding_models, tmp_path):
+def run_isolated(program, *arguments):
     if subprocess.run([*ISOLATED, "true"], capture_output=True).returncode != 0:
         pytest.skip("this user cannot make a network namespace")
-    program = ROOT / "tests/programs/ray_cluster.py"
     quiet = {"RAY_USAGE_STATS_ENABLED": "0"}
-    output_of(*ISOLATED, sys.executable, program, binding_models / "sum.onnx", tmp_path, environment=quiet, timeout=600)
+    output_of(*ISOLATED, sys.executable, ROOT / "tests/programs" / program, *arguments, environment=quiet, timeout=600)
+
+
+def test_a_server_goes_on_when_one_of_two_replicas_is_killed(binding_models, tmp_path):
+    run_isolated("ray_replicas.py", binding_models / "sum.onnx", tmp_path / "result.json")
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["replicas"] == [2, 2, 1]
+    assert all(answer in ([2 * number, 2], None) for number, answer in enumerate(result["answers"]))
+    assert None not in result["answers"][:10] + result["answers"][-10:]
+
+
+def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(binding_models, tmp_path):
+    run_isolated("ray_cluster.py", binding_models / "sum.onnx", tmp_path)
     result = json.loads((tmp_path / "result.json").read_text())
     assert (tmp_path / "killed").exists()
     assert len(list(tmp_path.glob("node-*"))) == 2

@@ -3,10 +3,9 @@
 import json
 
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import ferrule
-from small_decoders import LIMIT, save_decoder
+from small_decoders import LIMIT, byte_tokenizer, save_decoder
 
 TEMPLATE = """{{ bos_token }}
 {%- for message in messages %}
@@ -19,11 +18,7 @@ HELLO = [{"role": "user", "content": "Grüß dich"}]
 
 @pytest.fixture
 def tokenizer():
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<|start|>", "<|end|>"])
-    return tokenizer
+    return byte_tokenizer()
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from ferrule import capi, data, nn, optim
 from ferrule._autograd import enable_grad, grad, gradcheck, gradgradcheck, is_grad_enabled, no_grad
+from ferrule._batcher import Batcher
 from ferrule._builder import Builder, BuilderConfig, Runtime
 from ferrule._errors import (
     CancelledError,
@@ -10,6 +11,7 @@ from ferrule._errors import (
     InvalidArgumentError,
     InvalidModelError,
     OutOfMemoryError,
+    OverloadedError,
     UnsupportedError,
 )
 from ferrule._functions import *  # noqa: F403
@@ -19,6 +21,7 @@ from ferrule._io_binding import IOBinding
 from ferrule._logger import Logger, Severity, set_default_logger_severity
 from ferrule._memory_info import OrtAllocatorType, OrtMemoryInfo, OrtMemType
 from ferrule._native import (
+    BatcherUsage,
     Completion,
     DeviceBuffer,
     Engine,
@@ -69,6 +72,8 @@ from ferrule._tuning import TunedVariant, TuneReport, tune
 from ferrule.nn import Module
 
 __all__ = [
+    "Batcher",
+    "BatcherUsage",
     "Builder",
     "BuilderConfig",
     "CancelledError",
@@ -106,6 +111,7 @@ __all__ = [
     "OrtMemoryInfo",
     "OrtValue",
     "OutOfMemoryError",
+    "OverloadedError",
     "Placement",
     "Profile",
     "ProfileEvent",

@@ -14,7 +14,7 @@ import ferrule
 
 
 def _library_folder() -> Path:
-    """Where libonnxruntime.so is: in a build, under the prefix of an environment, or in the folder of `pip --target`."""
+    """Where libonnxruntime.so is: in a build, under an environment's prefix, or in the folder of `pip --target`."""
     package = Path(ferrule.__file__).parent
     if (package / "libonnxruntime").exists():
         return package / "libonnxruntime"

@@ -16,7 +16,7 @@ def array_from_dlpack(source: Any) -> NDArray[Any]:
         bits: NDArray[Any] | None = eager.bfloat16_bits_of(source)
         if bits is None:
             raise
-        return bits.view(ml_dtypes.bfloat16)
+        return np.asarray(bits.view(ml_dtypes.bfloat16))
 
 
 def capsule_of(array: NDArray[Any], **options: Any) -> Any:

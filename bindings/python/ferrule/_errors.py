@@ -27,3 +27,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 class CancelledError(Error, RuntimeError):
     """The run was terminated, or has passed its time limit."""
+
+
+class OverloadedError(Error, RuntimeError):
+    """A queue is full. The same call may succeed later."""

@@ -21,7 +21,7 @@ def _token_ids(tokens: ArrayLike, what: str) -> list[int]:
         raise InvalidArgumentError(f"{what} must be token ids, which are integers; a tokenizer makes them of text")
     if array.ndim > 2 or (array.ndim == 2 and len(array) != 1):
         raise InvalidArgumentError(f"a Generator makes one text at a time, but {what} has the shape {array.shape}")
-    return [int(token) for token in array.flat]
+    return list(array.ravel().tolist())
 
 
 def _generation_options(

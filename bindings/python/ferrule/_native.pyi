@@ -205,6 +205,34 @@ class Session:
         run_options: RunOptions | None = None,
     ) -> None: ...
 
+class BatcherUsage:
+    waiting: int
+    requests: int
+    batches: int
+
+class Request:
+    def outputs(self) -> list[Any]: ...
+    def cancel(self) -> None: ...
+
+class Batcher:
+    def __init__(
+        self, path: Path, options: SessionOptions, devices: Sequence[str], max_batch_size: int, max_queue_size: int, /
+    ) -> None: ...
+    @property
+    def engine(self) -> Engine: ...
+    @property
+    def joins_requests(self) -> bool: ...
+    @property
+    def pads_requests(self) -> bool: ...
+    def usage(self) -> BatcherUsage: ...
+    def submit(
+        self,
+        output_names: Iterable[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None,
+        done: Callable[[Request], None],
+    ) -> Request: ...
+
 class GenerationOptions:
     max_new_tokens: int | None
     temperature: float | None

@@ -209,7 +209,7 @@ class SessionOptions:
         return [*self._libraries, *self.custom_operators]
 
     def _snapshot(self) -> "SessionOptions":
-        """A copy that later changes do not reach. It shares the weights, and the callables, which may not be copyable."""
+        """A copy that later changes do not reach. It shares the weights and the callables."""
         shared = [self.logger, *self.custom_operators, *self._initializers.values(), *self._external_files.values()]
         return copy.deepcopy(self, {id(item): item for item in shared})
 

@@ -10,25 +10,33 @@ from ferrule._generator import Generator
 from ferrule._loading import Path
 
 if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
     from ferrule._chat_template import ChatTemplate
+    from ferrule._detokenizer import Detokenizer
 
 Prompt = str | Sequence[Mapping[str, Any]]
 
 
-def _cut_at(stops: Sequence[str], pieces: Iterable[str]) -> Iterator[str]:
-    """An end that may turn out to be the start of a stop is held back."""
-    held = ""
-    for piece in pieces:
-        held += piece
-        if found := [held.index(stop) for stop in stops if stop in held]:
-            held = held[: min(found)]
-            break
-        settled = next((i for i in range(len(held)) if any(stop.startswith(held[i:]) for stop in stops)), len(held))
-        if settled:
-            yield held[:settled]
-        held = held[settled:]
-    if held:
-        yield held
+def read_tokenizer(folder: pathlib.Path) -> "Tokenizer":
+    """It neither truncates nor pads, whatever its file says."""
+    from tokenizers import Tokenizer
+
+    try:
+        tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
+    except Exception as error:  # `tokenizers` raises nothing narrower.
+        raise FileError(f"the tokenizer.json of '{folder}' cannot be read: {error}") from error
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _pieces(tokens: Iterable[int], detokenizer: "Detokenizer") -> Iterator[str]:
+    for token in tokens:
+        yield detokenizer.add(token)
+        if detokenizer.has_stopped:
+            return
+    yield detokenizer.finish()
 
 
 class TextGenerator:
@@ -36,15 +44,8 @@ class TextGenerator:
 
     def __init__(self, folder: Path, *arguments: Any, **options: Any) -> None:
         """`folder` is an export with its `tokenizer.json`. The other arguments are those of `Generator`."""
-        from tokenizers import Tokenizer
-
         self._folder = pathlib.Path(folder)
-        try:
-            self._tokenizer = Tokenizer.from_str((self._folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
-        except Exception as error:  # `tokenizers` raises nothing narrower.
-            raise FileError(f"the tokenizer.json of '{folder}' cannot be read: {error}") from error
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+        self._tokenizer = read_tokenizer(self._folder)
         self._generator = Generator(folder, *arguments, **options)
 
     @property
@@ -73,20 +74,6 @@ class TextGenerator:
             raise InvalidArgumentError("a prompt is a string, or a list of dictionaries with 'role' and 'content'")
         return self._template.encode(messages, chat_template_kwargs or {})
 
-    def _decode(self, tokens: Iterable[int], context: list[int]) -> Iterator[str]:
-        from tokenizers.decoders import DecodeStream
-
-        # A token may hold only part of a character, and whether it starts with a space depends on the one before.
-        decoder = DecodeStream(ids=context, skip_special_tokens=True)
-        held: list[int] = []
-        for token in tokens:
-            held.append(token)
-            if piece := decoder.step(self._tokenizer, token):
-                held.clear()
-                yield piece
-        if rest := self._tokenizer.decode(held):
-            yield rest
-
     def stream(
         self,
         prompt: Prompt,
@@ -96,16 +83,15 @@ class TextGenerator:
         **options: Any,
     ) -> Iterator[str]:
         """The new text, piece by piece, up to any of the `stop_strings`. The options are `Generator.stream`'s."""
+        from ferrule._detokenizer import Detokenizer
+
         stops = [stop_strings] if isinstance(stop_strings, str) else list(stop_strings)
         if not all(stops):
             raise InvalidArgumentError("a stop string is empty")
-        # A special token is no part of the text, so it must stop the tokens themselves.
-        added = self._tokenizer.get_added_tokens_decoder()
-        if specials := [[number] for number, token in added.items() if token.special and token.content in stops]:
-            options["stop_sequences"] = [*(options.get("stop_sequences") or ()), *specials]
         tokens = self.encode(prompt, chat_template_kwargs)
-        context = tokens if isinstance(prompt, str) else []
-        return _cut_at(stops, self._decode(self._generator.stream(tokens, **options), context))
+        detokenizer = Detokenizer(self._tokenizer, tokens if isinstance(prompt, str) else [], stops)
+        options["stop_sequences"] = [*(options.get("stop_sequences") or ()), *detokenizer.stop_sequences()]
+        return (piece for piece in _pieces(self._generator.stream(tokens, **options), detokenizer) if piece)
 
     def generate(self, prompt: Prompt, **options: Any) -> str:
         """All the text of `stream`, which takes the same arguments."""

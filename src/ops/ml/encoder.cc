@@ -261,6 +261,7 @@ void add_encoder_ops(Registry& registry) {
                 .attributes = "cats_int64s cats_strings default_int64 default_string",
                 .shape_rule = translation_rule<CategoryMapper>,
                 .kernel = translation_kernel<CategoryMapper>,
+                .traits = kElementwise,
                 .prepare = prepare_as<CategoryMapper>});
   registry.add({.domain = kMlDomain,
                 .name = "DictVectorizer",
@@ -275,12 +276,14 @@ void add_encoder_ops(Registry& registry) {
                               "keys_strings keys_tensor values_floats values_int64s values_strings values_tensor",
                 .shape_rule = translation_rule<LabelEncoder>,
                 .kernel = translation_kernel<LabelEncoder>,
+                .traits = kElementwise,
                 .prepare = prepare_as<LabelEncoder>});
   registry.add({.domain = kMlDomain,
                 .name = "OneHotEncoder",
                 .attributes = "cats_int64s cats_strings zeros",
                 .shape_rule = one_hot_rule,
                 .kernel = one_hot_kernel,
+                .traits = kPerSample,
                 .prepare = prepare_vocabulary});
   registry.add({.domain = kMlDomain,
                 .name = "ZipMap",

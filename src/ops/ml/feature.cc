@@ -119,7 +119,8 @@ void add_feature_ops(Registry& registry) {
                 .name = "ArrayFeatureExtractor",
                 .inputs = 2,
                 .shape_rule = extractor_rule,
-                .kernel = extractor_kernel});
+                .kernel = extractor_kernel,
+                .traits = kPerSample});
   registry.add({.domain = kMlDomain, .name = "Binarizer", .attributes = "threshold", .expand = expand_binarizer});
   registry.add({.domain = kMlDomain,
                 .name = "FeatureVectorizer",
@@ -134,7 +135,8 @@ void add_feature_ops(Registry& registry) {
                 .name = "Normalizer",
                 .attributes = "norm",
                 .shape_rule = normalizer_rule,
-                .kernel = normalizer_kernel});
+                .kernel = normalizer_kernel,
+                .traits = kPerSample});
   registry.add({.domain = kMlDomain, .name = "Scaler", .attributes = "offset scale", .expand = expand_scaler});
 }
 

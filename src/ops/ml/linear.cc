@@ -301,6 +301,7 @@ void add_model(Registry& registry, std::string_view name, Arity outputs, std::st
                 .attributes = attributes,
                 .shape_rule = model_rule<Model>,
                 .kernel = model_kernel<Model>,
+                .traits = kPerSample,
                 .prepare = prepare_as<Model, kArguments...>,
                 .expand = kIsLinear ? expand_linear_model : nullptr,
                 .needs_expansion = kIsLinear ? is_plain_gemm : nullptr});

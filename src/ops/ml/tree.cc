@@ -384,6 +384,7 @@ void add_tree_ops(Registry& registry) {
                               "nodes_truenodeids post_transform tree_roots",
                 .shape_rule = ensemble_rule,
                 .kernel = forest_kernel,
+                .traits = kPerSample,
                 .prepare = prepare_ensemble});
   registry.add({.domain = kMlDomain,
                 .name = "TreeEnsembleClassifier",
@@ -395,6 +396,7 @@ void add_tree_ops(Registry& registry) {
                               "nodes_truenodeids nodes_values nodes_values_as_tensor post_transform",
                 .shape_rule = forest_rule,
                 .kernel = forest_kernel,
+                .traits = kPerSample,
                 .prepare = prepare_classifier});
   registry.add({.domain = kMlDomain,
                 .name = "TreeEnsembleRegressor",
@@ -405,6 +407,7 @@ void add_tree_ops(Registry& registry) {
                               "nodes_truenodeids nodes_values nodes_values_as_tensor",
                 .shape_rule = forest_rule,
                 .kernel = forest_kernel,
+                .traits = kPerSample,
                 .prepare = prepare_regressor});
 }
 

@@ -210,7 +210,8 @@ void add_layout_ops(Registry& registry) {
   registry.add({.name = "DepthToSpace",
                 .attributes = typed<DepthToSpaceAttributes>,
                 .shape_rule = depth_to_space_rule,
-                .kernel = depth_to_space_kernel});
+                .kernel = depth_to_space_kernel,
+                .traits = kPerSample});
   registry.add({.name = "Expand",
                 .inputs = 2,
                 .shape_rule = expand_rule,
@@ -227,7 +228,8 @@ void add_layout_ops(Registry& registry) {
   registry.add({.name = "SpaceToDepth",
                 .attributes = typed<DepthToSpaceAttributes>,
                 .shape_rule = space_to_depth_rule,
-                .kernel = space_to_depth_kernel});
+                .kernel = space_to_depth_kernel,
+                .traits = kPerSample});
   registry.add({.name = "Tile",
                 .inputs = 2,
                 .shape_rule = tile_rule,

@@ -305,7 +305,11 @@ void add_normalization_ops(Registry& registry) {
        .shape_rule = lane_rule,
        .kernel = lp_normalization_kernel,
        .traits = kRowWise});
-  add({.name = "LRN", .attributes = "alpha beta bias size", .shape_rule = lrn_rule, .kernel = lrn_kernel});
+  add({.name = "LRN",
+       .attributes = "alpha beta bias size",
+       .shape_rule = lrn_rule,
+       .kernel = lrn_kernel,
+       .traits = kPerSample});
   add({.name = "BatchNormalization",
        .inputs = 5,
        .outputs = {1, 3},
@@ -317,7 +321,8 @@ void add_normalization_ops(Registry& registry) {
        .inputs = 3,
        .attributes = typed<GroupNormalizationAttributes>,
        .shape_rule = group_normalization_rule,
-       .kernel = group_normalization_kernel});
+       .kernel = group_normalization_kernel,
+       .traits = kPerSample});
   add({.name = "InstanceNormalization",
        .inputs = 3,
        .attributes = typed<NormalizationAttributes>,

@@ -223,7 +223,7 @@ void add_pooling_ops(Registry& registry) {
                 .attributes = "auto_pad ceil_mode dilations kernel_shape p pads strides",
                 .shape_rule = pool_rule<kFloats>,
                 .kernel = lp_pool_kernel,
-                .traits = kWidens});
+                .traits = kWidens | kPerSample});
   registry.add({.name = "MaxPool",
                 .outputs = {1, 2},
                 .attributes = typed<MaxPoolAttributes>,
@@ -241,7 +241,7 @@ void add_pooling_ops(Registry& registry) {
                   .attributes = attributes,
                   .shape_rule = global_pool_rule,
                   .kernel = kernel,
-                  .traits = kWidens | kSmooth});
+                  .traits = kPerSample | kWidens | kSmooth});
   };
   add_global("GlobalAveragePool", global_average_pool_kernel);
   add_global("GlobalLpPool", global_lp_pool_kernel, "p");

@@ -166,7 +166,8 @@ void add_quantized_gemm_ops(Registry& registry) {
                 .inputs = {2, 4},
                 .attributes = typed<ConvAttributes>,
                 .shape_rule = quantized_conv_rule<kIntegerLeft, kIntegerRight>,
-                .kernel = conv_integer_kernel});
+                .kernel = conv_integer_kernel,
+                .traits = kPerSample});
   registry.add({.name = "MatMulInteger",
                 .inputs = {2, 4},
                 .shape_rule = quantized_matmul_rule<kIntegerLeft, kIntegerRight>,
@@ -175,7 +176,8 @@ void add_quantized_gemm_ops(Registry& registry) {
                 .inputs = {8, 9},
                 .attributes = typed<ConvAttributes>,
                 .shape_rule = quantized_conv_rule<kLinearLeft, kLinearRight>,
-                .kernel = qlinear_conv_kernel});
+                .kernel = qlinear_conv_kernel,
+                .traits = kPerSample});
   registry.add({.name = "QLinearMatMul",
                 .inputs = 8,
                 .shape_rule = quantized_matmul_rule<kLinearLeft, kLinearRight>,

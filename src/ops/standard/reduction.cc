@@ -229,8 +229,8 @@ void cumulative_rule(ShapeContext& context) {
 template <class Step, class T>
 void scan_columns(const KernelContext& context, const Tensor& x, int axis, T initial, T* results) {
   constexpr int64_t kWidth = 256;
-  const bool exclusive = context.attributes().flag("exclusive");
-  const bool reverse = context.attributes().flag("reverse");
+  const bool exclusive = context.attributes().as<CumulativeAttributes>().is_exclusive;
+  const bool reverse = context.attributes().as<CumulativeAttributes>().is_reversed;
   const int64_t length = x.dim(axis);
   const int64_t columns = size_between(x.shape(), axis + 1, x.shape().size());
   const int64_t bands = ceil_div(columns, kWidth);
@@ -254,8 +254,8 @@ template <class Step, int kInitial>
 void cumulative_kernel(KernelContext& context) {
   const Tensor x = context.scratch_converted(context.input(0), wide_type(context.input(0).type()));
   const int axis = normalize_axis(to_int(context.input(1)), x.shape().size());
-  const bool exclusive = context.attributes().flag("exclusive");
-  const bool reverse = context.attributes().flag("reverse");
+  const bool exclusive = context.attributes().as<CumulativeAttributes>().is_exclusive;
+  const bool reverse = context.attributes().as<CumulativeAttributes>().is_reversed;
   compute_as(context, x.type(), context.output(), [&](Tensor& y) {
     dispatch(WideTypes{}, x.type(), [&]<class T> {
       const T* const from = x.values<T>().data();
@@ -341,7 +341,7 @@ void add_reduction_ops(Registry& registry) {
   const auto add_cumulative = [&](std::string_view name, Kernel kernel) {
     registry.add({.name = name,
                   .inputs = 2,
-                  .attributes = "exclusive reverse",
+                  .attributes = typed<CumulativeAttributes>,
                   .shape_rule = cumulative_rule,
                   .kernel = kernel,
                   .traits = kWidens});

@@ -6,7 +6,7 @@
 
 namespace ferrule {
 
-/// Why the texts of a model cannot share steps. It never leaves `rewrite_for_paging`.
+/// Why a graph lacks some property. It never leaves the analysis that throws it.
 struct Obstacle : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

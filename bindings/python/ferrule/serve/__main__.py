@@ -1,0 +1,55 @@
+"""Serves models over HTTP, with the Open Inference Protocol and OpenAI's."""
+
+import argparse
+import dataclasses
+import os
+import signal
+import sys
+
+import uvicorn
+
+from ferrule._errors import Error
+from ferrule.serve import Settings, create_app
+
+
+def _port(text: str) -> int:
+    if not 0 <= int(text) < 2**16:
+        raise argparse.ArgumentTypeError("a port is from 0 to 65535")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ferrule-serve", description=__doc__)
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="a file, a folder, or a name on Hugging Face")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    parser.add_argument("--port", type=_port, default=8000, help="0 takes a free one (default: %(default)s)")
+    parser.add_argument(
+        "--api-key",
+        default=os.environ.get("FERRULE_API_KEY"),
+        help="what clients must send as a bearer token (default: the variable FERRULE_API_KEY, or none)",
+    )
+    parser.add_argument("--threads", type=int, default=0, help="for each run (default: one for each CPU)")
+    parser.add_argument("--matmul-precision", choices=["highest", "high", "medium"], help="(default: highest)")
+    for limit in (field for field in dataclasses.fields(Settings) if field.metadata):
+        meaning = f"{limit.metadata['help']} (default: %(default)s)"
+        parser.add_argument(
+            f"--{limit.name.replace('_', '-')}", type=int, default=limit.default, metavar="N", help=meaning
+        )
+    return parser
+
+
+def main() -> None:
+    """Loads the models, and then serves them until SIGTERM or Ctrl-C."""
+    given = vars(_parser().parse_args())
+    models, host, port = given.pop("models"), given.pop("host"), given.pop("port")
+    # uvicorn finishes the requests that it has accepted, and then raises the signal again.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        app = create_app(models, Settings(**given))
+    except Error as error:
+        sys.exit(f"ferrule-serve: {error}")
+    uvicorn.run(app, host=host, port=port, workers=1, access_log=False, proxy_headers=False, ws="none")
+
+
+if __name__ == "__main__":
+    main()
