@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 import os
 import signal
 import sys
@@ -48,6 +49,7 @@ def main() -> None:
         app = create_app(models, Settings(**given))
     except Error as error:
         sys.exit(f"ferrule-serve: {error}")
+    gc.freeze()  # So that no collection walks through all that has been loaded.
     uvicorn.run(app, host=host, port=port, workers=1, access_log=False, proxy_headers=False, ws="none")
 
 

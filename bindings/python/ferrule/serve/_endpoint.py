@@ -6,7 +6,7 @@ import logging
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -117,6 +117,26 @@ async def _never() -> Message:
     return await asyncio.Future()
 
 
+class _Interruption:
+    """Ends a block of the running task early. A task of its own for the block would cost more than the rest of HTTP."""
+
+    def __init__(self) -> None:
+        self._task = asyncio.current_task()
+        self.has_come = False
+
+    def __call__(self, *_: object) -> None:
+        if self._task:
+            self.has_come = True
+            self._task.cancel()
+
+    def __enter__(self) -> "_Interruption":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        self._task = None
+        return self.has_come and kind is asyncio.CancelledError
+
+
 class Endpoint:
     """An operation as an ASGI application."""
 
@@ -124,41 +144,29 @@ class Endpoint:
         self._operation, self._gate, self._metrics = operation, gate, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start, status, request = time.perf_counter(), _HUNG_UP, Request(scope, receive)
-        try:
-            with ExitStack() as held:
-                call = await self._accept(request, held)
-                answering = asyncio.create_task(self._answer(call, send))
+        start, status = time.perf_counter(), _HUNG_UP
+        with ExitStack() as held, suppress(ClientDisconnect), _Interruption() as hang_up:
+            try:
+                call = await self._accept(Request(scope, receive), held)
                 if self._operation.body:
-                    hanging_up = asyncio.ensure_future(receive())
-                    hanging_up.add_done_callback(lambda _: answering.cancel())
-                    held.callback(hanging_up.cancel)
-                held.callback(answering.cancel)
-                await asyncio.wait([answering])
-                if not answering.cancelled():
-                    status = answering.result()
-        except RequestError as error:
-            status = error.status
-            await error_response(error, self._operation.path)(scope, receive, send)
-        except ClientDisconnect:
-            pass
-        finally:
-            self._metrics.count_request(self._operation.path, status, time.perf_counter() - start)
+                    watch = asyncio.ensure_future(receive())  # After the body, only a disconnection can come.
+                    watch.add_done_callback(hang_up)
+                    held.callback(watch.cancel)
+                response = await self._operation.handle(call)
+            except ClientDisconnect:
+                raise
+            except Exception as error:
+                response = error_response(refusal_or_fault(error), self._operation.path)
+            await response(scope, _never, send)
+            status = response.status_code
+        self._metrics.count_request(self._operation.path, status, time.perf_counter() - start)
 
     async def _accept(self, request: Request, held: ExitStack) -> Call:
         if self._operation.needs_key:
             self._gate.check_key(request)
         if not self._operation.body:
             return Call(request, bytearray(), held)
-        try:
-            return Call(request, await asyncio.wait_for(self._gate.read_body(request, held), _BODY_SECONDS), held)
-        except asyncio.TimeoutError:
-            raise RequestError(408, f"the body has not arrived within {_BODY_SECONDS} seconds") from None
-
-    async def _answer(self, call: Call, send: Send) -> int:
-        try:
-            response = await self._operation.handle(call)
-        except Exception as error:
-            response = error_response(refusal_or_fault(error), self._operation.path)
-        await response(call.request.scope, _never, send)
-        return response.status_code
+        with _Interruption() as time_out:
+            held.callback(asyncio.get_running_loop().call_later(_BODY_SECONDS, time_out).cancel)
+            return Call(request, await self._gate.read_body(request, held), held)
+        raise RequestError(408, f"the body has not arrived within {_BODY_SECONDS} seconds")
