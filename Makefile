@@ -39,7 +39,7 @@ configure = $(call configure_in,$(BUILD)) -DFERRULE_WERROR=$(WERROR)
 with_tests = -DFERRULE_BUILD_TESTS=ON -DFERRULE_BUILD_PYTHON=ON \
              -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUILD)) $(PYTHON)
-documented_modules = ferrule $(addprefix ferrule.,data nn nn.functional nn.init nn.utils optim)
+documented_modules = ferrule $(addprefix ferrule.,data nn nn.functional nn.init nn.utils optim serve)
 cxx_files = $(shell find bench bindings examples fuzz include src tests -regextype egrep -regex '.*\.(c|cc|cpp|cu|h)')
 
 .PHONY: all demo everything test lint format docs test-models test-portable test-windows build-macos wheels \
@@ -136,7 +136,7 @@ endef
 sanitized_python = LD_PRELOAD="$$(clang-19 -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
                    ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(abspath $(BUILD))-address/python $(PYTHON)
 sanitized_tests = conformance bad_operands limits operator_corners reading reported_faults
-threaded_tests = Batching*:Concurrency*:AsynchronousRuns*:PlanCache*:*Threads*:*Stream*:OnEachDevice*:*/OnEachDevice*:ParallelExecution*:Cancelling*:CInterface*
+threaded_tests = Batching*:Generator*:Concurrency*:AsynchronousRuns*:PlanCache*:*Threads*:*Stream*:OnEachDevice*:*/OnEachDevice*:ParallelExecution*:Cancelling*:CInterface*
 
 sanitize-quick: $(call python_packages,test)
 	$(call build_sanitized,address,ferrule_tests)

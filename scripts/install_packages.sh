@@ -11,7 +11,7 @@ packages="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev l
           nlohmann-json3-dev zlib1g-dev"
 for group in "$@"; do
   case $group in
-    test) packages="$packages crystal espeak-ng libgmock-dev libgtest-dev python3-dev python3-venv" ;;
+    test) packages="$packages crystal curl espeak-ng libgmock-dev libgtest-dev python3-dev python3-venv" ;;
     lint) packages="$packages clang-format-19 clang-tidy-19" ;;
     docs) packages="$packages doxygen" ;;
     bench) packages="$packages libbenchmark-dev libopenblas-dev" ;;

@@ -1,10 +1,12 @@
 #include "batching/batch.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "batching/examples.h"
 #include "core/check.h"
 #include "core/convert.h"
+#include "core/data_type.h"
 #include "core/tensor_internals.h"
 #include "session/input_check.h"
 
@@ -30,6 +32,12 @@ bool may_be_padded(std::span<const Tensor> tensors, const PaddingRules& padding)
       return false;
   }
   return true;
+}
+
+bool is_finite(const Value& value) {
+  if (!is_float(value.tensor().type())) return true;
+  const Tensor floats = converted(value.tensor(), DataType::kFloat32);
+  return std::ranges::all_of(floats.values<float>(), [](float each) { return std::isfinite(each); });
 }
 
 }  // namespace
@@ -143,6 +151,8 @@ std::vector<std::vector<Value>> Batch::split(const std::vector<Value>& results) 
       const size_t output = request.outputs.empty() ? i : model_.output_position(request.outputs[i]);
       own.emplace_back(rows_of(results[output].tensor(), output, first_row, request));
     }
+    // A weight of 0 does not take out a NaN that the padding has given rise to.
+    if (request.length < length_ && !std::ranges::all_of(own, is_finite)) own.clear();
     first_row += request.rows;
   }
   return parts;

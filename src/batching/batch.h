@@ -34,6 +34,7 @@ class Batch {
   /// These two are for a batch of several requests.
   NamedValues joined_inputs() const;
   /// The results of each request, from all the model's outputs in their order. Throws if they have other shapes.
+  /// A request that must run again alone has none.
   std::vector<std::vector<Value>> split(const std::vector<Value>& results) const;
 
  private:

@@ -33,6 +33,8 @@ std::optional<BatchRules> BatchRules::of(Model model, const Options& options) {
     rules = BatchRules{std::move(is_batched)};
     std::optional<PaddedInputs> padded = PaddedInputs::among(model.inputs);
     need(padded && !model.graph.inputs()[padded->mask]->info.dim(1).is_constant(), "it has no mask of any length");
+    const auto has_rows = [&](size_t input) -> bool { return rules->is_batched[input]; };
+    need(has_rows(padded->mask) && std::ranges::all_of(padded->tokens, has_rows), "the rows share an input of tokens");
     padded->zeroes_outputs = options.skip_padding;
     rules->padding = PaddingRules{*padded, require_harmless_padding(model.graph, *padded)};
   } catch (const Obstacle& obstacle) {

@@ -30,7 +30,7 @@ std::optional<BatchRules> rules_of(const std::filesystem::path& path, Options op
   return BatchRules::of(std::move(file.model), options);
 }
 
-const BatcherOptions& checked(const BatcherOptions& options) {
+BatcherOptions checked(BatcherOptions options) {
   check(options.max_batch_size > 0, "max_batch_size is {}, but must be 1 or more", options.max_batch_size);
   check(options.max_queue_size > 0, "max_queue_size is {}, but must be 1 or more", options.max_queue_size);
   return options;
@@ -110,7 +110,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
     if (batch.requests().size() > 1) results = run_together(batch);
     for (size_t i = 0; i < batch.requests().size(); ++i) {
       const Request& request = batch.requests()[i];
-      if (results.empty() || is_stopped(request)) {
+      if (results.empty() || results[i].empty() || is_stopped(request)) {
         run_alone(request);
       } else {
         answer(request, std::move(results[i]), nullptr, logger_);

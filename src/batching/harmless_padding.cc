@@ -14,8 +14,8 @@
 namespace ferrule {
 namespace {
 
-constexpr int64_t kRealLength = 5;
-constexpr int64_t kPaddedLength = 11;
+constexpr int64_t kRealLength = 6;
+constexpr int64_t kPaddedLength = 13;
 
 Tensor example_mask(int64_t length) {
   Tensor mask = Tensor::zeros(DataType::kBool, {1, length});

@@ -16,7 +16,8 @@
 namespace ferrule {
 namespace {
 
-constexpr int64_t kRows = 67;
+// It leaves another remainder than 1 does, by any smaller divisor but 67.
+constexpr int64_t kRows = 68;
 constexpr int64_t kMostGatheredElements = 1 << 22;
 
 bool has_equal_rows(const Tensor& whole, FlatAxis batch, const Tensor& alone) {

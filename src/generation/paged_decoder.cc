@@ -112,6 +112,7 @@ PagedDecoder::PagedDecoder(PagedModel model, const Options& options, std::option
 
 std::vector<bool> PagedDecoder::find_windows(std::optional<int64_t> max_length) const {
   std::vector<bool> has_window;
+  has_window.reserve(model_.attentions.size());
   for (const PagedModel::Layer& layer : model_.attentions)
     has_window.push_back(layer.window != PagedModel::Layer::kNone && layer.window < max_length.value_or(INT64_MAX));
   if (model_.projections) return has_window;

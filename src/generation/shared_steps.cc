@@ -67,10 +67,11 @@ std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(Text text, EncoderInputs
   request->most_unread = most_unread;
   request->has_left = request->is_paused = text.has_ended();
   request->text = std::move(text);
-  return enrol(std::move(request), nullptr);
+  return enrol(request, nullptr);
 }
 
-std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(std::shared_ptr<Request> request, const Request* parent) {
+std::unique_ptr<SharedSteps::Ticket> SharedSteps::enrol(const std::shared_ptr<Request>& request,
+                                                        const Request* parent) {
   auto ticket = std::make_unique<Ticket>(shared_from_this(), request);
   const Lock lock(mutex_);
   if (parent) request->tokens = parent->tokens;

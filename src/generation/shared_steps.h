@@ -56,7 +56,7 @@ class SharedSteps : public std::enable_shared_from_this<SharedSteps> {
  private:
   using Lock = std::unique_lock<BriefMutex>;
 
-  std::unique_ptr<Ticket> enrol(std::shared_ptr<Request> request, const Request* parent);
+  std::unique_ptr<Ticket> enrol(const std::shared_ptr<Request>& request, const Request* parent);
   /// Returns with the lock held, once `is_done` holds.
   Lock work_until(const Request& request, FunctionRef<bool()> is_done, const RunOptions& options);
   void run_step(Lock& lock, const RunOptions& options);

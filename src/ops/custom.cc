@@ -164,7 +164,7 @@ void resolve_as(Node& node, const CustomOperator& custom, const Model* model) {
   if (node.op_type != custom.name || (node.domain != own && node.domain != domain_in_graph(custom, own))) return;
   try {
     if (custom.factory) {
-      node.prepared.reset(new FactoryNode{custom.factory, description_of(node, own, model)});
+      node.prepared = std::make_shared<FactoryNode>(custom.factory, description_of(node, own, model));
     } else {
       node.prepared = std::make_shared<CustomNode>(CustomNode{custom, to_map(node.attributes)});
     }

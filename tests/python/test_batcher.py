@@ -53,6 +53,7 @@ DEPENDENT = {
     "a softmax over the batch": "y = Softmax<axis = 0>(x)",
     "dynamic quantization": "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)",
     "the batch's size": f"{BATCH_SIZE} f = Cast<to = 1>(n) y = Div(x, f)",
+    "the parity of its size": f"{BATCH_SIZE} m = Mod(n, two) f = Cast<to = 1>(m) y = Add(x, f)",
     "the row's place": f"{PLACES} p = Gather(tall, r) y = Add(x, p)",
     "a table by row": "a = ArgMax<axis = 1>(x) y = GatherElements<axis = 1>(tall, a)",
     "a column by the size": f"{PLACES} g = Gather<axis = 1>(x, r) y = ReduceMax(g, one)",
@@ -160,6 +161,22 @@ def test_otherwise_only_equal_lengths_are_joined(load, parts):
     batcher = load(encoder(**parts))
     assert (batcher.joins_requests, batcher.pads_requests) == (True, False)
     check_answers(batcher, SENTENCES)
+
+
+def test_an_input_of_tokens_that_has_one_row_is_not_padded(load):
+    before = "ones = Cast<to = 1>(attention_mask) ids = Max(input_ids, position_ids) x = Gather(table, ids)"
+    batcher = load(
+        encoder(inputs="int64[{0}] input_ids, int64[{0}] attention_mask, int64[1, s] position_ids", before=before)
+    )
+    assert (batcher.joins_requests, batcher.pads_requests) == (True, False)
+    check_answers(batcher, [SENTENCES[0] | {"position_ids": np.full((1, 9), value)} for value in (10, 20)])
+
+
+def test_a_nan_in_the_padding_reaches_no_answer(load):
+    after = "shape = Unsqueeze(ones, two) cut = Mul(h, shape) norm = ReduceL2(cut, two) z = Div(cut, norm)"
+    batcher = load(encoder(after=after, pooling=MASKED_MEAN))
+    assert batcher.pads_requests
+    check_answers(batcher, SENTENCES[:4])
 
 
 def test_inputs_without_a_batch_must_agree(load):

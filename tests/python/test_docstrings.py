@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-MODULES = ["", ".data", ".nn", ".nn.functional", ".nn.init", ".nn.utils", ".optim"]
+MODULES = ["", ".data", ".nn", ".nn.functional", ".nn.init", ".nn.utils", ".optim", ".serve"]
 
 
 def is_explained(text):

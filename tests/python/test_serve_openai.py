@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
+import onnx
 import openai
 import pydantic
 import pytest
@@ -12,11 +13,20 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models
 
 import ferrule
-from ferrule.serve._plain_text import plain_tokenizer
+from ferrule._plain_tokenizer import plain_tokenizer
 from one_node import normal
-from servers import MAX_SEQ_LENGTH, WORDS, save_chat_model, save_embedder, save_reranker, serving, write_json
+from servers import (
+    MAX_SEQ_LENGTH,
+    WORDS,
+    save_chat_model,
+    save_embedder,
+    save_reranker,
+    serving,
+    wait_until,
+    write_json,
+)
 from small_decoders import LIMIT
-from small_encoders import encoder
+from small_encoders import MASKED_MEAN, encoder
 from small_models import run_peer
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # Of `client.completions`.
@@ -157,6 +167,25 @@ def test_completions_have_the_generators_logprobs(client, local):
     assert "".join(chunk.choices[0].text for chunk in chunks) == result.choices[0].text
 
 
+def test_a_stream_that_is_read_counts_as_a_success(server):
+    def successes():
+        return server.metric("ferrule_requests_total", route="/v1/completions", status="200")
+
+    before = successes()
+    server.post("/v1/completions", {"prompt": "a", "stream": True, **GREEDY})
+    wait_until(lambda: successes() > before)
+
+
+@pytest.mark.parametrize(
+    "model", [encoder(pooling=MASKED_MEAN), encoder(sizes=f"1, {MAX_SEQ_LENGTH}")], ids=["pooled", "of a fixed length"]
+)
+def test_other_forms_of_an_export_give_the_same_embedding(tmp_path, model):
+    onnx.save(model, save_embedder(tmp_path / "other") / "onnx/model.onnx")
+    with serving(tmp_path, tmp_path / "other") as server:
+        (result,) = server.post("/v1/embeddings", {"model": "other", "input": "a b"}).json()["data"]
+    np.testing.assert_allclose(result["embedding"], embedding_of("a b"), atol=1e-4)
+
+
 def test_a_bias_and_a_stop_are_obeyed(client, local):
     always_x = {"prompt": "a", "logit_bias": {str(local.encode("x")[0]): 100}, **GREEDY}
     assert client.completions.create(**always_x, stop="xy").choices[0].text == "x" * 24
@@ -169,10 +198,26 @@ class Verdict(pydantic.BaseModel):
     is_sure: bool
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")  # The client's own, of a parsed message.
 @pytest.mark.parametrize("seed", range(3))
 def test_a_schema_is_followed(client, seed):
     (choice,) = client.chat.completions.parse(model="chat", messages=HELLO, response_format=Verdict, seed=seed).choices
     assert isinstance(choice.message.parsed, Verdict) and choice.finish_reason == "stop"
+    assert client.chat.completions.create(messages=[*HELLO, choice.message], tools=[], top_p=0, **GREEDY).choices
+
+
+@pytest.mark.parametrize(("length", "status"), [(1300, 200), (3000, 413)])
+def test_a_long_chain_of_references_does_not_end_the_server(server, length, status):
+    chain = {f"{i:x}": {"items": {"$ref": f"#/$defs/{i + 1:x}"}} for i in range(length)} | {f"{length:x}": {}}
+    body = {"messages": HELLO, **GREEDY, **schema(**{"$ref": "#/$defs/0", "$defs": chain})}
+    assert server.post("/v1/chat/completions", body).status_code in (status, 400)
+    assert server.get("/health").ok
+
+
+def test_a_prompt_that_ends_within_a_character_is_not_repeated(client, local):
+    always_x = {"logit_bias": {str(local.encode("x")[0]): 100}, **GREEDY}
+    for prompt in ("mine \ufffd", local.encode("mine ü")[:-1]):
+        assert client.completions.create(prompt=prompt, **always_x).choices[0].text == "x" * 24
 
 
 def test_special_tokens_in_users_text_stay_text(client):
@@ -186,10 +231,16 @@ def test_special_tokens_in_users_text_stay_text(client):
     assert client.embeddings.create(model="mean", input="[SEP]").usage.prompt_tokens == 5
 
 
+def test_they_do_in_a_schema_too(client):
+    result = client.chat.completions.create(messages=HELLO, **GREEDY, **schema(const="a<|end|>"))
+    assert result.choices[0].message.content == '"a<|end|>"'
+
+
 def test_they_do_in_a_unigram_vocabulary_too():
     tokenizer = Tokenizer(models.Unigram([("<unk>", 0), ("<s>", 0), ("<", -5), ("s", -5), (">", -5)], 0))
     tokenizer.add_special_tokens(["<unk>", "<s>"])
     assert plain_tokenizer(tokenizer).encode("<s>").ids == [2, 3, 4]
+    assert plain_tokenizer(tokenizer).encode("<unk>").ids == [2, 0, 4]
 
 
 def schema(**content):

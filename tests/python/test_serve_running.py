@@ -20,7 +20,7 @@ from ferrule.serve import Settings, create_app
 from ferrule.serve._files import find_model
 from servers import save_chat_model, save_embedder, save_reranker, serving, wait_until
 from small_decoders import LIMIT
-from small_models import arithmetic, endless
+from small_models import arithmetic, endless, parse
 
 FOR_EVER = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}]}
 LONG_TEXTS = {"model": "chat", "prompt": "a", "max_tokens": LIMIT, "n": 32, "logit_bias": {"257": -100}, "stream": True}
@@ -86,6 +86,19 @@ def test_a_full_queue_gets_429_until_its_clients_hang_up(limited):
     wait_until(lambda: limited.metric("ferrule_requests_total", status="499") == 2)
     # This one gets its turn only if the others have been stopped.
     assert limited.post(path, {"inputs": []}).status_code == 400
+
+
+def test_an_answer_has_a_limit_and_keeps_its_place_until_it_is_read(tmp_path):
+    onnx.save(parse("g (int64[1] size) => (float[?] y) { y = ConstantOfShape(size) }"), tmp_path / "zeros.onnx")
+    path, body = (
+        "/v2/models/zeros/infer",
+        {"inputs": [{"name": "size", "datatype": "INT64", "shape": [1], "data": [2**23]}]},
+    )
+    with serving(tmp_path, "zeros.onnx") as server:
+        assert server.post(path, body).status_code == 413
+        response = begin(server, path, body | {"parameters": {"binary_data_output": True}}).getresponse()
+        assert server.metric("ferrule_queue_size") == 1
+        assert response.read().endswith(bytes(2**25))
 
 
 def test_users_text_reaches_neither_the_log_nor_the_metrics(limited):

@@ -12,6 +12,7 @@ import jinja2.sandbox
 from tokenizers import Tokenizer
 
 from ferrule._errors import InvalidArgumentError, InvalidModelError
+from ferrule._plain_tokenizer import plain_tokenizer
 
 
 def _refuse(message: str) -> NoReturn:
@@ -50,8 +51,7 @@ class ChatTemplate:
             if name.endswith("_token") and isinstance(token, str | dict)
         }
         self._tokenizer = tokenizer
-        self._plain_tokenizer = Tokenizer.from_str(tokenizer.to_str())
-        self._plain_tokenizer.encode_special_tokens = True
+        self._plain_tokenizer = plain_tokenizer(tokenizer)
         added = tokenizer.get_added_tokens_decoder()
         self._specials = {number: token.content for number, token in added.items() if token.special}
         self._beginnings = {token[:size] for token in self._specials.values() for size in range(1, len(token))}

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
+_CONTEXT_TOKENS = 16
+
 
 class Detokenizer:
     """The text ends before the first stop string, so an end that may turn out to start one is held back."""
@@ -13,6 +15,9 @@ class Detokenizer:
         self._tokenizer = tokenizer
         self._stops = stops
         # A token may hold only part of a character, and whether it starts with a space depends on the one before.
+        context = context[-_CONTEXT_TOKENS:]
+        while tokenizer.decode(context).endswith("\ufffd"):  # The decoder would take all of it for new text.
+            context.pop()
         self._decoder = DecodeStream(ids=context, skip_special_tokens=True)
         self._held_tokens: list[int] = []
         self._held_text = ""

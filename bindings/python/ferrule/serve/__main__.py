@@ -12,6 +12,8 @@ import uvicorn
 from ferrule._errors import Error
 from ferrule.serve import Settings, create_app
 
+_LAST_SECONDS = 300
+
 
 def _port(text: str) -> int:
     if not 0 <= int(text) < 2**16:
@@ -50,7 +52,16 @@ def main() -> None:
     except Error as error:
         sys.exit(f"ferrule-serve: {error}")
     gc.freeze()  # So that no collection walks through all that has been loaded.
-    uvicorn.run(app, host=host, port=port, workers=1, access_log=False, proxy_headers=False, ws="none")
+    uvicorn.run(
+        app,
+        host=host,
+        port=port,
+        workers=1,
+        access_log=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_graceful_shutdown=_LAST_SECONDS,
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Models that read a text and give a vector or a score, as sentence-transformers runs them."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +11,12 @@ from tokenizers import Encoding
 
 from ferrule._batcher import Batcher
 from ferrule._errors import InvalidModelError, UnsupportedError
+from ferrule._plain_tokenizer import plain_tokenizer
 from ferrule._saving import load_safetensors
 from ferrule._text_generator import read_tokenizer
 from ferrule.serve._errors import RequestError, check_limit
 from ferrule.serve._files import ModelFiles
-from ferrule.serve._plain_text import encode, plain_tokenizer
+from ferrule.serve._tokenizing import encode
 
 Floats = NDArray[np.float32]
 Tokens = tuple[Sequence[int], Sequence[int]]
@@ -79,10 +81,24 @@ def _length_limit(files: ModelFiles) -> int:
 class _Encoder:
     def __init__(self, files: ModelFiles, batcher: Batcher, output: str) -> None:
         self.batcher, self._output = batcher, output
-        self._max_length = _length_limit(files)
+        sizes = next(spec.shape for spec in batcher.engine.inputs if spec.name == "input_ids")
+        self._fixed_length = sizes[-1] if sizes and isinstance(sizes[-1], int) else 0
+        self._max_length = min(_length_limit(files), self._fixed_length or sys.maxsize)
         self._tokenizer = plain_tokenizer(read_tokenizer(files.folder))
         self._tokenizer.enable_truncation(self._max_length)
         self._dtypes = {each.name: each.dtype for each in batcher.engine.io_tensors if each.direction == "input"}
+        if self._fixed_length and "attention_mask" not in self._dtypes:
+            raise UnsupportedError(f"'{files.name}' has a fixed length and no mask, so it cannot read texts")
+
+    def _feed(self, ids: Sequence[int], types: Sequence[int]) -> dict[str, NDArray[Any]]:
+        rows = {
+            "input_ids": ids,
+            "token_type_ids": types,
+            "attention_mask": [1] * len(ids),
+            "position_ids": range(len(ids)),
+        }
+        padding = [0] * (self._fixed_length - len(ids))
+        return {name: np.array([[*rows[name], *padding]], dtype) for name, dtype in self._dtypes.items()}
 
     async def _run(self, texts: Sequence[Tokens], at_once: int, finish: Callable[[Floats], Any]) -> list[Any]:
         """Each text is a request of its own. The others wait here, so that a long list holds nobody up."""
@@ -91,16 +107,9 @@ class _Encoder:
 
         async def take_turns() -> None:
             for index in by_length:
-                ids, types = texts[index]
-                rows = {
-                    "input_ids": ids,
-                    "token_type_ids": types,
-                    "attention_mask": [1] * len(ids),
-                    "position_ids": range(len(ids)),
-                }
-                feed = {name: np.array([rows[name]], dtype) for name, dtype in self._dtypes.items()}
-                (output,) = await asyncio.wrap_future(self.batcher.submit([self._output], feed))
-                results[index] = finish(np.asarray(output[0], np.float32))
+                answer = self.batcher.submit([self._output], self._feed(*texts[index]))
+                output = np.asarray((await asyncio.wrap_future(answer))[0][0], np.float32)
+                results[index] = finish(output[: len(texts[index][0])] if output.ndim == 2 else output)
 
         if at_once == 1:
             await take_turns()
@@ -128,9 +137,10 @@ class Embedder(_Encoder):
         self._prompt: str = (settings.get("prompts") or {}).get(settings.get("default_prompt_name"), "")
         modules = [(each["type"].rpartition(".")[2], each["path"]) for each in files.json("modules.json")]
         self._normalizes = any(kind == "Normalize" for kind, _ in modules)
+        later = modules[1:] or ([("Pooling", "1_Pooling")] if files.has("1_Pooling/config.json") else [])
         self._steps: list[Callable[[Floats], Floats]] = []
         if output != "sentence_embedding":
-            self._steps = [self._step(files, *module) for module in modules[1:]] or [_POOLINGS["mean"][1]]
+            self._steps = [self._step(files, *module) for module in later] or [_POOLINGS["mean"][1]]
 
     def _step(self, files: ModelFiles, kind: str, folder: str) -> Callable[[Floats], Floats]:
         if kind == "Pooling" and self._prompt and not files.json(f"{folder}/config.json").get("include_prompt", True):
@@ -153,7 +163,8 @@ class Embedder(_Encoder):
 
     async def embed(self, texts: Sequence[Tokens], at_once: int, dimensions: int | None) -> list[Floats]:
         def finish(vector: Floats) -> Floats:
-            for step in self._steps:
+            # A graph that pools has any dense layers in it too.
+            for step in self._steps if vector.ndim == 2 else [normalized] * self._normalizes:
                 vector = step(vector)
             if dimensions is None:
                 return vector

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import sys
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
@@ -24,6 +25,8 @@ _Body = TypeVar("_Body", bound=BaseModel)
 
 _BODY_SECONDS = 60
 _MOST_WHOLE_BODIES = 8
+_MOST_BRACKETS = 1 << 20  # A list takes twenty times the memory of its text.
+_PIECE_BYTES = 256 << 10
 _HUNG_UP = 499  # As nginx logs it.
 _STATUS_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
@@ -45,6 +48,7 @@ def refusal_or_fault(error: Exception) -> RequestError:
 
 
 def parse_json(text: bytes | bytearray, what: str = "the body") -> Any:
+    check_limit(text.count(b"[") + text.count(b"{"), _MOST_BRACKETS, "opening brackets")
     try:
         return from_json(text.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
     except ValueError as error:
@@ -69,6 +73,7 @@ class Operation:
     handle: Callable[[Call], Awaitable[Response]]
     """Its docstring describes it in OpenAPI."""
     body: type[BaseModel] | None = None
+    most_bytes: int = sys.maxsize
     needs_key: bool = True
 
 
@@ -87,8 +92,9 @@ class Gate:
         if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode("latin-1"), self._key):
             raise RequestError(401, "send the API key as 'Authorization: Bearer KEY'", code="invalid_api_key")
 
-    async def read_body(self, request: Request, held: ExitStack) -> bytearray:
-        check_limit(int(request.headers.get("content-length", 0)), self._limit, "bytes")
+    async def read_body(self, request: Request, most_bytes: int, held: ExitStack) -> bytearray:
+        limit = min(most_bytes, self._limit)
+        check_limit(int(request.headers.get("content-length", 0)), limit, "bytes")
         encoding = request.headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
             raise RequestError(415, f"a body may be compressed with gzip or deflate, but not with {encoding!r}")
@@ -97,12 +103,12 @@ class Gate:
         held.callback(self._release, body)
         async for chunk in request.stream():
             try:
-                piece = inflater.decompress(chunk, self._limit + 1 - len(body)) if inflater else chunk
+                piece = inflater.decompress(chunk, limit + 1 - len(body)) if inflater else chunk
             except zlib.error as error:
                 raise RequestError(400, f"the body cannot be decompressed: {error}") from error
             if inflater and inflater.unused_data:
                 raise RequestError(400, "the body goes on after its compressed data")
-            check_limit(len(body) + len(piece), self._limit, "bytes or more")
+            check_limit(len(body) + len(piece), limit, "bytes or more")
             if self._held_bytes + len(piece) > _MOST_WHOLE_BODIES * self._limit:
                 raise RequestError(429, "the server holds too many large requests; try again later")
             body += piece
@@ -129,12 +135,29 @@ class _Interruption:
             self.has_come = True
             self._task.cancel()
 
+    def call_off(self) -> None:
+        self._task = None
+
     def __enter__(self) -> "_Interruption":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        self._task = None
+        self.call_off()
         return self.has_come and kind is asyncio.CancelledError
+
+
+async def _send_in_pieces(message: Message, send: Send, give_up: _Interruption) -> None:
+    """A client that does not read then keeps its place in the queue, which bounds the memory of unsent answers."""
+    body, goes_on = message.get("body", b""), message.get("more_body", False)
+    for start in range(0, max(len(body), 1), _PIECE_BYTES):
+        end = start + _PIECE_BYTES
+        timer = asyncio.get_running_loop().call_later(_BODY_SECONDS, give_up)
+        try:
+            await send({**message, "body": body[start:end], "more_body": goes_on or end < len(body)})
+        finally:
+            timer.cancel()
+    if not goes_on:
+        give_up.call_off()  # uvicorn reports a disconnection once the response is complete.
 
 
 class Endpoint:
@@ -157,7 +180,11 @@ class Endpoint:
                 raise
             except Exception as error:
                 response = error_response(refusal_or_fault(error), self._operation.path)
-            await response(scope, _never, send)
+
+            async def send_part(message: Message) -> None:
+                await (_send_in_pieces(message, send, hang_up) if "body" in message else send(message))
+
+            await response(scope, _never, send_part)
             status = response.status_code
         self._metrics.count_request(self._operation.path, status, time.perf_counter() - start)
 
@@ -168,5 +195,5 @@ class Endpoint:
             return Call(request, bytearray(), held)
         with _Interruption() as time_out:
             held.callback(asyncio.get_running_loop().call_later(_BODY_SECONDS, time_out).cancel)
-            return Call(request, await self._gate.read_body(request, held), held)
+            return Call(request, await self._gate.read_body(request, self._operation.most_bytes, held), held)
         raise RequestError(408, f"the body has not arrived within {_BODY_SECONDS} seconds")

@@ -24,7 +24,6 @@ _STATUSES: dict[type[Exception], int] = {
     _errors.InvalidArgumentError: 400,
     _errors.InvalidModelError: 400,
     _errors.UnsupportedError: 400,
-    _errors.CancelledError: 408,
     _errors.OutOfMemoryError: 413,
     _errors.OverloadedError: 429,
 }

@@ -1,9 +1,11 @@
 """The bodies of requests. A parameter that is not here is refused, as is a value that would not be obeyed."""
 
+from itertools import islice
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+_MOST_PARAMETERS = 64
 _Item = TypeVar("_Item")
 
 List = Annotated[list[_Item], Field(fail_fast=True)]
@@ -13,6 +15,7 @@ TokenIds = SomeOf[Annotated[int, Field(ge=0, lt=2**31)]]
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Nothing = Annotated[list[Any], Field(max_length=0)]
 TopCount = Annotated[int, Field(ge=0, le=20)]
 
 
@@ -22,7 +25,10 @@ class Form(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _null_means_default(cls, given: Any) -> Any:
-        return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        # So many have an unknown one among them, and each more would only be another error to describe.
+        return dict(islice(((name, value) for name, value in given.items() if value is not None), _MOST_PARAMETERS))
 
 
 # OpenAI's protocol.
@@ -87,7 +93,9 @@ class GenerationRequest(ModelRequest):
     presence_penalty: Penalty = 0
     frequency_penalty: Penalty = 0
     repetition_penalty: Annotated[float, Field(gt=0, le=100)] | None = None
-    logit_bias: dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]] = {}
+    logit_bias: dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]] = Field(
+        {}, fail_fast=True
+    )
 
 
 class CompletionRequest(GenerationRequest):
@@ -106,7 +114,8 @@ class Message(Form):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | List[TextPart]
     name: str | None = None
-    annotations: Annotated[list[Any], Field(max_length=0)] = Field([])
+    annotations: Nothing = []
+    parsed: Any = Field(None, description="The copy of the content that OpenAI's client adds.")
 
 
 class ChatRequest(GenerationRequest):
@@ -115,6 +124,7 @@ class ChatRequest(GenerationRequest):
     logprobs: bool = False
     top_logprobs: TopCount | None = None
     store: Literal[False] = False
+    tools: Nothing = []
     tool_choice: Literal["none"] = "none"
 
 

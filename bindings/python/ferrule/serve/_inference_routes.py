@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from ferrule._batcher import Batcher
 from ferrule._native import version
-from ferrule._options import RunOptions
 from ferrule.serve import _tensors
 from ferrule.serve._endpoint import Call, Operation, json_response
 from ferrule.serve._errors import RequestError, check_limit
@@ -129,17 +128,20 @@ class InferenceRoutes:
             rows = max((each.shape[0] for each in request.inputs if each.shape and each.name in batched), default=0)
             check_limit(rows, self._settings.max_inputs, "rows")
         feed = _read_feed(request.inputs, memoryview(call.body)[json_length:], batcher)
-        wanted = {each.name: each.parameters.binary_data for each in request.outputs}
-        wanted = wanted or {spec.name: None for spec in batcher.engine.outputs}
-        options = RunOptions(timeout=request.parameters.timeout / 1e6) if request.parameters.timeout else None
-        answer = asyncio.wrap_future(batcher.submit(wanted, feed, options))
-        written = [
-            _tensors.write_output(
-                name, value, request.parameters.binary_data_output if is_binary is None else is_binary
-            )
-            for (name, is_binary), value in zip(wanted.items(), await answer, strict=True)
-            if value is not None
-        ]
+        usual = request.parameters.binary_data_output
+        is_binary = {
+            each.name: usual if (own := each.parameters.binary_data) is None else own for each in request.outputs
+        }
+        is_binary = is_binary or {spec.name: usual for spec in batcher.engine.outputs}
+        answer = asyncio.wrap_future(batcher.submit(is_binary, feed))
+        try:
+            values = await asyncio.wait_for(answer, request.parameters.timeout / 1e6 or None)
+        except asyncio.TimeoutError:
+            raise RequestError(408, "the request's timeout has passed") from None
+        results = [(name, value) for name, value in zip(is_binary, values, strict=True) if value is not None]
+        size = sum(_tensors.bytes_to_write(value, is_binary[name]) for name, value in results)
+        check_limit(size, self._settings.max_output_bytes, "bytes of outputs, where a number in JSON counts as 64")
+        written = [_tensors.write_output(name, value, is_binary[name]) for name, value in results]
         outputs = [described for described, _ in written]
         content = {"model_name": model.name, "model_version": _VERSION, "outputs": outputs}
         head = to_json(content if request.id is None else content | {"id": request.id})

@@ -13,12 +13,13 @@ from ferrule._detokenizer import Detokenizer
 from ferrule._generator import Generator
 from ferrule._native import GeneratedToken
 from ferrule._options import RunOptions
+from ferrule._plain_tokenizer import plain_tokenizer
 from ferrule._text_generator import read_tokenizer
 from ferrule.serve._errors import RequestError
 from ferrule.serve._files import ModelFiles
 from ferrule.serve._json_grammar import JsonGrammars
-from ferrule.serve._plain_text import encode, plain_tokenizer
 from ferrule.serve._settings import Settings, session_options
+from ferrule.serve._tokenizing import encode
 
 
 @dataclass(frozen=True)
@@ -81,20 +82,18 @@ class LanguageModel:
         self._files = files
         self._tokenizer = read_tokenizer(files.folder)
         self._plain_tokenizer = plain_tokenizer(self._tokenizer)
+        self._vocabulary_size = self._tokenizer.get_vocab_size()
         self._generator = Generator(files.graph, session_options(settings))
         self._threads = ThreadPoolExecutor(settings.max_batch_size, "ferrule-text")
         end = files.json("tokenizer_config.json").get("eos_token")
         self.stop_token: int | None = self._tokenizer.token_to_id(
             (end["content"] if isinstance(end, dict) else end) or ""
         )
+        self.grammars = JsonGrammars(self._tokenizer, self.stop_token)
 
     @functools.cached_property
     def _template(self) -> ChatTemplate:
         return ChatTemplate(self._files.folder, self._tokenizer)
-
-    @functools.cached_property
-    def grammars(self) -> JsonGrammars:
-        return JsonGrammars(self._tokenizer, self.stop_token)
 
     async def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in await encode(self._plain_tokenizer, texts)]
@@ -102,7 +101,9 @@ class LanguageModel:
     async def tokenize_messages(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
         return await asyncio.to_thread(lambda: self._template.encode(messages, {}))
 
-    def check_length(self, prompt: Sequence[int], param: str) -> None:
+    def check_prompt(self, prompt: Sequence[int], param: str) -> None:
+        if (largest := max(prompt, default=0)) >= self._vocabulary_size:
+            raise RequestError(400, f"{largest} is not one of this model's tokens", param=param)
         if (limit := self._generator.max_length) and len(prompt) > limit:
             message = f"the prompt has {len(prompt)} tokens, but the model's limit is {limit}"
             raise RequestError(413, message, param=param, code="context_length_exceeded")

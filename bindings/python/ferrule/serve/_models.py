@@ -62,7 +62,8 @@ class ServedModel:
         if any(name.startswith("past") for name in inputs) and outputs[0].name == "logits":
             del batcher
             return LanguageModel(files, self._settings)
-        if reads_text and any(spec.name in EMBEDDING_OUTPUTS for spec in outputs):
+        gives_states = len(outputs[0].shape) == 3 and "logits" not in outputs[0].name
+        if reads_text and (gives_states or any(spec.name in EMBEDDING_OUTPUTS for spec in outputs)):
             del batcher
             return Embedder(files, self._load_batcher(skip_padding="attention_mask" in inputs))
         self._batcher = batcher

@@ -1,6 +1,5 @@
 """OpenAI's protocol, and reranking in the form that Cohere and Jina share."""
 
-import asyncio
 import base64
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +19,8 @@ from ferrule.serve._settings import Settings
 
 _SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
 _USUAL_COMPLETION_TOKENS = 16
+# JSON may escape a character as 6 bytes, and a token's id takes up to 8.
+_BYTES_PER_CHARACTER, _OTHER_BYTES = 8, 256 << 10
 
 
 def _as_list(given: str | list[Any]) -> list[Any]:
@@ -40,11 +41,12 @@ class OpenAiRoutes:
         self._models, self._settings, self._metrics = models, settings, metrics
 
     def operations(self) -> list[Operation]:
+        most_bytes = _BYTES_PER_CHARACTER * self._settings.max_text_length + _OTHER_BYTES
         return [
-            Operation("POST", "/v1/embeddings", self.embed, EmbeddingRequest),
-            Operation("POST", "/v1/chat/completions", self.chat, ChatRequest),
-            Operation("POST", "/v1/completions", self.complete, CompletionRequest),
-            Operation("POST", "/v1/rerank", self.rerank, RerankRequest),
+            Operation("POST", "/v1/embeddings", self.embed, EmbeddingRequest, most_bytes),
+            Operation("POST", "/v1/chat/completions", self.chat, ChatRequest, most_bytes),
+            Operation("POST", "/v1/completions", self.complete, CompletionRequest, most_bytes),
+            Operation("POST", "/v1/rerank", self.rerank, RerankRequest, most_bytes),
             Operation("GET", "/v1/models", self.list_models),
             Operation("GET", "/v1/models/{name:path}", self.describe),
         ]
@@ -102,7 +104,7 @@ class OpenAiRoutes:
     async def chat(self, call: Call) -> Response:
         """Answers messages, at once or as server-sent events."""
         request = call.parse(ChatRequest)
-        if request.top_logprobs is not None and not request.logprobs:
+        if request.top_logprobs and not request.logprobs:
             raise RequestError(400, "top_logprobs needs logprobs to be true", param="top_logprobs")
         messages = [
             {
@@ -113,10 +115,11 @@ class OpenAiRoutes:
             for each in request.messages
         ]
         self._check_texts(["".join(message.values()) for message in messages], "messages")
-        count = request.max_completion_tokens or request.max_tokens or self._settings.max_new_tokens
+        limits = filter(None, (request.max_completion_tokens, request.max_tokens))
+        count = min(limits, default=self._settings.max_new_tokens)
         model = self._accept_texts(call, request, request.n, count)
         prompt = await model.tokenize_messages(messages)
-        model.check_length(prompt, "messages")
+        model.check_prompt(prompt, "messages")
         options = {"max_new_tokens": count, "logprobs": (request.top_logprobs or 0) if request.logprobs else None}
         return await self._generate(call, request, [prompt], options, ChatAnswer)
 
@@ -129,7 +132,7 @@ class OpenAiRoutes:
         model = self._accept_texts(call, request, len(given) * request.n, count)
         prompts = await model.tokenize(given) if isinstance(given[0], str) else given
         for prompt in prompts:
-            model.check_length(prompt, "prompt")
+            model.check_prompt(prompt, "prompt")
         options = {"max_new_tokens": count, "logprobs": request.logprobs}
         return await self._generate(call, request, prompts, options, CompletionAnswer)
 
@@ -151,12 +154,14 @@ class OpenAiRoutes:
     ) -> Response:
         model = self._models[request.model].task_as(LanguageModel)
         options |= request.model_dump(include=_SAMPLING)
+        if request.top_p == 0:
+            options |= {"top_p": None, "top_k": 1}
         options["logit_bias"] = {int(token): bias for token, bias in request.logit_bias.items()}
         grammar = None
         if request.response_format.type != "text":
             given = request.response_format.json_schema
             schema = given.schema_ if given else {"type": "object"}
-            grammar = await asyncio.to_thread(lambda: model.grammars.compile(schema))
+            grammar = await model.grammars.compile(schema)
             options["stop_tokens"] = [model.stop_token]
         stops = [request.stop] if isinstance(request.stop, str) else request.stop
         texts = []

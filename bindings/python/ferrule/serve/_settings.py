@@ -21,6 +21,7 @@ class Settings:
     max_batch_size: int = _limit(32, "the most rows of one run, and the most texts that are generated at once")
     max_queue_size: int = _limit(128, "the most requests, or texts of them, that a model has accepted at one time")
     max_body_bytes: int = _limit(64 << 20, "the largest request")
+    max_output_bytes: int = _limit(256 << 20, "the largest tensors of one answer, where a number in JSON counts as 64")
     max_inputs: int = _limit(2048, "the most texts or rows of one request")
     max_text_length: int = _limit(1 << 20, "the most characters of all the texts of one request")
     max_new_tokens: int = _limit(4096, "the most tokens that are generated for one text")

@@ -15,6 +15,7 @@ from ferrule.serve._endpoint import parse_json
 from ferrule.serve._errors import RequestError
 from ferrule.serve._forms import InputTensor
 
+_BYTES_PER_JSON_VALUE = 64  # As a Python object, and then as text.
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 # Each datatype, with its name in ONNX and its dtype.
 _TYPES: dict[str, tuple[str, np.dtype[Any]]] = {
@@ -106,6 +107,14 @@ def read_input(given: InputTensor, binary: memoryview | None, spec: NodeArg) -> 
         return array.reshape(given.shape) if declared.startswith("tensor") else _container_from(array, declared)
     except (ValueError, OverflowError) as error:
         raise RequestError(400, f"input '{spec.name}': {error}") from error
+
+
+def bytes_to_write(value: Any, is_binary: bool) -> int:
+    if isinstance(value, list):
+        return sum(bytes_to_write(item, False) for item in value)
+    if isinstance(value, dict):
+        return 2 * len(value) * _BYTES_PER_JSON_VALUE
+    return int(value.size * (value.itemsize if is_binary else _BYTES_PER_JSON_VALUE))
 
 
 def write_output(name: str, value: Any, is_binary: bool) -> tuple[dict[str, Any], bytes]:
