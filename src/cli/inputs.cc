@@ -124,11 +124,11 @@ class InputReader {
   std::pair<const ValueSpec*, fs::path> split_argument(const std::string& argument) const {
     const size_t first = argument.find('=');
     for (size_t at = first; at != std::string::npos; at = argument.find('=', at + 1)) {
-      if (const ValueSpec* input = find(argument.substr(0, at))) return {input, argument.substr(at + 1)};
+      if (const ValueSpec* input = find(argument.substr(0, at))) return {input, path_named(argument.substr(at + 1))};
     }
     std::error_code ignored;
-    if (first == std::string::npos || fs::exists(argument, ignored)) return {nullptr, argument};
-    return {&named(argument.substr(0, first)), argument.substr(first + 1)};
+    if (first == std::string::npos || fs::exists(path_named(argument), ignored)) return {nullptr, path_named(argument)};
+    return {&named(argument.substr(0, first)), path_named(argument.substr(first + 1))};
   }
 
   void add(const ValueSpec& input, const Value& value) {
@@ -222,11 +222,11 @@ class InputReader {
 // Hidden files are passed over, and so are the expected outputs of ONNX's test cases.
 std::vector<std::string> files_of(const std::string& argument) {
   std::error_code not_a_folder;
-  if (!fs::is_directory(argument, not_a_folder)) return {argument};
+  if (!fs::is_directory(path_named(argument), not_a_folder)) return {argument};
   std::vector<std::string> files;
-  for (auto entry = fs::recursive_directory_iterator(argument); entry != fs::end(entry); ++entry) {
+  for (auto entry = fs::recursive_directory_iterator(path_named(argument)); entry != fs::end(entry); ++entry) {
     const std::string name = path_text(entry->path().filename());
-    const std::string format = format_of(name);
+    const std::string format = format_of(entry->path());
     if (name.starts_with('.')) {
       entry.disable_recursion_pending();
     } else if (std::ranges::count(kFormats, format) > 0 && !(format == ".pb" && name.starts_with("output_"))) {

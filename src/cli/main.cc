@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "core/check.h"
 #include "core/limits.h"
+#include "core/os/paths.h"
 #include "core/os/process.h"
 #include "core/parse.h"
 #include "core/printable.h"
@@ -30,6 +31,13 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, Target& targ
     }
   };
   return command.add_option_function<std::string>(name, store, description)->check(CLI::IsMember(words));
+}
+
+// CLI11's own conversion would not take the text for UTF-8 on Windows.
+CLI::Option* add_path(CLI::App& command, const std::string& name, std::filesystem::path& target,
+                      const std::string& description) {
+  const auto store = [&target](const std::string& text) { target = path_named(text); };
+  return command.add_option_function<std::string>(name, store, description);
 }
 
 CLI::Validator at_least(int least) {
@@ -233,18 +241,18 @@ class CommandLine {
   }
 
   CLI::App& add_model(CLI::App& command) {
-    command.add_option("model", common_.model, "An ONNX file or an engine file")->required()->type_name("FILE");
+    add_path(command, "model", common_.model, "An ONNX file or an engine file")->required()->type_name("FILE");
     return command;
   }
 
   void add_run() {
     CLI::App& command = add_model(add_command("run", "Run a model on files", [this] { return run(common_, run_); }));
     add_input_options(command, run_.inputs);
-    command.add_option("-o,--output", run_.output_file, "Write the outputs to a .npy, .npz, .pb, .json or .csv file")
+    add_path(command, "-o,--output", run_.output_file, "Write the outputs to a .npy, .npz, .pb, .json or .csv file")
         ->type_name("FILE");
     add_list(command, "--select", run_.outputs, "Compute only these outputs")->type_name("NAME");
     command.add_option("--top", run_.top, "Show the classes that score highest")->check(at_least(1));
-    command.add_option("--labels", run_.labels, "The names of the classes, one a line")->type_name("FILE");
+    add_path(command, "--labels", run_.labels, "The names of the classes, one a line")->type_name("FILE");
     command.add_option("--timeout", run_.timeout, "Give up on the run after this long")
         ->check(at_least(0))
         ->type_name("SECONDS");
@@ -273,7 +281,7 @@ class CommandLine {
   void add_build() {
     CLI::App& command = add_model(add_command("build", "Compile a model into an engine file, which loads sooner",
                                               [this] { return build(common_, build_); }));
-    command.add_option("-o,--output", build_.output_file, "The file to write")->required()->type_name("FILE");
+    add_path(command, "-o,--output", build_.output_file, "The file to write")->required()->type_name("FILE");
     CLI::Option* const weights = add_choice<WeightCompression>(
         command, "--weights", build_.weights,
         {{"f16", WeightCompression::kFloat16}, {"int8", WeightCompression::kInt8}, {"int4", WeightCompression::kInt4}},
@@ -291,8 +299,7 @@ class CommandLine {
         "Samples of real inputs: files as for `run`, or folders of them");
     command.add_option("--max-error", tune_.max_error, "How far any output may move, relative to its size, as in 0.01")
         ->required();
-    command
-        .add_option("-o,--output", tune_.output_file, "The engine file to write, or a name in .onnx for standard QDQ")
+    add_path(command, "-o,--output", tune_.output_file, "The engine file to write, or a name in .onnx for standard QDQ")
         ->required()
         ->type_name("FILE");
     add_threads(command, common_.engine);
@@ -313,14 +320,19 @@ class CommandLine {
     command.add_flag("--nodes", profile_.by_node, "Give a row to each step, not to each kind of kernel");
     command.add_option("--cores", profile_.cores, "Show the most that so many cores could gain over one")
         ->check(CLI::Range(1, Threads::kMaxWidth));
-    command.add_option("--trace", profile_.trace_file, "Write one run as a Chrome trace")->type_name("FILE");
+    add_path(command, "--trace", profile_.trace_file, "Write one run as a Chrome trace")->type_name("FILE");
     add_engine_options(command, common_.engine);
   }
 
   void add_check() {
     CLI::App& command = add_command("check", "Run test cases that are laid out as ONNX's are",
                                     [this] { return check_cases(common_, check_); });
-    command.add_option("folders", check_.folders, "Cases, or folders of cases")->required()->type_name("FOLDER");
+    const auto store = [this](const std::vector<std::string>& names) {
+      std::ranges::transform(names, std::back_inserter(check_.folders), path_named);
+    };
+    command.add_option_function<std::vector<std::string>>("folders", store, "Cases, or folders of cases")
+        ->required()
+        ->type_name("FOLDER");
     command.add_option("--rtol", check_.rtol, "The relative tolerance; by default the case's own, or 1e-3")
         ->check(at_least(0));
     command.add_option("--atol", check_.atol, "The absolute tolerance; by default the case's own, or 1e-7")
@@ -331,7 +343,7 @@ class CommandLine {
   void add_optimize() {
     CLI::App& command = add_model(add_command("optimize", "Simplify a model and save it as ONNX",
                                               [this] { return optimize_model(common_, optimize_); }));
-    command.add_option("-o,--output", optimize_.output_file, "The file to write")->required()->type_name("FILE");
+    add_path(command, "-o,--output", optimize_.output_file, "The file to write")->required()->type_name("FILE");
     command.add_option("--opset", optimize_.opset, "The opset to write; by default 21 where the model allows");
   }
 

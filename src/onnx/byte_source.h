@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/os/files.h"
+#include "core/os/paths.h"
 #include "graph/constant.h"
 
 namespace ferrule::onnx {
@@ -37,7 +38,7 @@ class ByteSource {
 
   std::string_view bytes() const { return contents_.bytes; }
   /// How messages name it.
-  std::string description() const { return path_ ? "'" + path_->string() + "'" : "the buffer"; }
+  std::string description() const { return path_ ? "'" + path_text(*path_) + "'" : "the buffer"; }
   bool is_file() const { return file_ && file_->is_regular(); }
   /// From now on, extents are lent where they can be. What borrows them depends on the files.
   void lend() { lends_ = true; }

@@ -40,6 +40,7 @@ def test_the_command_line_takes_any_name(windows_build, digits, cli, tmp_path):
     shutil.copy(digits / "seven.png", tmp_path / "семь 😀.png")
     for arguments in (
         ["build", "模型 é.onnx", "-o", "μηχανή.engine"],
+        ["run", "μηχανή.engine", "image=семь 😀.png"],
         ["run", "μηχανή.engine", "семь 😀.png", "-o", "結果.npy"],
     ):
         output_of("wine", windows_build / "ferrule.exe", *arguments, cwd=tmp_path, environment=WINE)
