@@ -107,7 +107,7 @@ class PagedRewrite {
     add_outputs(source, graph_.add_copy_of(source.graph, inputs));
   }
 
-  // A past of a fixed size is a recurrent state. What continues those follows the logits, for now.
+  // A past of a fixed size is a recurrent state. The outputs are the logits, and then each one's next value.
   void add_outputs(const Model& source, std::span<Edge* const> results) {
     const size_t logits = std::ranges::find(source.outputs, "logits", &ValueSpec::name) - source.outputs.begin();
     need(logits < results.size(), "it has no logits");

@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 from pydantic_core import to_json
 from starlette.responses import Response, StreamingResponse
 
-from ferrule.serve._endpoint import json_response, refusal_or_fault
+from ferrule.serve._endpoint import json_response
+from ferrule.serve._errors import refusal_or_fault
 from ferrule.serve._language_model import LanguageModel, Piece, Pieces
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import logging
 import sys
 import time
 import zlib
@@ -17,7 +16,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from ferrule.serve._errors import RequestError, check_limit, refusal_for
+from ferrule.serve._errors import RequestError, check_limit, refusal_or_fault
 from ferrule.serve._metrics import Metrics
 from ferrule.serve._settings import Settings
 
@@ -37,14 +36,6 @@ def json_response(content: object, status: int = 200, headers: Mapping[str, str]
 
 def error_response(error: RequestError, path: str, headers: Mapping[str, str] | None = None) -> Response:
     return json_response(error.body_for(path), error.status, headers or _STATUS_HEADERS.get(error.status))
-
-
-def refusal_or_fault(error: Exception) -> RequestError:
-    if refusal := refusal_for(error):
-        return refusal
-    # The error's own text may quote the request, and so must not make lines of the log.
-    logging.getLogger("ferrule.serve").error("a request has failed: %r", error)
-    return RequestError(500, "the server has failed; its log says why")
 
 
 def parse_json(text: bytes | bytearray, what: str = "the body") -> Any:

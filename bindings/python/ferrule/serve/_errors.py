@@ -1,5 +1,7 @@
 """How a request is refused."""
 
+import logging
+
 from pydantic import ValidationError
 
 from ferrule import _errors
@@ -41,13 +43,16 @@ def _describe(invalid: ValidationError) -> RequestError:
     return RequestError(400, f"{param or 'the body'}: {problem['msg']}", param=param)
 
 
-def refusal_for(error: Exception) -> RequestError | None:
-    """None if the fault is the server's."""
+def refusal_or_fault(error: Exception) -> RequestError:
     if isinstance(error, RequestError):
         return error
     if isinstance(error, ValidationError):
         return _describe(error)
-    return RequestError(_STATUSES[type(error)], str(error)) if type(error) in _STATUSES else None
+    if type(error) in _STATUSES:
+        return RequestError(_STATUSES[type(error)], str(error))
+    # The error's own text may quote the request, and so must not make lines of the log.
+    logging.getLogger("ferrule.serve").error("a request has failed: %r", error)
+    return RequestError(500, "the server has failed; its log says why")
 
 
 def check_limit(count: int, limit: int, what: str, param: str | None = None) -> None:

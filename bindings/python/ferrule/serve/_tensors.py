@@ -61,7 +61,7 @@ def _from_bytes(data: memoryview, datatype: str, count: int) -> NDArray[Any]:
         return np.array(_strings_from(data, count), object)
     if datatype == "BOOL":
         return np.frombuffer(data, np.uint8).astype(bool)
-    return np.frombuffer(data, _TYPES[datatype][1]).copy()  # That aligns it.
+    return np.frombuffer(data, _TYPES[datatype][1])
 
 
 def _from_json(data: list[Any], datatype: str, shape: list[int]) -> NDArray[Any]:
