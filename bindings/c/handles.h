@@ -65,4 +65,8 @@ inline NamedValues feed_of(const char* const* names, const ferrule_value* const*
   return feed;
 }
 
+/// As `ferrule_session_run`. The outputs that it makes are on these devices, or without any on the host.
+void run(const ferrule_session& session, const NamedValues& inputs, std::span<const char* const> names,
+         std::span<ferrule_value*> outputs, std::span<const Device> devices, const RunOptions& options);
+
 }  // namespace ferrule::c

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstring>
 #include <deque>
 
 #include "compiler/matmul_precision.h"
@@ -12,6 +11,7 @@
 #include "ferrule/version.h"
 #include "graph/value_info.h"
 #include "handles.h"
+#include "session/session_internals.h"
 
 using namespace ferrule;
 using namespace ferrule::c;
@@ -50,35 +50,11 @@ class Spec {
   ferrule_spec view_{};
 };
 
+// For strings and for empty tensors, which are not bound.
 void copy_into(Tensor target, const Value& result, std::string_view name) {
   check(result.is_tensor() && result.tensor().type() == target.type() && result.tensor().shape() == target.shape(),
         "output '{}' is {}, but the tensor given for it is {}", name, ValueInfo::of(result), ValueInfo::of(target));
-  if (target.type() != DataType::kString) {
-    if (target.size() > 0) std::memcpy(target.mutable_data(), result.tensor().data(), target.byte_size());
-    return;
-  }
   for (int64_t i = 0; i < target.size(); ++i) target.set_string(i, result.tensor().values<std::string_view>()[i]);
-}
-
-void run(const Session& session, const NamedValues& inputs, const std::vector<std::string>& names,
-         std::span<ferrule_value*> outputs, const RunOptions& options) {
-  if (std::ranges::all_of(outputs, [](const ferrule_value* output) { return ferrule_tensor_bytes(output) > 0; })) {
-    NamedTensors targets;
-    for (size_t i = 0; i < names.size(); ++i) targets.emplace_back(names[i], outputs[i]->value.tensor());
-    return session.run_into(inputs, targets, options);
-  }
-  std::vector<Value> results = session.run(inputs, names, options);
-  std::vector<std::unique_ptr<ferrule_value>> made(names.size());
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (outputs[i]) {
-      copy_into(outputs[i]->value.tensor(), results[i], names[i]);
-    } else {
-      made[i] = std::make_unique<ferrule_value>(std::move(results[i]));
-    }
-  }
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (made[i]) outputs[i] = made[i].release();
-  }
 }
 
 }  // namespace
@@ -112,6 +88,30 @@ struct ferrule_session {
   std::vector<const char*> custom_values;
   ferrule_metadata metadata{};
 };
+
+void c::run(const ferrule_session& session, const NamedValues& inputs, std::span<const char* const> names,
+            std::span<ferrule_value*> outputs, std::span<const Device> devices, const RunOptions& options) {
+  check(!names.empty(), "name at least one output");
+  std::vector<SessionInternals::Delivery> deliveries;
+  deliveries.reserve(names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    deliveries.push_back({required(names[i], "output_names"),
+                          ferrule_tensor_bytes(outputs[i]) > 0 ? outputs[i]->value.tensor() : Tensor(),
+                          devices.empty() ? Device() : devices[i]});
+  }
+  std::vector<Value> results = SessionInternals::run(session.session, inputs, deliveries, options);
+  std::vector<std::unique_ptr<ferrule_value>> made(names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (outputs[i] == nullptr) {
+      made[i] = std::make_unique<ferrule_value>(std::move(results[i]));
+    } else if (ferrule_tensor_bytes(outputs[i]) == 0) {
+      copy_into(outputs[i]->value.tensor(), results[i], names[i]);
+    }
+  }
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (made[i]) outputs[i] = made[i].release();
+  }
+}
 
 const char* ferrule_version() { return version().data(); }
 
@@ -167,13 +167,9 @@ ferrule_error* ferrule_session_run(const ferrule_session* session, const char* c
                                    const char* const* output_names, ferrule_value** outputs, size_t output_count,
                                    const ferrule_cancellation* cancellation) {
   return guarded([&] {
-    check(output_count > 0, "name at least one output");
     const NamedValues feed = feed_of(input_names, inputs, input_count);
-    std::vector<std::string> names;
-    for (const char* name : array_of(output_names, output_count, "output_names"))
-      names.emplace_back(required(name, "output_names"));
-    run(required(session, "session")->session, feed, names, array_of(outputs, output_count, "outputs"),
-        run_options_of(cancellation));
+    run(*required(session, "session"), feed, array_of(output_names, output_count, "output_names"),
+        array_of(outputs, output_count, "outputs"), {}, run_options_of(cancellation));
   });
 }
 

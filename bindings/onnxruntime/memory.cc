@@ -1,18 +1,57 @@
 // Allocators, and descriptions of memory.
+#include <mutex>
 #include <new>
 
+#include "core/device_driver.h"
+#include "cuda/load_plugin.h"
 #include "objects.h"
 
 namespace ferrule::ort {
 namespace {
 
-constexpr const char* kCpuName = "Cpu";
-
+constexpr std::array kMemoryNames{"Cpu", "Cuda", "CudaPinned"};
+constexpr int kArenaAllocator = 1;
+constexpr uint32_t kNvidia = 0x10DE;
 constexpr std::align_val_t kAlignment{64};
 
 void* allocate(Allocator* /*self*/, size_t bytes) { return operator new(bytes, kAlignment, std::nothrow); }
 
 void deallocate(Allocator* /*self*/, void* memory) { operator delete(memory, kAlignment); }
+
+class GpuAllocator : public Allocator {
+ public:
+  explicit GpuAllocator(Device device)
+      : Allocator{1,
+                  take,
+                  give_back,
+                  [](const Allocator* self) { return &static_cast<const GpuAllocator*>(self)->info_; },
+                  {}},
+        device_(device),
+        info_{kArenaAllocator, cuda_ordinal(device.name()).value_or(0), 0, MemoryInfo::Kind::kCuda} {}
+
+ private:
+  static void* take(Allocator* base, size_t bytes) noexcept {
+    auto& self = *static_cast<GpuAllocator*>(base);
+    try {
+      const DeviceBuffer buffer(bytes, self.device_);
+      const std::scoped_lock lock(self.mutex_);
+      return self.buffers_.emplace(buffer.data(), buffer).first->first;
+    } catch (const std::exception&) {
+      return nullptr;
+    }
+  }
+
+  static void give_back(Allocator* base, void* memory) noexcept {
+    auto& self = *static_cast<GpuAllocator*>(base);
+    const std::scoped_lock lock(self.mutex_);
+    self.buffers_.erase(memory);
+  }
+
+  Device device_;
+  MemoryInfo info_;
+  std::mutex mutex_;
+  std::map<void*, DeviceBuffer> buffers_;
+};
 
 void register_allocator(Environment& environment, const ArenaConfig* config) {
   require(!environment.memory_limit, "the environment has an allocator for the CPU already");
@@ -56,8 +95,11 @@ void add_arena_slots(Table& table) {
 }
 
 std::unique_ptr<MemoryInfo> memory_info(std::string_view name, int allocator_type, int id, int memory_type) {
-  if (name != kCpuName) throw Status(kNotImplemented, "memory named '" + std::string(name) + "' is not implemented");
-  return std::make_unique<MemoryInfo>(allocator_type, id, memory_type);
+  const auto* const found = std::ranges::find(kMemoryNames, name);
+  if (found == kMemoryNames.end())
+    throw Status(kNotImplemented, "memory named '" + std::string(name) + "' is not implemented");
+  return std::make_unique<MemoryInfo>(allocator_type, id, memory_type,
+                                      static_cast<MemoryInfo::Kind>(found - kMemoryNames.begin()));
 }
 
 }  // namespace
@@ -68,9 +110,19 @@ char* Allocator::copy(std::string_view text) {
   return memory;
 }
 
-const MemoryInfo* cpu_memory() {
-  static constexpr MemoryInfo kInfo;
-  return &kInfo;
+Device MemoryInfo::device() const { return is_on_gpu() ? Device(cuda_name(id)) : Device(); }
+
+const MemoryInfo* memory_of(Device device) {
+  static constexpr MemoryInfo kOfCpu;
+  return device.is_cpu() ? &kOfCpu : allocator_of(device)->info(allocator_of(device));
+}
+
+Allocator* allocator_of(Device device) {
+  if (device.is_cpu()) return default_allocator();
+  static std::mutex mutex;
+  static auto& allocators = *new std::map<std::string_view, GpuAllocator>;
+  const std::scoped_lock lock(mutex);
+  return &allocators.try_emplace(device.name(), device).first->second;
 }
 
 Allocator* default_allocator() {
@@ -81,11 +133,14 @@ Allocator* default_allocator() {
 void add_memory_slots(Table& table) {
   add_arena_slots(table);
   table.add("GetAllocatorWithDefaultOptions", [] { return default_allocator(); });
-  table.add("CreateAllocator", [](const Session&, const MemoryInfo&) { return default_allocator(); });
+  table.add("CreateAllocator", [](const Session&, const MemoryInfo& info) { return allocator_of(info.device()); });
   table.add("AllocatorAlloc", [](Allocator& allocator, size_t bytes) { return allocator.array<char>(bytes); });
   table.add("AllocatorFree", [](Allocator& allocator, void* memory) { allocator.free(&allocator, memory); });
   table.add("AllocatorGetInfo", [](const Allocator& allocator) { return allocator.info(&allocator); });
-  table.add("GetTensorMemoryInfo", [](const Value&) { return cpu_memory(); });
+  table.add("GetTensorMemoryInfo", [](const Value& value) {
+    const ferrule::Value& content = value.get()->value;
+    return memory_of(content.is_tensor() ? content.tensor().device() : Device());
+  });
 
   table.add("CreateCpuMemoryInfo", [](int allocator_type, int memory_type) {
     return std::make_unique<MemoryInfo>(allocator_type, 0, memory_type);
@@ -93,26 +148,34 @@ void add_memory_slots(Table& table) {
   table.add("CreateMemoryInfo", [](std::string_view name, int allocator_type, int id, int memory_type) {
     return memory_info(name, allocator_type, id, memory_type);
   });
-  table.add("CreateMemoryInfo_V2", [](std::string_view name, int device_type, uint32_t /*vendor*/, int id,
-                                      int /*memory_type*/, size_t /*alignment*/, int allocator_type) {
-    return memory_info(device_type == 0 ? kCpuName : name, allocator_type, id, 0);
+  table.add("CreateMemoryInfo_V2", [](std::string_view name, int device_type, uint32_t vendor, int id,
+                                      int is_host_accessible, size_t /*alignment*/, int allocator_type) {
+    const bool is_cuda = device_type == 1 && vendor == kNvidia;
+    return memory_info(device_type == 0          ? "Cpu"
+                       : !is_cuda                ? name
+                       : is_host_accessible != 0 ? "CudaPinned"
+                                                 : "Cuda",
+                       allocator_type, id, 0);
   });
   table.add_release<MemoryInfo>("ReleaseMemoryInfo");
   table.add("CompareMemoryInfo", [](const MemoryInfo& a, const MemoryInfo& b) { return a == b ? 0 : -1; });
-  table.add("MemoryInfoGetName", [](const MemoryInfo&) { return kCpuName; });
+  table.add("MemoryInfoGetName",
+            [](const MemoryInfo& info) { return kMemoryNames.at(static_cast<size_t>(info.kind)); });
   table.add("MemoryInfoGetId", [](const MemoryInfo& info) { return info.id; });
   table.add("MemoryInfoGetMemType", [](const MemoryInfo& info) { return info.memory_type; });
   table.add("MemoryInfoGetType", [](const MemoryInfo& info) { return info.allocator_type; });
   table.add_as_it_is("MemoryInfoGetDeviceMemType", +[](const MemoryInfo*) { return 0; });
-  table.add_as_it_is("MemoryInfoGetVendorId", +[](const MemoryInfo*) { return 0; });
-  const auto all_on_the_cpu = [](const Session&, const MemoryInfo** infos, size_t count) {
-    std::ranges::fill(array_of(infos, count), cpu_memory());
-  };
-  table.add("SessionGetMemoryInfoForInputs", all_on_the_cpu);
-  table.add("SessionGetMemoryInfoForOutputs", all_on_the_cpu);
   table.add_as_it_is(
-      "MemoryInfoGetDeviceType", +[](const MemoryInfo*, int* device_type) {
-        if (device_type) *device_type = 0;
+      "MemoryInfoGetVendorId",
+      +[](const MemoryInfo* info) { return info && info->kind != MemoryInfo::Kind::kCpu ? kNvidia : 0; });
+  const auto all_on_its_device = [](const Session& session, const MemoryInfo** infos, size_t count) {
+    std::ranges::fill(array_of(infos, count), memory_of(session.device));
+  };
+  table.add("SessionGetMemoryInfoForInputs", all_on_its_device);
+  table.add("SessionGetMemoryInfoForOutputs", all_on_its_device);
+  table.add_as_it_is(
+      "MemoryInfoGetDeviceType", +[](const MemoryInfo* info, int* device_type) {
+        if (device_type) *device_type = info && info->is_on_gpu() ? 1 : 0;
       });
 }
 

@@ -26,11 +26,18 @@ std::span<T> array_of(T* first, size_t count) {
   return {count == 0 ? first : not_null(first), count};
 }
 
-/// All memory is the CPU's, so this only remembers how it was described.
 struct MemoryInfo {
+  /// What is asked for as pinned is ordinary memory of the host's, since each stream stages its uploads itself.
+  enum class Kind : uint8_t { kCpu, kCuda, kCudaPinned };
+
+  bool is_on_gpu() const { return kind == Kind::kCuda && memory_type == 0; }
+  /// Throws if there is no such GPU.
+  Device device() const;
+
   int allocator_type = 0;
   int id = 0;
   int memory_type = 0;
+  Kind kind = Kind::kCpu;
 
   friend bool operator==(const MemoryInfo&, const MemoryInfo&) = default;
 };
@@ -53,7 +60,10 @@ struct Allocator {
 };
 
 Allocator* default_allocator();
-const MemoryInfo* cpu_memory();
+/// They last until the process ends.
+Allocator* allocator_of(Device device);
+const MemoryInfo* memory_of(Device device);
+inline const MemoryInfo* cpu_memory() { return memory_of(Device()); }
 
 inline bool is_cpu_provider(std::string_view name) { return name == "CPU" || name == "CPUExecutionProvider"; }
 
@@ -111,9 +121,13 @@ struct SessionOptions {
   bool uses_memory_pattern = true;
   std::optional<std::filesystem::path> profile_prefix;
   std::vector<OperatorDomain> domains;
+  std::optional<Entries> cuda;  ///< The options of that provider, if it has been appended.
   decltype(Options::initializers) initializers;
   decltype(Options::external_files) external_files;
 };
+
+/// Throws if the GPU that the entries name is not there.
+void append_cuda_provider(SessionOptions& options, Entries entries);
 
 struct RunOptions {
   std::shared_ptr<ferrule_cancellation> cancellation =
@@ -159,6 +173,7 @@ inline void copy_out(const std::string& text, char* buffer, size_t& size) {
 
 struct Session {
   std::shared_ptr<ferrule_session> handle;
+  Device device;                         ///< The most preferred.
   std::filesystem::path profile_path{};  ///< Empty unless it is profiling.
   std::chrono::system_clock::time_point start = std::chrono::system_clock::now();
 };

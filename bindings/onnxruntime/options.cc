@@ -54,12 +54,6 @@ void add_environment_slots(Table& table) {
   table.add("SetGlobalIntraOpNumThreads", [](ThreadingOptions& threads, int count) { threads.intra = count; });
   table.add("SetGlobalInterOpNumThreads", [](ThreadingOptions& threads, int count) { threads.inter = count; });
   table.add("SetGlobalDenormalAsZero", [](ThreadingOptions& threads) { threads.denormal_as_zero = true; });
-
-  table.add("GetAvailableProviders", [](const char* const*& names, int& count) {
-    static constexpr std::array kNames{"CPUExecutionProvider"};
-    names = kNames.data();
-    count = kNames.size();
-  });
 }
 
 void add_session_option_slots(Table& table) {
@@ -101,8 +95,6 @@ void add_session_option_slots(Table& table) {
     options.log.function = function;
     options.log.context = context;
   });
-  table.add("SessionOptionsAppendExecutionProvider",
-            [](SessionOptions&, std::string_view name) { require_cpu_provider(name); });
 
   table.add("AddSessionConfigEntry", [](SessionOptions& options, std::string_view key, std::string_view value) {
     set_entry(options.entries, key, value);

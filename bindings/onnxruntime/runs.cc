@@ -1,5 +1,6 @@
 // Runs, with lists of values or with a binding.
 #include "core/task_queue.h"
+#include "cuda/gpu_driver.h"
 #include "objects.h"
 
 namespace ferrule::ort {
@@ -8,7 +9,8 @@ namespace {
 struct Port {
   std::string name;
   Value value{};
-  bool is_given = false;  ///< If an output is not, each run makes it a new value.
+  bool is_given = false;  ///< If an output is not, each run makes it a new value,
+  Device device{};        ///< on this device.
 };
 
 struct Binding {
@@ -48,6 +50,7 @@ std::shared_ptr<ferrule_cancellation> cancellation_of(const RunOptions* options)
 void run(Binding& binding, const ferrule_cancellation* cancellation) {
   std::vector<const char*> names;
   std::vector<ferrule_value*> values;
+  std::vector<Device> devices;
   for (const Port& port : binding.inputs) {
     names.push_back(port.name.c_str());
     values.push_back(port.value.handle.get());
@@ -55,11 +58,12 @@ void run(Binding& binding, const ferrule_cancellation* cancellation) {
   for (const Port& port : binding.outputs) {
     names.push_back(port.name.c_str());
     values.push_back(port.is_given ? port.value.handle.get() : nullptr);
+    devices.push_back(port.device);
   }
   const size_t first_output = binding.inputs.size();
-  succeed(ferrule_session_run(binding.session.get(), names.data(), values.data(), first_output,
-                              names.data() + first_output, values.data() + first_output, binding.outputs.size(),
-                              cancellation));
+  c::run(*binding.session, c::feed_of(names.data(), values.data(), first_output),
+         std::span(names).subspan(first_output), std::span(values).subspan(first_output), devices,
+         c::run_options_of(cancellation));
   for (size_t i = 0; i < binding.outputs.size(); ++i) {
     Port& output = binding.outputs[i];
     if (!output.is_given) output.value.handle.reset(values[first_output + i], ferrule_value_release);
@@ -84,8 +88,8 @@ void add_binding_slots(Table& table) {
   table.add("BindOutput", [](Binding& binding, std::string_view name, const Value& value) {
     bind(binding.outputs, {std::string(name), value, true});
   });
-  table.add("BindOutputToDevice", [](Binding& binding, std::string_view name, const MemoryInfo&) {
-    bind(binding.outputs, {std::string(name)});
+  table.add("BindOutputToDevice", [](Binding& binding, std::string_view name, const MemoryInfo& info) {
+    bind(binding.outputs, {.name = std::string(name), .device = info.device()});
   });
   table.add_as_it_is(
       "ClearBoundInputs", +[](Binding* binding) {
@@ -95,8 +99,13 @@ void add_binding_slots(Table& table) {
       "ClearBoundOutputs", +[](Binding* binding) {
         if (binding) binding->outputs.clear();
       });
+  table.add("SynchronizeBoundInputs", [](Binding& binding) {
+    for (const Port& port : binding.inputs) {
+      const ferrule::Value& value = port.value.get()->value;
+      if (value.is_tensor() && !value.tensor().device().is_cpu()) cuda::wait_for_device(value.tensor().device());
+    }
+  });
   // A run has ended when it returns.
-  table.add("SynchronizeBoundInputs", [](Binding&) {});
   table.add("SynchronizeBoundOutputs", [](Binding&) {});
   table.add("RunWithBinding", [](const Session& session, const RunOptions* options, Binding& binding) {
     require(session.handle == binding.session, "the binding belongs to another session");

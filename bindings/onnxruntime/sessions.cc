@@ -2,7 +2,9 @@
 #include "core/os/files.h"
 #include "core/os/paths.h"
 #include "core/os/process.h"
+#include "cuda/load_plugin.h"
 #include "objects.h"
+#include "session/config_entries.h"
 
 namespace ferrule::ort {
 namespace {
@@ -73,8 +75,13 @@ std::unique_ptr<Session> load(const Environment& environment, const SessionOptio
     set("memory_limit", std::to_string(*environment.memory_limit));
   if (threads.denormal_as_zero) set("denormal_as_zero", "true");
   for (const auto& [key, value] : options.entries) set("onnxruntime_entry", std::string(key).append("=").append(value));
+  if (options.cuda) {
+    settings->options.providers = {cuda_name(0)};
+    apply_cuda_options(settings->options, *options.cuda);
+  }
   return std::make_unique<Session>(
       make_handle(ferrule_session_release, open, source..., settings.get()),
+      options.cuda ? Device(settings->options.providers[0]) : Device(),
       options.profile_prefix ? profile_path(*options.profile_prefix) : std::filesystem::path());
 }
 

@@ -88,8 +88,8 @@ Table make_table() {
   table.add_as_it_is("GetModelEditorApi", unserved_interface<kNoModelEditorApi>);
   table.add_as_it_is("GetEpApi", unserved_interface<kNoEpApi>);
   table.add_as_it_is("GetInteropApi", unserved_interface<kNoInteropApi>);
-  for (const auto add : {add_memory_slots, add_option_slots, add_type_slots, add_value_slots, add_session_slots,
-                         add_run_slots, add_device_slots, add_operator_slots, add_kernel_slots})
+  for (const auto add : {add_memory_slots, add_option_slots, add_provider_slots, add_type_slots, add_value_slots,
+                         add_session_slots, add_run_slots, add_device_slots, add_operator_slots, add_kernel_slots})
     add(table);
   return table;
 }

@@ -149,6 +149,7 @@ class Table {
 
 void add_memory_slots(Table& table);
 void add_option_slots(Table& table);
+void add_provider_slots(Table& table);
 void add_type_slots(Table& table);
 void add_value_slots(Table& table);
 void add_session_slots(Table& table);

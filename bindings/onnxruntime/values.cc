@@ -1,4 +1,6 @@
 // Tensors, strings, sequences and maps.
+#include "core/data_type.h"
+#include "core/device_driver.h"
 #include "objects.h"
 
 namespace ferrule::ort {
@@ -43,28 +45,58 @@ void* element_at(const Value& value, std::span<const int64_t> position) {
   return data + index * (ferrule_tensor_bytes(value.get()) / ferrule_value_count(value.get()));
 }
 
-// A tensor of the same type and shape in `data`, which goes back to the allocator when the last handle is gone.
-std::unique_ptr<Value> with_deleter(const Value& like, void* data, Allocator& allocator) {
-  const Tensor& tensor = like.get()->value.tensor();
-  const std::shared_ptr<void> owner(data, [&allocator](void* memory) { allocator.free(&allocator, memory); });
-  return std::make_unique<Value>(Value::of(Tensor::borrow(tensor.type(), tensor.shape(), data, {}, owner)));
+// A tensor in memory of the caller's. With a `deleter`, that gets it back when the last handle is gone.
+std::unique_ptr<Value> borrowed(Device device, void* data, size_t bytes, const int64_t* shape, size_t rank, int type,
+                                Allocator* deleter = nullptr) {
+  auto checked = make_value(ferrule_tensor_borrow, whole_bytes(type), shape, rank, data, bytes);
+  if (device.is_cpu() && deleter == nullptr) return checked;
+  const Tensor& like = checked->get()->value.tensor();
+  const std::shared_ptr<void> owner(data, [deleter](void* memory) {
+    if (deleter) deleter->free(deleter, memory);
+  });
+  return std::make_unique<Value>(Value::of(Tensor::borrow_on(device, like.type(), like.shape(), data, owner)));
+}
+
+Device device_of(const Allocator& allocator) {
+  const MemoryInfo* const info = allocator.info ? allocator.info(&allocator) : nullptr;
+  return info ? info->device() : Device();
+}
+
+void copy_tensor(const Value& from, const Value& to) {
+  const Tensor& source = from.tensor()->value.tensor();
+  Tensor target = to.tensor()->value.tensor();
+  require(source.type() != DataType::kString && source.type() == target.type() && source.size() == target.size(),
+          "a tensor is copied to one of the same type and size");
+  copy_elements(source, target, [](Device device) -> Queue& { return *DeviceDriver::of(device).default_queue(); });
+  if (!target.device().is_cpu()) Stream::default_stream(target.device()).synchronize();
 }
 
 void add_tensor_slots(Table& table) {
   table.add("CreateTensorAsOrtValue", [](Allocator& allocator, const int64_t* shape, size_t rank, int type) {
+    const Device device = device_of(allocator);
+    if (!device.is_cpu() && &allocator == allocator_of(device)) {
+      require(type != FERRULE_STRING, "strings cannot be on a GPU");
+      return std::make_unique<Value>(
+          Value::of(Tensor::empty(data_type_from_code(whole_bytes(type)), array_of(shape, rank), device)));
+    }
     auto value = make_value(ferrule_tensor_create, whole_bytes(type), shape, rank);
     const size_t bytes = ferrule_tensor_bytes(value->get());
     if (&allocator == default_allocator() || bytes == 0) return value;
-    return with_deleter(*value, allocator.array<char>(bytes), allocator);
+    return borrowed(device, allocator.array<char>(bytes), bytes, shape, rank, type, &allocator);
   });
-  table.add("CreateTensorWithDataAndDeleterAsOrtValue", [](Allocator& deleter, void* data, size_t bytes,
-                                                           const int64_t* shape, size_t rank, int type) {
-    return with_deleter(*make_value(ferrule_tensor_borrow, whole_bytes(type), shape, rank, data, bytes), data, deleter);
-  });
-  table.add("CreateTensorWithDataAsOrtValue",
-            [](const MemoryInfo&, void* data, size_t bytes, const int64_t* shape, size_t rank, int type) {
-              return make_value(ferrule_tensor_borrow, whole_bytes(type), shape, rank, data, bytes);
+  table.add("CreateTensorWithDataAndDeleterAsOrtValue",
+            [](Allocator& deleter, void* data, size_t bytes, const int64_t* shape, size_t rank, int type) {
+              return borrowed(device_of(deleter), data, bytes, shape, rank, type, &deleter);
             });
+  table.add("CreateTensorWithDataAsOrtValue",
+            [](const MemoryInfo& info, void* data, size_t bytes, const int64_t* shape, size_t rank, int type) {
+              return borrowed(info.device(), data, bytes, shape, rank, type);
+            });
+  table.add("CopyTensors", [](const Environment&, const Value* const* sources, const Value* const* targets,
+                              const void* stream, size_t count) {
+    require(stream == nullptr, "tensors are copied without a stream");
+    for (size_t i = 0; i < count; ++i) copy_tensor(*not_null(not_null(sources)[i]), *not_null(not_null(targets)[i]));
+  });
   table.add("GetTensorMutableData", [](const Value& value) { return data_of(value); });
   table.add("GetTensorData", [](const Value& value) { return data_of(value); });
   table.add("GetTensorSizeInBytes", [](const Value& value) {

@@ -10,6 +10,7 @@
 #include "cuda/gpu_driver.h"
 #include "cuda/load_plugin.h"
 #include "gil.h"
+#include "tensor_casters.h"
 
 namespace ferrule::python {
 namespace {
@@ -93,8 +94,9 @@ struct Lent {
 }  // namespace
 
 bool is_on_cuda(nb::handle object) {
-  return nb::hasattr(object, "__dlpack_device__") &&
-         nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[0])) == nb::device::cuda::value;
+  const nb::object content = nb::getattr(object, "_ferrule_content", object);
+  return nb::hasattr(content, "__dlpack_device__") &&
+         nb::cast<int>(nb::int_(content.attr("__dlpack_device__")()[0])) == nb::device::cuda::value;
 }
 
 nb::object bfloat16_bits_of(nb::handle object) {
@@ -108,14 +110,20 @@ nb::object bfloat16_capsule_of(nb::handle bits) {
   return nb::cast(retyped<>(array, KnownType{DataType::kBFloat16, Code::Bfloat}.dtype()));
 }
 
+Tensor tensor_on_gpu(nb::handle object) {
+  const nb::object content = nb::getattr(object, "_ferrule_content", object);
+  PythonTensor* own = nullptr;
+  return nb::try_cast(content, own, /*convert=*/false) ? own->tensor.detach() : from_cuda_dlpack(content);
+}
+
 Tensor from_cuda_dlpack(nb::handle object) {
-  const auto loan = std::make_shared<Borrowed>(Device(kCudaDevice));
+  const auto ordinal = nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[1]));
+  const auto loan = std::make_shared<Borrowed>(Device(cuda_name(ordinal)));
   const auto stream = reinterpret_cast<uintptr_t>(Stream::default_stream(loan->device).native_handle());
   const nb::ndarray<>& array = loan->array =
       nb::cast<nb::ndarray<>>(object.attr("__dlpack__")(nb::arg("stream") = stream));
   const auto* const known = std::ranges::find(kKnownTypes, array.dtype(), &KnownType::dtype);
   check(known != kKnownTypes.end(), "a tensor on the GPU must hold real numbers or bools");
-  check(array.device_id() == 0, "the tensor is on GPU {}, and Ferrule uses GPU 0", array.device_id());
   const Shape shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
   check(array.size() == 0 || is_row_major(shape, Strides(array.stride_ptr(), array.stride_ptr() + array.ndim())),
         "a tensor on the GPU must be contiguous");
@@ -132,7 +140,8 @@ nb::object to_cuda_dlpack(const Tensor& tensor, intptr_t stream) {
                           [](void* held) noexcept { delete static_cast<Lent*>(held); });
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   return nb::cast(nb::ndarray<>(const_cast<void*>(tensor.data()), shape.size(), shape.data(), owner,
-                                tensor.strides().data(), known->dtype(), nb::device::cuda::value, 0));
+                                tensor.strides().data(), known->dtype(), nb::device::cuda::value,
+                                cuda_ordinal(tensor.device().name()).value_or(0)));
 }
 
 }  // namespace ferrule::python

@@ -11,6 +11,8 @@ namespace ferrule::python {
 bool is_on_cuda(nanobind::handle object);
 /// Shares its memory, once the work that makes it is done. It must be contiguous.
 Tensor from_cuda_dlpack(nanobind::handle object);
+/// The same for the input or output of a run. That waits for our own work by itself, so one of ours is taken as it is.
+Tensor tensor_on_gpu(nanobind::handle object);
 /// A capsule that shares a tensor's memory, once the work of the default stream is done. `stream` is the consumer's.
 nanobind::object to_cuda_dlpack(const Tensor& tensor, intptr_t stream);
 

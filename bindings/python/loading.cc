@@ -8,6 +8,7 @@
 #include "ferrule/builder.h"
 #include "ferrule/session_builder.h"
 #include "interrupts.h"
+#include "session/config_entries.h"
 
 namespace ferrule::python {
 namespace {
@@ -72,6 +73,12 @@ BuilderConfig config_from(nb::handle config) {
   result.weights = static_cast<WeightCompression>(nb::cast<int>(config.attr("_weights")()));
   if (const nb::object name = config.attr("matmul_precision"); !name.is_none())
     result.matmul_precision = matmul_precision_named(from_str(nb::str(name)));
+  result.providers = names_from(config.attr("_devices")(), "providers");
+  for (const nb::handle sample : config.attr("samples")) {
+    NamedValues& inputs = result.samples.emplace_back();
+    for (const auto [name, array] : nb::cast<nb::dict>(sample))
+      inputs.emplace_back(from_str(name), InputReader(/*lasting=*/true).read_tensor(array, DataType::kUndefined));
+  }
   result.progress = progress_from(config.attr("progress"));
   return result;
 }
@@ -89,8 +96,14 @@ std::function<void(double done)> progress_from(nb::handle callback) {
 void define_loading(nb::module_& module) {
   using Path = const std::filesystem::path&;
   nb::class_<SessionBuilder>(module, "Loader")
-      .def("__init__", [](SessionBuilder* self, nb::handle options,
-                          nb::handle providers) { new (self) SessionBuilder(options_from(options, providers)); })
+      .def("__init__",
+           [](SessionBuilder* self, nb::handle options, nb::handle providers, const nb::dict& cuda_options) {
+             Options settings = options_from(options, providers);
+             std::map<std::string, std::string, std::less<>> entries;
+             for (const auto [key, value] : cuda_options) entries[from_str(key)] = from_str(value);
+             apply_cuda_options(settings, entries);
+             new (self) SessionBuilder(std::move(settings));
+           })
       .def("load_bytes",
            [](const SessionBuilder& self, const nb::bytes& model) {
              return load_interruptibly([&, bytes = bytes_of(model)] { return self.load(bytes).engine(); });

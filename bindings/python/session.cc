@@ -7,8 +7,11 @@
 #include <unordered_map>
 
 #include "core/task_queue.h"
+#include "dlpack.h"
 #include "ferrule/batcher.h"
 #include "interrupts.h"
+#include "session/session_internals.h"
+#include "tensor_casters.h"
 
 namespace ferrule::python {
 namespace {
@@ -42,8 +45,9 @@ class PythonSession {
     const NamedValues inputs = read_inputs(input_feed, reader);
     const std::vector<std::string> outputs = names_from(output_names, "output_names");
     std::vector<Value> results;
-    run_interruptibly(run_options_from(run_options),
-                      [&](const RunOptions& options) { results = session_.run(inputs, outputs, options); });
+    run_interruptibly(run_options_from(run_options), [&](const RunOptions& options) {
+      results = SessionInternals::run_to_host(session_, inputs, outputs, options);
+    });
     return to_list(results);
   }
 
@@ -55,6 +59,31 @@ class PythonSession {
     for (const auto [name, array] : entries) outputs.emplace_back(from_str(name), writable_tensor(array));
     run_interruptibly(run_options_from(run_options),
                       [&](const RunOptions& options) { session_.run_into(inputs, outputs, options); });
+  }
+
+  /// Each output is mapped to an array or a tensor to fill, or to the name of a device. Results on a GPU stay there.
+  nb::list run_bound(nb::handle output_feed, nb::handle input_feed, nb::handle run_options) const {
+    InputReader reader;
+    const NamedValues inputs = read_inputs(input_feed, reader);
+    std::vector<SessionInternals::Delivery> outputs;
+    const nb::dict entries = as_dict(output_feed, "output");
+    for (const auto [name, place] : entries) {
+      SessionInternals::Delivery& output = outputs.emplace_back(from_str(name));
+      if (nb::isinstance<nb::str>(place)) {
+        output.device = Device(from_str(place));
+      } else {
+        output.target = nb::isinstance<PythonTensor>(place) ? tensor_on_gpu(place) : writable_tensor(place);
+      }
+    }
+    std::vector<Value> results;
+    run_interruptibly(run_options_from(run_options), [&](const RunOptions& options) {
+      results = SessionInternals::run(session_, inputs, outputs, options);
+    });
+    nb::list converted;
+    for (const Value& value : results)
+      converted.append(value.is_tensor() && !value.tensor().device().is_cpu() ? wrap(value.tensor())
+                                                                              : to_python(value));
+    return converted;
   }
 
   NamedValues read_inputs(nb::handle feed, InputReader& reader) const {
@@ -145,6 +174,7 @@ void define_session(nb::module_& module) {
       .def(nb::init<Engine>())
       .def_prop_ro("engine", &PythonSession::engine)
       .def("run", &PythonSession::run, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none())
+      .def("run_bound", &PythonSession::run_bound, "output_feed"_a, "input_feed"_a, "run_options"_a.none())
       .def("run_into", &PythonSession::run_into, "output_feed"_a, "input_feed"_a, "run_options"_a.none());
 }
 

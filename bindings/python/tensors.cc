@@ -1,4 +1,5 @@
 // The class under the package's Tensor, and autograd.
+#include "cuda/gpu_driver.h"
 #include "dlpack.h"
 #include "ops/standard/random.h"
 #include "tensor_casters.h"
@@ -89,6 +90,11 @@ void define_tensors(nb::module_& module, nb::module_& eager) {
   eager.def("bfloat16_bits_of", bfloat16_bits_of);
   eager.def("bfloat16_capsule_of", bfloat16_capsule_of);
   eager.def("seed_operators", seed_random_operators);
+  eager.def("at_address", [](std::string_view device, nb::handle dtype, nb::handle shape, uintptr_t address) {
+    return Tensor::borrow_on(Device(device), from_dtype(dtype), from_sizes(shape), reinterpret_cast<void*>(address));
+  });
+  eager.def("wait_for_device",
+            [](std::string_view name) { without_gil([&] { cuda::wait_for_device(Device(name)); }); });
   eager.def("from_cuda_dlpack", from_cuda_dlpack);
   eager.def("to_cuda_dlpack", [](const Tensor& x, intptr_t stream) { return to_cuda_dlpack(train::bare(x), stream); });
   eager.def("detach", [](const Tensor& x) { return x.detach(); });

@@ -247,7 +247,7 @@ Shape from_sizes(nb::handle sizes) {
 
 Value InputReader::read_input(nb::handle object, const ValueSpec& declared) {
   try {
-    if (!PyArray_Check(object.ptr()) && is_on_cuda(object)) return from_cuda_dlpack(object);
+    if (!PyArray_Check(object.ptr()) && is_on_cuda(object)) return tensor_on_gpu(object);
     return read(object, declared);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_TypeError) && !error.matches(PyExc_OverflowError))

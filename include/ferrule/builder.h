@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "ferrule/engine.h"
 #include "ferrule/network.h"
+#include "ferrule/session.h"
 
 namespace ferrule {
 
@@ -25,6 +25,11 @@ struct BuilderConfig {
   WeightCompression weights = WeightCompression::kNone;
   /// If this is unset, a network that was read from an engine file keeps that file's setting.
   std::optional<MatmulPrecision> matmul_precision{};
+  /// The devices to build for. On a GPU, the algorithms that could serve each layer are timed, and the file keeps the
+  /// fastest.
+  std::vector<std::string> providers{};
+  /// Inputs of the shapes to time those for. Without any, the shapes are the model's own, if it fixes them.
+  std::vector<NamedValues> samples{};
 };
 
 /// Compiles networks into engine files, which load quickly here and still load on any other machine.

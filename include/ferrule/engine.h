@@ -107,6 +107,7 @@ class FERRULE_API ExecutionContext {
   Value output(std::string_view name) const;
 
  private:
+  friend struct SessionInternals;
   struct Impl;
 
   std::unique_ptr<Impl> impl_;

@@ -10,6 +10,7 @@
 #include "ferrule/custom_operator.h"
 #include "ferrule/limits.h"
 #include "ferrule/logger.h"
+#include "ferrule/stream.h"
 
 namespace ferrule {
 
@@ -26,7 +27,7 @@ enum class Precision : uint8_t {
 };
 
 /// How closely the GEMMs of floats must come to the exact result, in MatMul, convolution, attention and recurrent
-/// layers. The CPU takes the fastest kernel that keeps the promise, layer by layer. The names are PyTorch's.
+/// layers. Each device takes the fastest kernel that keeps the promise, layer by layer. The names are PyTorch's.
 enum class MatmulPrecision : uint8_t {
   kHighest,  ///< As closely as float32 arithmetic does.
   kHigh,     ///< About as closely as TF32, or better.
@@ -101,6 +102,9 @@ struct Options {
   std::map<std::string, Tensor, std::less<>> initializers{};
   /// The bytes of a model's external data files, by the names that it gives them. They are read only while it loads.
   std::map<std::string, Tensor, std::less<>> external_files{};
+
+  /// A stream of one of the providers. All runs then use that in place of streams of their own, and still wait for it.
+  std::optional<Stream> compute_stream{};
 };
 
 /// Ways to stop a run early, with kCancelled. It stops at the next piece of work, usually within a millisecond.

@@ -41,6 +41,7 @@ class FERRULE_API Session {
                                             RunOptions options = {}) const;
 
  private:
+  friend struct SessionInternals;
   class ContextPool;
 
   Engine engine_;

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "backend/binder.h"
-#include "ferrule/options.h"
+#include "graph/matmul_precisions.h"
 
 namespace ferrule {
 
@@ -22,7 +22,7 @@ class Kernel {
   /// and may not decline.
   virtual bool has_packed(size_t /*input*/) const { return false; }
 
-  /// Whether it may be shown a float input that is stored as float16, and may store a float output so.
+  /// Whether it may be shown a float input that is stored in 16 bits, and may store a float output so.
   virtual bool takes_fp16() const { return false; }
 
   /// The layouts of images that it takes, and their costs. Without them, it reads any layout and promises none.
@@ -46,8 +46,23 @@ class Backend {
   /// Whether nodes that differ only by their names get the same kernels.
   virtual bool lowers_nodes_alike() const { return true; }
 
-  /// Emits a copy between two views of one shape. They have one type, unless a kernel has stored floats as float16.
+  /// Emits a copy between two views of one shape. They have one type, unless a kernel has stored floats in 16 bits.
   virtual void copy(Binder& binder, const View& source, const View& target) const = 0;
+
+  /// What tuning has found, for an engine file's cache. Those of several backends may be joined.
+  virtual std::string tuned_choices() const { return {}; }
+};
+
+struct AcceleratorOptions {
+  MatmulPrecisions precisions{};
+  bool mixed_precision = false;
+  Logger logger{};
+  /// What `Backend::tuned_choices` gave when an engine file was built.
+  std::string_view tuned_choices{};
+  /// Times the algorithms that could serve a step when that first runs, and keeps the fastest.
+  bool tunes = false;
+  /// False has it act as if its vendor's libraries refused every call.
+  bool uses_libraries = true;
 };
 
 /// A device other than the CPU.
@@ -55,7 +70,7 @@ class Accelerator : public DeviceDriver {
  public:
   using DeviceDriver::DeviceDriver;
 
-  virtual std::unique_ptr<Backend> make_backend(const Options& options) = 0;
+  virtual std::unique_ptr<Backend> make_backend(const AcceleratorOptions& options) = 0;
 };
 
 /// A Kernel that holds nothing but functions.

@@ -133,6 +133,13 @@ View Binder::converted(const View& view, DataType type) {
   return target;
 }
 
+View Binder::derived(const View& view, std::string_view purpose, FunctionRef<View()> make) {
+  for (auto [each, end] = list_.derivations.equal_range(view.address.buffer); each != end; ++each) {
+    if (each->second.source == view && each->second.purpose == purpose) return each->second.result;
+  }
+  return list_.derivations.insert({view.address.buffer, {view, purpose, make()}})->second.result;
+}
+
 View Binder::sent_to(Device device, const View& view) {
   const Axes order = order_like(view, view.shape);
   const View source = list_.device_of(view) == backend_.device() ? in_order(view, order) : view;

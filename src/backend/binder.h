@@ -50,6 +50,7 @@ class Binder {
     return part;
   }
 
+  const Backend& backend() const { return backend_; }
   const Operation& operation() const { return operation_; }
   const Attributes& attributes() const { return operation_.attributes; }
   int threads() const { return threads_; }
@@ -90,6 +91,8 @@ class Binder {
   View reshaped(const View& view, const Shape& shape);
   /// The view if it has that type, and otherwise a copy that does.
   View converted(const View& view, DataType type);
+  /// What `make` derives from a view. Later nodes that ask for the same `purpose` share it.
+  View derived(const View& view, std::string_view purpose, FunctionRef<View()> make);
   /// A copy of a view on another device. One of the two is the CPU. The view must be on this binder's device, or
   /// contiguous.
   View sent_to(Device device, const View& view);

@@ -25,4 +25,13 @@ const Constant* NodeGroup::constant(const Edge* edge) const {
   return edge ? edge->constant().get() : nullptr;
 }
 
+MatmulPrecision precision_of(const NodeGroup& group, const MatmulPrecisions& precisions) {
+  std::optional<MatmulPrecision> strictest;
+  for (const Node* node : group.nodes()) {
+    if (const auto found = precisions.by_node.find(node->name); found != precisions.by_node.end())
+      strictest = std::min(found->second, strictest.value_or(found->second));
+  }
+  return strictest.value_or(precisions.usual);
+}
+
 }  // namespace ferrule

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/matmul_precisions.h"
 
 namespace ferrule {
 
@@ -25,5 +26,8 @@ class NodeGroup {
   const std::vector<Edge*>& inputs_;
   std::vector<const Node*> nodes_;
 };
+
+/// The strictest that any of its nodes is given by name, or else the usual one.
+MatmulPrecision precision_of(const NodeGroup& group, const MatmulPrecisions& precisions);
 
 }  // namespace ferrule

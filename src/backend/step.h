@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -57,10 +58,17 @@ struct StepList {
     int replaces_in_pieces = -1;
   };
 
+  struct Derivation {
+    View source;
+    std::string_view purpose;
+    View result;
+  };
+
   std::vector<Step> steps;
   std::deque<BufferInfo> buffers;
   /// Views that have been copied into another layout, with their copies.
   std::vector<std::pair<View, View>> copies;
+  std::multimap<int, Derivation> derivations;  ///< By the buffers of their sources.
 
   /// A buffer for a view without gaps, whose axes lie in `order`.
   View add_buffer(DataType type, const Shape& shape, const Axes& order, bool is_temporary, Device device = {}) {

@@ -8,7 +8,7 @@
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "core/tensor_internals.h"
-#include "session/input_check.h"
+#include "plan/input_check.h"
 
 namespace ferrule {
 namespace {

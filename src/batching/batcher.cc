@@ -9,6 +9,7 @@
 #include "core/map_tensors.h"
 #include "core/task_queue.h"
 #include "engine_file/engine_reader.h"
+#include "session/session_internals.h"
 
 namespace ferrule {
 namespace {
@@ -122,7 +123,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
   std::vector<std::vector<Value>> run_together(Batch& batch) const {
     try {
       const RunOptions options{.should_stop = [&] { return std::ranges::all_of(batch.requests(), is_stopped); }};
-      return batch.split(session_.run(batch.joined_inputs(), {}, options));
+      return batch.split(SessionInternals::run_to_host(session_, batch.joined_inputs(), {}, options));
     } catch (const std::exception&) {
       return {};
     }
@@ -133,7 +134,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
     std::exception_ptr error;
     try {
       throw_if_stopped(request.options);
-      outputs = session_.run(request.inputs, request.outputs, request.options);
+      outputs = SessionInternals::run_to_host(session_, request.inputs, request.outputs, request.options);
     } catch (...) {
       error = std::current_exception();
     }

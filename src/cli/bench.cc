@@ -11,6 +11,7 @@
 #include "core/threads.h"
 #include "ferrule/version.h"
 #include "io/json.h"
+#include "session/session_internals.h"
 
 namespace ferrule::cli {
 namespace {
@@ -57,7 +58,7 @@ int bench(const CommonOptions& common, const BenchOptions& options) {
   const NamedValues inputs = complete_inputs(session.engine(), options.inputs, options.dimensions);
   const auto timed_run = [&] {
     const Stopwatch running;
-    session.run(inputs);
+    SessionInternals::run_to_host(session, inputs);
     return running.milliseconds();
   };
 

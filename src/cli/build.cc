@@ -9,6 +9,7 @@
 #include "engine_file/engine_reader.h"
 #include "ferrule/version.h"
 #include "network/network_state.h"
+#include "session/session_internals.h"
 #include "tuning/output_error.h"
 
 namespace ferrule::cli {
@@ -30,7 +31,7 @@ Samples run_samples(const CommonOptions& common, const InputOptions& files) {
   exact.matmul_precision = MatmulPrecision::kHighest;
   const Session session(common.model, exact);
   Samples samples{read_inputs(session.engine(), files), {}};
-  samples.outputs = session.run(samples.inputs);
+  samples.outputs = SessionInternals::run_to_host(session, samples.inputs);
   return samples;
 }
 
@@ -42,9 +43,9 @@ Json change_of(const Value& before, const Value& after) {
   return {{"largest_difference", difference.largest}, {"relative_error", difference.relative}};
 }
 
-Json changes_in(const std::filesystem::path& built, const Samples& samples) {
-  const Session session(built);
-  const std::vector<Value> outputs = session.run(samples.inputs);
+Json changes_in(const std::filesystem::path& built, const std::vector<std::string>& providers, const Samples& samples) {
+  const Session session(built, {.providers = providers});
+  const std::vector<Value> outputs = SessionInternals::run_to_host(session, samples.inputs);
   Json changes = Json::object();
   for (size_t i = 0; i < outputs.size(); ++i)
     changes[session.outputs()[i].name] = change_of(samples.outputs[i], outputs[i]);
@@ -79,6 +80,7 @@ int build(const CommonOptions& common, const BuildOptions& build) {
         "the engine file would replace its source; give it another name");
   // Samples that do not fit are better found out before the build.
   const Samples samples = build.samples.files.empty() ? Samples() : run_samples(common, build.samples);
+  const bool is_timed = !common.engine.providers.empty() && !build.samples.files.empty();
   const int64_t bytes_before = weight_bytes(file.model.graph);
 
   // An engine file that is built again, as for a new release, keeps its settings.
@@ -89,9 +91,11 @@ int build(const CommonOptions& common, const BuildOptions& build) {
   {
     ProgressBar bar("building");
     Builder(options.logger)
-        .build_to_file(network, build.output_file,
-                       {options.optimization, options.precision, options.workspace_limit,
-                        [&](double done) { bar.show(done); }, build.weights, chosen_matmul_precision(options)});
+        .build_to_file(
+            network, build.output_file,
+            {options.optimization, options.precision, options.workspace_limit, [&](double done) { bar.show(done); },
+             build.weights, chosen_matmul_precision(options), options.providers,
+             is_timed ? std::vector<NamedValues>(1, samples.inputs) : std::vector<NamedValues>()});
   }
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(build.output_file, not_a_file));
   if (not_a_file) return 0;
@@ -101,7 +105,8 @@ int build(const CommonOptions& common, const BuildOptions& build) {
     report["weight_bytes"] = weight_bytes(read_model_file(built).model.graph);
     report["weight_bytes_before"] = bytes_before;
   }
-  if (!samples.outputs.empty()) report["outputs"] = changes_in(build.output_file, samples);
+  if (!samples.outputs.empty() && build.weights != WeightCompression::kNone)
+    report["outputs"] = changes_in(build.output_file, common.engine.providers, samples);
   common.json ? print_json(report) : print_build_report(report);
   return 0;
 }

@@ -10,6 +10,7 @@
 #include "core/os/paths.h"
 #include "io/json.h"
 #include "onnx/value_files.h"
+#include "session/session_internals.h"
 
 namespace ferrule::cli {
 namespace {
@@ -66,7 +67,7 @@ void check_data_set(const Session& session, const fs::path& folder, Tolerance to
   for (const ValueSpec& input : session.inputs()) {
     inputs.emplace_back(input.name, onnx::read_value(folder / format_text("input_{}.pb", inputs.size()), input));
   }
-  const std::vector<Value> results = session.run(inputs);
+  const std::vector<Value> results = SessionInternals::run_to_host(session, inputs);
   for (size_t i = 0; i < results.size(); ++i) {
     const ValueSpec& output = session.outputs()[i];
     try {

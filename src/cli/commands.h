@@ -82,6 +82,7 @@ struct OptimizeOptions {
 int optimize_model(const CommonOptions& common, const OptimizeOptions& options);
 
 int list_devices(const CommonOptions& common);
+int check_devices(const CommonOptions& common);
 
 /// It returns only by throwing.
 int exec_program(const std::vector<std::string>& command);

@@ -217,8 +217,9 @@ class CommandLine {
     add_check();
     add_optimize();
     add_exec();
-    add_command("devices", "List the devices, and say why CUDA is absent if it is",
-                [this] { return list_devices(common_); });
+    add_command("devices", "List the devices, and say why CUDA is absent if it is", [this] {
+      return checks_devices_ ? check_devices(common_) : list_devices(common_);
+    }).add_flag("--check", checks_devices_, "Run each kind of kernel and library call on each GPU, against the CPU");
   }
 
   int execute(int argc, char** argv) {
@@ -287,7 +288,13 @@ class CommandLine {
         {{"f16", WeightCompression::kFloat16}, {"int8", WeightCompression::kInt8}, {"int4", WeightCompression::kInt4}},
         "Compress the matrices of weights; with sample inputs, show how the outputs change");
     add_input_options(command, build_.samples);
-    command.get_option("inputs")->needs(weights);
+    CLI::Option* const providers =
+        add_list(command, "--providers", common_.engine.providers,
+                 "The devices to build for; on a GPU, algorithms are timed for the shapes of the sample inputs")
+            ->type_name("DEVICE");
+    command.get_option("inputs")->check([=](const std::string& /*file*/) {
+      return weights->count() + providers->count() > 0 ? "" : "sample inputs need --weights or --providers";
+    });
     add_build_options(command, common_.engine);
   }
 
@@ -367,6 +374,7 @@ class CommandLine {
   ProfileOptions profile_;
   CheckOptions check_;
   OptimizeOptions optimize_;
+  bool checks_devices_ = false;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "io/json.h"
 #include "io/npy.h"
 #include "onnx/value_files.h"
+#include "session/session_internals.h"
 
 namespace ferrule::cli {
 namespace {
@@ -56,8 +57,8 @@ int run(const CommonOptions& common, const RunArguments& options) {
   if (to_file) check_output_file(options.output_file, names);
 
   const NamedValues inputs = read_inputs(session.engine(), options.inputs);
-  const std::vector<Value> values =
-      session.run(inputs, names, options.timeout ? RunOptions::within(*options.timeout) : RunOptions());
+  const std::vector<Value> values = SessionInternals::run_to_host(
+      session, inputs, names, options.timeout ? RunOptions::within(*options.timeout) : RunOptions());
   NamedValues outputs;
   for (size_t i = 0; i < names.size(); ++i) outputs.emplace_back(names[i], values[i]);
 

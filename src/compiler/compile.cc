@@ -93,6 +93,22 @@ std::string cache_tag(const Graph& graph, Isa isa) {
   return format_text("{} {} {:x}", source_digest(), isa, hash_of(to_string(graph)));
 }
 
+Backends accelerator_backends(std::span<const Device> devices, MatmulPrecisions precisions, const Options& options,
+                              const CompileOptions& how, const cpu::PackedTable& saved) {
+  if (options.allow_tf32) precisions.usual = std::max(precisions.usual, MatmulPrecision::kHigh);
+  const auto choices = saved.entries.find(tuned_choices_key());
+  const AcceleratorOptions settings{.precisions = std::move(precisions),
+                                    .mixed_precision = options.precision == Precision::kMixed,
+                                    .logger = options.logger,
+                                    .tuned_choices = choices == saved.entries.end() ? "" : choices->second,
+                                    .tunes = how.tunes,
+                                    .uses_libraries = how.uses_libraries};
+  Backends backends;
+  for (const Device device : devices.first(devices.size() - 1))
+    backends.push_back(dynamic_cast<Accelerator&>(DeviceDriver::of(device)).make_backend(settings));
+  return backends;
+}
+
 }  // namespace
 
 void adapt_model(Model& model, const Options& options) {
@@ -130,19 +146,21 @@ Engine EngineInternals::compile(Model model, const Options& options, const Compi
     options.logger.log(Severity::kWarning, "the inter-op threads have no work, because parallel execution is off");
   }
   const std::vector<Device> devices = choose_devices(options);
+  if (const std::optional<Stream>& stream = compiled->compute_stream = options.compute_stream) {
+    check(!stream->device().is_cpu() && std::ranges::count(devices, stream->device()) > 0,
+          "the compute stream is on '{}', but must be on a GPU that is among the providers", stream->device().name());
+  }
   const Pins pins(model.graph, options.placement, devices);
   if (!options.optimized_model_path.empty()) write_optimized(model, options);
   const bool is_cpu_only = devices.size() == 1 || options.placement.mode == Placement::Mode::kCpuOnly;
-  prepare_model(model, options, is_cpu_only ? Target::kCpu : Target::kPortable);
+  prepare_model(model, options, is_cpu_only ? Target::kCpu : Target::kAccelerator);
 
   cpu::PackedTable saved;
   if (how.cache) compiled->cache_tag = cache_tag(model.graph, how.isa);
   if (how.cache && how.cache->tag == compiled->cache_tag) saved = how.cache->open();
+  Backends backends = accelerator_backends(devices, model.precisions, options, how, saved);
+  if (!backends.empty()) compiled->logger = options.logger;
   compiled->weights = std::make_unique<cpu::WeightStore>(constants_of(model.graph), std::move(saved));
-  Backends backends;
-  for (const Device device : std::span(devices).first(devices.size() - 1)) {
-    backends.push_back(dynamic_cast<Accelerator&>(DeviceDriver::of(device)).make_backend(options));
-  }
   backends.push_back(make_cpu_backend({.simd = how.kernels ? *how.kernels : cpu::simd_kernels(how.isa),
                                        .threads = compiled->threads.width(),
                                        .allow_winograd = options.optimization == Optimization::kAll,

@@ -9,14 +9,17 @@
 namespace ferrule {
 
 std::optional<Device> find_device(std::string_view name) {
-  if (name == kCudaDevice) load_cuda();
+  const std::optional<int> ordinal = cuda_ordinal(name);
+  if (ordinal) load_cuda();
+  const std::string usual_name = ordinal ? cuda_name(*ordinal) : std::string(name);
   const std::vector<Device> devices = DeviceDriver::added();
-  const auto found = std::ranges::find(devices, name, &Device::name);
+  const auto found = std::ranges::find(devices, usual_name, &Device::name);
   return found == devices.end() ? std::nullopt : std::optional(*found);
 }
 
 std::string explain_absence(std::string_view name) {
-  return format_text("there is no device '{}'{}", name, name == kCudaDevice ? " (" + load_cuda() + ")" : "");
+  const std::optional<int> ordinal = cuda_ordinal(name);
+  return format_text("there is no device '{}'{}", name, ordinal ? " (" + cuda_absence(*ordinal) + ")" : "");
 }
 
 Device::Device(std::string_view name) {

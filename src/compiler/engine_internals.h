@@ -16,6 +16,9 @@ struct WeightCache {
   std::function<cpu::PackedTable()> open;
 };
 
+/// Where such a cache has the algorithms that accelerators have found fastest.
+inline cpu::PackedTable::Key tuned_choices_key() { return {0, "tuned choices"}; }
+
 struct CompileOptions {
   Isa isa = selected_isa();
   std::optional<WeightCache> cache{};
@@ -25,6 +28,9 @@ struct CompileOptions {
   bool keeps_precisions = false;
   /// In place of those of the instruction set, as to emulate AMX.
   const cpu::SimdKernels* kernels = nullptr;
+  /// These two are as in AcceleratorOptions.
+  bool tunes = false;
+  bool uses_libraries = true;
 };
 
 /// Adds the extra outputs, fixes sizes and resolves the custom operators.

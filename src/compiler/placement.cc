@@ -118,7 +118,7 @@ std::vector<Device> choose_devices(const Options& options) {
 
 Pins::Pins(Graph& graph, const Placement& placement, std::span<const Device> devices) {
   const auto device_named = [&](const std::string& name, const std::string& pinned) {
-    const auto found = std::ranges::find(devices, name, &Device::name);
+    const auto found = std::ranges::find(devices, find_device(name));
     check(found != devices.end(), "'{}' is placed on '{}', which is not among the providers in use", pinned, name);
     return *found;
   };

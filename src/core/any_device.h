@@ -7,3 +7,10 @@
 #else
 #define FERRULE_ON_ANY_DEVICE [[gnu::always_inline]] inline
 #endif
+
+/// Before a loop over an array that is to stay in a GPU's registers.
+#ifdef __CUDA_ARCH__
+#define FERRULE_UNROLL _Pragma("unroll")
+#else
+#define FERRULE_UNROLL
+#endif

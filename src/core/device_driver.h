@@ -12,7 +12,26 @@
 
 namespace ferrule {
 
+struct Logger;
 struct OptimizerStep;
+struct TokenDraw;
+
+/// What a device needs to know of work that it may record, and repeat.
+struct Repetition {
+  /// Memory that the work shares with others, and that may be elsewhere each time.
+  struct Exchange {
+    std::byte** address;  ///< The work looks here, so it can be given other memory while it is recorded.
+    size_t bytes;
+    bool is_on_host;
+    bool comes_in;
+    bool goes_out;
+  };
+
+  std::shared_ptr<void>& recordings;  ///< It is the device's to fill.
+  const std::byte* arena;
+  std::span<const Exchange> exchanges;
+  const Logger& logger;
+};
 
 /// Work that a device does in order. It waits for that work when it is destroyed.
 class Queue {
@@ -32,12 +51,13 @@ class Queue {
 
   /// Has later work wait for what is in another queue of the device so far.
   virtual void wait_for(Queue& other) { other.synchronize(); }
-  /// Calls `work`, which only launches kernels, and the same ones whenever `addresses` are the same. A device may
-  /// instead repeat what it has kept in `recording` of an earlier call.
-  virtual void run_repeatable(std::shared_ptr<void>& /*recording*/, std::span<std::byte* const> /*addresses*/,
-                              FunctionRef<void()> work) {
-    work();
-  }
+  /// Whether its owner is making a graph of what it is given, so that nothing runs yet and nothing can be waited for.
+  virtual bool is_being_captured() { return false; }
+  /// Calls `work`, which launches and copies the same whenever it has the same arena. A device may instead repeat what
+  /// it has kept of an earlier call.
+  virtual void run_repeatable(const Repetition& /*repetition*/, FunctionRef<void()> work) { work(); }
+  /// Returns false, and does nothing, if the device has no kernel for that.
+  virtual bool draw_tokens(std::span<const TokenDraw> /*draws*/, int64_t /*vocabulary*/) { return false; }
   /// Returns false, and does nothing, if the device has no kernel for the step.
   virtual bool optimize(const OptimizerStep& /*step*/) { return false; }
   virtual void* native_handle() { return nullptr; }

@@ -6,19 +6,17 @@
 #include <cstdint>
 #include <span>
 
+#include "core/paged_table.h"
 #include "ferrule/value.h"
 
 namespace ferrule {
 
-/// The tokens in a page of the KV cache.
-inline constexpr int64_t kPageTokens = 64;
-
 /// What a model's own mask means for the new tokens of one sequence.
 struct PagedMask {
   /// For each query, the first key that it sees.
-  std::span<const int64_t> first_keys;
-  /// Of [heads, queries, keys]. It is null if there is nothing to add to the scores of the keys that are seen.
-  const float* addends = nullptr;
+  std::span<const int64_t> first_keys{};
+  /// Of [heads, queries, keys]. It is empty if there is nothing to add to the scores of the keys that are seen.
+  std::span<const float> addends{};
   int64_t head_stride = 0;
   int64_t query_stride = 0;
 };
@@ -41,6 +39,12 @@ struct PagedSequence {
 };
 
 using PagedBatch = std::span<const PagedSequence>;
+
+/// Its bytes are an input of a step.
+struct PagedStep {
+  PagedBatch batch;
+  PagedTable table;  ///< The same, if the pages are on another device.
+};
 
 /// The first key that a query sees, by the layer's mask and by a `window`, which is negative if there is none.
 inline int64_t first_seen_key(const PagedSequence& sequence, int64_t layer, int64_t window, int64_t query) {

@@ -15,10 +15,10 @@ struct WindowAxis {
   int64_t pad_begin = 0;
   int64_t pad_end = 0;
 
-  int64_t position(int64_t output_index, int64_t tap) const {
+  constexpr int64_t position(int64_t output_index, int64_t tap) const {
     return output_index * stride - pad_begin + tap * dilation;
   }
-  bool contains(int64_t position) const { return position >= 0 && position < input; }
+  constexpr bool contains(int64_t position) const { return position >= 0 && position < input; }
 };
 
 }  // namespace ferrule

@@ -81,13 +81,8 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
 }
 
 Accuracy accuracy_for(const NodeGroup& group, const MatmulPrecisions& precisions) {
-  std::optional<MatmulPrecision> strictest;
-  for (const Node* node : group.nodes()) {
-    if (const auto found = precisions.by_node.find(node->name); found != precisions.by_node.end())
-      strictest = std::min(found->second, strictest.value_or(found->second));
-  }
   constexpr std::array kAccuracies{Accuracy::kFloat32, Accuracy::kTf32, Accuracy::kBFloat16};
-  return kAccuracies.at(static_cast<size_t>(strictest.value_or(precisions.usual)));
+  return kAccuracies.at(static_cast<size_t>(precision_of(group, precisions)));
 }
 
 class CpuBackend final : public Backend {

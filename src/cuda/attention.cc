@@ -1,88 +1,160 @@
+// The attention node, and attention that was fused from its parts.
 #include "backend/operands.h"
-#include "cuda/lowering.h"
+#include "core/convert.h"
+#include "cuda/epilogue.h"
+#include "cuda/flash_attention.h"
+#include "ops/fused/sdpa.h"
 
 namespace ferrule::cuda {
 namespace {
 
-// The fused kernel reads all keys and values for each query. Past this many scores a head, two GEMMs on cuBLASLt,
-// which share those reads, are expected to be faster.
-constexpr int64_t kMostScores = int64_t{256} * 256;
+using Term = PointwiseProgram::Term;
 
-struct AttentionParts {
-  Expression scores;
-  int queries;
-  int keys;
-  int values;
-  bool zeroes_nan;
+/// The elementwise steps of the scores, as the kernels take them. Operands are known by their numbers.
+class ScoreSteps {
+ public:
+  /// Absent if they have another form.
+  static std::optional<ScoreSteps> of(const PointwiseProgram& program) {
+    const std::span<const Term> terms = program.terms();
+    ScoreSteps steps;
+    for (int scores = 0; scores + 1 < std::ssize(terms);) {
+      const Term* const next = sole_reader(terms, scores);
+      if (next == nullptr || !steps.take(terms, *next, scores)) return std::nullopt;
+      scores = static_cast<int>(next - terms.data());
+    }
+    // The kernels cap as `softcap * tanh(x / softcap)`.
+    if (steps.softcap_ && !(*steps.softcap_ > 0)) return std::nullopt;
+    return steps;
+  }
+
+  void describe(std::span<const View> operands, AttentionOperands& attention) const {
+    attention.softcap = softcap_.value_or(0);
+    attention.scale = scale_ * softcap_.value_or(1);
+    if (condition_ >= 0) attention.condition = operands[condition_];
+    attention.hiding = hiding_;
+    attention.filler = filler_;
+    for (const int addend : addends_) attention.addends.push_back(operands[addend]);
+  }
+
+ private:
+  bool take(std::span<const Term> terms, const Term& step, int scores) {
+    const bool is_unmasked = condition_ < 0 && addends_.empty();
+    if (step.opcode == Opcode::kTanh) return is_unmasked && !std::exchange(softcap_, 1.0F);
+    if (step.opcode == Opcode::kSelect) {
+      const Term& condition = terms[step.arguments[0]];
+      hiding_ = step.arguments[2] == scores;
+      const Term& filler = terms[step.arguments.at(hiding_ ? 1 : 2)];
+      condition_ = condition.operand;
+      filler_ = filler.alpha;
+      return is_unmasked && step.arguments[0] != scores && condition.kind == Term::Kind::kOperand &&
+             filler.kind == Term::Kind::kConstant;
+    }
+    if (step.arguments[1] < 0) return false;
+    const Term& other = terms[step.arguments.at(step.arguments[0] == scores ? 1 : 0)];
+    if (step.opcode == Opcode::kAdd && other.kind == Term::Kind::kOperand) {
+      addends_.push_back(other.operand);
+      return addends_.size() <= StridedKeys().addends.size();
+    }
+    const bool divides = step.opcode == Opcode::kDiv && step.arguments[0] == scores;
+    if (!is_unmasked || other.kind != Term::Kind::kConstant || !(divides || step.opcode == Opcode::kMul)) return false;
+    (softcap_ ? *softcap_ : scale_) *= divides ? 1 / other.alpha : other.alpha;
+    return true;
+  }
+
+  float scale_ = 1;
+  std::optional<float> softcap_;  // The factor after the tanh.
+  int condition_ = -1;
+  bool hiding_ = false;
+  float filler_ = 0;
+  SmallVector<int> addends_;
 };
 
-bool bind_attention(Binder& binder, const AttentionParts& parts) {
-  const View& q = binder.input(parts.queries);
-  const View& k = binder.input(parts.keys);
-  const View& v = binder.input(parts.values);
-  if (std::min({q.rank(), k.rank(), v.rank()}) < 2 || k.size() == 0) return false;
-  const size_t rank = binder.output().rank();
-  const Shape rows(binder.output().shape.begin(), binder.output().shape.end() - 1);
-  const int64_t queries = rows_of(q);
-  const int64_t keys = k.shape.back();
-  // A mask may broadcast the scores to more queries or keys than the GEMM has.
-  if (queries != rows.back() || keys != rows_of(v)) return false;
-  if (keys > Attention::kMaxKeys || queries * keys > kMostScores) return false;
-
-  Emitter<Attention> kernel;
-  kernel->keys = keys;
-  kernel->depth = q.shape.back();
-  kernel->value_depth = v.shape.back();
-  kernel->zeroes_nan = parts.zeroes_nan;
-  kernel->scores = formula_of(parts.scores.program()).value();
-  // An operand with a line for each query, whose stride goes to `along`.
-  const auto per_query = [&](const View& view, int64_t length, int64_t& along) {
-    Shape shape = rows;
-    shape.push_back(length);
-    const View whole = view.broadcast(shape);
-    along = whole.strides.back();
-    return whole.sliced(rank - 1, 0, 1).reshaped(rows).value();
-  };
-  // One with a matrix for each head.
-  const auto per_head = [&](const View& view) {
-    return view.sliced(view.rank() - 2, 0, 1).sliced(view.rank() - 1, 0, 1).reshaped(batch_of(view)).value();
-  };
-  const auto for_all_queries = [&](View heads) {
-    heads.shape.push_back(1);
-    heads.strides.push_back(0);
-    return heads.broadcast(rows);
-  };
-  // Exports go on to put the heads of each query side by side.
-  const View result = binder.allocate_output(0, rank == 4 ? Axes{0, 2, 1, 3} : natural_order(rank));
-  kernel.writes(kernel->result, per_query(result, v.shape.back(), kernel->result.along[1]));
-  kernel.reads(kernel->query, per_query(q, q.shape.back(), kernel->query.along[1]));
-  kernel.reads(kernel->key, for_all_queries(per_head(k)));
-  kernel->key.along = {k.strides.back(), k.strides[k.rank() - 2]};
-  kernel.reads(kernel->value, for_all_queries(per_head(v)));
-  kernel->value.along = {v.strides[v.rank() - 2], v.strides.back()};
-  const std::vector<View> masks = parts.scores.operands(binder);
-  for (size_t i = 1; i < masks.size(); ++i) {
-    Lines& mask = kernel->masks.at(i - 1);
-    kernel.reads(mask, per_query(masks[i], keys, mask.along[0]));
+View with_four_axes(View view) {
+  while (view.rank() < 4) {
+    view.shape.insert(view.shape.begin(), 1);
+    view.strides.insert(view.strides.begin(), 0);
   }
-  kernel->walk = kernel.walk(rows);
-  kernel.work().flops = 2.0 * static_cast<double>(element_count(rows) * keys * (kernel->depth + kernel->value_depth));
-  kernel.emit(binder, "attention");
-  return true;
+  return view;
+}
+
+class FusedAttentionKernel final : public Kernel {
+ public:
+  FusedAttentionKernel(const Lowering& lowering, const AttentionView& parts, Expression scores, ScoreSteps steps)
+      : scores_(std::move(scores)),
+        steps_(std::move(steps)),
+        tensor_cores_(lowering.precision().tensor_cores),
+        queries_(parts.queries),
+        keys_(parts.keys.position),
+        values_(parts.values.position),
+        zeroes_nan_(parts.zeroes_nan) {}
+
+  bool bind(Binder& binder) const override {
+    const View& q = binder.input(queries_);
+    const View& k = binder.input(keys_);
+    const View& v = binder.input(values_);
+    const View output = with_four_axes(binder.output());
+    if (std::min({q.rank(), k.rank(), v.rank()}) < 2 || output.rank() > 4 || k.size() == 0) return false;
+    // A mask may broadcast the scores to more queries or keys than the GEMM has.
+    if (rows_of(q) != rows_of(output) || k.shape.back() != rows_of(v)) return false;
+    using enum AttentionResult::UndefinedRows;
+    AttentionOperands operands{.queries = q.broadcast(with_matrix(batch_of(output), rows_of(q), q.shape.back())),
+                               .keys = with_four_axes(k).permuted({0, 1, 3, 2}),
+                               .values = with_four_axes(v),
+                               .undefined_rows = zeroes_nan_ ? kZero : kNaN};
+    steps_.describe(scores_.operands(binder), operands);
+    const std::optional<View> result = emit_attention(binder, tensor_cores_, std::move(operands));
+    if (result) binder.set_output(0, binder.reshaped(*result, binder.output().shape));
+    return result.has_value();
+  }
+
+ private:
+  Expression scores_;
+  ScoreSteps steps_;
+  TensorCores tensor_cores_;
+  int queries_;
+  int keys_;
+  int values_;
+  bool zeroes_nan_;
+};
+
+// The one value of all its elements, if that is known now.
+std::optional<int64_t> known_value(const Tensor* tensor) {
+  return tensor && tensor->size() == 1 ? std::optional(to_int(*tensor)) : std::nullopt;
 }
 
 }  // namespace
 
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering) {
-  const NodeGroup& group = lowering.group;
-  const AttentionView view(group);
-  AttentionParts parts{Expression(view.products), view.queries, view.keys.position, view.values.position,
-                       view.zeroes_nan};
-  if (view.keys.sharers * view.values.sharers > 1 || !parts.scores.append(group, view.score_steps) ||
-      parts.scores.program().reads(Attention::kMaxMasks + 1)) {
-    return nullptr;
-  }
-  return make_kernel([parts = std::move(parts)](Binder& binder) { return bind_attention(binder, parts); });
+  const AttentionView parts(lowering.group);
+  Expression scores(parts.products);
+  if (!scores.append(lowering.group, parts.score_steps)) return nullptr;
+  std::optional<ScoreSteps> steps = ScoreSteps::of(scores.program());
+  if (!steps) return nullptr;
+  return std::make_unique<FusedAttentionKernel>(lowering, parts, std::move(scores), *std::move(steps));
+}
+
+std::unique_ptr<Kernel> lower_sdpa(const Lowering& lowering) {
+  return make_kernel([attributes = SdpaAttributes::of(lowering.node.attributes),
+                      tensor_cores = lowering.precision().tensor_cores](Binder& binder) {
+    const auto in = SdpaInputs<View>::from([&](size_t index) { return binder.input(index); });
+    if (in.keys.size() == 0) return false;
+    AttentionOperands operands{.queries = in.queries,
+                               .keys = in.keys,
+                               .values = in.values,
+                               .scale = attributes.scale_for(in.keys.shape[3]),
+                               .softcap = std::max(attributes.softcap, 0.0F),
+                               .window = attributes.positions(),
+                               .query_offsets = in.query_offsets,
+                               .sinks = in.sinks};
+    if (known_value(binder.value(SdpaEdges::kKeyCounts)) < in.keys.shape[2]) operands.key_counts = in.key_counts;
+    if (in.query_offsets.exists()) operands.known_query_offset = known_value(binder.value(SdpaEdges::kQueryOffsets));
+    for (const View& addend : {in.bias, in.mask}) {
+      if (addend.exists()) operands.addends.push_back(addend);
+    }
+    const std::optional<View> result = emit_attention(binder, tensor_cores, std::move(operands));
+    if (result) binder.set_output(0, *result);
+    return result.has_value();
+  });
 }
 
 }  // namespace ferrule::cuda

@@ -1,4 +1,5 @@
-// Conv, ConvTranspose and the gradient of their weights, on cuDNN. A 1×1 Conv is a GEMM.
+// Conv, ConvTranspose and the gradient of their weights, on cuDNN. A 1×1 Conv without strides is a GEMM.
+#include "cuda/gemm.h"
 #include "cuda/image_window.h"
 #include "ops/fused/gradients.h"
 #include "ops/transposed_window.h"
@@ -9,21 +10,24 @@ namespace {
 using Pass = Convolution::Pass;
 
 // All three are dense images, and `x` is the padded one.
-void emit_convolution(Binder& binder, Pass pass, Arithmetic arithmetic, const ImageWindow& window, const View& x,
-                      const View& w, const View& y, bool is_direct = false) {
+void emit_convolution(Binder& binder, Pass pass, TensorCores tensor_cores, const ImageWindow& window, const View& x,
+                      const View& w, const View& y, const Epilogue* epilogue = nullptr, bool is_direct = false) {
   const View& result = pass == Pass::kForward ? y : pass == Pass::kBackwardData ? x : w;
   if (x.size() == 0 || w.size() == 0 || y.size() == 0) return emit_fill(binder, 0, result);
   Emitter<Convolution> call;
-  call->form = {.pass = pass,
-                .arithmetic = w.type == DataType::kFloat16 ? Arithmetic::kFloat16 : arithmetic,
-                .x = sizes_of(x),
+  // cuDNN rounds floats to nothing but TF32.
+  const bool takes_tf32 = w.type == DataType::kFloat32 && tensor_cores != TensorCores::kNone;
+  call->form = {.x = sizes_of(x),
                 .w = sizes_of(w),
                 .y = sizes_of(y),
                 .padding = window.padding(),
                 .strides = window.of_axes(&WindowAxis::stride),
                 .dilations = window.of_axes(&WindowAxis::dilation),
-                .groups = static_cast<int32_t>(x.shape[1] / w.shape[1]),
-                .is_direct = is_direct};
+                .pass = pass,
+                .is_direct = is_direct,
+                .arithmetic = {w.type, w.type, takes_tf32 ? TensorCores::kTf32 : TensorCores::kNone},
+                .epilogue = epilogue ? epilogue->fused() : FusedEpilogue()};
+  if (epilogue) epilogue->add_operands(binder, call, y.type);
   for (const auto& [field, view] : {std::pair{&call->x, &x}, std::pair{&call->w, &w}, std::pair{&call->y, &y}})
     view == &result ? call.writes(*field, *view) : call.reads(*field, *view);
   call.work().flops = 2.0 * static_cast<double>(y.size()) * static_cast<double>(size_between(w.shape, 1, 4));
@@ -37,7 +41,7 @@ Shape in_rank(const Shape& image, size_t rank) { return rank == 4 ? image : Shap
 
 bool reads_single_pixels(const Window& window) {
   return std::ranges::all_of(window, [](const WindowAxis& axis) {
-    return axis.taps == 1 && axis.pad_begin == 0 && axis.pad_end == 0 && axis.input > 0;
+    return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0 && axis.input > 0;
   });
 }
 
@@ -47,7 +51,7 @@ class ConvolutionKernel final : public Kernel {
       : node_(lowering.group.first()),
         expression_(std::move(expression)),
         weights_(lowering, expression_, channels_last(rank)),
-        arithmetic_(lowering.settings.arithmetic),
+        tensor_cores_(lowering.precision().tensor_cores),
         x_(lowering.group.position(node_.input(0))),
         w_(lowering.group.position(node_.input(1))) {}
 
@@ -57,7 +61,8 @@ class ConvolutionKernel final : public Kernel {
     const View w = weights_.view(binder, w_);
     Epilogue epilogue(binder, expression_);
     const View sums = node_.is("Conv") ? emit_forward(binder, w, epilogue) : emit_transposed(binder, w);
-    binder.set_output(0, epilogue.emit(binder, sums));
+    binder.set_output(0,
+                      epilogue.emit_rest(binder, sums, w.type == DataType::kFloat32 ? binder.output().type : w.type));
     return true;
   }
 
@@ -71,25 +76,20 @@ class ConvolutionKernel final : public Kernel {
     const Shape image = window.output_shape(x.shape[0], w.shape[0]);
     const Shape shape = in_rank(image, x.rank());
     if (element_count(shape) == 0) return binder.allocate(DataType::kFloat32, shape, channels_last(x.rank()));
-    if (groups() == 1 && reads_single_pixels(axes) && binder.output().shape == shape)
-      return emit_as_gemm(binder, axes, w, epilogue);
-    const View y = allocate_image(binder, w.type, image);
-    emit_convolution(binder, Pass::kForward, arithmetic_, window, window.pad(binder, x, 0, w.type),
-                     dense_image(binder, w, w.type), y, node_.needs_exact_sums);
-    return binder.reshaped(y, shape);
-  }
-
-  // With the channels last, the pixels are the rows of a matrix.
-  View emit_as_gemm(Binder& binder, const Window& window, const View& w, Epilogue& epilogue) const {
-    View x = binder.input(x_);
-    for (size_t i = 0; i < window.size(); ++i) x = x.sliced(2 + i, 0, window[i].output, window[i].stride);
     const Axes order = channels_last(x.rank());
-    View y = binder.allocate(DataType::kFloat32, binder.output().shape, order);
-    Epilogue by_pixel = epilogue;
-    for (View& operand : std::span(by_pixel.operands).subspan(1)) operand = operand.broadcast(y.shape).permuted(order);
-    emit_gemm(binder, arithmetic_, x.permuted(order), binder.reshaped(w, {w.shape[0], w.shape[1]}).permuted({1, 0}),
-              y.permuted(order), &by_pixel);
-    epilogue.program = by_pixel.program;
+    const bool is_gemm = groups() == 1 && reads_single_pixels(axes);
+    static constexpr std::array kRelu6{Opcode::kClamp};
+    if (x.size() > 0)
+      epilogue = epilogue.fused_into({shape, order, w.type}, is_gemm ? gemm_activations(tensor_cores_) : kRelu6);
+    View y = binder.allocate(w.type, shape, order);
+    if (is_gemm) {
+      // With the channels last, the pixels are the rows of a matrix.
+      emit_gemm(binder, tensor_cores_, x.permuted(order), binder.reshaped(w, {w.shape[0], w.shape[1]}).permuted({1, 0}),
+                y.permuted(order), &epilogue);
+    } else {
+      emit_convolution(binder, Pass::kForward, tensor_cores_, window, window.pad(binder, x, w.type),
+                       dense_image(binder, w, w.type), as_image(y), &epilogue, node_.needs_exact_sums);
+    }
     return y;
   }
 
@@ -98,7 +98,7 @@ class ConvolutionKernel final : public Kernel {
     const ImageWindow window(make_transposed_window(node_.attributes, y.shape, std::span(w.shape).subspan(2)));
     const int64_t channels = w.shape[1] * groups();
     const View x = allocate_image(binder, w.type, window.padded_shape(y.shape[0], channels));
-    emit_convolution(binder, Pass::kBackwardData, arithmetic_, window, x, dense_image(binder, w, w.type),
+    emit_convolution(binder, Pass::kBackwardData, tensor_cores_, window, x, dense_image(binder, w, w.type),
                      dense_image(binder, y, w.type));
     return binder.reshaped(window.crop(binder, x), in_rank(window.input_shape(y.shape[0], channels), y.rank()));
   }
@@ -106,7 +106,7 @@ class ConvolutionKernel final : public Kernel {
   const Node& node_;
   Expression expression_;
   PackedWeights weights_;
-  Arithmetic arithmetic_;
+  TensorCores tensor_cores_;
   int x_;
   int w_;
 };
@@ -127,13 +127,13 @@ std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
 
 std::unique_ptr<Kernel> lower_conv_weight_gradient(const Lowering& lowering) {
   if (!has_image_rank(lowering.group.first().input(0))) return nullptr;
-  return make_kernel([arithmetic = lowering.settings.arithmetic](Binder& binder) {
+  return make_kernel([tensor_cores = lowering.precision().tensor_cores](Binder& binder) {
     const View& x = binder.input(0);
     const View& y = binder.input(1);
     if (y.size() == 0) return false;
     const ImageWindow window(gradient_window(binder.attributes(), x.shape, y.shape));
     const View w = as_image(binder.allocate_output(0, channels_last(x.rank())));
-    emit_convolution(binder, Pass::kBackwardFilter, arithmetic, window, window.pad(binder, x, 0), w,
+    emit_convolution(binder, Pass::kBackwardFilter, tensor_cores, window, window.pad(binder, x), w,
                      dense_image(binder, y));
     return true;
   });

@@ -5,6 +5,6 @@
 namespace ferrule::cuda {
 
 /// Lowers nodes for a device whose queues are GpuQueues.
-std::unique_ptr<Backend> make_cuda_backend(Device device, const Options& options);
+std::unique_ptr<Backend> make_cuda_backend(Device device, const AcceleratorOptions& options);
 
 }  // namespace ferrule::cuda

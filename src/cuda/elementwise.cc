@@ -3,23 +3,13 @@
 
 #include "backend/operands.h"
 #include "core/data_type.h"
+#include "cuda/chain_source.h"
 #include "cuda/lowering.h"
 
 namespace ferrule::cuda {
 namespace {
 
-void emit_formula(Binder& binder, const PointwiseProgram& program, std::span<const View> operands, const View& result) {
-  Emitter<Pointwise> kernel;
-  kernel->formula = formula_of(program).value();
-  kernel.writes(kernel->result, result);
-  for (int i = 0; i < std::ssize(operands); ++i) {
-    if (!program.reads(i)) continue;
-    kernel.work().overwritable.push_back(static_cast<int>(kernel.work().reads.size()));
-    kernel.reads(kernel->operands.at(i), operands[i]);
-  }
-  kernel->walk = kernel.walk(result.shape);
-  kernel.emit(binder, "pointwise");
-}
+bool is_storage_of_floats(DataType type) { return type == DataType::kFloat32 || is_16_bit_float(type); }
 
 template <class T>
 void emit_typed(Binder& binder, Scalar operation, std::span<const View> operands, const View& result) {
@@ -35,7 +25,7 @@ void emit_typed(Binder& binder, Scalar operation, std::span<const View> operands
 
 std::optional<Formula> formula_of(const PointwiseProgram& program) {
   using Kind = PointwiseProgram::Term::Kind;
-  if (program.terms().size() > Formula::kMaxTerms) return std::nullopt;
+  if (program.terms().size() > kMaxTerms) return std::nullopt;
   Formula formula;
   for (const PointwiseProgram::Term& term : program.terms()) {
     Formula::Term& next =
@@ -45,7 +35,7 @@ std::optional<Formula> formula_of(const PointwiseProgram& program) {
       for (size_t i = 0; i < next.arguments.size(); ++i)
         next.arguments.at(i) = static_cast<uint8_t>(term.arguments.at(term.arguments.at(i) < 0 ? 0 : i));
     } else {
-      if (term.operand >= Formula::kMaxOperands) return std::nullopt;
+      if (term.operand >= kMaxOperands) return std::nullopt;
       next.kind = term.kind == Kind::kOperand ? Formula::Term::Kind::kOperand : Formula::Term::Kind::kConstant;
       next.arguments[0] = static_cast<uint8_t>(term.operand);
     }
@@ -53,13 +43,23 @@ std::optional<Formula> formula_of(const PointwiseProgram& program) {
   return formula;
 }
 
-void emit_copy(Binder& binder, const View& source, const View& target) {
-  if (source.type != target.type) {
-    PointwiseProgram same;
-    same.operand(0);
-    return emit_formula(binder, same, std::span(&source, 1), target);
+void emit_pointwise_into(Binder& binder, const PointwiseProgram& program, std::span<const View> operands,
+                         const View& result) {
+  Emitter<Chain> chain;
+  Pointwise& kernel = chain->kernel;
+  kernel.formula = formula_of(program).value();
+  chain.writes(kernel.result, result);
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    if (!program.reads(i)) continue;
+    chain.work().overwritable.push_back(static_cast<int>(chain.work().reads.size()));
+    chain.reads(kernel.operands.at(i), operands[i]);
   }
-  Emitter<Copy> kernel;
+  kernel.walk = chain.walk(result.shape);
+  chain->source = std::make_shared<std::string>(chain_source(kernel));
+  chain.emit(binder, "pointwise");
+}
+
+void emit_copy(Binder& binder, const View& source, const View& target) {
   if (!can_walk(target.shape, std::to_array<StepsOf>({{target.strides, nullptr}, {source.strides, nullptr}}))) {
     const size_t axis =
         std::ranges::find_if(target.shape, [](int64_t size) { return size > 1; }) - target.shape.begin();
@@ -67,6 +67,12 @@ void emit_copy(Binder& binder, const View& source, const View& target) {
       emit_copy(binder, source.sliced(axis, i, 1), target.sliced(axis, i, 1));
     return;
   }
+  if (source.type != target.type) {
+    PointwiseProgram same;
+    same.operand(0);
+    return emit_pointwise_into(binder, same, std::span(&source, 1), target);
+  }
+  Emitter<Copy> kernel;
   kernel->element_size = static_cast<int>(element_size(target.type));
   if (kernel->element_size > 8) {
     const auto in_halves = [](View view) {
@@ -87,35 +93,23 @@ void emit_copy(Binder& binder, const View& source, const View& target) {
 void emit_fill(Binder& binder, float value, const View& target) {
   PointwiseProgram program;
   program.constant(value);
-  emit_formula(binder, program, {}, target);
+  emit_pointwise_into(binder, program, {}, target);
 }
 
-View emit_pointwise(Binder& binder, const PointwiseProgram& program, std::vector<View> operands, const Shape& shape) {
+View emit_pointwise(Binder& binder, const PointwiseProgram& program, std::vector<View> operands, const Shape& shape,
+                    DataType type) {
   for (View& operand : operands) operand = operand.broadcast(shape);
-  View result = binder.allocate(DataType::kFloat32, shape, order_of_largest(operands, shape));
-  emit_formula(binder, program, operands, result);
+  View result = binder.allocate(type, shape, order_of_largest(operands, shape));
+  emit_pointwise_into(binder, program, operands, result);
   return result;
-}
-
-View emit_binary(Binder& binder, Opcode opcode, const View& a, const View& b, const Shape& shape) {
-  PointwiseProgram program;
-  program.apply(opcode, {program.operand(0), program.operand(1)});
-  return emit_pointwise(binder, program, {a, b}, shape);
-}
-
-View Epilogue::emit(Binder& binder, const View& sums) {
-  const Shape& shape = binder.output().shape;
-  if (program.terms().size() == 1 && sums.type == DataType::kFloat32) return sums.broadcast(shape);
-  operands[0] = sums;
-  return emit_pointwise(binder, program, operands, shape);
 }
 
 std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering) {
   Expression expression(nullptr);
   if (!expression.append(lowering.group, lowering.group.nodes()) || !formula_of(expression.program())) return nullptr;
   return make_kernel([expression = std::move(expression)](Binder& binder) {
-    binder.set_output(0,
-                      emit_pointwise(binder, expression.program(), expression.operands(binder), binder.output().shape));
+    binder.set_output(0, emit_pointwise(binder, expression.program(), expression.operands(binder),
+                                        binder.output().shape, binder.output().type));
     return true;
   });
 }
@@ -139,7 +133,6 @@ std::unique_ptr<Kernel> lower_typed(const Lowering& lowering) {
                                                                            {"Or", Scalar::kOr},
                                                                            {"Sign", Scalar::kSign},
                                                                            {"Sub", Scalar::kSub},
-                                                                           {"Tan", Scalar::kTan},
                                                                            {"Where", Scalar::kWhere},
                                                                            {"Xor", Scalar::kXor}};
   const Node& node = lowering.group.first();
@@ -148,12 +141,22 @@ std::unique_ptr<Kernel> lower_typed(const Lowering& lowering) {
   if (found == kOperations.end() || !std::ranges::all_of(node.inputs(), computable) || !computable(node.output()))
     return nullptr;
   if ((node.is("Max") || node.is("Min")) && node.inputs().size() != 2) return nullptr;
+  const DataType type = node.output()->info.type;
+  if (node.is("Cast") && is_storage_of_floats(type) && is_storage_of_floats(node.input(0)->info.type)) {
+    // Widening moves nothing, and neither does narrowing what is stored so.
+    return make_kernel([type](Binder& binder) {
+      const View& x = binder.input(0);
+      binder.set_output(0, type == DataType::kFloat32 ? x : binder.converted(x, type));
+      return true;
+    });
+  }
   const auto emit = is_float(node.inputs().back()->info.type) ? emit_typed<double> : emit_typed<int64_t>;
-  return make_kernel([emit, operation = found->second](Binder& binder) {
+  return make_kernel([emit, type, operation = found->second](Binder& binder) {
     const Shape shape = binder.output().shape;
     std::vector<View> operands(binder.num_inputs());
     for (size_t i = 0; i < operands.size(); ++i) operands[i] = binder.input(i).broadcast(shape);
-    emit(binder, operation, operands, binder.allocate_output(0, order_of_largest(operands, shape)));
+    binder.set_output(0, binder.allocate(type, shape, order_of_largest(operands, shape)));
+    emit(binder, operation, operands, binder.output());
     return true;
   });
 }

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "backend/binder.h"
-#include "cuda/gpu_driver.h"
+#include "cuda/launcher.h"
 
 namespace ferrule::cuda {
 
@@ -27,6 +27,7 @@ class Emitter {
   Emitter& operator=(const Emitter&) = delete;
 
   Launch* operator->() { return &launch_; }
+  Launch& operator*() { return launch_; }
   Work& work() { return work_; }
 
   /// Each takes a field of the launch, and leaves it null for a view that is omitted.
@@ -42,6 +43,16 @@ class Emitter {
     writes(operand.data, view);
     add_to_walk(operand, view);
   }
+
+  /// For an array whose steps are the view's own strides, and not those of a walk.
+  void reads_by_axis(Array& array, const View& view) {
+    reads(array.data, view);
+    if (!view.exists()) return;
+    array.type = view.type;
+    std::ranges::copy(view.strides, array.steps.begin());
+  }
+  /// For a field that no view stands behind.
+  void walks(Steps& steps, const Strides& strides) { steps_.push_back({strides, &steps}); }
 
   /// A walk for the arrays so far, which have this shape. It follows the memory of the first.
   Walk walk(const Shape& shape) const { return make_walk(shape, steps_); }
@@ -59,13 +70,13 @@ class Emitter {
   void emit(Binder& binder, std::string_view name) {
     if (std::ranges::all_of(work_.writes, [](const View& view) { return view.size() == 0; })) return;
     work_.kernel = name;
-    binder.emit(work_, [launch = launch_, pointers = pointers_](const Frame& frame) {
+    binder.emit(work_, [&launcher = launcher_of(binder), launch = launch_, pointers = pointers_](const Frame& frame) {
       Launch placed = launch;
       for (const auto& [offset, address] : pointers) {
         void* const data = frame.at<std::byte>(address);
         std::memcpy(reinterpret_cast<std::byte*>(&placed) + offset, &data, sizeof(data));
       }
-      static_cast<GpuQueue&>(*frame.queue).launch(placed);
+      launcher.launch(static_cast<GpuQueue&>(*frame.queue), placed);
     });
   }
 

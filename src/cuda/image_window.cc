@@ -1,18 +1,10 @@
 #include "cuda/image_window.h"
 
-#include "core/check.h"
-
 namespace ferrule::cuda {
 namespace {
 
 int64_t span_of(const WindowAxis& axis) { return (axis.taps - 1) * axis.dilation + 1; }
 int64_t reach_of(const WindowAxis& axis) { return (axis.output - 1) * axis.stride + span_of(axis); }
-
-int32_t narrowed(int64_t size) {
-  if (size > std::numeric_limits<int32_t>::max())
-    fail(ErrorCode::kUnsupported, "a size of {} is too large for cuDNN", size);
-  return static_cast<int32_t>(size);
-}
 
 }  // namespace
 
@@ -29,15 +21,13 @@ View allocate_image(Binder& binder, DataType type, const Shape& shape) {
 View dense_image(Binder& binder, const View& view, DataType type) {
   const View image = as_image(view);
   if (image.type == type) return binder.in_order(image, channels_last(4));
+  if (image.lies_in(channels_last(4))) return binder.in_order(stored_as(binder, image, type), channels_last(4));
   View copy = allocate_image(binder, type, image.shape);
   binder.copy(image, copy);
   return copy;
 }
 
-ImageSizes sizes_of(const View& image) {
-  narrowed(image.size());
-  return {narrowed(image.shape[0]), narrowed(image.shape[1]), narrowed(image.shape[2]), narrowed(image.shape[3])};
-}
+ImageSizes sizes_of(const View& image) { return {image.shape[0], image.shape[1], image.shape[2], image.shape[3]}; }
 
 ImageWindow::ImageWindow(Window window) : axes_(std::move(window)) {
   if (axes_.size() == 1) axes_ = {WindowAxis(), axes_[0]};
@@ -48,9 +38,7 @@ ImageWindow::ImageWindow(Window window) : axes_(std::move(window)) {
   }
 }
 
-Pair ImageWindow::of_axes(int64_t WindowAxis::* field) const {
-  return {narrowed(axes_[0].*field), narrowed(axes_[1].*field)};
-}
+Pair ImageWindow::of_axes(int64_t WindowAxis::* field) const { return {axes_[0].*field, axes_[1].*field}; }
 
 Shape ImageWindow::padded_shape(int64_t batch, int64_t channels) const {
   return is_direct_ ? input_shape(batch, channels) : Shape{batch, channels, reach_of(axes_[0]), reach_of(axes_[1])};
@@ -67,11 +55,11 @@ std::pair<View, View> ImageWindow::overlap(View image, View padded) const {
   return {image, padded};
 }
 
-View ImageWindow::pad(Binder& binder, const View& image, float filler, DataType type) const {
+View ImageWindow::pad(Binder& binder, const View& image, DataType type) const {
   if (is_direct_) return dense_image(binder, image, type);
   View padded = allocate_image(binder, type, padded_shape(image.shape[0], image.shape[1]));
   const auto [source, target] = overlap(as_image(image), padded);
-  if (target.size() < padded.size()) emit_fill(binder, filler, padded);
+  if (target.size() < padded.size()) emit_fill(binder, 0, padded);
   binder.copy(source, target);
   return padded;
 }

@@ -5,7 +5,7 @@
 
 namespace ferrule::cuda {
 
-/// cuDNN is given images of two axes. One axis is made two, and more are left to the CPU.
+/// Kernels are given images of two axes. One axis is made two, and more are left to the CPU.
 bool has_image_rank(const Edge* edge);
 /// [N, C, W] as [N, C, 1, W].
 View as_image(const View& view);
@@ -31,7 +31,7 @@ class ImageWindow {
   Shape padded_shape(int64_t batch, int64_t channels) const;
 
   /// The dense image that cuDNN is to read.
-  View pad(Binder& binder, const View& image, float filler, DataType type = DataType::kFloat32) const;
+  View pad(Binder& binder, const View& image, DataType type = DataType::kFloat32) const;
   /// The reverse, for an image that cuDNN has written. What no window reaches is 0.
   View crop(Binder& binder, const View& padded) const;
 

@@ -1,4 +1,4 @@
-// Operators that pick elements by index: gathers, scatters, the likelihood loss and Resize.
+// Operators that pick elements by index: gathers, scatters, rotary embeddings, the likelihood loss and Resize.
 #include "cuda/lowering.h"
 #include "ops/resize.h"
 
@@ -39,9 +39,10 @@ bool bind_gather(Binder& binder) {
   if (binder.input(0).size() == 0) return false;
   const Indexing indexing(binder, binder.input(0), binder.output().shape);
   Emitter<Gather> kernel;
-  kernel->element_size = static_cast<int>(element_size(binder.output().type));
+  kernel->element_size = static_cast<int>(element_size(indexing.data.type));
   kernel->picked = indexing.picked;
-  kernel.writes(kernel->result, binder.allocate_output());
+  binder.set_output(0, binder.allocate(indexing.data.type, indexing.data.shape, natural_order(indexing.data.rank())));
+  kernel.writes(kernel->result, binder.output());
   kernel.reads(kernel->data, indexing.data);
   kernel.reads(kernel->indices, indexing.indices);
   kernel->walk = kernel.walk(binder.output().shape);
@@ -67,7 +68,7 @@ View emit_resample(Binder& binder, const ResizeGeometry& geometry, size_t axis, 
     view.strides[axis] = taps;
     return view;
   };
-  View result = binder.allocate(x.type, source.shape, order_like(x, source.shape));
+  View result = binder.allocate(binder.output().type, source.shape, order_like(x, source.shape));
   Emitter<Resample> kernel;
   kernel->taps = taps;
   kernel.writes(kernel->result, result);
@@ -117,6 +118,65 @@ std::unique_ptr<Kernel> lower_scatter(const Lowering& lowering) {
   });
 }
 
+std::unique_ptr<Kernel> lower_tensor_scatter(const Lowering& lowering) {
+  if (!lowering.node.is("TensorScatter")) return nullptr;
+  return make_kernel([](Binder& binder) {
+    const View result = binder.allocate_output();
+    const auto attributes = binder.attributes().as<TensorScatterAttributes>();
+    const size_t axis = normalize_axis(attributes.axis, result.rank());
+    const View update = stored_as(binder, binder.input(1), result.type);
+    const auto along = [&](size_t own, int64_t stride) {
+      Strides strides(result.rank());
+      strides[own] = stride;
+      return strides;
+    };
+    Emitter<UpdateCache> kernel;
+    kernel->capacity = result.shape[axis];
+    kernel->new_positions = update.shape[axis];
+    kernel->update_step = update.strides[axis];
+    kernel->is_circular = attributes.mode == TensorScatterAttributes::Mode::kCircular;
+    kernel->element_size = static_cast<int>(element_size(result.type));
+    kernel.writes(kernel->result, result);
+    kernel.reads(kernel->cache, stored_as(binder, binder.input(0), result.type));
+    if (update.size() > 0) kernel.reads(kernel->update, update.sliced(axis, 0, 1).broadcast(result.shape));
+    if (const View& starts = binder.input(2); starts.exists())
+      kernel.reads(kernel->starts, View{starts.address, starts.type, result.shape, along(0, starts.strides[0])});
+    kernel.walks(kernel->position_steps, along(axis, 1));
+    kernel->walk = kernel.walk(result.shape);
+    kernel.emit(binder, "scatter");
+    return true;
+  });
+}
+
+std::unique_ptr<Kernel> lower_rotary_embedding(const Lowering& lowering) {
+  return make_kernel([attributes = lowering.node.attributes.as<RotaryEmbeddingAttributes>()](Binder& binder) {
+    const Shape shape = binder.input(0).shape;
+    const bool has_heads = shape.size() == 4;
+    const View x = has_heads ? binder.input(0).permuted({0, 2, 1, 3})
+                             : binder.reshaped(binder.input(0),
+                                               {shape[0], shape[1], attributes.heads, shape[2] / attributes.heads});
+    const View& cosines = binder.input(1);
+    const View& positions = binder.input(3);
+    if (cosines.size() == 0) return false;
+    Emitter<Rotate> kernel;
+    kernel->tokens = x.shape[1];
+    kernel->all_tokens = x.shape[0] * x.shape[1];
+    kernel->heads = x.shape[2];
+    kernel->features = x.shape[3];
+    kernel->pairs = cosines.shape.back();
+    kernel->table_rows = cosines.size() / kernel->pairs;
+    kernel->position_count = positions.exists() ? positions.size() : 0;
+    kernel->is_interleaved = attributes.is_interleaved;
+    kernel.reads_by_axis(kernel->x, x);
+    kernel.reads(kernel->cosines, binder.contiguous(cosines));
+    kernel.reads(kernel->sines, binder.contiguous(binder.input(2)));
+    kernel.reads(kernel->positions, binder.contiguous(positions));
+    kernel.writes(kernel->result, binder.allocate_output(0, has_heads ? Axes{0, 2, 1, 3} : Axes{0, 1, 2}));
+    kernel.emit(binder, "rotate");
+    return true;
+  });
+}
+
 std::unique_ptr<Kernel> lower_likelihood_loss(const Lowering& /*lowering*/) {
   return make_kernel([](Binder& binder) {
     const View& logs = binder.input(0);
@@ -139,12 +199,15 @@ std::unique_ptr<Kernel> lower_likelihood_loss(const Lowering& /*lowering*/) {
     kernel.emit(binder, "likelihood");
 
     const auto total = [&](const View& terms) {
-      return binder.reshaped(emit_reduction(binder, terms, SmallVector<bool>(terms.rank(), true), Reduction::kSum), {});
+      const SmallVector<bool> all(terms.rank(), true);
+      return binder.reshaped(emit_reduction(binder, terms, all, Reduction::kSum, terms.type), {});
     };
 
+    PointwiseProgram quotient;
+    quotient.apply(Opcode::kDiv, {quotient.operand(0), quotient.operand(1)});
     const View result = reduction == LossAttributes::Reduction::kNone ? losses : total(losses);
     binder.set_output(0, reduction == LossAttributes::Reduction::kMean
-                             ? emit_binary(binder, Opcode::kDiv, result, total(weights), {})
+                             ? emit_pointwise(binder, quotient, {result, total(weights)}, {})
                              : result);
     return true;
   });

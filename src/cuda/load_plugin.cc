@@ -3,10 +3,13 @@
 #include <filesystem>
 
 #include "core/check.h"
+#include "core/function_ref.h"
 #include "core/os/paths.h"
 #include "core/os/process.h"
 #include "core/os/shared_library.h"
+#include "core/parse.h"
 #include "core/source_digest.h"
+#include "cuda/gpu.h"
 #include "cuda/gpu_driver.h"
 
 namespace ferrule {
@@ -43,21 +46,48 @@ os::SharedLibrary open_plugin() {
   return plugin;
 }
 
-std::string add_cuda() {
+// Returns the message of what `action` throws, or nothing.
+std::string failure_of(FunctionRef<void()> action) {
   try {
-    auto* const open = open_plugin().function<cuda::Gpu*()>(cuda::kOpenSymbol);
-    cuda::add_gpu(std::string(kCudaDevice), std::unique_ptr<cuda::Gpu>(open()));
+    action();
     return {};
   } catch (const std::exception& error) {
     return error.what();
   }
 }
 
+std::vector<std::string> add_gpus() {
+  std::vector<std::string> absences;
+  const std::string absence_of_all = failure_of([&] {
+    const os::SharedLibrary plugin = open_plugin();
+    auto* const open = plugin.function<cuda::Gpu*(int)>(cuda::kOpenSymbol);
+    for (int ordinal = 0, count = plugin.function<int()>(cuda::kCountSymbol)(); ordinal < count; ++ordinal)
+      absences.push_back(
+          failure_of([&] { cuda::add_gpu(cuda_name(ordinal), std::unique_ptr<cuda::Gpu>(open(ordinal))); }));
+  });
+  return absences.empty() ? std::vector{absence_of_all} : absences;
+}
+
 }  // namespace
 
-const std::string& load_cuda() {
-  static const std::string& absence = *new std::string(add_cuda());
-  return absence;
+std::string cuda_name(int ordinal) { return ordinal == 0 ? "cuda" : format_text("cuda:{}", ordinal); }
+
+std::optional<int> cuda_ordinal(std::string_view name) {
+  constexpr std::string_view kPrefix = "cuda:";
+  if (name == cuda_name(0)) return 0;
+  return name.starts_with(kPrefix) ? parse_whole<int>(name.substr(kPrefix.size())) : std::nullopt;
+}
+
+std::span<const std::string> load_cuda() {
+  static const auto& absences = *new std::vector(add_gpus());
+  return absences;
+}
+
+std::string cuda_absence(int ordinal) {
+  const std::span<const std::string> absences = load_cuda();
+  if (ordinal >= 0 && ordinal < std::ssize(absences)) return absences[ordinal];
+  if (absences.size() == 1 && !absences[0].empty()) return absences[0];
+  return format_text("the GPUs are numbered from 0 to {}", absences.size() - 1);
 }
 
 }  // namespace ferrule

@@ -1,15 +1,17 @@
 // MatMul, Gemm and Einsum, on cuBLASLt. A row-major GEMM is the column-major GEMM of the transposes, in reverse.
 #include "backend/operands.h"
-#include "core/check.h"
-#include "cuda/lowering.h"
+#include "cuda/gemm.h"
 
 namespace ferrule::cuda {
 namespace {
 
-using Term = PointwiseProgram::Term;
+struct Operand {
+  GemmCall::Layout layout;
+  bool is_transposed;
+};
 
 // The layout whose op() is the transpose of the matrices, if their strides allow one.
-std::optional<GemmCall::Layout> layout_of(const View& matrices) {
+std::optional<Operand> layout_of(const View& matrices) {
   const size_t row_axis = matrices.rank() - 2;
   const int64_t rows = matrices.shape[row_axis];
   const int64_t cols = matrices.shape.back();
@@ -19,8 +21,8 @@ std::optional<GemmCall::Layout> layout_of(const View& matrices) {
       element_count(batch_of(matrices)) == 1 ? 0 : matrices.joint_stride(0, row_axis);
   if (!batch_stride || *batch_stride < 0) return std::nullopt;
   if (matrices.is_dense_along(row_axis + 1) && row_stride >= cols)
-    return {{cols, rows, row_stride, *batch_stride, false}};
-  if (matrices.is_dense_along(row_axis) && col_stride >= rows) return {{rows, cols, col_stride, *batch_stride, true}};
+    return {{{cols, rows, row_stride, *batch_stride}, false}};
+  if (matrices.is_dense_along(row_axis) && col_stride >= rows) return {{{rows, cols, col_stride, *batch_stride}, true}};
   return std::nullopt;
 }
 
@@ -31,66 +33,16 @@ View as_operand(Binder& binder, const View& matrices, const Shape& batch) {
   return layout_of(dense) ? dense : binder.contiguous(dense);
 }
 
-// The one operation that reads a term, if only one does, and once.
-const Term* sole_reader(std::span<const Term> terms, int term) {
-  const Term* reader = nullptr;
-  for (const Term& each : terms) {
-    const ptrdiff_t reads = std::ranges::count(each.arguments, term);
-    if (reads > 1 || (reads == 1 && reader)) return nullptr;
-    if (reads == 1) reader = &each;
-  }
-  return reader;
-}
-
-bool broadcasts_to(const Shape& shape, const Shape& target) {
-  return shape.size() <= target.size() &&
-         std::equal(shape.begin(), shape.end(), target.end() - shape.size(),
-                    [](int64_t size, int64_t whole) { return size == 1 || size == whole; });
-}
-
-// Has the GEMM add a row of biases, add a matrix that lies as its result does, and apply a ReLU.
-void fuse_epilogue(Emitter<GemmCall>& product, Epilogue& epilogue, const View& result) {
-  const std::span<const Term> terms = epilogue.program.terms();
-  GemmCall::Form& form = product->form;
-  bool has_addend = false;
-  int done = 0;
-  for (const Term* next; !form.has_relu && (next = sole_reader(terms, done));
-       done = static_cast<int>(next - terms.data())) {
-    if (next->opcode == Opcode::kClamp && next->alpha == 0 && next->beta == kFloatInfinity) {
-      form.has_relu = true;
-      continue;
-    }
-    if (next->opcode != Opcode::kAdd) break;
-    const Term& other = terms[next->arguments.at(next->arguments[0] == done ? 1 : 0)];
-    if (other.kind != Term::Kind::kOperand || !broadcasts_to(epilogue.operands[other.operand].shape, result.shape))
-      break;
-    const View addend = epilogue.operands[other.operand].broadcast(result.shape);
-    const size_t last = result.rank() - 1;
-    if (!form.has_bias && addend.is_dense_along(last) && (form.d.cols == 1 || addend.joint_stride(0, last) == 0)) {
-      form.has_bias = true;
-      product.reads(product->bias, addend);
-    } else if (!has_addend && addend.is_contiguous() && result.is_contiguous()) {
-      has_addend = true;
-      product.reads(product->c, addend);
-    } else {
-      break;
-    }
-  }
-  epilogue.program = epilogue.program.resumed_at(done);
-}
-
 class MatMulKernel final : public Kernel {
  public:
   MatMulKernel(const Lowering& lowering, Expression expression)
       : expression_(std::move(expression)),
-        arithmetic_(lowering.settings.arithmetic),
+        weights_(lowering, expression_, natural_order(lowering.group.first().input(1)->info.rank().value())),
+        precision_(lowering.precision()),
         a_(lowering.group.position(lowering.group.first().input(0))),
         b_(lowering.group.position(lowering.group.first().input(1))),
         transposes_a_(lowering.group.first().attributes.as<GemmAttributes>().transposes_a),
-        transposes_b_(lowering.group.first().attributes.as<GemmAttributes>().transposes_b) {
-    if (wants_fp16(lowering))
-      weights_ = {lowering, expression_, natural_order(lowering.group.first().input(1)->info.rank().value())};
-  }
+        transposes_b_(lowering.group.first().attributes.as<GemmAttributes>().transposes_b) {}
 
   bool has_packed(size_t input) const override { return weights_.is_input(input); }
 
@@ -104,20 +56,16 @@ class MatMulKernel final : public Kernel {
     if (!has_rows) a = binder.reshaped(a, {1, a.shape[0]});
     if (!has_cols) b = binder.reshaped(b, {b.shape[0], 1});
     Shape shape = common_batch(a, b);
-    const View sums = binder.allocate(DataType::kFloat32, with_matrix(shape, rows_of(a), b.shape.back()),
-                                      natural_order(shape.size() + 2));
     if (has_rows) shape.push_back(rows_of(a));
     if (has_cols) shape.push_back(b.shape.back());
-    Epilogue epilogue(binder, expression_);
-    emit_gemm(binder, arithmetic_, a, b, sums, has_rows && has_cols ? &epilogue : nullptr);
-    binder.set_output(0, epilogue.emit(binder, binder.reshaped(sums, shape)));
+    binder.set_output(0, emit_matmul(binder, precision_, a, b, shape, {binder, expression_}));
     return true;
   }
 
  private:
   Expression expression_;
   PackedWeights weights_;
-  Arithmetic arithmetic_;
+  GemmPrecision precision_;
   int a_;
   int b_;
   bool transposes_a_;
@@ -126,11 +74,36 @@ class MatMulKernel final : public Kernel {
 
 }  // namespace
 
-void emit_gemm(Binder& binder, Arithmetic arithmetic, View a, View b, const View& result, Epilogue* epilogue) {
+std::span<const Opcode> gemm_activations(TensorCores tensor_cores) {
+  // The two forms differ by less than the rounding to bfloat16.
+  static constexpr std::array kGelus{Opcode::kGeluTanh, Opcode::kGelu};
+  return std::span(kGelus).first(tensor_cores == TensorCores::kBFloat16 ? 2 : 1);
+}
+
+View emit_matmul(Binder& binder, const GemmPrecision& precision, const View& a, const View& b, const Shape& shape,
+                 const Epilogue& epilogue) {
+  const Shape matrices = with_matrix(common_batch(a, b), rows_of(a), b.shape.back());
+  const bool can_fuse = shape == matrices && element_count(batch_of(b)) == 1 && a.shape.back() > 0;
+  const auto fused_into = [&](DataType type) {
+    return can_fuse ? epilogue.fused_into({shape, natural_order(shape.size()), type},
+                                          gemm_activations(precision.tensor_cores))
+                    : epilogue;
+  };
+  DataType type = binder.output().type == b.type ? b.type : DataType::kFloat32;
+  Epilogue fused = fused_into(type);
+  // Sums that are still to be scaled may not fit the type, while those of a linear layer are the model's own.
+  if (fused.has_rest() && !(precision.is_declared && fused.fused().has_bias))
+    fused = fused_into(type = DataType::kFloat32);
+  const View sums = binder.allocate(type, matrices, natural_order(matrices.size()));
+  emit_gemm(binder, precision.tensor_cores, a, b, sums, &fused);
+  return fused.emit_rest(binder, binder.reshaped(sums, shape), binder.output().type);
+}
+
+void emit_gemm(Binder& binder, TensorCores tensor_cores, View a, View b, const View& result, const Epilogue* epilogue) {
   const int64_t depth = a.shape.back();
   if (result.size() == 0) return;
   if (depth == 0) return emit_fill(binder, 0, result);
-  a = binder.converted(a, b.type);
+  a = stored_as(binder, a, b.type);
   View d = result;
   // With one right-hand matrix, the rows of all the left-hand ones make a single GEMM.
   if (element_count(batch_of(b)) == 1) {
@@ -142,8 +115,6 @@ void emit_gemm(Binder& binder, Arithmetic arithmetic, View a, View b, const View
   const Shape batch = batch_of(d);
   a = as_operand(binder, a, batch);
   b = as_operand(binder, b, batch);
-  if (std::max({rows_of(d), d.shape.back(), depth}) > std::numeric_limits<int32_t>::max())
-    fail(ErrorCode::kUnsupported, "a product of {} and {} is too large for cuBLASLt", a.shape, b.shape);
 
   if (const int64_t count = element_count(batch); count > GemmCall::kMostBatch) {
     for (int64_t first = 0; first < count; first += GemmCall::kMostBatch) {
@@ -151,21 +122,26 @@ void emit_gemm(Binder& binder, Arithmetic arithmetic, View a, View b, const View
         const View flat = matrices.reshaped({count, rows_of(matrices), matrices.shape.back()}).value();
         return flat.sliced(0, first, std::min(GemmCall::kMostBatch, count - first));
       };
-      emit_gemm(binder, arithmetic, part(a), part(b), part(d));
+      emit_gemm(binder, tensor_cores, part(a), part(b), part(d));
     }
     return;
   }
 
   Emitter<GemmCall> product;
-  product->form = {.a = layout_of(b).value(),
-                   .b = layout_of(a).value(),
-                   .d = layout_of(d).value(),
-                   .batch = static_cast<int32_t>(element_count(batch)),
-                   .arithmetic = b.type == DataType::kFloat16 ? Arithmetic::kFloat16 : arithmetic};
+  const Operand left = layout_of(b).value();
+  const Operand right = layout_of(a).value();
+  product->form = {.a = left.layout,
+                   .b = right.layout,
+                   .d = layout_of(d).value().layout,
+                   .batch = element_count(batch),
+                   .transposes_a = left.is_transposed,
+                   .transposes_b = right.is_transposed,
+                   .arithmetic = {b.type, d.type, b.type == DataType::kFloat32 ? tensor_cores : TensorCores::kNone},
+                   .epilogue = epilogue ? epilogue->fused() : FusedEpilogue()};
   product.reads(product->a, b);
   product.reads(product->b, a);
   product.writes(product->d, d);
-  if (epilogue && product->form.batch == 1) fuse_epilogue(product, *epilogue, result);
+  if (epilogue) epilogue->add_operands(binder, product, d.type);
   product.work().flops = 2.0 * static_cast<double>(d.size()) * static_cast<double>(depth);
   product.emit(binder, "gemm");
 }
@@ -184,7 +160,7 @@ std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
 
 std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
   if (lowering.group.first().inputs().size() != 2) return nullptr;
-  return make_kernel([arithmetic = lowering.settings.arithmetic](Binder& binder) {
+  return make_kernel([tensor_cores = lowering.precision().tensor_cores](Binder& binder) {
     View a = binder.input(0);
     View b = binder.input(1);
     if (a.size() == 0 || b.size() == 0) return false;
@@ -192,7 +168,7 @@ std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {
     a = as_matrices(binder, a, product.a);
     b = as_matrices(binder, b, product.b);
     const View sums = binder.allocate(a.type, {a.shape[0], a.shape[1], b.shape[2]}, natural_order(3));
-    emit_gemm(binder, arithmetic, a, b, sums);
+    emit_gemm(binder, tensor_cores, a, b, sums);
     binder.set_output(0, {sums.address, sums.type, binder.output().shape, product.output_strides});
     return true;
   });

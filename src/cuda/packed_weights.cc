@@ -4,41 +4,44 @@
 #include "cuda/lowering.h"
 
 namespace ferrule::cuda {
-namespace {
-
-// Narrowing the other operand takes a pass of its own, which a small GEMM does not repay.
-constexpr size_t kLeastFp16Bytes = size_t{16} << 10;
-
-}  // namespace
-
-bool wants_fp16(const Lowering& lowering) {
-  const Constant* const weights = lowering.group.constant(lowering.group.first().input(1));
-  return lowering.settings.has_fp16_weights && weights && weights->byte_size() >= kLeastFp16Bytes;
-}
 
 PackedWeights::PackedWeights(const Lowering& lowering, const Expression& epilogue, const Axes& order) : order_(order) {
   const NodeGroup& group = lowering.group;
   const Node& product = group.first();
   const Constant* const weights = group.constant(product.input(1));
   const int position = group.position(product.input(1));
-  if (!lowering.settings.uploads_weights || weights == nullptr || weights->byte_size() == 0 ||
-      position == group.position(product.input(0)) || epilogue.reads_input(position)) {
+  const GemmPrecision precision = lowering.precision();
+  if (precision.is_declared || weights) type_ = precision.operands;
+  if (lowering.settings.is_trial || weights == nullptr || weights->byte_size() == 0 ||
+      position == group.position(product.input(0)) || epilogue.reads_input(position) ||
+      (type_ == DataType::kFloat32 && order == natural_order(order.size()))) {
     return;
   }
   position_ = position;
   const Tensor whole = weights->load();
-  Tensor arranged =
+  const Tensor arranged =
       TensorInternals::view(whole, permuted(whole.shape(), order), permuted(whole.strides(), order), 0).contiguous();
   const auto fits_half = [](float value) { return std::abs(value) <= kLargestHalf; };
-  if (wants_fp16(lowering) && std::ranges::all_of(arranged.values<float>(), fits_half))
-    arranged = converted(arranged, DataType::kFloat16);
-  tensor_ = arranged.to(lowering.settings.device);
+  if (type_ == DataType::kFloat16 && !std::ranges::all_of(arranged.values<float>(), fits_half))
+    type_ = DataType::kFloat32;
+  tensor_ = converted(arranged, type_).to(lowering.settings.device);
 }
 
 View PackedWeights::view(Binder& binder, int input) const {
-  if (position_ < 0) return binder.input(input);
+  if (position_ < 0) return stored_as(binder, binder.input(input), type_);
   const Shape& shape = binder.input(input).shape;
-  return {binder.constant(tensor_).address, tensor_.type(), shape, strides_in_order(shape, order_)};
+  return {binder.constant(tensor_).address, type_, shape, strides_in_order(shape, order_)};
+}
+
+View stored_as(Binder& binder, const View& view, DataType type) {
+  if (view.type == type) return view;
+  // A value that is known now is converted once, and not in each run.
+  for (size_t i = 0; i < binder.num_inputs(); ++i) {
+    const Tensor* const value = binder.value(i);
+    if (value && binder.input(i).address == view.address && binder.input(i).strides == value->strides())
+      return {binder.constant(converted(*value, type)).address, type, view.shape, view.strides};
+  }
+  return binder.derived(view, to_string(type), [&] { return binder.converted(view, type); });
 }
 
 }  // namespace ferrule::cuda

@@ -1,91 +1,60 @@
-// MaxPool, AveragePool and MaxPool's gradient, on cuDNN.
+// MaxPool, AveragePool and MaxPool's gradient. They are bound by memory, and our kernel takes any padding, dilation and
+// batch, which cuDNN's does not.
 #include "cuda/image_window.h"
 #include "ops/fused/gradients.h"
 
 namespace ferrule::cuda {
 namespace {
 
-using Mode = Pooling::Mode;
+using Mode = Pool::Mode;
 
-bool suits_cudnn(const Node& node) {
-  return has_image_rank(node.input(0)) && !node.attributes.as<WindowAttributes>().is_dilated();
+PoolWindow pool_window(const View& image, const ImageWindow& window) {
+  return {image.shape[0], image.shape[1], window.axis(0), window.axis(1)};
 }
 
-Pooling::Form form_of(Mode mode, const ImageWindow& window, const View& x, const View& y) {
-  return {mode,
-          sizes_of(x),
-          sizes_of(y),
-          window.of_axes(&WindowAxis::taps),
-          window.padding(),
-          window.of_axes(&WindowAxis::stride)};
-}
-
-// `x` is the padded image.
-View emit_pooling(Binder& binder, Mode mode, const ImageWindow& window, const View& x) {
-  View y = allocate_image(binder, DataType::kFloat32, window.output_shape(x.shape[0], x.shape[1]));
-  Emitter<Pooling> call;
-  call->form = form_of(mode, window, x, y);
-  call.reads(call->x, x);
-  call.writes(call->y, y);
-  call.emit(binder, "pool");
-  return y;
-}
-
-// cuDNN has divided by the whole window. For each position of an axis, this turns that into the taps that count.
-Tensor corrections(const WindowAxis& axis, bool counts_padding) {
-  const int64_t begin = counts_padding ? -axis.pad_begin : 0;
-  const int64_t end = counts_padding ? axis.input + axis.pad_end : axis.input;
-  Tensor factors = Tensor::empty(DataType::kFloat32, {axis.output});
-  for (int64_t i = 0; i < axis.output; ++i) {
-    const int64_t taps = std::min(axis.position(i, axis.taps), end) - std::max(axis.position(i, 0), begin);
-    factors.mutable_values<float>()[i] = taps > 0 ? static_cast<float>(axis.taps) / static_cast<float>(taps) : 0;
-  }
-  return factors;
-}
-
-View emit_average(Binder& binder, const ImageWindow& window, const View& x) {
-  View y = emit_pooling(binder, Mode::kAverageWithPadding, window, window.pad(binder, x, 0));
-  for (size_t i = 0; i < 2; ++i) {
-    const Tensor factors = corrections(window.axis(i), binder.attributes().as<AveragePoolAttributes>().counts_padding);
-    if (std::ranges::count(factors.values<float>(), 1.0F) == factors.size()) continue;
-    const Shape along = i == 0 ? Shape{factors.size(), 1} : factors.shape();
-    y = emit_binary(binder, Opcode::kMul, y, binder.constant(factors.reshaped(along)), y.shape);
-  }
+// With int64, the result is the pixel of each maximum.
+View emit_pool(Binder& binder, Mode mode, const ImageWindow& window, const View& x, DataType type) {
+  View y = allocate_image(binder, type, window.output_shape(x.shape[0], x.shape[1]));
+  Emitter<Pool> kernel;
+  static_cast<PoolWindow&>(*kernel) = pool_window(x, window);
+  kernel->mode = mode;
+  kernel.reads_by_axis(kernel->x, as_image(x));
+  kernel.writes(type == DataType::kInt64 ? kernel->winners : kernel->result, y);
+  kernel.emit(binder, "pool");
   return y;
 }
 
 }  // namespace
 
 std::unique_ptr<Kernel> lower_pool(const Lowering& lowering) {
-  if (!suits_cudnn(lowering.group.first()) || lowering.group.first().output(1)) return nullptr;
-  return make_kernel([is_max = lowering.group.first().is("MaxPool")](Binder& binder) {
+  const Node& node = lowering.node;
+  if (!has_image_rank(node.input(0)) || node.output(1)) return nullptr;
+  const Mode mode = node.is("MaxPool")                                           ? Mode::kMax
+                    : node.attributes.as<AveragePoolAttributes>().counts_padding ? Mode::kAverageWithPadding
+                                                                                 : Mode::kAverage;
+  return make_kernel([mode](Binder& binder) {
     const View& x = binder.input(0);
     if (x.size() == 0) return false;
     const ImageWindow window(
         make_window(binder.attributes(), x.shape, binder.attributes().as<WindowAttributes>().kernel_shape));
-    const View y = is_max ? emit_pooling(binder, Mode::kMax, window, window.pad(binder, x, -kFloatInfinity))
-                          : emit_average(binder, window, x);
-    binder.set_output(0, binder.reshaped(y, binder.output().shape));
+    const DataType type = mode == Mode::kMax && x.type != DataType::kFloat32 ? x.type : binder.output().type;
+    binder.set_output(0, binder.reshaped(emit_pool(binder, mode, window, x, type), binder.output().shape));
     return true;
   });
 }
 
 std::unique_ptr<Kernel> lower_max_pool_gradient(const Lowering& lowering) {
-  if (!suits_cudnn(lowering.group.first())) return nullptr;
+  if (!has_image_rank(lowering.node.input(0))) return nullptr;
   return make_kernel([](Binder& binder) {
+    const View& x = binder.input(0);
     if (binder.input(1).size() == 0) return false;
-    const ImageWindow window(gradient_window(binder.attributes(), binder.input(0).shape, binder.input(1).shape));
-    const View x = window.pad(binder, binder.input(0), -kFloatInfinity);
-    const View y = emit_pooling(binder, Mode::kMax, window, x);
-    const View dx = allocate_image(binder, DataType::kFloat32, x.shape);
-    Emitter<Pooling> call;
-    call->form = form_of(Mode::kMax, window, x, y);
-    call.reads(call->x, x);
-    call.reads(call->y, y);
-    call.reads(call->dy, dense_image(binder, binder.input(1)));
-    call.writes(call->dx, dx);
-    call.emit(binder, "pool gradient");
-    binder.set_output(0, binder.reshaped(window.crop(binder, dx), binder.output().shape));
+    const ImageWindow window(gradient_window(binder.attributes(), x.shape, binder.input(1).shape));
+    Emitter<MaxPoolGradient> kernel;
+    static_cast<PoolWindow&>(*kernel) = pool_window(x, window);
+    kernel.reads(kernel->winners, emit_pool(binder, Mode::kMax, window, x, DataType::kInt64));
+    kernel.reads(kernel->gradient, dense_image(binder, binder.input(1)));
+    kernel.writes(kernel->result, binder.allocate_output(0, channels_last(x.rank())));
+    kernel.emit(binder, "pool gradient");
     return true;
   });
 }

@@ -1,7 +1,7 @@
 // LSTM and GRU. The inputs of all steps are multiplied at once. Each step is then a GEMM and a cell.
 #include "ops/recurrent.h"
 
-#include "cuda/lowering.h"
+#include "cuda/gemm.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -16,8 +16,8 @@ View item(const View& view, int64_t index) {
 
 class RecurrentKernel final : public Kernel {
  public:
-  RecurrentKernel(const RecurrentSettings& settings, Arithmetic arithmetic)
-      : settings_(settings), arithmetic_(arithmetic) {}
+  RecurrentKernel(const RecurrentSettings& settings, TensorCores tensor_cores)
+      : settings_(settings), tensor_cores_(tensor_cores) {}
 
   bool bind(Binder& binder) const override {
     const View x = steps_first(binder.input(kSequence));
@@ -57,10 +57,10 @@ class RecurrentKernel final : public Kernel {
     const View weights = item(binder.input(kStateWeights), direction).permuted({1, 0});
     const View bias = binder.contiguous(item(binder.input(kBias), direction));
     const View lengths = binder.contiguous(binder.input(kLengths));
-    emit_gemm(binder, arithmetic_, x, item(binder.input(kInputWeights), direction).permuted({1, 0}), from_input);
+    emit_gemm(binder, tensor_cores_, x, item(binder.input(kInputWeights), direction).permuted({1, 0}), from_input);
 
     const auto multiply = [&](const View& rows, int64_t first, int64_t count) {
-      emit_gemm(binder, arithmetic_, rows, weights.sliced(1, first, count), from_state.sliced(1, first, count));
+      emit_gemm(binder, tensor_cores_, rows, weights.sliced(1, first, count), from_state.sliced(1, first, count));
     };
     const auto emit_cell = [&](Kind kind, int64_t time, const View& output) {
       Emitter<RecurrentCell> kernel;
@@ -94,7 +94,7 @@ class RecurrentKernel final : public Kernel {
   }
 
   RecurrentSettings settings_;
-  Arithmetic arithmetic_;
+  TensorCores tensor_cores_;
 };
 
 }  // namespace
@@ -103,7 +103,7 @@ std::unique_ptr<Kernel> lower_recurrent(const Lowering& lowering) {
   const Node& node = lowering.group.first();
   const auto& settings = *static_cast<const RecurrentSettings*>(node.prepared.get());
   if (!settings.has_usual_gates() || node.input(kPeepholes)) return nullptr;
-  return std::make_unique<RecurrentKernel>(settings, lowering.settings.arithmetic);
+  return std::make_unique<RecurrentKernel>(settings, lowering.precision().tensor_cores);
 }
 
 }  // namespace ferrule::cuda

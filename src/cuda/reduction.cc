@@ -38,16 +38,17 @@ View emit_per_line(Binder& binder, Emitter<Launch>& kernel, const View& x, std::
 }
 
 template <class T>
-View emit_reduction_as(Binder& binder, const View& x, std::span<const bool> is_reduced, Reduction reduction) {
+View emit_reduction_as(Binder& binder, const View& x, std::span<const bool> is_reduced, Reduction reduction,
+                       DataType type) {
   Emitter<Reduce<T>> kernel;
   kernel->reduction = reduction;
-  return emit_per_line(binder, kernel, x, is_reduced, x.type);
+  return emit_per_line(binder, kernel, x, is_reduced, type);
 }
 
 // Normalizes over the axes from `first` on. The scale and the bias broadcast to `x`.
 View emit_normalization(Binder& binder, const View& x, size_t first, const View& scale, const View& bias,
                         bool is_centered) {
-  View result = binder.allocate(DataType::kFloat32, x.shape, order_like(x, x.shape));
+  View result = binder.allocate(binder.output().type, x.shape, order_like(x, x.shape));
   Emitter<Normalize> kernel;
   kernel->is_centered = is_centered;
   kernel->epsilon = binder.attributes().as<NormalizationAttributes>().epsilon;
@@ -69,8 +70,10 @@ bool is_plain(const Node& node) {
 
 }  // namespace
 
-View emit_reduction(Binder& binder, const View& x, std::span<const bool> is_reduced, Reduction reduction) {
-  return (is_float(x.type) ? emit_reduction_as<float> : emit_reduction_as<int64_t>)(binder, x, is_reduced, reduction);
+View emit_reduction(Binder& binder, const View& x, std::span<const bool> is_reduced, Reduction reduction,
+                    DataType type) {
+  return (is_float(x.type) ? emit_reduction_as<float> : emit_reduction_as<int64_t>)(binder, x, is_reduced, reduction,
+                                                                                    type);
 }
 
 std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering) {
@@ -99,7 +102,8 @@ std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering) {
     if (x.size() == 0) return false;
     const Flags is_reduced =
         is_pool ? axes_between(x.rank(), 2, x.rank()) : reduced_axes(binder.attributes(), x.rank(), binder.value(1));
-    binder.set_output(0, binder.reshaped(emit_reduction(binder, x, is_reduced, reduction), binder.output().shape));
+    binder.set_output(0, binder.reshaped(emit_reduction(binder, x, is_reduced, reduction, binder.output().type),
+                                         binder.output().shape));
     return true;
   });
 }
@@ -174,7 +178,7 @@ std::unique_ptr<Kernel> lower_batch_normalization(const Lowering& lowering) {
     Shape per_channel(operands[0].rank() - 1, 1);
     per_channel[0] = operands[0].shape[1];
     for (size_t i = 1; i < binder.num_inputs(); ++i) operands.push_back(binder.reshaped(binder.input(i), per_channel));
-    binder.set_output(0, emit_pointwise(binder, program, operands, binder.output().shape));
+    binder.set_output(0, emit_pointwise(binder, program, operands, binder.output().shape, binder.output().type));
     return true;
   });
 }

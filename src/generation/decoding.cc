@@ -124,7 +124,7 @@ void Decoding::make_room(const Decoder& decoder, int64_t window) {
     shape[2] = cache.dim(2);
     check(cache.shape() == shape && shape[2] >= length_, "the decoders disagree on the shape of '{}': one makes {}",
           state.past, cache.shape());
-    const Tensor filled = converted(cache, state.type);
+    const Tensor filled = converted(cache.to(Device()), state.type);
     shape[2] = capacity;
     cache = Tensor::borrow(state.type, shape, next, {}, buffer);
     for (int64_t head = 0; head < shape[1]; ++head, next += capacity * shape[3]) {

@@ -9,6 +9,7 @@
 #include "core/integer_math.h"
 #include "core/os/paths.h"
 #include "generation/export_names.h"
+#include "session/session_internals.h"
 
 namespace ferrule {
 namespace {
@@ -37,7 +38,7 @@ Encoded encode(const Session& encoder, NamedValues inputs, const RunOptions& opt
   if (mask_spec != encoder.inputs().end() && std::ranges::none_of(inputs, is_mask))
     inputs.emplace_back(kEncoderMask, converted(mask_of_ones(inputs.front().second.tensor().dim(1)), mask_spec->type));
   const std::vector<std::string> wanted{encoder.outputs().front().name};
-  const Tensor states = encoder.run(inputs, wanted, options)[0].tensor();
+  const Tensor states = SessionInternals::run_to_host(encoder, inputs, wanted, options)[0].tensor();
   check(states.rank() >= 2 && states.dim(0) == 1, "a Generator makes one text at a time, but the encoder gives {}",
         states.shape());
   const auto mask = std::ranges::find_if(inputs, is_mask);
@@ -82,7 +83,8 @@ std::vector<Tensor> CrossAttentionEncoder::run(const NamedValues& inputs, const 
   }
   context.run(options);
   std::vector<Tensor> results;
-  for (const ValueSpec& output : projections_.outputs()) results.push_back(context.output(output.name).tensor());
+  for (const ValueSpec& output : projections_.outputs())
+    results.push_back(context.output(output.name).tensor().to(Device()));
   return results;
 }
 

@@ -91,8 +91,6 @@ Generator::Impl::Impl(const std::filesystem::path& path, const Options& options,
 }
 
 std::string Generator::Impl::load_shared(const Options& options, const GeneratorOptions& own) {
-  const auto is_cpu = [](const std::string& provider) { return provider == Device().name(); };
-  if (!std::ranges::all_of(options.providers, is_cpu)) return "that is for the CPU alone";
   onnx::ByteSource source(files.decoder);
   const ModelFile file = read_model_file(source, options);
   std::optional<onnx::ByteSource> other_source;

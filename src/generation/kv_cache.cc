@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/device_driver.h"
 #include "core/integer_math.h"
 
 namespace ferrule {
@@ -17,13 +18,13 @@ constexpr uint64_t kMostVariants = uint64_t{1} << 16;
 
 std::vector<std::byte*> KvCache::BlockTable::addresses() const {
   std::vector<std::byte*> result(pages_.size());
-  std::ranges::transform(pages_, result.begin(), [](const Page* page) { return page->whole.memory.data(); });
+  std::ranges::transform(pages_, result.begin(), [](const Page* page) { return page->whole.memory.get(); });
   return result;
 }
 
 std::vector<std::byte*> KvCache::BlockTable::window_addresses() const {
   std::vector<std::byte*> result(pages_.size());
-  for (size_t i = window_start_; i < pages_.size(); ++i) result[i] = pages_[i]->window.memory.data();
+  for (size_t i = window_start_; i < pages_.size(); ++i) result[i] = pages_[i]->window.memory.get();
   return result;
 }
 
@@ -36,23 +37,23 @@ bool KvCache::has_room(const BlockTable& table, int64_t length, size_t more_byte
 }
 
 // Nobody can find a page that is not listed, so its memory is taken even where there is room for more.
-Buffer KvCache::make_room(size_t bytes) {
-  Buffer spare;
+KvCache::Memory KvCache::make_room(size_t bytes) {
+  Memory spare;
   while (!unused_.empty() &&
-         (bytes_held() + bytes > sizes_.most_kept_bytes || (!spare.data() && !unused_.front()->page->entry))) {
+         (bytes_held() + bytes > sizes_.most_kept_bytes || (!spare && !unused_.front()->page->entry))) {
     const bool suits = unused_.front()->bytes == bytes;
-    Buffer freed = evict(*unused_.front());
+    Memory freed = evict(*unused_.front());
     if (suits) spare = std::move(freed);
   }
   return spare;
 }
 
-Buffer KvCache::evict(Block& block) {
+KvCache::Memory KvCache::evict(Block& block) {
   if (block.page == nullptr) return {};
   Page& page = *block.page;
   unused_.erase(block.place);
   unused_bytes_ -= block.bytes;
-  Buffer memory = std::exchange(block, {}).memory;
+  Memory memory = std::exchange(block, {}).memory;
   if (&block == &page.whole) {
     evict(page.window);
     unlist(page);
@@ -62,8 +63,9 @@ Buffer KvCache::evict(Block& block) {
 }
 
 void KvCache::create(Block& block, Page& page, size_t bytes, bool has_memory) {
-  Buffer memory = bytes > 0 ? make_room(bytes) : Buffer();
-  if (has_memory && bytes > 0) block.memory = memory.data() ? std::move(memory) : Buffer::long_lived(bytes);
+  Memory memory = bytes > 0 ? make_room(bytes) : Memory();
+  if (has_memory && bytes > 0)
+    block.memory = memory ? std::move(memory) : DeviceDriver::of(sizes_.device).allocate(bytes);
   block.page = &page;
   block.bytes = bytes;
   block.users = 1;
@@ -92,8 +94,18 @@ KvCache::Page* KvCache::acquire(size_t window_start) {
 KvCache::Page* KvCache::copy_of(const Page& page) {
   if (!can_take(sizes_.page_bytes + sizes_.window_page_bytes)) return nullptr;
   Page* const copy = acquire(page.window_start);
-  std::copy_n(page.whole.memory.data(), sizes_.page_bytes, copy->whole.memory.data());
-  std::copy_n(page.window.memory.data(), sizes_.window_page_bytes, copy->window.memory.data());
+  for (const auto member : {&Page::whole, &Page::window}) {
+    const Block& source = page.*member;
+    std::byte* const target = (copy->*member).memory.get();
+    if (sizes_.device.is_cpu()) {
+      std::copy_n(source.memory.get(), source.bytes, target);
+    } else {
+      // The next step waits for this queue.
+      DeviceDriver::of(sizes_.device)
+          .default_queue()
+          ->copy(Queue::Direction::kWithinDevice, target, source.memory.get(), source.bytes);
+    }
+  }
   return copy;
 }
 

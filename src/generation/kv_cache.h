@@ -6,7 +6,6 @@
 #include <span>
 #include <vector>
 
-#include "core/buffer.h"
 #include "ferrule/tensor.h"
 
 namespace ferrule {
@@ -33,6 +32,7 @@ class KvCache {
     size_t most_kept_bytes = SIZE_MAX;
     /// An encoder's results count as no more than this.
     size_t most_encoded_bytes = SIZE_MAX;
+    Device device{};  ///< Of the pages.
   };
 
   /// The pages of one text. It must be released before it is dropped.
@@ -96,13 +96,14 @@ class KvCache {
   void release(BlockTable& table, std::span<const int64_t> tokens);
 
  private:
+  using Memory = std::shared_ptr<std::byte>;
   using Key = std::pair<uint64_t, std::vector<int64_t>>;
   using Index = std::map<Key, Page*>;
 
   struct Block {
     Page* page = nullptr;  // Null while it does not exist.
     size_t bytes = 0;
-    Buffer memory{};
+    Memory memory{};
     Tensors tensors{};
     int64_t users = 0;
     std::list<Block*>::iterator place{};
@@ -124,8 +125,8 @@ class KvCache {
 
   bool can_take(size_t bytes) const { return bytes_in_use_ <= sizes_.limit && bytes <= sizes_.limit - bytes_in_use_; }
   /// Evicts as far as needed for so many more bytes. Returns memory of that size, if it has freed some.
-  Buffer make_room(size_t bytes);
-  Buffer evict(Block& block);
+  Memory make_room(size_t bytes);
+  Memory evict(Block& block);
   /// The block then has one user.
   void create(Block& block, Page& page, size_t bytes, bool has_memory);
   Page& new_page();

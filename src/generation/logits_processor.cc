@@ -80,6 +80,15 @@ void LogitsProcessor::apply(std::span<const int64_t> tokens, std::span<float> lo
   for (const int64_t token : options_.suppress_tokens) logit_of(token, logits, "suppressed") = kNever;
 }
 
+bool LogitsProcessor::applies_at(int64_t position) const {
+  const bool by_options = !options_.logit_bias.empty() || options_.presence_penalty != 0 ||
+                          options_.frequency_penalty != 0 || options_.prefix_allowed_tokens_fn ||
+                          !options_.suppress_tokens.empty();
+  return by_options || config_.forced_tokens.contains(position) || config_.repetition_penalty != 1 ||
+         config_.no_repeat_ngram_size > 0 || position < config_.min_length || !config_.suppress_tokens.empty() ||
+         (position == first_free_position_ && !config_.begin_suppress_tokens.empty());
+}
+
 void LogitsProcessor::penalize_generated(std::span<const int64_t> tokens, std::span<float> logits) const {
   std::vector<bool> is_present(logits.size());
   for (const int64_t token : tokens.subspan(text_.prompt_length)) {

@@ -24,6 +24,8 @@ class LogitsProcessor {
 
   /// `tokens` is the text so far, with its prompt.
   void apply(std::span<const int64_t> tokens, std::span<float> logits) const;
+  /// False if that would leave the logits after so many tokens as they are.
+  bool applies_at(int64_t position) const;
 
  private:
   void penalize_repetition(std::span<const int64_t> tokens, std::span<float> logits) const;

@@ -7,8 +7,11 @@
 #include "compiler/engine_internals.h"
 #include "core/convert.h"
 #include "core/strided.h"
+#include "core/tensor_internals.h"
+#include "cpu/attention/kv_page.h"
 #include "ops/fused/paged_attention.h"
 #include "ops/interpreter.h"
+#include "session/session_internals.h"
 
 namespace ferrule {
 namespace {
@@ -38,7 +41,7 @@ struct ReadMask {
       first_keys[query] = first - row.begin();
       adds_something = adds_something || std::any_of(first, row.end(), [](float addend) { return addend != 0; });
     }
-    mask = {first_keys, adds_something ? addends.values<float>().data() : nullptr, strides[1], strides[2]};
+    mask = {first_keys, adds_something ? addends.values<float>() : std::span<const float>(), strides[1], strides[2]};
   }
 
   Tensor addends;
@@ -59,6 +62,25 @@ Tensor joined(std::span<const std::span<const Value>> prologues, size_t output, 
     next += part.dim(axis) * whole.strides()[axis] * element_size(part.type());
   }
   return whole;
+}
+
+// The pages must be where all attention runs.
+Device device_of_attention(const Engine& engine) {
+  std::optional<Device> device;
+  for (const Node& node : EngineInternals::model_of(engine)->graph->graph().nodes()) {
+    if (!is_paged_attention(node)) continue;
+    check(device.value_or(node.device) == node.device, "{} is placed on '{}', but the KV cache is on '{}'",
+          describe(node), node.device.name(), device.value_or(node.device).name());
+    device = node.device;
+  }
+  return device.value_or(Device());
+}
+
+int64_t page_bytes_of(const PagedModel::Layer& layer, Device device) {
+  const auto [depth, value_depth, type] = layer.page;
+  return layer.kv_heads *
+         (device.is_cpu() ? cpu::KvPageLayout(cpu::simd_kernels(selected_isa()), depth, value_depth, type).byte_size()
+                          : layer.page.byte_size());
 }
 
 }  // namespace
@@ -99,10 +121,13 @@ class PagedDecoder::SequenceInputs {
 PagedDecoder::PagedDecoder(PagedModel model, const Options& options, std::optional<int64_t> max_length)
     : model_(std::move(model)),
       engine_(EngineInternals::compile(std::move(model_.layers), options)),
-      context_(std::make_unique<ExecutionContext>(engine_.create_context())) {
+      context_(std::make_unique<ExecutionContext>(engine_.create_context())),
+      sizes_{.page_tokens = kPageTokens, .page_bytes = 0, .device = device_of_attention(engine_)},
+      tables_(sizes_.device) {
   for (const bool has_window : find_windows(max_length)) {
     size_t& bytes = has_window ? sizes_.window_page_bytes : sizes_.page_bytes;
-    const size_t offset = std::exchange(bytes, bytes + model_.attentions[placements_.size()].page_bytes);
+    const size_t offset =
+        std::exchange(bytes, bytes + page_bytes_of(model_.attentions[placements_.size()], sizes_.device));
     placements_.push_back({has_window, static_cast<int64_t>(offset)});
   }
   // With no attention, a page still takes the memory of its tokens.
@@ -139,6 +164,13 @@ void PagedDecoder::abandon_context() {
   context_ = std::make_unique<ExecutionContext>(engine_.create_context());
 }
 
+void PagedDecoder::bind_logits(int64_t rows) {
+  if (logits_.type() == DataType::kUndefined) return SessionInternals::deliver_on(*context_, "logits", sizes_.device);
+  const Shape shape{1, rows, logits_.dim(2)};
+  if (rows > logits_.dim(1)) logits_ = Tensor::empty(DataType::kFloat32, shape, logits_.device());
+  context_->bind_output("logits", TensorInternals::view(logits_, shape, row_major_strides(shape), 0));
+}
+
 PagedDecoder::Result PagedDecoder::run(std::span<const Scheduler::Piece> pieces, const RunOptions& options) {
   std::deque<SequenceInputs> inputs;
   std::vector<std::span<const Value>> prologues;
@@ -165,16 +197,18 @@ PagedDecoder::Result PagedDecoder::run(std::span<const Scheduler::Piece> pieces,
   }
 
   if (rows.empty()) rows.push_back(0);  // A plan whose results are empty would not fill the cache.
-  PagedBatch batch = sequences;
+  PagedStep step{sequences, sizes_.device.is_cpu() ? PagedTable() : tables_.upload(sequences)};
   const std::vector<ValueSpec>& specs = engine_.inputs();
   const auto set = [&](size_t input, const Tensor& value) { context_->set_input(specs[input].name, value); };
   set(PagedModel::kTokens, converted(Tensor::of({1, std::ssize(tokens)}, tokens), specs[PagedModel::kTokens].type));
-  set(PagedModel::kBatch, Tensor::borrow(DataType::kUInt8, {sizeof(PagedBatch)}, &batch));
+  set(PagedModel::kBatch, Tensor::borrow(DataType::kUInt8, {sizeof(PagedStep)}, &step));
   set(PagedModel::kLogitRows, Tensor::of({std::ssize(rows)}, rows));
   for (size_t i = 0; i < model_.token_axes.size(); ++i)
     set(PagedModel::kFirstFromPrologue + i, joined(prologues, i, model_.token_axes[i], std::ssize(tokens)));
+  bind_logits(std::ssize(rows));
   context_->run(options);
   result.logits = context_->output("logits").tensor();
+  if (!result.logits.device().is_cpu() && logits_.type() == DataType::kUndefined) logits_ = result.logits;
   return result;
 }
 

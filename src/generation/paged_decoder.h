@@ -1,5 +1,6 @@
 #pragma once
 
+#include "generation/device_tables.h"
 #include "generation/paged_rewrite.h"
 #include "generation/scheduler.h"
 
@@ -9,7 +10,8 @@ namespace ferrule {
 class PagedDecoder {
  public:
   struct Result {
-    Tensor logits;  ///< [1, rows, vocabulary]: those that the pieces want, in order.
+    /// [1, rows, vocabulary]: those that the pieces want, in order. On a GPU, the next step overwrites them.
+    Tensor logits;
     /// For each piece, the first key that a later query may see through a window, and the recurrent state.
     std::vector<int64_t> first_in_window;
     std::vector<KvCache::Tensors> states;
@@ -36,12 +38,16 @@ class PagedDecoder {
 
   /// Which layers do not see the start of the longest text.
   std::vector<bool> find_windows(std::optional<int64_t> max_length) const;
+  /// Has a GPU write its logits where it did before, so that the step can be one graph.
+  void bind_logits(int64_t rows);
 
   PagedModel model_;
   Engine engine_;
   std::unique_ptr<ExecutionContext> context_;
-  KvCache::Sizes sizes_{kPageTokens, 0};
+  KvCache::Sizes sizes_;
   std::vector<Placement> placements_;
+  DeviceTables tables_;
+  Tensor logits_;  // The largest so far, if they are on a GPU.
 };
 
 }  // namespace ferrule

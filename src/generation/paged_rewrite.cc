@@ -5,8 +5,6 @@
 #include <ranges>
 
 #include "core/convert.h"
-#include "core/os/cpu_info.h"
-#include "cpu/attention/kv_page.h"
 #include "generation/cached_attention.h"
 #include "generation/cross_projections.h"
 #include "generation/decoder_inputs.h"
@@ -90,7 +88,7 @@ class PagedRewrite {
       return is_of_encoder(spec.name) && (role_of(spec.name) || state_name(spec.name));
     });
     pasts_ = add_inputs([](const ValueSpec& spec) { return state_name(spec.name).has_value(); });
-    batch_ = graph_.add_input("cache:batch", ValueInfo::of(DataType::kUInt8, {sizeof(PagedBatch)}));
+    batch_ = graph_.add_input("cache:batch", ValueInfo::of(DataType::kUInt8, {sizeof(PagedStep)}));
     for (size_t i = 0; i < inputs.size(); ++i) {
       const ValueSpec& spec = source.inputs[i];
       if (role_of(spec.name) == Role::kTokens) tokens_ = inputs[i];
@@ -254,10 +252,10 @@ class PagedRewrite {
       attributes.cache_type = cache_type;
       attributes.layer = std::ssize(result_.attentions);
       const auto [kv_heads, depth] = past_sizes_.at(attention.pasts[0]);
-      const cpu::KvPageLayout page(cpu::simd_kernels(selected_isa()), depth, past_sizes_.at(attention.pasts[1]).second,
-                                   cache_type);
       result_.attentions.push_back({attention.addend ? add_value(attention.addend) : PagedModel::Layer::kNone,
-                                    attributes.window, kv_heads * page.byte_size()});
+                                    attributes.window,
+                                    kv_heads,
+                                    {depth, past_sizes_.at(attention.pasts[1]).second, cache_type}});
       const auto floats = [&](Edge* x) { return build.cast(x, DataType::kFloat32); };
       const PagedAttentionInputs& in = attention.inputs;
       results.push_back(build_paged_attention(

@@ -22,7 +22,8 @@ struct PagedModel {
 
     int64_t mask;  ///< Its position among a sequence's values.
     int64_t window;
-    int64_t page_bytes;
+    int64_t kv_heads;
+    PlainKvPage page;  ///< Of one of them. The CPU lays the same out as its GEMMs read it.
   };
 
   /// What the prologue is given for one sequence. An empty `state` is that before the first token.

@@ -38,13 +38,19 @@ int64_t Sampler::choose(std::span<const float> logits) {
   }
   keep_likeliest(candidates);
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < min_p_; });
-  double left = std::ldexp(static_cast<double>(random_() >> 11), -53) * total_weight(candidates);
+  double left = next_random() * total_weight(candidates);
   for (const Candidate& candidate : candidates) {
     left -= candidate.weight;
     if (left < 0) return candidate.token;
   }
   return candidates.back().token;
 }
+
+TokenDraw Sampler::next_draw() {
+  return {temperature_, top_p_, min_p_, draws() ? static_cast<float>(next_random()) : 0, top_k_.value_or(INT64_MAX)};
+}
+
+double Sampler::next_random() { return std::ldexp(static_cast<double>(random_() >> 11), -53); }
 
 double Sampler::total_weight(std::span<const Candidate> candidates) {
   double total = 0;

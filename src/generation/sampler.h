@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "core/token_draw.h"
 #include "ferrule/generator.h"
 
 namespace ferrule {
@@ -15,6 +16,8 @@ class Sampler {
   bool draws() const { return temperature_ > 0; }
 
   int64_t choose(std::span<const float> logits);
+  /// The same choice, for a device to make.
+  TokenDraw next_draw();
 
  private:
   struct Candidate {
@@ -22,6 +25,8 @@ class Sampler {
     double weight;
   };
 
+  /// From 0 to 1.
+  double next_random();
   void keep_likeliest(std::vector<Candidate>& candidates) const;
   static double total_weight(std::span<const Candidate> candidates);
 

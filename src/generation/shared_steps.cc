@@ -4,6 +4,7 @@
 
 #include "core/cancellation.h"
 #include "core/check.h"
+#include "core/device_driver.h"
 #include "core/os/process.h"
 #include "core/scope_exit.h"
 
@@ -120,16 +121,54 @@ SharedSteps::Lock SharedSteps::work_until(const Request& request, FunctionRef<bo
   }
 }
 
-void SharedSteps::choose_tokens(std::span<const Scheduler::Piece> pieces, Tensor& logits) const {
+void SharedSteps::choose_on_device(std::span<const Scheduler::Piece> pieces, Device device,
+                                   std::span<std::span<float>> rows, std::vector<std::vector<float>>& on_host) {
+  std::vector<int64_t> tokens(pieces.size(), TokenDraw::kNoToken);
+  const size_t bytes = std::span(tokens).size_bytes();
+  if (!drawn_tokens_ || drawn_tokens_->size() < bytes) drawn_tokens_.emplace(2 * bytes, device);
+  auto* const on_device = static_cast<int64_t*>(drawn_tokens_->data());
+  const auto text_of = [&](size_t index) -> std::optional<Text>& {
+    return static_cast<Request&>(*pieces[index].sequence).text;
+  };
+  std::vector<TokenDraw> draws;
+  std::vector<size_t> drawers;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    // A wrong guess ends the draws of its text, so those are made one by one.
+    std::optional<TokenDraw> draw = text_of(i) && pieces[i].wanted_logits == 1 ? text_of(i)->next_draw() : std::nullopt;
+    if (!draw) continue;
+    draw->logits = rows[i].data();
+    draw->token = on_device + draws.size();
+    draws.push_back(*draw);
+    drawers.push_back(i);
+  }
+  Queue& queue = *DeviceDriver::of(device).default_queue();
+  if (!draws.empty() && queue.draw_tokens(draws, std::ssize(rows[drawers[0]]))) {
+    queue.copy(Queue::Direction::kToHost, tokens.data(), on_device, draws.size() * sizeof(int64_t));
+    queue.synchronize();
+  }
+  for (size_t i = 0; i < drawers.size(); ++i) {
+    if (tokens[i] == TokenDraw::kNoToken) continue;  // The host says what is wrong.
+    text_of(drawers[i])->append({tokens[i]});
+    rows[drawers[i]] = {};
+  }
+  for (std::span<float>& row : rows) {
+    const std::span<const float> source = std::exchange(row, on_host.emplace_back(row.size()));
+    queue.copy(Queue::Direction::kToHost, row.data(), source.data(), row.size_bytes());
+  }
+  queue.synchronize();
+}
+
+void SharedSteps::choose_tokens(std::span<const Scheduler::Piece> pieces, Tensor& logits) {
   const int64_t vocabulary = logits.dim(-1);
   std::vector<std::span<float>> rows;
-  for (std::span<float> rest = logits.mutable_values<float>(); const Scheduler::Piece& piece : pieces) {
-    rows.push_back(rest.first(piece.wanted_logits * vocabulary));
-    rest = rest.subspan(rows.back().size());
-  }
+  for (auto* next = static_cast<float*>(logits.mutable_data()); const Scheduler::Piece& piece : pieces)
+    next += rows.emplace_back(next, piece.wanted_logits * vocabulary).size();
+  std::vector<std::vector<float>> on_host;
+  if (!logits.device().is_cpu()) choose_on_device(pieces, logits.device(), rows, on_host);
   decoder_.threads().for_each(std::ssize(rows), [&](int64_t index, int /*worker*/) {
     const Scheduler::Piece& piece = pieces[index];
     auto& request = static_cast<Request&>(*piece.sequence);
+    if (rows[index].empty()) return;
     try {
       if (!request.text) return request.fresh_logits.assign(rows[index].begin(), rows[index].end());
       const std::span<const int64_t> read = std::span(piece.tokens).last(piece.wanted_logits);

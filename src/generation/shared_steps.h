@@ -63,12 +63,17 @@ class SharedSteps : public std::enable_shared_from_this<SharedSteps> {
   void refuse_too_long(Request& request);
   void decode(Lock& lock, std::span<const Scheduler::Piece> pieces, const RunOptions& options);
   void encode(Lock& lock, Request& request, const RunOptions& options);
-  void choose_tokens(std::span<const Scheduler::Piece> pieces, Tensor& logits) const;
+  void choose_tokens(std::span<const Scheduler::Piece> pieces, Tensor& logits);
+  /// Has the GPU that holds the logits choose what it can. `rows` are those of each piece. They end empty if it has,
+  /// and otherwise in `on_host`.
+  void choose_on_device(std::span<const Scheduler::Piece> pieces, Device device, std::span<std::span<float>> rows,
+                        std::vector<std::vector<float>>& on_host);
   void hand_over(Request& request);
   void leave(Request& request);
 
   PagedDecoder decoder_;
   std::optional<CrossAttentionEncoder> encoder_;
+  std::optional<DeviceBuffer> drawn_tokens_;  // It is the running step's.
   mutable BriefMutex mutex_;
   // The rest is under the mutex.
   Scheduler scheduler_;

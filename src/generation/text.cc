@@ -66,11 +66,20 @@ void Text::choose_next(std::span<float> logits) {
   const std::vector<float> unprocessed = logprobs ? log_softmax_of(logits) : std::vector<float>();
   rules_.processor.apply(tokens_, logits);
   const int64_t token = sampler_.choose(logits);
-  tokens_.push_back(token);
-  held_.push_back(logprobs ? scored_token(unprocessed, token, *logprobs) : GeneratedToken{token});
+  append(logprobs ? scored_token(unprocessed, token, *logprobs) : GeneratedToken{token});
+}
+
+std::optional<TokenDraw> Text::next_draw() {
+  if (has_ended_ || rules_.options.logprobs || rules_.processor.applies_at(std::ssize(tokens_))) return std::nullopt;
+  return sampler_.next_draw();
+}
+
+void Text::append(GeneratedToken token) {
+  tokens_.push_back(token.id);
+  held_.push_back(std::move(token));
   const int64_t ending = rules_.ending_of(tokens_);
   held_.resize(held_.size() - ending);
-  if (ending > 0) stop_token_ = token;
+  if (ending > 0) stop_token_ = tokens_.back();
   has_ended_ = ending > 0 || std::cmp_equal(tokens_.size() - rules_.prompt.size(), rules_.room);
 }
 

@@ -35,6 +35,9 @@ class Text {
 
   /// Overwrites the logits.
   void choose_next(std::span<float> logits);
+  /// The same in two parts, between which a device chooses. Absent if the rules need the logits on the host.
+  std::optional<TokenDraw> next_draw();
+  void append(GeneratedToken token);
   /// The chosen tokens that have not been taken, but for those that may yet become a stop sequence.
   std::vector<GeneratedToken> take_released();
   /// What followed the longest end of the text where that stood before.

@@ -39,7 +39,7 @@ class UnsharedSteps::Source final : public LogitSource {
       encoder_inputs_.clear();
     }
     if (logits_.empty()) {
-      const Tensor logits = decoding().advance(tokens_, encoded_, options);
+      const Tensor logits = decoding().advance(tokens_, encoded_, options).to(Device());
       check(logits.size() > 0, "the model gives no logits");
       const std::span<const float> last = logits.values<float>().last(logits.dim(-1));
       logits_.assign(last.begin(), last.end());

@@ -74,6 +74,7 @@ std::vector<Edge*> Graph::add_copy_of(const Graph& other, std::span<Edge* const>
       if (is_new) {
         entry->second = add_edge(edge->name);
         entry->second->info = edge->info;
+        entry->second->narrow_type = edge->narrow_type;
         entry->second->constant_ = edge->constant_;
       }
       edge = entry->second;
@@ -121,6 +122,12 @@ void Graph::omit_output(Node& node, size_t index) {
 
 void Graph::replace_uses(Edge* from, Edge* to) {
   if (from == to) return;
+  // One edge now serves the readers of both, so it is narrow only if all of them allow that.
+  if (!to->is_used()) {
+    if (to->producer_) to->narrow_type = from->narrow_type;
+  } else if (to->narrow_type != from->narrow_type) {
+    to->narrow_type = DataType::kUndefined;
+  }
   while (!from->consumers_.empty()) set_input(*from->consumers_.back(), from->input_positions_.back(), to);
   for (const size_t position : std::exchange(from->output_positions_, {})) {
     outputs_[position] = to;

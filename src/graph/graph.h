@@ -38,6 +38,8 @@ class Edge {
 
   std::string name;  ///< For messages. It may be empty, and need not be unique.
   ValueInfo info;
+  /// The 16-bit type that the model gives a value which is computed as float32. A device may store it so.
+  DataType narrow_type = DataType::kUndefined;
 
  private:
   friend class Graph;

@@ -14,6 +14,8 @@
 #include "onnx/reader.h"
 #include "onnx/writer.h"
 #include "passes/compress_weights.h"
+#include "plan/input_check.h"
+#include "plan/runner.h"
 
 namespace ferrule {
 namespace {
@@ -77,6 +79,48 @@ Model model_to_store(const NetworkState& network, WeightCompression compression,
   return model;
 }
 
+// Absent if the model leaves a shape open.
+std::optional<NamedValues> zeros_for(std::span<const ValueSpec> inputs) {
+  NamedValues zeros;
+  for (const ValueSpec& input : inputs) {
+    const std::optional<Shape> shape = ValueInfo::of(input).static_shape();
+    if (!shape || input.kind != ValueKind::kTensor) return std::nullopt;
+    zeros.emplace_back(input.name, Tensor::zeros(input.type, *shape));
+  }
+  return zeros;
+}
+
+// Runs each sample, in which the accelerators time their algorithms, and returns their choices.
+std::string tune(const std::shared_ptr<const CompiledModel>& model, std::vector<NamedValues> samples,
+                 const Logger& logger) {
+  if (model->graph->backends().size() == 1) {
+    if (!samples.empty())
+      logger.log(Severity::kWarning, "the samples are not used, since no GPU is among the providers");
+    return {};
+  }
+  if (std::optional<NamedValues> zeros = samples.empty() ? zeros_for(model->inputs) : std::nullopt)
+    samples.push_back(*std::move(zeros));
+  if (samples.empty())
+    logger.log(Severity::kWarning, "no algorithms are timed, since the model leaves shapes open; give it samples");
+  Runner runner(model);
+  for (const NamedValues& sample : samples) {
+    check_cancellation();
+    Request request(*model);
+    try {
+      for (const auto& [name, value] : sample) {
+        const size_t position = model->input_position(name);
+        request.inputs[position] = checked_input(model->input_spec(position), value);
+      }
+      runner.run(request, {});
+    } catch (...) {
+      rethrow_with_context("timing the algorithms on sample inputs");
+    }
+  }
+  std::string choices;
+  for (const std::unique_ptr<Backend>& backend : model->graph->backends()) choices += backend->tuned_choices();
+  return choices;
+}
+
 /// An engine file that is ready to be written.
 class EngineWriter {
  public:
@@ -85,13 +129,16 @@ class EngineWriter {
         precisions_(config.matmul_precision ? MatmulPrecisions{*config.matmul_precision} : network.model.precisions),
         weights_(std::string(engine_file::kWeightsLocation)),
         model_(onnx::encode_model(model_to_store(network, config.weights, logger), weights_)),
-        engine_(compile(network, logger)) {
+        engine_(compile(network, logger)),
+        tuned_choices_(tune(EngineInternals::model_of(engine_), config.samples, logger)) {
     const CompiledModel& compiled = *EngineInternals::model_of(engine_);
     engine_file::Description description{config.optimization, config.precision, config.workspace_limit,
                                          network.model.metadata, compiled.cache_tag};
     description.precisions = precisions_;
     uint64_t cache_size = 0;
-    for (const auto& [key, bytes] : compiled.weights->table().entries) {
+    cpu::PackedTable cache = compiled.weights->table();
+    if (!tuned_choices_.empty()) cache.entries.emplace(tuned_choices_key(), tuned_choices_);
+    for (const auto& [key, bytes] : cache.entries) {
       description.cache_entries.push_back({key, {cache_size, bytes.size()}});
       packed_.emplace_back(cache_size, bytes);
       cache_size += round_up(std::ssize(bytes), kBufferAlignment);
@@ -144,10 +191,12 @@ class EngineWriter {
                                      .logger = logger,
                                      .precision = config_.precision,
                                      .workspace_limit = config_.workspace_limit,
+                                     .providers = config_.providers,
                                      .operators = network.operators},
                                     {.cache = WeightCache(),
                                      .progress = [this](double done) { report(kShareOfPacking * done); },
-                                     .keeps_precisions = true});
+                                     .keeps_precisions = true,
+                                     .tunes = true});
   }
 
   const BuilderConfig& config_;
@@ -155,6 +204,7 @@ class EngineWriter {
   onnx::ExternalData weights_;
   std::string model_;
   Engine engine_;
+  std::string tuned_choices_;
   std::vector<std::pair<uint64_t, std::string_view>> packed_;
   std::string description_;
   engine_file::Header header_;

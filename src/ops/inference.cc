@@ -6,6 +6,7 @@
 #include "core/cancellation.h"
 #include "core/limits.h"
 #include "ops/fused/fused.h"
+#include "ops/fused/sdpa.h"
 #include "ops/interpreter.h"
 #include "ops/registry.h"
 #include "ops/shape_context.h"
@@ -128,7 +129,9 @@ class Inference {
   }
 
   bool keeps_whole(const Node& node) const {
-    return composites_ == Composites::kKeep && node.def->kernel && node.input(0)->info.type == DataType::kFloat32;
+    const bool is_kept =
+        composites_ == Composites::kKeep || (composites_ == Composites::kKeepAttention && is_sdpa(node));
+    return is_kept && node.def->kernel && node.input(0)->info.type == DataType::kFloat32;
   }
 
   // Returns false, and changes nothing, unless the node expands to a composite.

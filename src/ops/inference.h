@@ -16,6 +16,7 @@ using NodeHook = std::function<void(Graph&, Node&)>;
 enum class Composites : uint8_t {
   kExpand,
   kKeep,
+  kKeepAttention,  ///< The others are expanded.
   /// It cannot be stored, so the operator that would expand to it is kept in its place. The graph can then not be run.
   kKeepSource,
 };

@@ -76,9 +76,13 @@ void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites compos
 }
 
 Composites composites_for(Target target) {
-  return target == Target::kCpu      ? Composites::kKeep
-         : target == Target::kStored ? Composites::kKeepSource
-                                     : Composites::kExpand;
+  switch (target) {
+    case Target::kCpu: return Composites::kKeep;
+    case Target::kAccelerator: return Composites::kKeepAttention;
+    case Target::kStored: return Composites::kKeepSource;
+    case Target::kPortable: break;
+  }
+  return Composites::kExpand;
 }
 
 void sweep_until_simple(Graph& main, Optimization level, Target target, NearMisses& misses) {

@@ -8,8 +8,9 @@ namespace ferrule {
 
 enum class Target : uint8_t {
   kCpu,
-  /// For another device, or for an ONNX file. Attention is decomposed, and blocks of convolutions are not fused. Up to
-  /// kBasic, only standard operators are added.
+  /// Blocks of convolutions are not fused, and attention is the only operator with an expansion that stays whole.
+  kAccelerator,
+  /// For an ONNX file. Attention is decomposed too. Up to kBasic, only standard operators are added.
   kPortable,
   /// For a file that is to be compiled later, up to kBasic. The operators of attention stay as the model has them.
   kStored,

@@ -209,7 +209,7 @@ bool UnreadPadding::sdpa_hides_padding(const Node& sdpa) const {
   const bool skips_padded_queries = has_unread_queries(sdpa.output());
   const SdpaAttributes attributes = SdpaAttributes::of(sdpa.attributes);
   // Whatever the positions hide, a query that is not moved sees itself.
-  const bool is_positional = attributes.depends_on_position() || attributes.window != VisibleKeys::kNone;
+  const bool is_positional = attributes.positions().depends_on_position() || attributes.window != VisibleKeys::kNone;
   if (in.key_counts || in.query_offsets || attributes.window == 0 || (is_positional && !skips_padded_queries))
     return false;
   Shape scores = *probe_.shape(sdpa.output());

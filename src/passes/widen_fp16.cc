@@ -35,9 +35,10 @@ class Widener {
         {.op_type = node.op_type, .attributes = node.attributes, .domain = node.domain}, inputs, node.outputs().size());
     for (size_t i = 0; i < results.size(); ++i) {
       Edge* const output = node.output(i);
-      if (output)
-        graph.replace_uses(
-            output, is_half(output) ? *narrowed_.insert(build.cast(results[i], output->info.type)).first : results[i]);
+      if (output == nullptr) continue;
+      graph.replace_uses(
+          output, is_half(output) ? *narrowed_.insert(build.cast(results[i], output->info.type)).first : results[i]);
+      if (is_half(output)) results[i]->narrow_type = output->info.type;
     }
   }
 

@@ -17,34 +17,20 @@ void run_step(const Step& step, Frame frame, const RunResources& resources) {
   if (resources.profiler) resources.profiler->record(step, resources.run_number, start);
 }
 
-// Runs the first steps as one stretch, if a device has several in a row, and returns their number.
-size_t run_stretch_on_device(const Plan& plan, std::span<const Step> steps, const Frame& frame,
-                             const RunResources& resources) {
-  const Device device = steps.front().device;
-  if (device.is_cpu() || resources.profiler || !resources.recordings) return 0;
-  // The caller's memory may move from run to run. Steps that touch it stay out, so that the others can be repeated.
-  const auto is_callers = [&](int buffer) {
-    return std::ranges::count(plan.inputs, buffer, &Plan::Port::buffer) > 0 ||
-           std::ranges::count(plan.outputs, buffer, &Plan::Port::buffer) > 0;
-  };
-  const auto ends_stretch = [&](const Step& step) {
-    return step.device != device || step.is_transfer || std::ranges::any_of(step.reads, is_callers) ||
-           std::ranges::any_of(step.writes, is_callers);
-  };
-  steps = steps.first(std::ranges::find_if(steps, ends_stretch) - steps.begin());
-  if (steps.size() < 2) return 0;
-  auto& [by_first_step, addresses] = *resources.recordings;
-  addresses.clear();
-  for (const Step& step : steps) {
-    for (const SmallVector<int>* buffers : {&step.reads, &step.writes}) {
-      for (const int buffer : *buffers) addresses.push_back(frame.buffers[buffer]);
-    }
-  }
+void run_stretch(const Plan& plan, size_t index, std::span<std::byte*> buffers, const std::byte* arena,
+                 const Frame& frame, const RunResources& resources) {
+  const Stretch& stretch = plan.stretches[index];
+  const std::span<const Step> steps = std::span(plan.steps).subspan(stretch.first, stretch.count);
+  auto& [by_stretch, exchanges] = *resources.recordings;
+  by_stretch.resize(plan.stretches.size());
+  exchanges.clear();
+  for (const Stretch::Exchange& exchange : stretch.exchanges)
+    exchanges.emplace_back(exchange).address = &buffers[exchange.buffer];
   frame.environment.threads.check_stop();
-  resources.queue_of(device).run_repeatable(by_first_step[steps.data()], addresses, [&] {
-    for (const Step& step : steps) run_step(step, frame, resources);
-  });
-  return steps.size();
+  resources.queue_of(steps.front().device)
+      .run_repeatable({by_stretch[index], arena, exchanges, *resources.logger}, [&] {
+        for (const Step& step : steps) run_step(step, frame, resources);
+      });
 }
 
 }  // namespace
@@ -62,13 +48,23 @@ void execute(const Plan& plan, std::span<std::byte*> buffers, const RunResources
     return Frame{buffers.data(), resources.environment_of(worker),
                  arenas[0] + plan.arena.arenas[0].bytes + worker * scratch_bytes, plan.scratch_stride};
   };
+  const auto arena_on = [&](Device device) -> const std::byte* {
+    for (size_t i = 0; i < arenas.size(); ++i) {
+      if (plan.arena.arenas[i].device == device) return arenas[i];
+    }
+    return nullptr;
+  };
+  size_t stretch = resources.recordings && !resources.profiler ? 0 : plan.stretches.size();
   for (auto first = plan.steps.begin(); first != plan.steps.end();) {
-    if (const size_t count = run_stretch_on_device(plan, {first, plan.steps.end()}, frame_for(0), resources)) {
-      first += static_cast<ptrdiff_t>(count);
+    const auto limit = stretch < plan.stretches.size()
+                           ? plan.steps.begin() + static_cast<ptrdiff_t>(plan.stretches[stretch].first)
+                           : plan.steps.end();
+    if (first == limit) {
+      run_stretch(plan, stretch, buffers, arena_on(first->device), frame_for(0), resources);
+      first += static_cast<ptrdiff_t>(plan.stretches[stretch++].count);
       continue;
     }
-    const auto end =
-        std::find_if(first + 1, plan.steps.end(), [&](const Step& step) { return step.wave != first->wave; });
+    const auto end = std::find_if(first + 1, limit, [&](const Step& step) { return step.wave != first->wave; });
     together.for_each(end - first,
                       [&](int64_t index, int worker) { run_step(first[index], frame_for(worker), resources); });
     first = end;

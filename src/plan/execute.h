@@ -1,8 +1,6 @@
 // Running a plan. Sessions and eager operations both come here, and differ only in what they lend it.
 #pragma once
 
-#include <map>
-
 #include "plan/plan.h"
 #include "plan/profiler.h"
 
@@ -10,8 +8,8 @@ namespace ferrule {
 
 /// What devices keep of stretches of a plan's steps, to repeat them. It holds one context's addresses.
 struct Recordings {
-  std::map<const Step*, std::shared_ptr<void>> by_first_step;
-  std::vector<std::byte*> addresses;  ///< Of the stretch that is running.
+  std::vector<std::shared_ptr<void>> by_stretch;
+  std::vector<Repetition::Exchange> exchanges;  ///< Of the stretch that is running.
 };
 
 struct RunResources {
@@ -22,6 +20,7 @@ struct RunResources {
   FunctionRef<Queue&(Device device)> queue_of;
   int most_steps_at_once = 1;
   Recordings* recordings = nullptr;
+  const Logger* logger = nullptr;  ///< It comes with the recordings.
   Profiler* profiler = nullptr;
   int64_t run_number = 0;
 };

@@ -13,9 +13,10 @@ constexpr size_t kDevicePlansPerStage = 32;
 
 }  // namespace
 
-ProgramState::ProgramState(PlanCache& cache, const Program& program, std::span<const SlotId> wanted)
+ProgramState::ProgramState(PlanCache& cache, const Program& program, std::span<const SlotId> wanted,
+                           std::span<const SlotId> on_host)
     : program_(program),
-      schedule_(cache.schedule_for(program, wanted)),
+      schedule_(cache.schedule_for(program, wanted, on_host)),
       plans_(schedule_->size()),
       values_(program.slots.size()),
       passed_(program.inputs) {
@@ -54,10 +55,12 @@ void Executor::begin_run(const RunOptions& options, const Stream* stream) {
     const ScopeExit forget([&] { state = {state.device}; });
     settle(state);
   }
+  captured_ = nullptr;
   if (stream == nullptr) return;
   DeviceState& state = state_of(stream->device());
   state.queue = Queue::of(*stream);
   state.is_callers_queue = true;
+  if (state.queue->is_being_captured()) captured_ = &state;
 }
 
 void Executor::end_run() {
@@ -95,7 +98,10 @@ Executor::DeviceState& Executor::state_of(Device device) {
 
 Queue& Executor::queue_of(Device device) {
   DeviceState& state = state_of(device);
-  if (!state.queue) state.queue = DeviceDriver::of(device).make_queue();
+  if (!state.queue) {
+    const std::optional<Stream>& given = model_.compute_stream;
+    state.queue = given && given->device() == device ? Queue::of(*given) : DeviceDriver::of(device).make_queue();
+  }
   // Eager operations make their results on the default queue, and one of those may be an input.
   if (!std::exchange(state.has_waited, true)) state.queue->wait_for(*DeviceDriver::of(device).default_queue());
   return *state.queue;
@@ -117,7 +123,28 @@ Value Executor::on_host(const Value& value) {
   return copy;
 }
 
+// The caller's graph outlives this run, so it may name no memory that the run takes for itself.
+void Executor::require_capturable(const ProgramState& state) {
+  check(state.schedule_->size() == 1 && !state.schedule_->front().is_dynamic() && !model_.profiler,
+        "a run cannot be captured if its shapes depend on data, or while it is profiled");
+  const auto fits = [&](const PlanInUse& use) { return use.plan->fits(state.values_); };
+  const auto found = std::ranges::find_if(state.plans_[0], fits);
+  check(found != state.plans_[0].end() && (captured_->arena.memory || found->plan->arena.arenas.size() == 1),
+        "before a run is captured, this context must have run with the same shapes on the same stream");
+  const Plan& plan = *found->plan;
+  for (const Step& step : plan.steps) {
+    check(step.device == captured_->device && !step.is_transfer, "a run cannot be captured, since {} needs the host",
+          describe(*step.origin));
+  }
+  for (const Plan::Port& port : plan.outputs) {
+    const Value& value = state.values_[port.slot];
+    check(value.is_tensor() && port.describes(value.tensor()),
+          "a run can be captured only if each output is bound to memory of its own on '{}'", captured_->device.name());
+  }
+}
+
 void Executor::run(ProgramState& state) {
+  if (captured_) require_capturable(state);
   for (size_t index = 0; index < state.schedule_->size(); ++index) {
     const Stage& stage = (*state.schedule_)[index];
     threads.check_stop();
@@ -237,6 +264,7 @@ void Executor::run_plan(PlanInUse& use, std::span<Value> values) {
            .queue_of = [&](Device device) -> Queue& { return queue_of(device); },
            .most_steps_at_once = model_.inter_threads.width(),
            .recordings = &use.recordings,
+           .logger = &model_.logger,
            .profiler = model_.profiler.get(),
            .run_number = run_number_});
 }

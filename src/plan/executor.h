@@ -13,7 +13,8 @@ namespace ferrule {
 /// The state of one program in one context: the plans that its stages last ran, and the values between them.
 class ProgramState {
  public:
-  ProgramState(PlanCache& cache, const Program& program, std::span<const SlotId> wanted);
+  ProgramState(PlanCache& cache, const Program& program, std::span<const SlotId> wanted,
+               std::span<const SlotId> on_host = {});
 
   /// The tensors of `value` must be contiguous.
   void set_input(size_t index, Value value) { values_[program_.inputs[index]] = std::move(value); }
@@ -82,6 +83,8 @@ class Executor final : public Environment {
   bool run_as_twin(ProgramState& state, const Stage& stage, size_t twin);
   PlanInUse& plan_for(ProgramState& state, size_t stage, std::span<Value> values);
   void run_plan(PlanInUse& use, std::span<Value> values);
+  /// Throws unless the run can be a part of the graph that the caller is capturing.
+  void require_capturable(const ProgramState& state);
 
   DeviceState& state_of(Device device);
   std::byte* arena_of(Device device, size_t bytes);
@@ -93,6 +96,7 @@ class Executor final : public Environment {
   std::map<const Graph*, ProgramState> subgraphs_;
   std::vector<std::byte*> buffers_;  // Of the plan that is running.
   int64_t run_number_ = 0;
+  const DeviceState* captured_ = nullptr;  // The device whose stream the caller is capturing, in this run.
 };
 
 }  // namespace ferrule

@@ -29,11 +29,12 @@ class SegmentBinder {
     list_.steps.reserve(shapes_.to_run().size());
     for (const Instruction* instruction : std::views::reverse(shapes_.to_run())) note_destinations(*instruction);
     for (const Instruction* instruction : shapes_.to_run()) emit(*instruction);
-    for (const SlotId slot : segment.outputs) add_output(slot);
+    for (const SlotId slot : segment.outputs) add_output(slot, std::ranges::count(segment.outputs_on_host, slot) > 0);
   }
 
   Plan finish(bool in_waves) && {
     plan_.arena = plan_arena(list_, in_waves);
+    if (graph_.backends().size() > 1) plan_.stretches = find_stretches(list_);
     shapes_.release_values();  // What the engine does not own is now the list's alone.
     for (StepList::BufferInfo& buffer : list_.buffers) {
       plan_.buffers.push_back(static_cast<std::byte*>(buffer.constant.mutable_data()));
@@ -98,12 +99,20 @@ class SegmentBinder {
   }
 
   // An output that fills a temporary buffer is written straight to the caller's memory. Others are copied there.
-  void add_output(SlotId slot) {
+  void add_output(SlotId slot, bool is_wanted_on_host) {
     static const Operation& kOutput = *new Operation{.op_type = "output"};
     const Device home = list_.device_of(view_of(slot));
-    const Device device = graph_.backend_of(home) ? home : Device();
+    Device device = graph_.backend_of(home) ? home : Device();
     const DataType type = shapes_.state(slot).info.type;
     View view = view_for(kOutput, slot, device, /*takes_fp16=*/true);
+    if (is_wanted_on_host && !device.is_cpu()) {
+      Binder binder = binder_on(std::exchange(device, Device()), kOutput);
+      if (view.type != type || !view.is_contiguous()) {
+        const View source = std::exchange(view, binder.allocate(type, view.shape, natural_order(view.rank())));
+        binder.copy(source, view);
+      }
+      view = binder.sent_to(device, view);
+    }
     StepList::BufferInfo& buffer = list_.buffers[view.address.buffer];
     const bool stays_as_it_is = layouts_ == Layouts::kKept && device.is_cpu() && view.size() > 0 &&
                                 buffer.constant.type() == DataType::kUndefined;

@@ -5,6 +5,7 @@
 
 #include "plan/memory_planner.h"
 #include "plan/schedule.h"
+#include "plan/stretches.h"
 
 namespace ferrule {
 
@@ -31,6 +32,7 @@ struct Plan {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Step> steps;
+  std::vector<Stretch> stretches;
   std::vector<std::byte*> buffers;  ///< The addresses of the constants. A run fills in the rest, in a copy.
   std::vector<Tensor> constants;    ///< Those that were made for this plan.
   ArenaLayout arena;

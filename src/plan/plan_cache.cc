@@ -24,14 +24,16 @@ size_t hash_of_inputs(const Stage& stage, std::span<const Value> values) {
 }  // namespace
 
 std::shared_ptr<const PlanCache::Schedule> PlanCache::schedule_for(const Program& program,
-                                                                   std::span<const SlotId> wanted) {
-  const std::pair key(&program, std::vector(wanted.begin(), wanted.end()));
+                                                                   std::span<const SlotId> wanted,
+                                                                   std::span<const SlotId> on_host) {
+  const std::pair key(
+      &program, std::array{std::vector(wanted.begin(), wanted.end()), std::vector(on_host.begin(), on_host.end())});
   {
     const std::scoped_lock lock(mutex_);
     const auto found = schedules_.find(key);
     if (auto known = found == schedules_.end() ? nullptr : found->second.lock()) return known;
   }
-  auto made = std::make_shared<const Schedule>(make_schedule(program, wanted));
+  auto made = std::make_shared<const Schedule>(make_schedule(program, wanted, on_host));
   const std::scoped_lock lock(mutex_);
   // Callers may select any of very many sets of outputs, but only this program's entries can pile up.
   for (auto entry = schedules_.lower_bound({&program, {}});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <list>
 #include <map>
@@ -35,7 +36,8 @@ class PlanCache {
 
   explicit PlanCache(size_t capacity) : capacity_(capacity) {}
 
-  std::shared_ptr<const Schedule> schedule_for(const Program& program, std::span<const SlotId> wanted);
+  std::shared_ptr<const Schedule> schedule_for(const Program& program, std::span<const SlotId> wanted,
+                                               std::span<const SlotId> on_host);
   /// The plan of a stage for the inputs among `values`, which has every slot. `bind` makes it if there is none.
   std::shared_ptr<const Plan> plan_for(const std::shared_ptr<const Schedule>& schedule, size_t stage,
                                        std::span<const Value> values, FunctionRef<Plan()> bind);
@@ -64,7 +66,7 @@ class PlanCache {
   size_t capacity_;
   std::atomic<size_t> live_bytes_{0};
   BriefMutex mutex_;
-  std::map<std::pair<const Program*, std::vector<SlotId>>, std::weak_ptr<const Schedule>> schedules_;
+  std::map<std::pair<const Program*, std::array<std::vector<SlotId>, 2>>, std::weak_ptr<const Schedule>> schedules_;
   Entries entries_;  // The one that was used last is first.
   std::unordered_multimap<size_t, Entries::iterator> by_hash_;
   size_t kept_bytes_ = 0;

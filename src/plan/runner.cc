@@ -61,7 +61,8 @@ bool shares_memory(const Value& value, const Tensor& tensor) {
 Runner::Runner(std::shared_ptr<const CompiledModel> model)
     : model_(std::move(model)),
       executor_(*model_),
-      results_(model_->outputs.size()),
+      wishes_(model_->outputs.size()),
+      results_(wishes_.size()),
       written_directly_(results_.size()) {
   model_->plans->add(*this);
 }
@@ -87,6 +88,7 @@ void Runner::run(const Request& request, const RunOptions& options, const Stream
     request.require_inputs(*model_);
     compute(request);
     detach_results(request);
+    send_to_destinations(request);
     fill_bindings(request);
     executor_.end_run();
   } catch (...) {
@@ -106,18 +108,27 @@ void Runner::forget_results() {
   std::ranges::fill(results_, std::nullopt);
 }
 
-ProgramState& Runner::state_for(const std::vector<bool>& selected) {
-  if (const auto found = states_.find(selected); found != states_.end()) return found->second;
+ProgramState& Runner::state_for(const Request& request) {
+  const bool has_accelerator = model_->graph->backends().size() > 1;
+  for (size_t i = 0; i < wishes_.size(); ++i) {
+    const Request::Binding& binding = request.bindings[i];
+    const bool is_for_host =
+        has_accelerator && (binding.exists() ? binding.tensor.device() : request.destinations[i]) == Device();
+    wishes_[i] = !request.selected[i] ? Wish::kNothing : is_for_host ? Wish::kOnHost : Wish::kAnywhere;
+  }
+  if (const auto found = states_.find(wishes_); found != states_.end()) return found->second;
   if (states_.size() == kMostSelections) states_.clear();
   std::vector<SlotId> wanted;
-  for (size_t i = 0; i < selected.size(); ++i) {
-    if (selected[i]) wanted.push_back(output_slot(i));
+  std::vector<SlotId> on_host;
+  for (size_t i = 0; i < wishes_.size(); ++i) {
+    if (wishes_[i] != Wish::kNothing) wanted.push_back(output_slot(i));
+    if (wishes_[i] == Wish::kOnHost) on_host.push_back(output_slot(i));
   }
-  return states_.try_emplace(selected, *model_->plans, model_->graph->main(), wanted).first->second;
+  return states_.try_emplace(wishes_, *model_->plans, model_->graph->main(), wanted, on_host).first->second;
 }
 
 void Runner::compute(const Request& request) {
-  ProgramState& state = state_for(request.selected);
+  ProgramState& state = state_for(request);
   const ScopeExit clear([&] { state.clear(); });
   for (size_t i = 0; i < request.bindings.size(); ++i) {
     written_directly_[i] = is_written_directly(model_->graph->graph(), request, i);
@@ -142,12 +153,30 @@ void Runner::detach_results(const Request& request) {
     if (written_directly_[i] && shares_memory(*result, request.bindings[i].tensor)) continue;
     if (!result->is_tensor() || result->tensor().device().is_cpu()) {
       result = map_tensors(*result, [](const Tensor& tensor) { return tensor.clone(); });
+    } else if (!request.bindings[i].exists() && request.destinations[i]) {
+      result = copied_to(*request.destinations[i], result->tensor());
     } else if (!request.bindings[i].exists() || std::ranges::any_of(request.inputs, [&](const Value& input) {
                  return shares_memory(input, result->tensor());
                })) {
       result = executor_.on_host(*result);
     }
   }
+}
+
+void Runner::send_to_destinations(const Request& request) {
+  for (size_t i = 0; i < results_.size(); ++i) {
+    std::optional<Value>& result = results_[i];
+    const std::optional<Device>& device = request.destinations[i];
+    if (!device || request.bindings[i].exists() || !result || !result->is_tensor()) continue;
+    const Tensor& made = result->tensor();
+    if (made.device() != *device && made.type() != DataType::kString) result = copied_to(*device, made);
+  }
+}
+
+Tensor Runner::copied_to(Device device, const Tensor& tensor) {
+  Tensor copy = Tensor::empty(tensor.type(), tensor.shape(), device);
+  copy_elements(tensor, copy, [this](Device owner) -> Queue& { return executor_.queue_of(owner); });
+  return copy;
 }
 
 void Runner::fill_bindings(const Request& request) {

@@ -17,7 +17,10 @@ struct Request {
   };
 
   explicit Request(const CompiledModel& model)
-      : inputs(model.defaults.size()), bindings(model.outputs.size()), selected(model.outputs.size(), true) {}
+      : inputs(model.defaults.size()),
+        bindings(model.outputs.size()),
+        selected(model.outputs.size(), true),
+        destinations(model.outputs.size()) {}
 
   /// Throws if an input is missing.
   void require_inputs(const CompiledModel& model) const;
@@ -25,6 +28,8 @@ struct Request {
   std::vector<Value> inputs;
   std::vector<Binding> bindings;
   std::vector<bool> selected;
+  /// Where an output that is not bound is to end. Without that, it stays where it was computed.
+  std::vector<std::optional<Device>> destinations;
 };
 
 /// Whether any of a value's elements lie in a contiguous tensor's memory.
@@ -45,17 +50,22 @@ class Runner final : private PlanCache::Holder {
   void forget_results();
 
  private:
+  enum class Wish : uint8_t { kNothing, kAnywhere, kOnHost };
+
   void drop_plans_if_idle() override;
   SlotId output_slot(size_t position) const { return model_->graph->main().outputs[position]; }
-  ProgramState& state_for(const std::vector<bool>& selected);
+  ProgramState& state_for(const Request& request);
   void compute(const Request& request);
   void detach_results(const Request& request);
+  void send_to_destinations(const Request& request);
+  Tensor copied_to(Device device, const Tensor& tensor);
   void fill_bindings(const Request& request);
 
   std::shared_ptr<const CompiledModel> model_;
   mutable std::mutex mutex_;
   Executor executor_;
-  std::map<std::vector<bool>, ProgramState> states_;
+  std::map<std::vector<Wish>, ProgramState> states_;
+  std::vector<Wish> wishes_;  // Of this run, for each output.
   std::vector<std::optional<Value>> results_;
   std::vector<bool> written_directly_;  // Into their bindings, in this run.
 };

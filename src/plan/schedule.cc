@@ -75,7 +75,8 @@ void find_shape_arithmetic(Stage& stage, std::vector<bool>& decides_shape) {
 
 }  // namespace
 
-std::vector<Stage> make_schedule(const Program& program, std::span<const SlotId> wanted) {
+std::vector<Stage> make_schedule(const Program& program, std::span<const SlotId> wanted,
+                                 std::span<const SlotId> on_host) {
   const size_t slot_count = program.slots.size();
   std::vector<int> made_in(slot_count, kBeforeAll);
   std::vector<const Instruction*> instructions = needed_instructions(program, wanted);
@@ -104,6 +105,9 @@ std::vector<Stage> make_schedule(const Program& program, std::span<const SlotId>
     const int last = last_read_in[slot];
     if (first != kBeforeAll && last > first) stages[first].outputs.push_back(slot);
     if (last > first && last < after_all) stages[last].released.push_back(slot);
+  }
+  for (const SlotId slot : on_host) {
+    if (made_in[slot] != kBeforeAll) stages[made_in[slot]].outputs_on_host.push_back(slot);
   }
   if (!starts.empty()) find_twin_stages(program, stages);
   return stages;

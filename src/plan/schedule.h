@@ -22,9 +22,10 @@ struct Stage {
   };
 
   std::vector<Entry> entries;
-  std::vector<Input> inputs;     ///< What it reads from earlier stages and from the caller.
-  std::vector<SlotId> outputs;   ///< What later stages and the caller read.
-  std::vector<SlotId> released;  ///< What nothing reads after it.
+  std::vector<Input> inputs;            ///< What it reads from earlier stages and from the caller.
+  std::vector<SlotId> outputs;          ///< What later stages and the caller read.
+  std::vector<SlotId> outputs_on_host;  ///< Those of them that its plans download.
+  std::vector<SlotId> released;         ///< What nothing reads after it.
 
   /// An earlier stage whose plans serve this one too. Their inputs and outputs correspond, in order.
   std::optional<size_t> twin;
@@ -32,7 +33,8 @@ struct Stage {
   bool is_dynamic() const { return entries.front().instruction->is_dynamic; }
 };
 
-/// The stages that compute some values of a program, and nothing else.
-std::vector<Stage> make_schedule(const Program& program, std::span<const SlotId> wanted);
+/// The stages that compute some values of a program, and nothing else. Some of those may be wanted `on_host`.
+std::vector<Stage> make_schedule(const Program& program, std::span<const SlotId> wanted,
+                                 std::span<const SlotId> on_host = {});
 
 }  // namespace ferrule

@@ -11,4 +11,7 @@ namespace ferrule {
 /// that tune what Ferrule has no use for, and over keys that are not ONNX Runtime's.
 void apply_config_entry(Options& options, std::string_view key, std::string_view value);
 
+/// Obeys the options of ONNX Runtime's CUDA provider, which must be among the providers as "cuda", or warns as above.
+void apply_cuda_options(Options& options, const std::map<std::string, std::string, std::less<>>& entries);
+
 }  // namespace ferrule

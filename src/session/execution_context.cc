@@ -3,9 +3,10 @@
 #include "compiler/engine_internals.h"
 #include "core/host_queue.h"
 #include "core/tensor_internals.h"
+#include "plan/input_check.h"
 #include "plan/runner.h"
 #include "plan/segment_shapes.h"
-#include "session/input_check.h"
+#include "session/session_internals.h"
 
 namespace ferrule {
 namespace {
@@ -146,6 +147,14 @@ void ExecutionContext::bind_output(std::string_view name, Tensor tensor) {
   impl_->output_memory.erase(position);
 }
 
+void SessionInternals::deliver_on(ExecutionContext& context, std::string_view name, Device device) {
+  context.impl_->request.destinations[context.impl_->model->output_position(name)] = device;
+}
+
+void SessionInternals::deliver_all_on_host(ExecutionContext& context) {
+  std::ranges::fill(context.impl_->request.destinations, Device());
+}
+
 void ExecutionContext::select_outputs(std::span<const std::string> names) {
   SmallVector<size_t, 32> positions;
   for (const std::string& name : names) positions.push_back(impl_->model->output_position(name));
@@ -158,6 +167,7 @@ void ExecutionContext::select_outputs(std::span<const std::string> names) {
 void ExecutionContext::reset() {
   std::ranges::fill(impl_->request.inputs, Value());
   std::ranges::fill(impl_->request.bindings, Request::Binding());
+  std::ranges::fill(impl_->request.destinations, std::nullopt);
   std::ranges::fill(impl_->input_shapes, std::nullopt);
   impl_->input_memory.clear();
   impl_->output_memory.clear();

@@ -4,6 +4,7 @@
 #include "core/map_tensors.h"
 #include "core/os/brief_mutex.h"
 #include "core/task_queue.h"
+#include "session/session_internals.h"
 
 namespace ferrule {
 
@@ -23,6 +24,21 @@ class Session::ContextPool {
     }
 
     ExecutionContext* operator->() { return &context_; }
+    ExecutionContext& operator*() { return context_; }
+
+    std::vector<Value> run(const Engine& engine, const NamedValues& inputs, const std::vector<std::string>& outputs,
+                           const RunOptions& options) {
+      for (const auto& [name, value] : inputs) context_.set_input(name, value);
+      context_.select_outputs(outputs);
+      context_.run(options);
+      std::vector<Value> results;
+      results.reserve(outputs.empty() ? engine.outputs().size() : outputs.size());
+      for (const std::string& name : outputs) results.push_back(context_.output(name));
+      if (outputs.empty()) {
+        for (const ValueSpec& spec : engine.outputs()) results.push_back(context_.output(spec.name));
+      }
+      return results;
+    }
 
    private:
     ContextPool& pool_;
@@ -57,17 +73,26 @@ Tensor Session::run(const Tensor& input) const {
 
 std::vector<Value> Session::run(const NamedValues& inputs, const std::vector<std::string>& outputs,
                                 const RunOptions& options) const {
-  ContextPool::Lease context(*contexts_, engine_);
-  for (const auto& [name, value] : inputs) context->set_input(name, value);
-  context->select_outputs(outputs);
-  context->run(options);
-  std::vector<Value> results;
-  results.reserve(outputs.empty() ? engine_.outputs().size() : outputs.size());
-  for (const std::string& name : outputs) results.push_back(context->output(name));
-  if (outputs.empty()) {
-    for (const ValueSpec& spec : engine_.outputs()) results.push_back(context->output(spec.name));
+  return ContextPool::Lease(*contexts_, engine_).run(engine_, inputs, outputs, options);
+}
+
+std::vector<Value> SessionInternals::run_to_host(const Session& session, const NamedValues& inputs,
+                                                 const std::vector<std::string>& outputs, const RunOptions& options) {
+  Session::ContextPool::Lease context(*session.contexts_, session.engine_);
+  deliver_all_on_host(*context);
+  return context.run(session.engine_, inputs, outputs, options);
+}
+
+std::vector<Value> SessionInternals::run(const Session& session, const NamedValues& inputs,
+                                         std::span<const Delivery> outputs, const RunOptions& options) {
+  Session::ContextPool::Lease context(*session.contexts_, session.engine_);
+  std::vector<std::string> names;
+  names.reserve(outputs.size());
+  for (const auto& [name, target, device] : outputs) {
+    target.type() == DataType::kUndefined ? deliver_on(*context, name, device) : context->bind_output(name, target);
+    names.push_back(name);
   }
-  return results;
+  return context.run(session.engine_, inputs, names, options);
 }
 
 void Session::run_into(const NamedValues& inputs, const NamedTensors& outputs, const RunOptions& options) const {

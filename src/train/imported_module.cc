@@ -11,7 +11,7 @@
 #include "ops/interpreter.h"
 #include "ops/registry.h"
 #include "plan/compiled_model.h"
-#include "session/input_check.h"
+#include "plan/input_check.h"
 #include "train/gradients/rules.h"
 #include "train/trace.h"
 

@@ -1,47 +1,21 @@
 // What a GPU adds to the operators, whose results every test of a TestModel compares.
-#include <gmock/gmock.h>
+#include "support/gpu_test.h"
 
-#include "support/gpus.h"
-#include "support/test_model.h"
+#include "core/convert.h"
+#include "core/device_driver.h"
+#include "ops/contrib/block_quantized.h"
 
 namespace ferrule {
-namespace {
-
-using testing::ElementsAre;
-using testing::HasSubstr;
-
-class GpuTest : public testing::TestWithParam<const char*> {
- protected:
-  void SetUp() override {
-    simulated_gpu();
-    if (!find_device(GetParam())) GTEST_SKIP() << explain_absence(GetParam());
-  }
-
-  static Device gpu() { return Device(GetParam()); }
-  Tensor run(const Session& session) const { return session.run(model.inputs())[0].tensor().to(Device()); }
-  Tensor run(const Options& options) const { return run(Session(model.compile(options))); }
-
-  std::vector<std::string> kernels(Options options = wholly_on(gpu())) const {
-    options.profiling = true;
-    const Session session(model.compile(options));
-    run(session);
-    std::vector<std::string> names;
-    for (const ProfileEvent& event : session.engine().take_profile().events) {
-      if (event.kernel != "upload" && event.kernel != "download") names.push_back(event.kernel);
-    }
-    return names;
-  }
-
-  void add_layers() {
-    Edge* const image = model.op("Conv", {model.input({2, 16, 6, 6}), model.weights({32, 16, 3, 3})});
-    model.output(model.op("MatMul", {model.op("Flatten", {image}), model.weights({512, 16})}));
-  }
-
-  TestModel model;
-};
-
 INSTANTIATE_TEST_SUITE_P(Devices, GpuTest, testing::Values("simulated", "cuda"),
                          [](const auto& info) { return std::string(info.param); });
+
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
 
 TEST_P(GpuTest, AProductTakesItsBiasItsResidualAndItsRelu) {
   Edge* const product = model.op("MatMul", {model.input({2, 5, 24}), model.weights({24, 12})});
@@ -64,44 +38,115 @@ TEST_P(GpuTest, AVeryLargeBatchIsMultipliedInParts) {
   EXPECT_TRUE(is_close(run(wholly_on(gpu())), model.reference()[0].tensor()));
 }
 
-TEST_P(GpuTest, AttentionIsOneKernel) {
-  Edge* const scores = model.op("MatMul", {model.input({1, 3, 7, 8}), model.input({1, 3, 8, 70})});
-  Edge* const weights = model.op("Softmax", {model.op("Add", {scores, model.input({1, 1, 7, 70})})});
-  model.output(model.op("MatMul", {weights, model.input({1, 3, 70, 5})}));
-  EXPECT_THAT(kernels(), ElementsAre("attention", "copy"));
+TEST_P(GpuTest, AConvolutionTakesItsBiasItsResidualAndItsRelu) {
+  const Attributes padded{{"pads", Shape{1, 1, 1, 1}}};
+  const auto layer = [&](Edge* x) {
+    return model.op("Conv", {x, model.weights({8, 8, 3, 3}), model.weights({8})}, padded);
+  };
+  Edge* const x = model.op("Clip", {layer(model.input({1, 8, 6, 6})), model.number(0), model.number(6)});
+  model.output(model.op("GlobalAveragePool", {model.op("Relu", {model.op("Add", {layer(x), x})})}));
+  EXPECT_THAT(kernels(), ElementsAre("copy", "conv", "conv", "reduce"));
+  Options mixed = wholly_on(gpu());
+  mixed.precision = Precision::kMixed;
+  EXPECT_THAT(kernels(mixed), ElementsAre("pointwise", "conv", "conv", "reduce"));
+  EXPECT_TRUE(is_close(run(mixed), expected(), 2e-3));
   EXPECT_TRUE(model.agrees_with_reference());
 }
 
-TEST_P(GpuTest, Tf32AndHalvesAreCloseAndOnlyUsedWhenAskedFor) {
-  add_layers();
-  const Tensor expected = model.reference()[0].tensor();
-  Options rounding = wholly_on(gpu());
-  EXPECT_TRUE(is_close(run(rounding), expected));
-  rounding.allow_tf32 = true;
-  EXPECT_TRUE(is_close(run(rounding), expected, 2e-3));
-  // A real GPU is allowed to round, and need not.
-  if (gpu() == simulated_gpu()) {
-    EXPECT_FALSE(is_close(run(rounding), expected));
+TEST_P(GpuTest, TheEpilogueHasTheExactGeluOnlyAtMedium) {
+  for (const char* form : {"tanh", "none"}) {
+    Edge* const sums = model.op("Gemm", {model.input({5, 24}), model.weights({24, 12}), model.weights({12})});
+    model.output(model.op("Gelu", {sums}, {{"approximate", form}}));
   }
-  Options mixed = wholly_on(gpu());
-  mixed.precision = Precision::kMixed;
-  EXPECT_TRUE(is_close(run(mixed), expected, 2e-3));
-  EXPECT_FALSE(is_close(run(mixed), expected));
+  EXPECT_THAT(kernels(), ElementsAre("gemm", "gemm", "pointwise"));
+  EXPECT_THAT(kernels(at(MatmulPrecision::kMedium)), ElementsAre("gemm", "gemm"));
+  EXPECT_TRUE(is_close(run(wholly_on(gpu())), expected(), is_simulated() ? 1e-5 : 1e-3));
 }
 
-TEST_P(GpuTest, ARepeatedPlanIsRecordedOnceAndReadsNewInputs) {
+TEST_P(GpuTest, ABatchBeyondTheLimitOfAGridIsPooledAndConvolved) {
+  Edge* const pooled = model.op("MaxPool", {model.input({65537, 1, 4})}, {{"kernel_shape", Shape{2}}});
+  model.output(model.op("Conv", {pooled, model.weights({2, 1, 2})}));
+  Options quiet = wholly_on(gpu());
+  quiet.logger.threshold = Severity::kError;
+  EXPECT_THAT(kernels(quiet), ElementsAre("pool", "conv", "copy"));
+  EXPECT_TRUE(is_close(run(quiet), expected()));
+}
+
+TEST_P(GpuTest, EachPrecisionKeepsItsPromiseAndIsOnlyUsedWhenAskedFor) {
   add_layers();
-  const Session session(model.compile(wholly_on(gpu())));
-  const int recordings = cuda::simulated_recordings;
-  const int replays = cuda::simulated_replays;
-  Tensor input = model.inputs()[0].second.tensor();
-  for (int i = 0; i < 20; ++i) {
-    input.mutable_values<float>()[i] += 1;
-    ASSERT_TRUE(is_close(run(session), model.reference()[0].tensor()));
+  EXPECT_TRUE(is_close(run(wholly_on(gpu())), expected()));
+  Options allowing = wholly_on(gpu());
+  allowing.allow_tf32 = true;
+  Options mixed = wholly_on(gpu());
+  mixed.precision = Precision::kMixed;
+  for (const auto& [options, bound] : {std::pair{allowing, 0x1p-10},
+                                       {at(MatmulPrecision::kHigh), 0x1p-10},
+                                       {mixed, 0x1p-10},
+                                       {at(MatmulPrecision::kMedium), 0x1p-7}}) {
+    // Each of the two layers may be off by the unit roundoff. A real GPU is allowed to round, and need not.
+    const double error = relative_error(run(options), expected());
+    EXPECT_LT(error, bound);
+    EXPECT_GE(error, is_simulated() ? bound / 8 : 0);
   }
-  if (gpu() != simulated_gpu()) return;
-  EXPECT_EQ(cuda::simulated_recordings - recordings, 1);
-  EXPECT_EQ(cuda::simulated_replays - replays, 19);
+}
+
+TEST_P(GpuTest, A16BitModelKeepsItsTypeBetweenItsLayers) {
+  for (const DataType type : {DataType::kFloat16, DataType::kBFloat16}) {
+    const auto weights = [&](const Shape& shape) { return model.constant(converted(model.random(shape), type)); };
+    const auto linear = [&](Edge* x) {
+      return model.op("Add", {model.op("MatMul", {x, weights({16, 16})}), weights({16})});
+    };
+    Edge* const x = model.input(converted(model.random({3, 16}), type));
+    Edge* const normal = model.op("LayerNormalization", {model.op("Add", {linear(x), x}), weights({16})});
+    model.output(model.op("Softmax", {linear(model.op("Sigmoid", {normal}))}));
+  }
+  EXPECT_THAT(kernels(), ElementsAre("gemm", "normalize", "pointwise", "gemm", "softmax",  //
+                                     "gemm", "normalize", "pointwise", "gemm", "softmax"));
+  Options profiled = wholly_on(gpu());
+  profiled.profiling = true;
+  const Session session(model.compile(profiled));
+  EXPECT_TRUE(is_close(run(session), expected(), 4e-3));
+  for (const ProfileEvent& event : session.engine().take_profile().events) {
+    if (event.kernel == "softmax" || event.kernel == "pointwise") {
+      EXPECT_EQ(event.bytes, 2 * 3 * 16 * 2);
+    }
+  }
+}
+
+TEST_P(GpuTest, WhatA16BitModelComputesAsFloatStaysFloat) {
+  Edge* const large = model.input(converted(model.random({3, 16}, 500, 1000), DataType::kFloat16));
+  Edge* const x = model.cast(model.op("Abs", {large}), DataType::kFloat32);
+  Edge* const squares = model.op("MatMul", {model.op("Mul", {x, x}), model.constant(model.random({16, 16}, 1, 2))});
+  model.output(model.cast(model.op("Sqrt", {model.op("ReduceMean", {squares, model.ints({1})})}), DataType::kFloat16));
+  EXPECT_TRUE(is_close(run(wholly_on(gpu())), expected(), 1e-3));
+}
+
+TEST_P(GpuTest, AnglesOfAnySizeAreReduced) {
+  Tensor angles = model.random({400});
+  for (int i = 0; float& angle : angles.mutable_values<float>()) angle = std::ldexp(angle, i++ % 140 - 12);
+  Edge* const x = model.input(angles);
+  model.output(model.op(
+      "Concat", {model.op("Sin", {x}), model.op("Cos", {x}), model.op("Atan", {model.op("Tan", {x})})}, {{"axis", 0}}));
+  EXPECT_TRUE(is_close(run(wholly_on(gpu())), expected(), 3e-7));
+}
+
+TEST_P(GpuTest, QuantizedWeightsAreMultipliedThere) {
+  for (const int bits : {4, 8}) {
+    const BlockQuantizedMatrix matrix{.depth = 72, .cols = 10, .bits = bits, .block_size = 16};
+    const auto bytes = [&](const Shape& shape) {
+      return model.constant(converted(model.random(shape, 0, 255), DataType::kUInt8));
+    };
+    for (const int64_t rows : {1, 6, 20}) {
+      const Operation gemm{"MatMulNBits", matrix.attributes(), std::string(kMicrosoftDomain)};
+      Edge* const zeros = rows == 1 ? nullptr : bytes({10, matrix.zero_bytes()});
+      Edge* const sums =
+          model.node(gemm, {model.input({rows, 72}), bytes({10, 5, 2 * bits}), model.weights({10, 5}), zeros}, 1)[0];
+      model.output(model.op("Add", {sums, model.input({rows, 10})}));
+    }
+  }
+  EXPECT_THAT(kernels(),
+              AllOf(Contains("quantized gemv").Times(4), Contains("dequantize").Times(2), Not(Contains("pointwise"))));
+  EXPECT_TRUE(model.agrees_with_reference());
 }
 
 TEST_P(GpuTest, ABadIndexIsAnErrorAndTheNextRunWorks) {
@@ -116,22 +161,6 @@ TEST_P(GpuTest, ABadIndexIsAnErrorAndTheNextRunWorks) {
 TEST_P(GpuTest, TooMuchMemoryIsAnErrorAndLessIsNot) {
   EXPECT_THAT(error_of([] { DeviceDriver::of(gpu()).allocate(size_t{1} << 42); }), HasSubstr("too little memory"));
   EXPECT_EQ(Tensor::scalar(3.0F).to(gpu()).item(), 3);
-}
-
-TEST_P(GpuTest, AStreamOfTheCallersIsUsedAsItIs) {
-  const Stream owner(gpu());
-  const Stream adopted = Stream::from_native(gpu(), owner.native_handle());
-  EXPECT_EQ(adopted.native_handle(), owner.native_handle());
-  add_layers();
-  const Engine engine = model.compile(wholly_on(gpu()));
-  ExecutionContext context(engine);
-  Tensor input = model.inputs()[0].second.tensor().to(gpu());
-  Tensor output = Tensor::empty(DataType::kFloat32, {2, 16}, gpu());
-  context.set_input("x0", Tensor::borrow_on(gpu(), input.type(), input.shape(), input.mutable_data()));
-  context.bind_output("y0", output);
-  context.enqueue(adopted);
-  adopted.synchronize();
-  EXPECT_TRUE(is_close(output.to(Device()), model.reference()[0].tensor()));
 }
 
 }  // namespace

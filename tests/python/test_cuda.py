@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import onnx
 import pytest
@@ -13,10 +14,76 @@ from conftest import ROOT, output_of
 CHECKS = [sys.executable, "-m", "pytest", "-q", ROOT / "tests/gpu", "--ignore", ROOT / "tests/gpu/test_models.py"]
 
 
-def test_the_checks_pass_on_the_simulated_gpu(build_folder):
-    printed = output_of(*CHECKS, environment={"FERRULE_CUDA_PLUGIN": build_folder / "libferrule_simulated_gpu.so"})
-    assert "passed" in printed
-    assert "no device 'cuda'" not in printed
+@pytest.fixture(scope="module")
+def simulated(build_folder):
+    return {"FERRULE_CUDA_PLUGIN": build_folder / "libferrule_simulated_gpu.so"}
+
+
+@pytest.fixture(scope="module")
+def collection(simulated, build_folder, tmp_path_factory):
+    """What the checks, which pass on the simulated GPU, give to NVRTC and cuDNN."""
+    folder = tmp_path_factory.mktemp("collection")
+    environment = simulated | {"FERRULE_SIMULATED_COLLECTION": folder}
+    assert "no device 'cuda'" not in output_of(*CHECKS, environment=environment)
+    output_of(build_folder / "ferrule_tests", "--gtest_filter=*Gpu*:Cpu*", environment=environment)
+    return folder
+
+
+def test_the_checks_pass_on_the_simulated_gpu(collection):
+    assert {path.suffix for path in collection.iterdir()} == {".chain", ".convolution", ".attention"}
+
+
+def test_they_pass_when_the_libraries_refuse_at_random(simulated):
+    chosen = ["-k", "gradients or test_every_check or (test_case and (onv or emm or atmul or lstm))"]
+    assert "passed" in output_of(*CHECKS, *chosen, environment=simulated | {"FERRULE_SIMULATED_REFUSALS": 0.5})
+
+
+def test_chains_compute_the_same_when_their_source_is_compiled(simulated, tmp_path):
+    compiler = f"c++ -std=c++20 -shared -fPIC -I{ROOT}/include -I{ROOT}/src"
+    environment = simulated | {"FERRULE_SIMULATED_COMPILER": compiler}
+    output_of(*CHECKS, "-k", "test_every_check or test_where or test_prelu", environment=environment, cwd=tmp_path)
+    assert len(list(tmp_path.glob("chain-*.so"))) > 5
+
+
+def refused_without_gpu(build_folder, files):
+    program = build_folder / "ferrule_plan_without_gpu"
+    if not program.exists():
+        pytest.skip("this needs the CUDA toolkit")
+    count = min(os.cpu_count(), len(files))
+    with ThreadPoolExecutor(count) as threads:
+        lines = "".join(threads.map(lambda first: output_of(program, *files[first::count]), range(count))).splitlines()
+    assert len(lines) == len(files)
+    return [line for line in lines if line.endswith("refused")]
+
+
+def test_nvrtc_compiles_every_chain_without_a_stack_frame(collection, build_folder):
+    assert refused_without_gpu(build_folder, sorted(collection.glob("*.chain"))) == []
+
+
+def test_cudnn_has_an_engine_for_each_graph_of_the_device_check(simulated, build_folder, tmp_path):
+    environment = simulated | {"FERRULE_SIMULATED_COLLECTION": tmp_path}
+    output_of(build_folder / "ferrule", "devices", "--check", environment=environment)
+    assert refused_without_gpu(build_folder, [*tmp_path.glob("*.convolution"), *tmp_path.glob("*.attention")]) == []
+
+
+def test_a_client_of_the_original_library_uses_any_gpu(
+    simulated, original, compile_for_original, prefix, binding_models
+):
+    paths = [f"-L{original}/lib", f"-Wl,-rpath,{original}/lib", "-Wl,--allow-shlib-undefined"]
+    client = compile_for_original("onnxruntime_cuda_client", *paths, "-lonnxruntime")
+
+    def lines(ordinal, environment):
+        command = [prefix / "bin/ferrule", "exec", "--", client, ordinal]
+        return output_of(*command, environment=environment, cwd=binding_models).splitlines()
+
+    assert lines(1, simulated) == [
+        "CUDAExecutionProvider",
+        "made on Cuda 1: 2 3",
+        "given on Cuda 1: 3 4",
+        "returned on Cpu 0: 3 4",
+    ]
+    assert lines(2, simulated)[1] == "there is no device 'cuda:2' (the GPUs are numbered from 0 to 1)"
+    assert lines(0, {"FERRULE_CUDA_PLUGIN": "absent.so"})[0] == "CPUExecutionProvider"
 
 
 def test_the_checks_pass_on_a_real_gpu():
@@ -55,6 +122,7 @@ def test_asking_for_an_absent_gpu_says_why(cli, digits, monkeypatch):
     assert [device["available"] for device in cli.json("devices")] == [True, False]
     error = cli.error("run", digits / "model.onnx", digits / "seven.png", "--providers", "cuda")
     assert "there is no device 'cuda' (the library cannot be loaded" in error
+    assert "nothing can be checked: there is no device" in cli.error("devices", "--check")
 
 
 def test_the_command_line_places_by_size_and_allows_tf32(cli, digits, build_folder, monkeypatch):

@@ -77,7 +77,7 @@ def test_other_interfaces_have_tables_that_refuse(get_api):
 def test_every_slot_survives_null_arguments_and_a_missing_one_gives_its_name(get_api):
     api = get_api(29)
     results = {name: call(api, name, ctypes.c_void_p) for name in SLOTS}
-    for name in ("CreateSparseTensorAsOrtValue", "CreateCUDAProviderOptions", SLOTS[-1]):
+    for name in ("CreateSparseTensorAsOrtValue", "CreateTensorRTProviderOptions", SLOTS[-1]):
         assert call(api, "GetErrorCode", ctypes.c_int, results[name]) == NOT_IMPLEMENTED
         assert call(api, "GetErrorMessage", ctypes.c_char_p, results[name]).startswith(f"{name} is not impl".encode())
     assert b"null" in call(api, "GetErrorMessage", ctypes.c_char_p, results["CreateSession"])
@@ -88,7 +88,7 @@ def test_what_the_bindings_use_is_implemented(get_api, shared):
     with open(shared / "ort_api_slots.tsv") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     assert [row["name"] for row in rows] == SLOTS[: len(rows)]
-    left_out = r"Sparse|CUDA|TensorRT|OpenVINO|ExecutionProvider|Ep[A-Z]|Lora|[Rr]egister"
+    left_out = r"Sparse|TensorRT|OpenVINO|ExecutionProvider|Ep[A-Z]|Lora|[Rr]egister"
     without_status = r"Release|Clear|CreateStatus|GetError|GetRunConfigEntry"
     api = get_api(29)
     for row in rows:

@@ -9,26 +9,39 @@
 namespace ferrule::cuda {
 namespace {
 
-Array operand(void* data, Arithmetic arithmetic) {
-  return {data, arithmetic == Arithmetic::kFloat16 ? DataType::kFloat16 : DataType::kFloat32};
+// TF32 keeps 10 bits of the mantissa.
+float factor(const void* data, int64_t offset, const Arithmetic& arithmetic) {
+  const float value = load_float(data, arithmetic.operands, offset);
+  if (arithmetic.tensor_cores == TensorCores::kNone || !std::isfinite(value)) return value;
+  if (arithmetic.tensor_cores == TensorCores::kBFloat16) return static_cast<float>(BFloat16::of(value));
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~uint32_t{0x1FFF});
 }
 
-// TF32 keeps 10 bits of the mantissa.
-float factor(const Array& array, int64_t offset, Arithmetic arithmetic) {
-  const auto value = array.load<float>(offset);
-  if (arithmetic != Arithmetic::kTf32 || !std::isfinite(value)) return value;
-  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~uint32_t{0x1FFF});
+void require_known(const Arithmetic& arithmetic, const FusedEpilogue& epilogue, const EpilogueOperands& addends) {
+  check(arithmetic.result == arithmetic.operands || arithmetic.result == DataType::kFloat32, "the types do not fit");
+  check(arithmetic.tensor_cores == TensorCores::kNone || arithmetic.operands == DataType::kFloat32,
+        "only floats can be rounded");
+  check(epilogue.has_bias == (addends.bias != nullptr) && epilogue.has_residual == (addends.residual != nullptr),
+        "the epilogue and its operands do not fit each other");
+}
+
+void store(double sum, const FusedEpilogue& epilogue, const EpilogueOperands& addends, void* result, DataType type,
+           int64_t offset, int64_t channel) {
+  check(addends.residual != result, "a call that writes what it reads could not be timed");
+  if (epilogue.has_residual) sum += load_float(addends.residual, type, offset);
+  if (epilogue.has_bias) sum += load_float(addends.bias, type, channel);
+  if (epilogue.activation == Activation::kGeluTanh) {
+    sum *= (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (sum + 0.044715 * sum * sum * sum))) / 2;
+  } else if (epilogue.activation != Activation::kNone) {
+    sum = smaller(larger(sum, 0.0), epilogue.activation == Activation::kRelu6 ? 6 : HUGE_VAL);
+  }
+  store_float(result, type, offset, static_cast<float>(sum));
 }
 
 double dot(const float* a, const float* b, int64_t count) {
   double sum = 0;
   for (int64_t i = 0; i < count; ++i) sum += static_cast<double>(a[i]) * b[i];
   return sum;
-}
-
-int64_t elements_of(const ImageSizes& sizes) {
-  check(std::ranges::min(sizes) > 0, "cuDNN takes no empty tensor");
-  return int64_t{1} * sizes[0] * sizes[1] * sizes[2] * sizes[3];
 }
 
 int64_t pixel_offset(const ImageSizes& sizes, int64_t n, int64_t h, int64_t w) {
@@ -39,7 +52,7 @@ struct Slide {
   Pair window;
   Pair padding;
   Pair strides;
-  Pair dilations{1, 1};
+  Pair dilations;
 
   // Calls visit(offset in x, offset in y, row of the window, its column) for each tap that meets a pixel.
   template <class Visit>
@@ -68,36 +81,33 @@ void evaluate(const GemmCall& product) {
   const GemmCall::Form& form = product.form;
   for (const GemmCall::Layout& layout : {form.a, form.b, form.d})
     check(layout.rows > 0 && layout.cols > 0 && layout.leading >= layout.rows, "cuBLASLt takes no such layout");
-  const auto op_rows = [](const GemmCall::Layout& layout) { return layout.is_transposed ? layout.cols : layout.rows; };
-  const auto op_cols = [](const GemmCall::Layout& layout) { return layout.is_transposed ? layout.rows : layout.cols; };
-  const int64_t depth = op_cols(form.a);
-  check(op_rows(form.a) == form.d.rows && op_cols(form.b) == form.d.cols && op_rows(form.b) == depth &&
-            !form.d.is_transposed,
+  const int64_t depth = form.transposes_a ? form.a.rows : form.a.cols;
+  check(form.a.rows * form.a.cols == form.d.rows * depth && form.b.rows * form.b.cols == form.d.cols * depth &&
+            (form.transposes_b ? form.b.cols : form.b.rows) == depth,
         "the matrices do not fit each other");
   check(form.batch <= GemmCall::kMostBatch, "the batch is too large");
-  check(form.has_bias == (product.bias != nullptr), "the epilogue and the bias do not fit each other");
+  check(form.epilogue.activation != Activation::kRelu6, "cuBLASLt has no such epilogue");
+  require_known(form.arithmetic, form.epilogue, product.addends);
 
   // The rows of op(a), or the columns of op(b), one after another.
   const auto lines = [&](void* data, const GemmCall::Layout& layout, int64_t item, bool are_stored_columns) {
     std::vector<float> values(layout.rows * layout.cols);
     for (int64_t col = 0; col < layout.cols; ++col) {
       for (int64_t row = 0; row < layout.rows; ++row) {
-        values[are_stored_columns ? col * depth + row : row * depth + col] = factor(
-            operand(data, form.arithmetic), item * layout.batch_stride + col * layout.leading + row, form.arithmetic);
+        values[are_stored_columns ? col * depth + row : row * depth + col] =
+            factor(data, item * layout.batch_stride + col * layout.leading + row, form.arithmetic);
       }
     }
     return values;
   };
   for (int64_t item = 0; item < form.batch; ++item) {
-    const std::vector<float> a = lines(product.a, form.a, item, form.a.is_transposed);
-    const std::vector<float> b = lines(product.b, form.b, item, !form.b.is_transposed);
+    const std::vector<float> a = lines(product.a, form.a, item, form.transposes_a);
+    const std::vector<float> b = lines(product.b, form.b, item, !form.transposes_b);
     for (int64_t col = 0; col < form.d.cols; ++col) {
       for (int64_t row = 0; row < form.d.rows; ++row) {
         const int64_t place = item * form.d.batch_stride + col * form.d.leading + row;
-        auto sum = static_cast<float>(dot(&a[row * depth], &b[col * depth], depth));
-        if (product.c) sum += static_cast<const float*>(product.c)[place];
-        if (form.has_bias) sum += static_cast<const float*>(product.bias)[row];
-        static_cast<float*>(product.d)[place] = form.has_relu ? larger(sum, 0.0F) : sum;
+        store(dot(&a[row * depth], &b[col * depth], depth), form.epilogue, product.addends, product.d,
+              form.arithmetic.result, place, row);
       }
     }
   }
@@ -107,11 +117,19 @@ void evaluate(const Convolution& convolution) {
   using Pass = Convolution::Pass;
   const Convolution::Form& form = convolution.form;
   const int64_t channels = form.w[1];
-  check(form.x[1] == channels * form.groups && form.y[1] == form.w[0] && form.w[0] % form.groups == 0,
+  const int64_t groups = form.x[1] / channels;
+  for (const ImageSizes& sizes : {form.x, form.w, form.y})
+    check(std::ranges::min(sizes) > 0 && elements_of(sizes) <= INT32_MAX, "cuDNN takes no tensor of that size");
+  check(form.x[0] <= 65535, "the batch is too large for a grid");
+  check(form.x[1] == channels * groups && form.y[1] == form.w[0] && form.w[0] % groups == 0,
         "the channels do not fit the filters");
+  check(form.arithmetic.result == form.arithmetic.operands && form.epilogue.activation != Activation::kGeluTanh &&
+            (form.pass == Pass::kForward || form.epilogue == FusedEpilogue()),
+        "cuDNN is not asked for such a graph");
+  require_known(form.arithmetic, form.epilogue, convolution.addends);
   const auto values = [&](void* data, const ImageSizes& sizes, Pass writer) {
     std::vector<float> all(form.pass == writer ? 0 : elements_of(sizes));
-    for (int64_t i = 0; i < std::ssize(all); ++i) all[i] = factor(operand(data, form.arithmetic), i, form.arithmetic);
+    for (int64_t i = 0; i < std::ssize(all); ++i) all[i] = factor(data, i, form.arithmetic);
     return all;
   };
   const std::vector<float> x = values(convolution.x, form.x, Pass::kBackwardData);
@@ -121,7 +139,7 @@ void evaluate(const Convolution& convolution) {
   const Slide slide{{form.w[2], form.w[3]}, form.padding, form.strides, form.dilations};
   slide.for_each_tap(form.x, form.y, [&](int64_t in, int64_t out, int64_t r, int64_t s) {
     for (int64_t k = 0; k < form.w[0]; ++k) {
-      const int64_t first = in + k / (form.w[0] / form.groups) * channels;
+      const int64_t first = in + k / (form.w[0] / groups) * channels;
       const int64_t tap = pixel_offset(form.w, k, r, s);
       if (form.pass == Pass::kForward) {
         sums[out + k] += dot(&x[first], &w[tap], channels);
@@ -132,40 +150,56 @@ void evaluate(const Convolution& convolution) {
       }
     }
   });
-  const Array result = operand(y.empty() ? convolution.y : x.empty() ? convolution.x : convolution.w, form.arithmetic);
-  for (int64_t i = 0; i < std::ssize(sums); ++i) result.store(i, sums[i]);
+  void* const result = y.empty() ? convolution.y : x.empty() ? convolution.x : convolution.w;
+  for (int64_t i = 0; i < std::ssize(sums); ++i)
+    store(sums[i], form.epilogue, convolution.addends, result, form.arithmetic.result, i, i % form.y[1]);
 }
 
-void evaluate(const Pooling& pooling) {
-  const Pooling::Form& form = pooling.form;
-  check(form.x[1] == form.y[1] && form.padding[0] < form.window[0] && form.padding[1] < form.window[1],
-        "cuDNN takes no such pooling");
-  const auto* const x = static_cast<const float*>(pooling.x);
-  auto* const y = static_cast<float*>(pooling.y);
-  const auto for_each_element = [&](auto visit) {
-    Slide{form.window, form.padding, form.strides}.for_each_tap(form.x, form.y,
-                                                                [&](int64_t in, int64_t out, int64_t, int64_t) {
-                                                                  for (int64_t c = 0; c < form.x[1]; ++c)
-                                                                    visit(in + c, out + c);
-                                                                });
-  };
-  const bool is_max = form.mode == Pooling::Mode::kMax;
-  if (pooling.dy) {
-    check(is_max, "only the gradient of a maximum is simulated");
-    auto* const dx = static_cast<float*>(pooling.dx);
-    std::fill_n(dx, elements_of(form.x), 0.0F);
-    std::vector<bool> is_routed(elements_of(form.y));
-    return for_each_element([&](int64_t in, int64_t out) {
-      if (x[in] != y[out] || is_routed[out]) return;
-      is_routed[out] = true;
-      dx[in] += static_cast<const float*>(pooling.dy)[out];
-    });
+void evaluate(const AttentionCall& attention) {
+  using enum AttentionCall::Causality;
+  const AttentionCall::Form& form = attention.form;
+  const auto [batch, heads, queries, depth] = form.q.sizes;
+  const int64_t keys = form.k.sizes[2];
+  check(is_16_bit_float(form.type) && std::max(batch, heads) <= 65535, "cuDNN takes no such attention");
+  for (const AttentionCall::Layout& layout : {form.q, form.k, form.v, form.o}) {
+    check(
+        layout.sizes[0] == batch && heads % layout.sizes[1] == 0 && layout.sizes[3] % 8 == 0 && layout.strides[3] == 1,
+        "cuDNN takes no such tensor");
+    for (size_t axis = 0; axis < 3; ++axis) check(layout.strides[axis] % 8 == 0, "cuDNN loads 16 bytes at a time");
   }
-  std::fill_n(y, elements_of(form.y), is_max ? -kFloatInfinity : 0);
-  for_each_element([&](int64_t in, int64_t out) { y[out] = is_max ? larger(y[out], x[in]) : y[out] + x[in]; });
-  if (!is_max)
-    std::for_each_n(y, elements_of(form.y),
-                    [&](float& sum) { sum /= static_cast<float>(form.window[0] * form.window[1]); });
+  const auto offset = [&](const AttentionCall::Layout& layout, int64_t entry, int64_t head, int64_t position) {
+    return entry % layout.sizes[0] * layout.strides[0] + head / (heads / layout.sizes[1]) * layout.strides[1] +
+           position % layout.sizes[2] * layout.strides[2];
+  };
+  for (int64_t row = 0; row < batch * heads * queries; ++row) {
+    const int64_t query = row % queries;
+    const auto at = [&](const AttentionCall::Layout& layout, int64_t position) {
+      return offset(layout, row / queries / heads, row / queries % heads, position);
+    };
+    const int64_t end = form.causality == kNone ? keys : query + 1 + (form.causality == kTopLeft ? 0 : keys - queries);
+    const int64_t begin = form.window > 0 ? std::max<int64_t>(end - form.window, 0) : 0;
+    std::vector<double> scores;
+    bool is_masked = form.has_bias;
+    for (int64_t key = begin; key < end; ++key) {
+      double product = 0;
+      for (int64_t i = 0; i < depth; ++i) {
+        product += double{load_float(attention.q, form.type, at(form.q, query) + i)} *
+                   load_float(attention.k, form.type, at(form.k, key) + i);
+      }
+      const float bias = form.has_bias ? load_float(attention.bias, DataType::kFloat32, at(form.bias, query) + key) : 0;
+      is_masked = is_masked && bias <= -1e4F;
+      scores.push_back(product * attention.scale + bias);
+    }
+    const double largest = std::ranges::max(scores);
+    double total = 0;
+    for (double& score : scores) total += score = std::exp(score - largest);
+    for (int64_t i = 0; i < form.v.sizes[3]; ++i) {
+      double sum = is_masked ? NAN : 0;  // Nothing is promised of such a row.
+      for (int64_t key = begin; key < end; ++key)
+        sum += scores[key - begin] * load_float(attention.v, form.type, at(form.v, key) + i);
+      store_float(attention.o, form.type, at(form.o, query) + i, static_cast<float>(sum / total));
+    }
+  }
 }
 
 }  // namespace ferrule::cuda

@@ -106,7 +106,7 @@ class TestDriver final : public Accelerator {
     return queue;
   }
 
-  std::unique_ptr<Backend> make_backend(const Options& /*options*/) override {
+  std::unique_ptr<Backend> make_backend(const AcceleratorOptions& /*options*/) override {
     return std::make_unique<TestBackend>(Device(name()));
   }
 

@@ -111,7 +111,7 @@ testing::AssertionResult TestModel::agrees_with_reference() const {
   const auto failure = [&](const auto&... parts) {
     return ((testing::AssertionFailure() << ... << parts) << "\n" << to_string(graph_));
   };
-  for (const Device gpu : gpus()) {
+  for (const Device gpu : is_for_gpus_ ? gpus() : std::vector<Device>()) {
     for (const Optimization level : {Optimization::kNone, Optimization::kAll}) {
       Options options = wholly_on(gpu);
       options.optimization = level;

@@ -70,6 +70,8 @@ class TestModel : public GraphBuilder {
   /// Whether every instruction set, GPU and level of optimization agrees with the reference, and 1, 2, 3 and 7 threads
   /// agree with each other bit for bit.
   testing::AssertionResult agrees_with_reference() const;
+  /// For what only the CPU promises.
+  void leave_out_gpus() { is_for_gpus_ = false; }
   /// The same on the CPU at a lower precision, where the relative Euclidean error may be that of TF32 or of bfloat16.
   testing::AssertionResult keeps_the_promise_of(MatmulPrecision precision) const;
 
@@ -78,6 +80,7 @@ class TestModel : public GraphBuilder {
   std::mt19937 random_;
   NamedValues inputs_;
   std::vector<ValueSpec> specs_;
+  bool is_for_gpus_ = true;
 };
 
 /// Floats may differ by `tolerance` times the largest finite magnitude, or times 1 if that is less. NaN equals NaN.

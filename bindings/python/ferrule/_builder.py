@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from numpy.typing import NDArray
 
 from ferrule import _native
 from ferrule._errors import InvalidArgumentError
 from ferrule._loading import Path, make_loader
 from ferrule._logger import Logger
 from ferrule._options import GraphOptimizationLevel, MatmulPrecision, SessionOptions, optimization_number
+from ferrule._providers import device_of
 
 
 @dataclass(kw_only=True, slots=True)
@@ -24,6 +27,13 @@ class BuilderConfig:
     """Compresses the float32 weights of GEMMs and embeddings, which changes the results."""
     matmul_precision: MatmulPrecision | None = None
     """With None, a network that was read from an engine file keeps that file's setting."""
+    providers: Sequence[str] = ()
+    """The devices to build for. On a GPU, the algorithms that could serve each layer are timed."""
+    samples: Sequence[dict[str, NDArray[Any]]] = ()
+    """Inputs of the shapes to time those for. Without any, the shapes are the model's own, if it fixes them."""
+
+    def _devices(self) -> list[str]:
+        return [device_of(name) for name in ([self.providers] if isinstance(self.providers, str) else self.providers)]
 
     def _weights(self) -> int:
         choices = [None, "f16", "int8", "int4"]

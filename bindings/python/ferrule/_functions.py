@@ -168,7 +168,7 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
 
 def from_dlpack(source: Any) -> Tensor:
     """Shares the memory of another library's tensor. One on the GPU must be contiguous."""
-    if source.__dlpack_device__()[0] == DLPACK_CUDA[0]:
+    if source.__dlpack_device__()[0] == DLPACK_CUDA:
         return eager.from_cuda_dlpack(source)
     return from_numpy(array_from_dlpack(source))
 

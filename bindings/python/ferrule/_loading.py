@@ -1,7 +1,7 @@
 """From a model in any form to an Engine."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeAlias
 
 from ferrule import _native
@@ -19,11 +19,13 @@ class Readable(Protocol):
 Model: TypeAlias = Path | bytes | bytearray | memoryview | Readable | _native.Network
 
 
-def make_loader(options: SessionOptions, providers: Sequence[str] = ()) -> _native.Loader:
+def make_loader(
+    options: SessionOptions, providers: Sequence[str] = (), cuda_options: Mapping[str, str] | None = None
+) -> _native.Loader:
     for name in ("intra_op_num_threads", "inter_op_num_threads"):
         if (count := getattr(options, name)) < -1:
             raise InvalidArgumentError(f"{name} is {count}, but must be 0 or more, or -1")
-    return _native.Loader(options, [device_of(provider) for provider in providers])
+    return _native.Loader(options, [device_of(provider) for provider in providers], dict(cuda_options or {}))
 
 
 def load(loader: _native.Loader, model: Model) -> _native.Engine:

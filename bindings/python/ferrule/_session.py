@@ -16,7 +16,16 @@ from ferrule._options import SessionOptions
 from ferrule._origin import Origin
 from ferrule._ort_value import OrtValue
 from ferrule._profile_file import write_profile
-from ferrule._providers import Providers, device_of, present_providers, provider_of
+from ferrule._providers import (
+    CUDA,
+    ProviderOptions,
+    Providers,
+    cuda_options_among,
+    device_of,
+    ordinal_of,
+    present_providers,
+    provider_of,
+)
 from ferrule._reports import ModelMetadata, NodeArg
 
 
@@ -37,8 +46,8 @@ class InferenceSession:
     ) -> None:
         """Loads an ONNX model, on which no run depends afterwards, or an engine file.
 
-        A provider that is absent is passed over with a warning. The options of providers, and further keywords, tune
-        onnxruntime and change nothing here.
+        A provider that is absent is passed over with a warning. Of the CUDA provider's options, `device_id`,
+        `user_compute_stream`, `use_tf32` and `gpu_mem_limit` are obeyed. Further keywords change nothing here.
         """
         self._sess_options = (sess_options or SessionOptions())._snapshot()
         self._origin = Origin.of(path_or_bytes)
@@ -49,14 +58,19 @@ class InferenceSession:
         else:
             raise TypeError("an Engine has its options and its providers already")
 
-    def _load(self, model: Model, providers: Sequence[str]) -> None:
-        self._adopt(load(make_loader(self._sess_options, providers), model))
+    def _load(self, model: Model, providers: ProviderOptions) -> None:
+        cuda_options = cuda_options_among(providers)
+        self._adopt(load(make_loader(self._sess_options, list(providers), cuda_options), model))
+        self._provider_options.get(CUDA, {}).update(cuda_options)
 
     def _adopt(self, engine: _native.Engine) -> None:
         self._sess = _native.Session(engine)
         self._model_path, self._model_bytes = self._origin.path, self._origin.data
-        self._providers = [provider_of(device) for device in engine.devices]
-        self._provider_options: dict[str, dict[str, str]] = {provider: {} for provider in self._providers}
+        self._provider_options: ProviderOptions = {}
+        for device in engine.devices:
+            given = {"device_id": str(ordinal_of(device))} if provider_of(device) == CUDA else {}
+            self._provider_options.setdefault(provider_of(device), given)
+        self._providers = list(self._provider_options)
         self._profiling_start_time_ns = time.time_ns()
         self._profile_path = ""
 
@@ -68,7 +82,12 @@ class InferenceSession:
         vars(self).update(state)
         self._sess_options = self._sess_options._snapshot()
         self._sess_options.optimized_model_filepath = ""  # It has been written once.
-        self._load(self._origin.model(), present_providers(self._providers, None))
+        # A stream's handle means nothing in another process.
+        options = [
+            {key: value for key, value in given.items() if not key.endswith("user_compute_stream")}
+            for given in self._provider_options.values()
+        ]
+        self._load(self._origin.model(), present_providers(self._providers, options))
 
     @property
     def engine(self) -> _native.Engine:
@@ -110,7 +129,7 @@ class InferenceSession:
         """Runs on the inputs of a binding that this session made, and leaves the outputs in it."""
         if iobinding._session is not self:
             raise InvalidArgumentError("the binding belongs to another session")
-        iobinding._run(run_options)
+        iobinding._run(self._sess, run_options)
 
     def run_async(
         self,
@@ -170,7 +189,8 @@ class InferenceSession:
     ) -> None:
         """Loads the model again, if that changes where it runs."""
         present = present_providers(providers, provider_options)
-        if list(dict.fromkeys([*map(device_of, present), "cpu"])) != self.engine.devices:
+        devices = list(dict.fromkeys([*map(device_of, present), "cpu"]))
+        if devices != self.engine.devices or cuda_options_among(present):
             self._load(self._origin.model(), present)
 
     def get_session_options(self) -> SessionOptions:

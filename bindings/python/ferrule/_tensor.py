@@ -12,12 +12,13 @@ from ferrule._dlpack import capsule_of
 from ferrule._errors import InvalidArgumentError
 from ferrule._indexing import index
 from ferrule._native import eager
+from ferrule._providers import ordinal_of
 
 Axes: TypeAlias = int | Sequence[int] | None
 Operand: TypeAlias = "Tensor | float | NDArray[Any]"
 # DLPack's numbers for a kind of device, and for which one.
 DLPACK_CPU = (1, 0)
-DLPACK_CUDA = (2, 0)
+DLPACK_CUDA = 2
 
 
 def sizes_of(sizes: tuple[Any, ...]) -> Sequence[int]:
@@ -488,13 +489,13 @@ class Tensor(_native.Tensor):
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        if self.device != "cuda" or options.get("dl_device") == DLPACK_CPU:
+        if not self.device.startswith("cuda") or options.get("dl_device") == DLPACK_CPU:
             return capsule_of(self.numpy(), **options)
         stream = options.get("stream") or 1  # CUDA's legacy stream.
         return eager.to_cuda_dlpack(self.detach().clone() if options.get("copy") else self, stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_CUDA if self.device == "cuda" else DLPACK_CPU
+        return (DLPACK_CUDA, ordinal_of(self.device)) if self.device.startswith("cuda") else DLPACK_CPU
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (type(self), self.numpy(), self.device, self.requires_grad)

@@ -99,15 +99,16 @@ class BoundHeads {
   AttentionHead at(const Frame& frame, int64_t head) const {
     const int64_t heads_per_entry = shape_.empty() ? 1 : shape_.back();
     const int64_t entry = head / heads_per_entry;
-    AttentionHead result{.queries = queries_.of(frame, shape_, head).rows(),
-                         .keys = keys_.of(frame, shape_, head),
-                         .values = values_.of(frame, shape_, head),
-                         .output = {frame.at(output_.address) + offset_at(head, shape_, output_.strides),
-                                    output_.strides[shape_.size()]},
-                         .scores = scores_.operands(frame),
-                         .visible = attributes_.visible_keys(sizes_.queries, sizes_.keys, key_counts_.at(frame, entry),
-                                                             query_offsets_.at(frame, entry)),
-                         .sink = sinks_.at(frame, head % heads_per_entry)};
+    AttentionHead result{
+        .queries = queries_.of(frame, shape_, head).rows(),
+        .keys = keys_.of(frame, shape_, head),
+        .values = values_.of(frame, shape_, head),
+        .output = {frame.at(output_.address) + offset_at(head, shape_, output_.strides),
+                   output_.strides[shape_.size()]},
+        .scores = scores_.operands(frame),
+        .visible = attributes_.positions().visible_keys(sizes_.queries, sizes_.keys, key_counts_.at(frame, entry),
+                                                        query_offsets_.at(frame, entry)),
+        .sink = sinks_.at(frame, head % heads_per_entry)};
     for (size_t i = 0; i < result.scores.size(); ++i)
       result.scores[i] = result.scores[i].advanced(offset_at(head, shape_, operand_strides_[i]));
     return result;
@@ -157,8 +158,8 @@ bool emit_attention(Binder& binder, const SimdKernels& simd, Accuracy accuracy, 
     });
     return true;
   }
-  const FlashAttention attention(simd, sizes, call.undefined_rows, call.attributes.depends_on_position(), accuracy,
-                                 binder.threads());
+  const FlashAttention attention(simd, sizes, call.undefined_rows, call.attributes.positions().depends_on_position(),
+                                 accuracy, binder.threads());
   work.scratch_bytes = attention.scratch_bytes();
   if (work.scratch_bytes * binder.threads() > call.most_scratch_bytes) return false;
   // On average, causality hides half of the queries' own keys.

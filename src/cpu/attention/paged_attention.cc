@@ -149,9 +149,9 @@ void PagedAttention::adjust_scores(const SimdKernels& simd, const Task& task, Ra
   }
   const PagedMask* const mask = sequence.layers[attributes_.layer].mask;
   for (int64_t query = task.queries.begin; query < task.queries.end; ++query, scores += group() * kKeysInBlock) {
-    if (mask && mask->addends) {
+    if (mask && !mask->addends.empty()) {
       const float* const addends =
-          mask->addends + task.kv_head * group() * mask->head_stride + query * mask->query_stride + keys.begin;
+          mask->addends.data() + task.kv_head * group() * mask->head_stride + query * mask->query_stride + keys.begin;
       simd.pointwise({.opcode = Opcode::kAdd,
                       .rows = group(),
                       .cols = keys.size(),

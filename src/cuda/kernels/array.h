@@ -1,27 +1,21 @@
 // How kernels find and read elements. All of this folder is compiled for the GPU, and for the host to be tested there.
 //
 // A kernel is a plain struct, which is also its arguments. It is called either for each of `count()` elements, by one
-// thread, or for each of `rows()` rows, by all the threads of a block: see row_kernels.h.
+// thread, or for each of `rows()` rows, by all the threads of a block: see block.h.
 #pragma once
 
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
-#include "core/any_device.h"
+#include "cuda/kernels/chain.h"
 #include "ferrule/data_type.h"
-
-#ifdef __CUDACC__
-#include <cuda_fp16.h>
-#else
-#include "core/narrow_float.h"
-#endif
 
 namespace ferrule::cuda {
 
-inline constexpr int kMaxAxes = 8;
 inline constexpr float kFloatInfinity = std::numeric_limits<float>::infinity();
 
 /// An index or a stride for each axis of a Walk.
@@ -59,51 +53,49 @@ struct Walk {
   }
 };
 
+FERRULE_ON_ANY_DEVICE uint32_t bits_of(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
+  return bits;
+}
+
+FERRULE_ON_ANY_DEVICE float float_of(uint32_t bits) {
+  float value = 0;
+  memcpy(&value, &bits, sizeof(value));
+  return value;
+}
+
+constexpr bool is_16_bit_float(DataType type) { return type == DataType::kFloat16 || type == DataType::kBFloat16; }
+
+/// A float may be stored in 32 bits, or in either type of 16.
+FERRULE_ON_ANY_DEVICE float load_float(const void* data, DataType type, int64_t offset) {
+  if (type == DataType::kFloat32) return static_cast<const float*>(data)[offset];
+  if (type == DataType::kFloat16) return static_cast<float>(static_cast<const Half*>(data)[offset]);
+  return static_cast<float>(static_cast<const BFloat16*>(data)[offset]);
+}
+
+FERRULE_ON_ANY_DEVICE void store_float(void* data, DataType type, int64_t offset, float value) {
+  if (type == DataType::kFloat32) return assign(static_cast<float*>(data)[offset], value);
+  if (type == DataType::kFloat16) return assign(static_cast<Half*>(data)[offset], value);
+  assign(static_cast<BFloat16*>(data)[offset], value);
+}
+
 /// The types that kernels compute with. Elements of other types are only moved.
 constexpr bool is_computable(DataType type) {
   using enum DataType;
-  return type == kFloat32 || type == kFloat16 || type == kFloat64 || type == kInt64 || type == kInt32 ||
-         type == kInt8 || type == kUInt8 || type == kBool;
+  return type == kFloat32 || type == kFloat16 || type == kBFloat16 || type == kFloat64 || type == kInt64 ||
+         type == kInt32 || type == kInt8 || type == kUInt8 || type == kBool;
 }
 
-FERRULE_ON_ANY_DEVICE float from_half(uint16_t bits) {
-#ifdef __CUDACC__
-  return __half2float(__ushort_as_half(bits));
-#else
-  return static_cast<float>(decode_narrow_float(bits, DataType::kFloat16));
-#endif
-}
-
+/// Rounds to a float whose last bit says whether that was inexact. Rounding that again to 16 bits gives what rounding
+/// once would.
 template <class T>
-FERRULE_ON_ANY_DEVICE uint16_t to_half(T value) {
-#ifdef __CUDACC__
-  if constexpr (std::is_same_v<T, float>) {
-    return __half_as_ushort(__float2half(value));
-  } else {
-    return __half_as_ushort(__double2half(static_cast<double>(value)));
-  }
-#else
-  return encode_narrow_float(static_cast<double>(value), DataType::kFloat16);
-#endif
-}
-
-template <class T>
-FERRULE_ON_ANY_DEVICE bool is_nan(T value) {
-  if constexpr (std::is_floating_point_v<T>) {
-    return std::isnan(value);
-  } else {
-    return false;
-  }
-}
-
-/// Both keep NaN.
-template <class T>
-FERRULE_ON_ANY_DEVICE T larger(T a, T b) {
-  return is_nan(a) || a > b ? a : b;
-}
-template <class T>
-FERRULE_ON_ANY_DEVICE T smaller(T a, T b) {
-  return is_nan(a) || a < b ? a : b;
+FERRULE_ON_ANY_DEVICE float rounded_to_odd(T value) {
+  const auto exact = static_cast<double>(value);
+  const auto nearest = static_cast<float>(exact);
+  if (nearest == exact || is_nan(exact)) return nearest;
+  const uint32_t toward_zero = bits_of(nearest) - (fabs(double{nearest}) > fabs(exact) ? 1 : 0);
+  return float_of(toward_zero | 1);
 }
 
 /// As the reference kernels convert: a float saturates to 64 bits, with NaN as 0, and that wraps into fewer.
@@ -128,11 +120,16 @@ struct Array {
     return static_cast<T*>(data)[offset];
   }
 
+  /// These two are for floats, however they are stored.
+  FERRULE_ON_ANY_DEVICE float real(int64_t offset) const { return load_float(data, type, offset); }
+  FERRULE_ON_ANY_DEVICE void set_real(int64_t offset, float value) const { store_float(data, type, offset, value); }
+
   template <class T>
   FERRULE_ON_ANY_DEVICE T load(int64_t offset) const {
     switch (type) {
-      case DataType::kFloat32: return static_cast<T>(at<float>(offset));
-      case DataType::kFloat16: return static_cast<T>(from_half(at<uint16_t>(offset)));
+      case DataType::kFloat32:
+      case DataType::kFloat16:
+      case DataType::kBFloat16: return static_cast<T>(real(offset));
       case DataType::kFloat64: return static_cast<T>(at<double>(offset));
       case DataType::kInt64: return static_cast<T>(at<int64_t>(offset));
       case DataType::kInt32: return static_cast<T>(at<int32_t>(offset));
@@ -146,7 +143,8 @@ struct Array {
   FERRULE_ON_ANY_DEVICE void store(int64_t offset, T value) const {
     switch (type) {
       case DataType::kFloat32: at<float>(offset) = static_cast<float>(value); break;
-      case DataType::kFloat16: at<uint16_t>(offset) = to_half(value); break;
+      case DataType::kFloat16:
+      case DataType::kBFloat16: set_real(offset, rounded_to_odd(value)); break;
       case DataType::kFloat64: at<double>(offset) = static_cast<double>(value); break;
       case DataType::kInt64: at<int64_t>(offset) = to_integer(value); break;
       case DataType::kInt32: at<int32_t>(offset) = static_cast<int32_t>(to_integer(value)); break;
@@ -181,7 +179,7 @@ struct LineWalk {
     return apart.offset(line, lines.steps);
   }
   FERRULE_ON_ANY_DEVICE int64_t place(const Lines& lines, int64_t index) const {
-    return along.offset(along.position(index), lines.along);
+    return along.rank <= 1 ? index * lines.along[0] : along.offset(along.position(index), lines.along);
   }
 };
 
@@ -189,11 +187,12 @@ struct LineWalk {
 struct Fault {
   int* flag = nullptr;
 
+  FERRULE_ON_ANY_DEVICE void raise() const { *flag = 1; }
   /// Counts a negative index from the end.
   FERRULE_ON_ANY_DEVICE bool admits(int64_t& index, int64_t size) const {
     if (index < 0) index += size;
     if (index >= 0 && index < size) return true;
-    *flag = 1;
+    raise();
     return false;
   }
 };

@@ -83,6 +83,71 @@ struct Scatter {
   }
 };
 
+/// TensorScatter: a cache, with new positions in the place of some.
+struct UpdateCache {
+  Walk walk;
+  int64_t capacity = 0;
+  int64_t new_positions = 0;
+  int64_t update_step = 0;  ///< From one of those to the next.
+  bool is_circular = false;
+  int element_size = 0;
+  Array cache;
+  Array update;
+  Array starts;          ///< Or omitted.
+  Steps position_steps;  ///< They give an element's position in the cache.
+  Array result;
+  Fault fault;
+
+  FERRULE_ON_ANY_DEVICE int64_t count() const { return walk.count; }
+  FERRULE_ON_ANY_DEVICE void operator()(int64_t index) const {
+    const Steps position = walk.position(index);
+    const int64_t start = starts.data ? starts.load<int64_t>(walk.offset(position, starts.steps)) : 0;
+    if (start < 0 || (!is_circular && start > capacity - new_positions)) return fault.raise();
+    const int64_t place = (walk.offset(position, position_steps) + capacity - start % capacity) % capacity;
+    const int64_t to = walk.offset(position, result.steps);
+    if (place < new_positions) {
+      move_element(element_size, update, walk.offset(position, update.steps) + place * update_step, result, to);
+    } else {
+      move_element(element_size, cache, walk.offset(position, cache.steps), result, to);
+    }
+  }
+};
+
+/// RotaryEmbedding. The steps of `x` are for [batch, tokens, heads, features], and the result lies densely so.
+struct Rotate {
+  int64_t tokens = 0;  ///< Of one sequence.
+  int64_t all_tokens = 0;
+  int64_t heads = 0;
+  int64_t features = 0;
+  int64_t pairs = 0;
+  int64_t table_rows = 0;
+  int64_t position_count = 0;
+  bool is_interleaved = false;
+  Array x;
+  Array cosines;  ///< These three are dense.
+  Array sines;
+  Array positions;  ///< Or omitted.
+  Array result;
+  Fault fault;
+
+  FERRULE_ON_ANY_DEVICE int64_t count() const { return all_tokens * heads * features; }
+  FERRULE_ON_ANY_DEVICE void operator()(int64_t index) const {
+    const int64_t feature = index % features;
+    const int64_t token = index / features / heads;
+    const int64_t head =
+        token / tokens * x.steps[0] + token % tokens * x.steps[1] + index / features % heads * x.steps[2];
+    const float own = x.real(head + feature * x.steps[3]);
+    if (feature >= 2 * pairs) return result.set_real(index, own);
+    int64_t row = positions.data ? positions.load<int64_t>(token % position_count) : token % table_rows;
+    if (!fault.admits(row, table_rows)) return;
+    const bool is_first = is_interleaved ? feature % 2 == 0 : feature < pairs;
+    const int64_t distance = is_interleaved ? 1 : pairs;
+    const float other = x.real(head + (is_first ? feature + distance : feature - distance) * x.steps[3]);
+    const int64_t angle = row * pairs + (is_interleaved ? feature / 2 : is_first ? feature : feature - pairs);
+    result.set_real(index, own * cosines.real(angle) + (is_first ? -other : other) * sines.real(angle));
+  }
+};
+
 /// Resizes one axis. Each of its outputs has `taps` offsets into the source, and as many weights.
 struct Resample {
   Walk walk;
@@ -100,9 +165,9 @@ struct Resample {
     float sum = 0;
     for (int64_t tap = first; tap < first + taps; ++tap) {
       const float weight = weights.at<float>(tap);
-      if (weight != 0) sum += weight * source.at<float>(line + offsets.at<int64_t>(tap));
+      if (weight != 0) sum += weight * source.real(line + offsets.at<int64_t>(tap));
     }
-    result.at<float>(walk.offset(position, result.steps)) = sum;
+    result.set_real(walk.offset(position, result.steps), sum);
   }
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/kernels/elementwise.h"
+#include "cuda/kernels/array.h"
 
 namespace ferrule::cuda {
 
@@ -52,7 +52,7 @@ struct RecurrentCell {
 
   FERRULE_ON_ANY_DEVICE void operator()(int64_t index) const {
     const int64_t length = lengths.data ? lengths.at<int32_t>(index / hidden) : steps;
-    if (length < 0 || length > steps) *fault.flag = 1;
+    if (length < 0 || length > steps) fault.raise();
     const float next = time < length ? next_state(index) : 0;
     if (output.data) output.at<float>(index / hidden * output_stride + index % hidden) = next;
     if (kind != Kind::kGruReset && (time < length || length == 0)) state.at<float>(index) = next;

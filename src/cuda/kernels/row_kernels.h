@@ -1,28 +1,9 @@
-// Kernels in which the threads of a block work on one row together. Every thread makes the same calls of the Block:
-//
-//   for_each(count, body)                     shares out body(i), and waits for all of it
-//   reduce(count, identity, value, combine)   combines value(i) in an order that only `count` decides, for all threads
-//   scratch()                                 the block's own memory, of the kernel's `scratch_floats()`
+// Reductions, softmax and the normalizations, each with a block to a line.
 #pragma once
 
-#include "cuda/kernels/elementwise.h"
+#include "cuda/kernels/block.h"
 
 namespace ferrule::cuda {
-
-/// The threads of a block.
-inline constexpr int kFewLanes = 32;
-inline constexpr int kManyLanes = 256;
-constexpr int lanes_for(int64_t row_length) { return row_length <= 2 * kFewLanes ? kFewLanes : kManyLanes; }
-
-template <class Block, class Value>
-FERRULE_ON_ANY_DEVICE float sum_over(const Block& block, int64_t count, Value value) {
-  return block.reduce(count, 0.0F, value, [](float a, float b) { return a + b; });
-}
-
-template <class Block, class Value>
-FERRULE_ON_ANY_DEVICE float maximum_over(const Block& block, int64_t count, Value value) {
-  return block.reduce(count, -kFloatInfinity, value, [](float a, float b) { return larger(a, b); });
-}
 
 /// The rows are the lines of a walk.
 struct OverLines {
@@ -30,7 +11,6 @@ struct OverLines {
 
   FERRULE_ON_ANY_DEVICE int64_t rows() const { return walk.apart.count; }
   FERRULE_ON_ANY_DEVICE int64_t row_length() const { return walk.along.count; }
-  FERRULE_ON_ANY_DEVICE static int64_t scratch_floats() { return 0; }
 };
 
 enum class Reduction : uint8_t { kSum, kMean, kMax, kMin, kProduct, kL1, kL2, kSumOfSquares, kLogSum, kLogSumExp };
@@ -112,7 +92,7 @@ struct ArgExtreme : OverLines {
     const int64_t start = walk.start(x, line);
     const Candidate best = block.reduce(
         row_length(), Candidate{0, -1},
-        [&](int64_t i) { return Candidate{sign * x.at<float>(start + walk.place(x, i)), i}; },
+        [&](int64_t i) { return Candidate{sign * x.real(start + walk.place(x, i)), i}; },
         [&](const Candidate& a, const Candidate& b) { return beats(a, b) ? a : b; });
     block.for_each(1, [&](int64_t) { result.at<int64_t>(walk.start(result, line)) = best.index; });
   }
@@ -128,19 +108,19 @@ struct Softmax : OverLines {
     const Steps line = walk.apart.position(row);
     const int64_t from = walk.start(x, line);
     const int64_t to = walk.start(result, line);
-    const auto value = [&](int64_t i) { return x.at<float>(from + walk.place(x, i)); };
+    const auto value = [&](int64_t i) { return x.real(from + walk.place(x, i)); };
     const float largest = maximum_over(block, row_length(), value);
     const auto shifted = [&](int64_t i) { return value(i) - largest; };
-    const auto output = [&](int64_t i) -> float& { return result.at<float>(to + walk.place(result, i)); };
+    const auto store = [&](int64_t i, float y) { result.set_real(to + walk.place(result, i), y); };
     if (!takes_log) {
       const float sum = sum_over(block, row_length(), [&](int64_t i) { return expf(shifted(i)); });
-      return block.for_each(row_length(), [&](int64_t i) { output(i) = expf(shifted(i)) / sum; });
+      return block.for_each(row_length(), [&](int64_t i) { store(i, expf(shifted(i)) / sum); });
     }
     // The 1 of the largest element would round the small terms away.
     const float peaks = sum_over(block, row_length(), [&](int64_t i) { return shifted(i) == 0 ? 1.0F : 0.0F; });
     const float rest = sum_over(block, row_length(), [&](int64_t i) { return shifted(i) == 0 ? 0 : expf(shifted(i)); });
     const float log_sum = log1pf(peaks - 1 + rest);
-    block.for_each(row_length(), [&](int64_t i) { output(i) = shifted(i) - log_sum; });
+    block.for_each(row_length(), [&](int64_t i) { store(i, shifted(i) - log_sum); });
   }
 };
 
@@ -156,69 +136,20 @@ struct Normalize : OverLines {
   template <class Block>
   FERRULE_ON_ANY_DEVICE void operator()(int64_t row, const Block& block) const {
     const Steps line = walk.apart.position(row);
-    const auto element = [&](const Lines& lines, int64_t i) -> float& {
-      return lines.at<float>(walk.start(lines, line) + walk.place(lines, i));
+    const auto reader = [&](const Lines& lines) {
+      return [&, start = walk.start(lines, line)](int64_t i) { return lines.real(start + walk.place(lines, i)); };
     };
+    const auto x_at = reader(x);
+    const auto scale_at = reader(scale);
+    const auto bias_at = reader(bias);
+    const int64_t to = walk.start(result, line);
     const int64_t length = row_length();
     const auto mean_of = [&](auto value) { return sum_over(block, length, value) / static_cast<float>(length); };
-    const float mean = is_centered ? mean_of([&](int64_t i) { return element(x, i); }) : 0;
-    const auto centered = [&](int64_t i) { return element(x, i) - mean; };
+    const float mean = is_centered ? mean_of(x_at) : 0;
+    const auto centered = [&](int64_t i) { return x_at(i) - mean; };
     const float gain = 1 / sqrtf(mean_of([&](int64_t i) { return centered(i) * centered(i); }) + epsilon);
     block.for_each(length, [&](int64_t i) {
-      element(result, i) = centered(i) * gain * element(scale, i) + (bias.data ? element(bias, i) : 0);
-    });
-  }
-};
-
-/// A row is one query of one head. Its scores never leave the block's memory.
-struct Attention {
-  static constexpr int64_t kMaxKeys = 8192;
-  static constexpr int kMaxMasks = 4;
-
-  /// Along a line: `along[0]` goes from key to key, and `along[1]` through the features of one.
-  Walk walk;
-  int64_t keys = 0;
-  int64_t depth = 0;
-  int64_t value_depth = 0;
-  bool zeroes_nan = false;
-  Formula scores;  ///< Of a product, which is operand 0, and of the masks.
-  Lines query;
-  Lines key;
-  Lines value;
-  std::array<Lines, kMaxMasks> masks;
-  Lines result;
-
-  FERRULE_ON_ANY_DEVICE int64_t rows() const { return walk.count; }
-  FERRULE_ON_ANY_DEVICE int64_t row_length() const { return keys; }
-  FERRULE_ON_ANY_DEVICE int64_t scratch_floats() const { return keys; }
-
-  template <class Block>
-  FERRULE_ON_ANY_DEVICE void operator()(int64_t row, const Block& block) const {
-    const Steps position = walk.position(row);
-    const auto start = [&](const Lines& lines) { return &lines.at<float>(walk.offset(position, lines.steps)); };
-    const float* const q = start(query);
-    const float* const k = start(key);
-    const float* const v = start(value);
-    float* const weights = block.scratch();
-    block.for_each(keys, [&](int64_t i) {
-      float product = 0;
-      for (int64_t d = 0; d < depth; ++d) product += q[d * query.along[1]] * k[i * key.along[0] + d * key.along[1]];
-      weights[i] = scores.evaluate([&](int operand) {
-        if (operand == 0) return product;
-        const Lines& mask = masks[operand - 1];
-        return mask.load<float>(walk.offset(position, mask.steps) + i * mask.along[0]);
-      });
-    });
-    const float largest = maximum_over(block, keys, [&](int64_t i) { return weights[i]; });
-    const float sum = sum_over(block, keys, [&](int64_t i) { return expf(weights[i] - largest); });
-    block.for_each(keys, [&](int64_t i) {
-      const float weight = expf(weights[i] - largest) / sum;
-      weights[i] = zeroes_nan && is_nan(weight) ? 0 : weight;
-    });
-    block.for_each(value_depth, [&](int64_t d) {
-      float total = 0;
-      for (int64_t i = 0; i < keys; ++i) total += weights[i] * v[i * value.along[0] + d * value.along[1]];
-      start(result)[d * result.along[1]] = total;
+      result.set_real(to + walk.place(result, i), centered(i) * gain * scale_at(i) + (bias.data ? bias_at(i) : 0));
     });
   }
 };

@@ -8,7 +8,11 @@ namespace ferrule::cuda {
 namespace {
 
 constexpr int kElementLanes = 256;
+// Each block goes on to further work, so a grid stays within its limit at any size.
 constexpr int64_t kMostBlocks = int64_t{1} << 20;
+
+// Left to itself, ptxas spills a few registers to fit one more block on a multiprocessor.
+constexpr int least_blocks(int lanes) { return std::max(512 / lanes, 1); }
 
 template <int kLanes>
 struct Block {
@@ -34,21 +38,22 @@ struct Block {
     return result;
   }
 
-  __device__ float* scratch() const {
-    extern __shared__ float floats[];
-    return floats;
+  __device__ std::byte* scratch() const {
+    extern __shared__ Quad quads[];
+    return reinterpret_cast<std::byte*>(quads);
   }
 };
 
 // As grid constants, the arguments are indexed where they lie, without a copy for each thread.
 template <class Kernel>
-__global__ void __launch_bounds__(kElementLanes) run_elements(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(kElementLanes, least_blocks(kElementLanes))
+    run_elements(const __grid_constant__ Kernel kernel) {
   const int64_t step = int64_t{gridDim.x} * kElementLanes;
   for (int64_t i = int64_t{blockIdx.x} * kElementLanes + threadIdx.x; i < kernel.count(); i += step) kernel(i);
 }
 
 template <class Kernel, int kLanes>
-__global__ void __launch_bounds__(kLanes) run_rows(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(kLanes, least_blocks(kLanes)) run_rows(const __grid_constant__ Kernel kernel) {
   for (int64_t row = blockIdx.x; row < kernel.rows(); row += gridDim.x) kernel(row, Block<kLanes>());
 }
 
@@ -65,9 +70,14 @@ template <class Kernel>
 cudaError_t launch_as(Kernel kernel, int* fault, cudaStream_t stream) {
   if constexpr (MayFault<Kernel>) kernel.fault.flag = fault;
   if constexpr (WorksOnRows<Kernel>) {
-    const int lanes = lanes_for(kernel.row_length());
-    return start(lanes == kFewLanes ? run_rows<Kernel, kFewLanes> : run_rows<Kernel, kManyLanes>, kernel, kernel.rows(),
-                 lanes, kernel.scratch_floats() * sizeof(float), stream);
+    const auto start_rows = [&](void (*grid)(Kernel)) {
+      return start(grid, kernel, kernel.rows(), lanes_of(kernel), scratch_bytes_of(kernel), stream);
+    };
+    if constexpr (HasFixedLanes<Kernel>) {
+      return start_rows(run_rows<Kernel, Kernel::kLanes>);
+    } else {
+      return start_rows(lanes_of(kernel) == kFewLanes ? run_rows<Kernel, kFewLanes> : run_rows<Kernel, kManyLanes>);
+    }
   } else {
     return start(run_elements<Kernel>, kernel, (kernel.count() + kElementLanes - 1) / kElementLanes, kElementLanes, 0,
                  stream);

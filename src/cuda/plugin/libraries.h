@@ -1,5 +1,8 @@
-// Runs the calls of library_calls.h. Each form is planned when it is first met, which is never while recording.
+// Runs the calls of library_calls.h. Each form is planned when it is first met, for all the streams of a GPU.
 #pragma once
+
+#include <map>
+#include <mutex>
 
 #include "cuda/gpu.h"
 #include "cuda/plugin/status.h"
@@ -12,62 +15,71 @@ struct CallSite {
 
   cudaStream_t stream;
   void* workspace;
+  /// Is given the plan of the call, whose kernels must stay loaded while work or a graph names them.
+  std::shared_ptr<const void>& plan;
 };
 
-struct FreeInOrder {
-  cudaStream_t stream;
+/// The libraries' fast kernels load 16 bytes at a time, and a caller's tensor or a slice may start anywhere.
+inline bool is_aligned(const void* data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; }
 
-  void operator()(void* memory) const { cudaFreeAsync(memory, stream); }
-};
-/// Memory for the work of one call. Taking it is allowed while recording too.
-using CallMemory = std::unique_ptr<void, FreeInOrder>;
-
-inline CallMemory allocate_for_call(size_t bytes, cudaStream_t stream) {
-  void* memory = nullptr;
-  if (bytes > 0) FERRULE_REQUIRE(cudaMallocAsync(&memory, bytes, stream));
-  return {memory, FreeInOrder{stream}};
-}
-
-/// The libraries' fast kernels load 16 bytes at a time, and a caller's tensor or a slice may start anywhere. Such an
-/// operand goes through a copy.
-class AlignedOperand {
+/// The plans of a library, of which it keeps a bounded number for ever new shapes.
+template <class Key, class Plan>
+class PlanCache {
  public:
-  AlignedOperand(void* data, size_t bytes, cudaStream_t stream)
-      : data_(data),
-        bytes_(bytes),
-        stream_(stream),
-        copy_(allocate_for_call(reinterpret_cast<uintptr_t>(data) % 16 == 0 ? 0 : bytes, stream)) {
-    if (copy_) FERRULE_REQUIRE(cudaMemcpyAsync(copy_.get(), data, bytes, cudaMemcpyDeviceToDevice, stream));
-  }
-
-  void* get() const { return copy_ ? copy_.get() : data_; }
-  void write_back() const {
-    if (copy_) FERRULE_REQUIRE(cudaMemcpyAsync(data_, copy_.get(), bytes_, cudaMemcpyDeviceToDevice, stream_));
+  template <class... Arguments>
+  Plan& plan_for(const Key& key, const CallSite& site, const Arguments&... arguments) {
+    auto found = plans_.find(key);
+    if (found == plans_.end()) {
+      if (plans_.size() == kMostPlans) plans_.clear();
+      found = plans_.emplace(key, std::make_shared<Plan>(arguments...)).first;
+    }
+    site.plan = found->second;
+    return *found->second;
   }
 
  private:
-  void* data_;
-  size_t bytes_;
-  cudaStream_t stream_;
-  CallMemory copy_;
+  static constexpr size_t kMostPlans = 4096;
+
+  std::map<Key, std::shared_ptr<Plan>> plans_;
 };
 
-/// Bounds what a stream keeps for ever new shapes. A recording does not need its plans.
-inline constexpr size_t kMostPlans = 4096;
-
-class ProductRunner {
+/// One of NVIDIA's libraries. One thread at a time calls it.
+class Library {
  public:
-  virtual ~ProductRunner() = default;
-  virtual void run(const GemmCall& product, const CallSite& site) = 0;
+  virtual ~Library() = default;
+  /// As `GpuStream::try_launch`, for the calls that are this library's.
+  virtual bool try_launch(const LibraryCall& call, const CallSite& site) = 0;
 };
-std::unique_ptr<ProductRunner> make_product_runner();
 
-class WindowRunner {
+std::unique_ptr<Library> open_cublas();
+std::unique_ptr<Library> open_cudnn();
+/// For a compute capability, as in 90.
+std::unique_ptr<Library> open_nvrtc(int capability);
+
+/// Those of one GPU, for any thread. Each is opened when it is first needed, since cuDNN takes a while to start.
+class Libraries {
  public:
-  virtual ~WindowRunner() = default;
-  virtual void run(const Convolution& convolution, const CallSite& site) = 0;
-  virtual void run(const Pooling& pooling, const CallSite& site) = 0;
+  explicit Libraries(int capability) : capability_(capability) {}
+
+  bool try_launch(const LibraryCall& call, const CallSite& site) {
+    const bool is_chain = std::holds_alternative<ChainCall>(call);
+    const bool is_gemm = std::holds_alternative<GemmCall>(call);
+    Slot& slot = is_chain ? nvrtc_ : is_gemm ? cublas_ : cudnn_;
+    const std::scoped_lock lock(slot.mutex);
+    if (!slot.library) slot.library = is_chain ? open_nvrtc(capability_) : is_gemm ? open_cublas() : open_cudnn();
+    return slot.library->try_launch(call, site);
+  }
+
+ private:
+  struct Slot {
+    std::mutex mutex;
+    std::unique_ptr<Library> library;
+  };
+
+  int capability_;
+  Slot cublas_;
+  Slot cudnn_;
+  Slot nvrtc_;
 };
-std::unique_ptr<WindowRunner> make_window_runner();
 
 }  // namespace ferrule::cuda

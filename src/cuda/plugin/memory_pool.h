@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <set>
+#include <vector>
 
 #include "cuda/plugin/status.h"
 
@@ -11,11 +12,11 @@ namespace ferrule::cuda {
 /// is ready at once, and given back on one that first waits for all the others.
 class MemoryPool {
  public:
-  MemoryPool();
+  explicit MemoryPool(int ordinal);
 
-  /// Null if there is too little.
-  void* allocate(size_t bytes);
-  void release(void* memory) noexcept;
+  /// Each gives null if there is too little.
+  std::shared_ptr<std::byte> allocate(size_t bytes);
+  std::shared_ptr<std::byte> allocate_pinned(size_t bytes);
 
   /// Both are for a stream that has, or no longer has, work that may use this memory.
   void add_user(cudaStream_t stream);
@@ -23,13 +24,18 @@ class MemoryPool {
   void wait_for_users();
 
  private:
-  void queue_behind_users();
+  /// Returns false if it had to pass one over, since an event would become a part of its capture. It needs the lock.
+  bool queue_behind_users();
+  /// Frees memory after the work of all users, or if one is being captured leaves that to a later call.
+  void release(void* memory, bool is_pinned) noexcept;
 
+  int ordinal_;
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
   OwnedStream taking_ = make_cuda_stream();
   OwnedStream giving_ = make_cuda_stream();
   Event marker_ = make_event();
   std::mutex mutex_;
+  std::vector<std::pair<void*, bool>> released_;
   std::multiset<cudaStream_t> users_;  // Two of our streams may stand for one of the caller's.
 };
 

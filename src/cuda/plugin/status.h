@@ -72,23 +72,41 @@ inline OwnedStream make_cuda_stream() {
   return FERRULE_CREATE(OwnedStream, cudaStreamCreateWithFlags, cudaStreamNonBlocking);
 }
 
-/// Makes the first GPU the calling thread's, and then gives the caller's own back.
-class OnOurDevice {
+/// Makes a GPU the calling thread's, and then gives the caller's own back. Meanwhile the thread may allocate, and wait
+/// for our streams, even if someone is capturing another.
+class OnDevice {
  public:
-  static constexpr int kOrdinal = 0;
-
-  OnOurDevice() {
+  explicit OnDevice(int ordinal) : ordinal_(ordinal) {
     FERRULE_REQUIRE(cudaGetDevice(&previous_));
-    FERRULE_REQUIRE(cudaSetDevice(kOrdinal));
+    FERRULE_REQUIRE(cudaThreadExchangeStreamCaptureMode(&mode_));
+    if (const cudaError_t status = cudaSetDevice(ordinal); status != cudaSuccess) {
+      cudaThreadExchangeStreamCaptureMode(&mode_);
+      require(status, "cudaSetDevice");
+    }
   }
-  ~OnOurDevice() {
-    if (previous_ != kOrdinal) cudaSetDevice(previous_);
+  ~OnDevice() {
+    if (previous_ != ordinal_) cudaSetDevice(previous_);
+    cudaThreadExchangeStreamCaptureMode(&mode_);
   }
-  OnOurDevice(const OnOurDevice&) = delete;
-  OnOurDevice& operator=(const OnOurDevice&) = delete;
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
 
  private:
-  int previous_ = kOrdinal;
+  int ordinal_;
+  int previous_ = 0;
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
+
+/// The legacy stream also counts while a stream that it would wait for is captured.
+inline bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  const cudaError_t status = cudaStreamIsCapturing(stream, &capture);
+  if (status == cudaErrorStreamCaptureImplicit) {
+    cudaGetLastError();
+    return true;
+  }
+  require(status, "cudaStreamIsCapturing");
+  return capture != cudaStreamCaptureStatusNone;
+}
 
 }  // namespace ferrule::cuda

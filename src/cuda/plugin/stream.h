@@ -1,10 +1,19 @@
 #pragma once
 
-#include "cuda/gpu.h"
+#include "cuda/plugin/libraries.h"
 #include "cuda/plugin/memory_pool.h"
 
 namespace ferrule::cuda {
 
-std::unique_ptr<GpuStream> make_gpu_stream(MemoryPool& pool, std::optional<void*> native_handle);
+/// What the streams of one GPU share. It lasts until the process ends.
+struct SharedByStreams {
+  SharedByStreams(int ordinal, int capability) : ordinal(ordinal), pool(ordinal), libraries(capability) {}
+
+  int ordinal;
+  MemoryPool pool;
+  Libraries libraries;
+};
+
+std::unique_ptr<GpuStream> make_gpu_stream(SharedByStreams& gpu, std::optional<void*> native_handle);
 
 }  // namespace ferrule::cuda

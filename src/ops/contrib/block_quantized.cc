@@ -73,24 +73,6 @@ void product_kernel(KernelContext& context) {
   });
 }
 
-/// The table of GatherBlockQuantized. One of bytes has its quantized values packed along the last axis.
-struct BlockQuantizedTable {
-  enum Input : uint8_t { kTable, kIndices, kTableScales, kTableZeros };
-
-  BlockQuantizedTable(const Attributes& attributes, DataType type, size_t rank)
-      : bits(type == DataType::kUInt8 ? bits_of(attributes) : 8),
-        block_size(block_size_of(attributes)),
-        gather_axis(normalize_axis(attributes.integer("gather_axis", 0), rank)),
-        block_axis(normalize_axis(attributes.integer("quantize_axis", 1), rank)) {}
-
-  int64_t quants_in_element() const { return 8 / bits; }
-
-  int bits;
-  int64_t block_size;
-  int gather_axis;
-  int block_axis;
-};
-
 void gather_rule(ShapeContext& context) {
   using enum BlockQuantizedTable::Input;
   context.set_type(0, context.type(kTableScales));
@@ -161,6 +143,12 @@ void gather_kernel(KernelContext& context) {
 }
 
 }  // namespace
+
+BlockQuantizedTable::BlockQuantizedTable(const Attributes& attributes, DataType type, size_t rank)
+    : bits(type == DataType::kUInt8 ? bits_of(attributes) : 8),
+      block_size(block_size_of(attributes)),
+      gather_axis(normalize_axis(attributes.integer("gather_axis", 0), rank)),
+      block_axis(normalize_axis(attributes.integer("quantize_axis", 1), rank)) {}
 
 BlockQuantizedMatrix BlockQuantizedMatrix::of(const Attributes& attributes) {
   if (attributes.flag("weight_prepacked"))

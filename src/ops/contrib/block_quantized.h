@@ -69,4 +69,18 @@ struct BlockQuantizedMatrix {
   int64_t accuracy_level = 0;
 };
 
+/// The table of GatherBlockQuantized. One of bytes has its quantized values packed along the last axis.
+struct BlockQuantizedTable {
+  enum Input : uint8_t { kTable, kIndices, kTableScales, kTableZeros };
+
+  BlockQuantizedTable(const Attributes& attributes, DataType type, size_t rank);
+
+  int64_t quants_in_element() const { return 8 / bits; }
+
+  int bits;
+  int64_t block_size;
+  int gather_axis;
+  int block_axis;
+};
+
 }  // namespace ferrule

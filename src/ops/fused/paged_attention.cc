@@ -49,8 +49,8 @@ void add_paged_attention_op(Registry& registry) {
        .inputs = {4, 5},
        .attributes = "cache_type layer scale softcap window",
        .shape_rule = paged_attention_rule,
-       // The layout of a page is that of the CPU's panels, so there can be no portable kernel.
-       .kernel = [](KernelContext&) { fail(ErrorCode::kInternal, "a paged KV cache is read on the CPU alone"); }});
+       // Each device has its own layout of a page, so there can be no portable kernel.
+       .kernel = [](KernelContext&) { fail(ErrorCode::kInternal, "a paged KV cache has no reference kernel"); }});
 }
 
 }  // namespace ferrule

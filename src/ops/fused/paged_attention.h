@@ -1,8 +1,8 @@
 // Causal attention over a paged KV cache, for several sequences at once. Their new tokens lie end to end, in queries,
 // keys and values of [1, heads, tokens, head size]. The node appends those keys and values to the cache, and attends.
 //
-// All that differs from one step to the next is in a PagedBatch, whose bytes are an input. So a plan depends on the
-// number of tokens alone. Only a Generator builds the node, and only the CPU runs it.
+// All that differs from one step to the next is in a PagedStep, whose bytes are an input. So a plan depends on the
+// number of tokens alone. Only a Generator builds the node.
 #pragma once
 
 #include "core/paged_batch.h"
@@ -17,7 +17,7 @@ struct PagedAttentionInputs {
   Edge* queries;
   Edge* keys;
   Edge* values;
-  Edge* batch;  ///< uint8: the bytes of a PagedBatch.
+  Edge* batch;  ///< uint8: the bytes of a PagedStep.
   Edge* sinks;  ///< It may be null.
 };
 

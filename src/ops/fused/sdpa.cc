@@ -73,8 +73,8 @@ void sdpa_kernel(KernelContext& context) {
       const int64_t matrix = entry % x->dim(0) * x->dim(1) + head / (heads / x->dim(1));
       return x->values<float>()[(matrix * keys + key) * x->dim(3) + feature];
     };
-    const VisibleKeys visible = attributes.visible_keys(queries, keys, element_or(in.key_counts, entry, keys),
-                                                        element_or<int64_t>(in.query_offsets, entry, 0));
+    const VisibleKeys visible = attributes.positions().visible_keys(
+        queries, keys, element_or(in.key_counts, entry, keys), element_or<int64_t>(in.query_offsets, entry, 0));
     const std::span<double> scores = scratch[worker];
     const double sink = element_or(in.sinks, head, kHidden);
     double largest = sink;
@@ -105,7 +105,7 @@ void sdpa_kernel(KernelContext& context) {
 
 // Whether each query may see each key by their positions, or null if all may.
 Edge* visible_by_position(const AttentionBuilder& build, const SdpaEdges& inputs, const SdpaAttributes& attributes) {
-  if (!inputs.key_counts && !attributes.depends_on_position() && attributes.window == VisibleKeys::kNone)
+  if (!inputs.key_counts && !attributes.positions().depends_on_position() && attributes.window == VisibleKeys::kNone)
     return nullptr;
   Edge* const one = build.ints({1});
   Edge* const keys = build.positions(inputs.keys, 2);
@@ -171,20 +171,6 @@ Attributes SdpaAttributes::to_attributes() const {
 
 float SdpaAttributes::scale_for(int64_t depth) const {
   return scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(depth));
-}
-
-VisibleKeys SdpaAttributes::visible_keys(int64_t queries, int64_t keys, int64_t key_count, int64_t query_offset) const {
-  const auto moved_by = [&](int64_t reach) {
-    constexpr int64_t kFar = INT64_MAX / 4;
-    return std::clamp(std::clamp(query_offset, -kFar, kFar) + std::clamp(reach, -kFar, kFar), -queries, keys);
-  };
-  return {.count = std::clamp<int64_t>(key_count, 0, keys),
-          .first_position = is_causal                           ? moved_by(0)
-                            : right_reach != VisibleKeys::kNone ? moved_by(right_reach)
-                                                                : keys,
-          .window = window,
-          .unmasked_query = last_query_sees_all ? queries - 1 : VisibleKeys::kNone,
-          .first_begin = left_reach != VisibleKeys::kNone ? moved_by(-left_reach) : VisibleKeys::kUnbounded};
 }
 
 Edge* build_sdpa(const GraphBuilder& build, const SdpaEdges& inputs, const SdpaAttributes& attributes) {

@@ -42,20 +42,15 @@ struct SdpaAttributes {
   static SdpaAttributes of(const Attributes& attributes);
   Attributes to_attributes() const;
 
-  bool depends_on_position() const {
-    return is_causal || left_reach != VisibleKeys::kNone || right_reach != VisibleKeys::kNone;
-  }
+  AttentionWindow positions() const { return {is_causal, last_query_sees_all, window, left_reach, right_reach}; }
   float scale_for(int64_t depth) const;
-  /// Of one sequence. Counts and offsets of any size are safe.
-  VisibleKeys visible_keys(int64_t queries, int64_t keys, int64_t key_count, int64_t query_offset) const;
 
   float scale = 0;    ///< 0 stands for the inverse root of the depth.
   float softcap = 0;  ///< If it is above 0, a tanh keeps the scaled products within it.
+  // AttentionWindow explains the rest.
   bool is_causal = false;
-  /// As in ONNX Runtime's MultiHeadAttention, where it shows if there are more new keys than queries.
   bool last_query_sees_all = false;
-  int64_t window = VisibleKeys::kNone;  ///< The most keys that a causal query sees, counted back from its last.
-  /// How far a query sees to either side of its own position, even where that lies beyond the keys.
+  int64_t window = VisibleKeys::kNone;
   int64_t left_reach = VisibleKeys::kNone;
   int64_t right_reach = VisibleKeys::kNone;
 };

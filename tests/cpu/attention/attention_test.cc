@@ -100,7 +100,10 @@ TEST(CpuAttention, TheNodeComputesWhatItsDecompositionDoes) {
 }
 
 TEST(CpuAttention, ANaNSpreadsEvenFromBehindCausality) {
-  expect_agreement(40, "attention", [](TestModel& model) { add_random_sdpa(model, /*may_hold_nan=*/true); });
+  expect_agreement(40, "attention", [](TestModel& model) {
+    model.leave_out_gpus();
+    add_random_sdpa(model, /*may_hold_nan=*/true);
+  });
 }
 
 TEST(CpuAttention, TheReferenceKernelComputesWhatTheDecompositionDoes) {

@@ -1,4 +1,4 @@
-#include "session/input_check.h"
+#include "plan/input_check.h"
 
 #include "core/check.h"
 #include "graph/value_info.h"
