@@ -46,6 +46,8 @@ class Queue {
   virtual void copy(Direction direction, void* target, const void* source, size_t bytes) = 0;
   /// Waits for all work so far, and throws the first error since the last call.
   virtual void synchronize() = 0;
+  /// Waits too, but may leave an error for that to throw.
+  virtual void drain() { synchronize(); }
   /// Keeps memory from being freed before the work so far is done, on a device whose `allocate` does not see to that.
   virtual void keep_alive(const std::shared_ptr<const void>& /*memory*/) {}
 
@@ -61,6 +63,9 @@ class Queue {
   /// Returns false, and does nothing, if the device has no kernel for the step.
   virtual bool optimize(const OptimizerStep& /*step*/) { return false; }
   virtual void* native_handle() { return nullptr; }
+
+  /// Runs that share the queue hold this from their first launch to their wait, so that each gets its own errors.
+  std::recursive_mutex turn;
 };
 
 /// Drivers live until the process ends.

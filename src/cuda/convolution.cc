@@ -78,9 +78,9 @@ class ConvolutionKernel final : public Kernel {
     if (element_count(shape) == 0) return binder.allocate(DataType::kFloat32, shape, channels_last(x.rank()));
     const Axes order = channels_last(x.rank());
     const bool is_gemm = groups() == 1 && reads_single_pixels(axes);
-    static constexpr std::array kRelu6{Opcode::kClamp};
-    if (x.size() > 0)
-      epilogue = epilogue.fused_into({shape, order, w.type}, is_gemm ? gemm_activations(tensor_cores_) : kRelu6);
+    // With any activation but ReLU, even ReLU6, cuDNN has only its generic engine.
+    const std::span<const Opcode> gelus = is_gemm ? gemm_activations(tensor_cores_) : std::span<const Opcode>();
+    if (x.size() > 0) epilogue = epilogue.fused_into({shape, order, w.type}, gelus);
     View y = binder.allocate(w.type, shape, order);
     if (is_gemm) {
       // With the channels last, the pixels are the rows of a matrix.

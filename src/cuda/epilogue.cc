@@ -12,11 +12,8 @@ bool broadcasts_to(const Shape& shape, const Shape& target) {
 }
 
 Activation activation_of(const Term& term, std::span<const Opcode> allowed) {
-  const bool is_clamp = term.opcode == Opcode::kClamp;
-  if (is_clamp && term.alpha == 0 && term.beta == kFloatInfinity) return Activation::kRelu;
-  if (std::ranges::count(allowed, term.opcode) == 0) return Activation::kNone;
-  if (!is_clamp) return Activation::kGeluTanh;
-  return term.alpha == 0 && term.beta == 6 ? Activation::kRelu6 : Activation::kNone;
+  if (term.opcode == Opcode::kClamp && term.alpha == 0 && term.beta == kFloatInfinity) return Activation::kRelu;
+  return std::ranges::count(allowed, term.opcode) > 0 ? Activation::kGeluTanh : Activation::kNone;
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ class Epilogue {
     DataType type;
   };
 
-  /// The same, with all that can be fused. Beside a ReLU, that is these `activations`: kClamp stands for ReLU6.
+  /// The same, with all that can be fused. Beside a ReLU, that is these `activations`, which are GELUs.
   Epilogue fused_into(const Sums& sums, std::span<const Opcode> activations) const;
 
   const FusedEpilogue& fused() const { return fused_; }

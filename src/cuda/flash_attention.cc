@@ -16,7 +16,7 @@ constexpr int64_t kMostParts = 16;
 // cuDNN loads 16 bytes at a time.
 constexpr int64_t kCudnnMultiple = 8;
 // cuDNN scales the bias by log2(e), so a penalty must leave room. This one is still far beyond any score.
-constexpr float kLeastBias = -3e4F;
+constexpr float kLeastBias = -1e30F;
 
 // The largest tiles that fit a block, and that leave enough of them. `rows` share their keys, in each of `groups`.
 std::optional<AttentionTiles> choose_tiles(int64_t groups, int64_t rows, int64_t depth, int64_t value_depth) {

@@ -41,6 +41,7 @@ class GpuQueue::Graph {
       if (ports_[i].moves) stand_in_bytes += exchanges[i].bytes;
     }
     if (has_failed_ || stand_in_bytes > kMostStandInBytes) return work();
+    if (recording_ && !try_to_redirect(exchanges)) recording_.reset();
     try {
       if (!recording_) record(queue, exchanges, work);
     } catch (const Error& error) {
@@ -91,19 +92,29 @@ class GpuQueue::Graph {
     });
   }
 
-  void replay(GpuQueue& queue, Exchanges exchanges) {
-    bool has_results_for_host = false;
-    for_each_stand_in(exchanges, [&](Port& port, const Repetition::Exchange& exchange) {
-      std::byte* const address = *exchange.address;
-      if (exchange.is_on_host) {
-        if (waits_at_replay_ == queue.waits_) queue.wait_for_stream();  // The last replay may still be reading it.
-        if (exchange.comes_in) std::memcpy(port.stand_in.get(), address, exchange.bytes);
-        has_results_for_host |= exchange.goes_out;
-      } else if (address != port.address) {
+  // CUDA refuses memory of another kind than the graph was made with.
+  bool try_to_redirect(Exchanges exchanges) {
+    try {
+      for_each_stand_in(exchanges, [&](Port& port, const Repetition::Exchange& exchange) {
+        std::byte* const address = *exchange.address;
+        if (exchange.is_on_host || address == port.address) return;
         if (exchange.comes_in) recording_->redirect_copy(port.copy_in, port.stand_in.get(), address, exchange.bytes);
         if (exchange.goes_out) recording_->redirect_copy(port.copy_out, address, port.stand_in.get(), exchange.bytes);
         port.address = address;
-      }
+      });
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  void replay(GpuQueue& queue, Exchanges exchanges) {
+    bool has_results_for_host = false;
+    for_each_stand_in(exchanges, [&](const Port& port, const Repetition::Exchange& exchange) {
+      if (!exchange.is_on_host) return;
+      if (waits_at_replay_ == queue.waits_) queue.wait_for_stream();  // The last replay may still be reading it.
+      if (exchange.comes_in) std::memcpy(port.stand_in.get(), *exchange.address, exchange.bytes);
+      has_results_for_host |= exchange.goes_out;
     });
     queue.is_idle_ = false;
     waits_at_replay_ = queue.waits_;
@@ -177,6 +188,11 @@ void GpuQueue::synchronize() {
   check(!is_being_captured(), "the stream is being captured, so it cannot be waited for");
   wait_for_stream();
   check(!stream_->take_fault(), "an index, a class or the length of a sequence was out of range on the GPU");
+}
+
+void GpuQueue::drain() {
+  const std::scoped_lock lock(mutex_);
+  if (!is_being_captured()) wait_for_stream();
 }
 
 void GpuQueue::wait_for(Queue& other) {

@@ -20,6 +20,7 @@ class GpuQueue final : public Queue {
 
   void copy(Direction direction, void* target, const void* source, size_t bytes) override;
   void synchronize() override;
+  void drain() override;
   void wait_for(Queue& other) override;
   bool is_being_captured() override;
   void run_repeatable(const Repetition& repetition, FunctionRef<void()> work) override;

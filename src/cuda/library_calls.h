@@ -28,7 +28,6 @@ struct Arithmetic {
 enum class Activation : uint8_t {
   kNone,
   kRelu,
-  kRelu6,     ///< Not in cuBLASLt.
   kGeluTanh,  ///< Not in cuDNN.
 };
 

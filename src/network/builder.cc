@@ -98,7 +98,8 @@ std::string tune(const std::shared_ptr<const CompiledModel>& model, std::vector<
       logger.log(Severity::kWarning, "the samples are not used, since no GPU is among the providers");
     return {};
   }
-  if (std::optional<NamedValues> zeros = samples.empty() ? zeros_for(model->inputs) : std::nullopt)
+  const bool makes_up_samples = samples.empty();
+  if (std::optional<NamedValues> zeros = makes_up_samples ? zeros_for(model->inputs) : std::nullopt)
     samples.push_back(*std::move(zeros));
   if (samples.empty())
     logger.log(Severity::kWarning, "no algorithms are timed, since the model leaves shapes open; give it samples");
@@ -112,8 +113,12 @@ std::string tune(const std::shared_ptr<const CompiledModel>& model, std::vector<
         request.inputs[position] = checked_input(model->input_spec(position), value);
       }
       runner.run(request, {});
-    } catch (...) {
-      rethrow_with_context("timing the algorithms on sample inputs");
+    } catch (const Error& error) {
+      if (!makes_up_samples || error.code() != ErrorCode::kInvalidArgument)
+        rethrow_with_context("timing the algorithms on sample inputs");
+      logger.log(
+          Severity::kWarning,
+          format_text("not all algorithms are timed, since inputs of zeros fail; give it samples: {}", error.what()));
     }
   }
   std::string choices;

@@ -39,9 +39,13 @@ Executor::Executor(const CompiledModel& model)
 Executor::~Executor() {
   for (DeviceState& state : devices_) {
     try {
-      settle(state);
+      if (state.queue) state.queue->drain();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to ask for that run's result.
     }
+    release_arena(state);
+  }
+  for (const Capture& capture : captures_) {
+    if (capture.arena.memory) model_.pool->give_back(capture.arena);
   }
 }
 
@@ -56,6 +60,9 @@ void Executor::begin_run(const RunOptions& options, const Stream* stream) {
     settle(state);
   }
   captured_ = nullptr;
+  const std::optional<Stream>& given = model_.compute_stream;
+  check(stream || !given || !Queue::of(*given)->is_being_captured(),
+        "the compute stream is being captured, and a run would wait for it; only enqueue() can be captured");
   if (stream == nullptr) return;
   DeviceState& state = state_of(stream->device());
   state.queue = Queue::of(*stream);
@@ -85,10 +92,14 @@ void Executor::trim() {
 }
 
 void Executor::settle(DeviceState& state) {
-  const ScopeExit give_back([&] {
-    if (state.arena.memory) model_.pool->give_back(std::exchange(state.arena, {}));
-  });
+  const ScopeExit give_back([&] { release_arena(state); });
   if (state.queue) state.queue->synchronize();
+}
+
+void Executor::release_arena(DeviceState& state) {
+  const MemoryPool::Block arena = std::exchange(state.arena, {});
+  const auto names_it = [&](const Capture& capture) { return capture.arena.memory == arena.memory; };
+  if (arena.memory && std::ranges::none_of(captures_, names_it)) model_.pool->give_back(arena);
 }
 
 Executor::DeviceState& Executor::state_of(Device device) {
@@ -141,6 +152,9 @@ void Executor::require_capturable(const ProgramState& state) {
     check(value.is_tensor() && port.describes(value.tensor()),
           "a run can be captured only if each output is bound to memory of its own on '{}'", captured_->device.name());
   }
+  const auto has_arena = [&](const Capture& capture) { return capture.arena.memory == captured_->arena.memory; };
+  captures_.push_back({captured_->queue, found->plan,
+                       std::ranges::any_of(captures_, has_arena) ? MemoryPool::Block() : captured_->arena});
 }
 
 void Executor::run(ProgramState& state) {

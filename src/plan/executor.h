@@ -77,21 +77,30 @@ class Executor final : public Environment {
     MemoryPool::Block arena{};
   };
 
+  /// What a graph of the caller's names. It is kept for as long as the executor lives.
+  struct Capture {
+    std::shared_ptr<Queue> queue;
+    std::shared_ptr<const Plan> plan;
+    MemoryPool::Block arena;
+  };
+
   std::vector<Value> run_subgraph(const Graph& graph, std::vector<Value> inputs) override;
   void run_dynamic(ProgramState& state, const Stage& stage);
   /// Runs a stage with the plan of its twin. Returns false if that fails.
   bool run_as_twin(ProgramState& state, const Stage& stage, size_t twin);
   PlanInUse& plan_for(ProgramState& state, size_t stage, std::span<Value> values);
   void run_plan(PlanInUse& use, std::span<Value> values);
-  /// Throws unless the run can be a part of the graph that the caller is capturing.
+  /// Throws unless the run can be a part of the graph that the caller is capturing. Keeps what that will name.
   void require_capturable(const ProgramState& state);
 
   DeviceState& state_of(Device device);
   std::byte* arena_of(Device device, size_t bytes);
   void settle(DeviceState& state);
+  void release_arena(DeviceState& state);
 
   const CompiledModel& model_;
   std::deque<DeviceState> devices_;
+  std::vector<Capture> captures_;
   std::deque<Interpreter> helpers_;  // An environment for each further step of a wave.
   std::map<const Graph*, ProgramState> subgraphs_;
   std::vector<std::byte*> buffers_;  // Of the plan that is running.

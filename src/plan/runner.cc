@@ -78,6 +78,8 @@ void Runner::drop_plans_if_idle() {
 
 void Runner::run(const Request& request, const RunOptions& options, const Stream* stream) {
   const std::scoped_lock lock(mutex_);
+  std::unique_lock<std::recursive_mutex> turn;
+  if (model_->compute_stream) turn = std::unique_lock(Queue::of(*model_->compute_stream)->turn);
   const FloatMode callers_mode = FloatMode::current();
   const FloatModeScope float_mode(model_->denormal_as_zero ? callers_mode.with_denormals_as_zero() : callers_mode);
   const ScopeExit rest(

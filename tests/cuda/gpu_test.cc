@@ -43,7 +43,7 @@ TEST_P(GpuTest, AConvolutionTakesItsBiasItsResidualAndItsRelu) {
   const auto layer = [&](Edge* x) {
     return model.op("Conv", {x, model.weights({8, 8, 3, 3}), model.weights({8})}, padded);
   };
-  Edge* const x = model.op("Clip", {layer(model.input({1, 8, 6, 6})), model.number(0), model.number(6)});
+  Edge* const x = model.op("Relu", {layer(model.input({1, 8, 6, 6}))});
   model.output(model.op("GlobalAveragePool", {model.op("Relu", {model.op("Add", {layer(x), x})})}));
   EXPECT_THAT(kernels(), ElementsAre("copy", "conv", "conv", "reduce"));
   Options mixed = wholly_on(gpu());

@@ -1,12 +1,14 @@
 """What programs that were written for ONNX Runtime do with a GPU."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 import ferrule as ort
-from gpu_support import needs_gpu, needs_simulation, needs_two_gpus, take_log
+from gpu_support import needs_gpu, needs_simulation, needs_two_gpus, session_on_gpu, take_log
 from small_models import arithmetic
 
 pytestmark = needs_gpu
@@ -99,3 +101,44 @@ def test_a_warm_run_is_one_launch_on_the_users_stream():
         session.run(None, FEED)
     log = take_log()
     assert (log["submissions"], log["streams"]) == (1, [1234])
+
+
+def model_of(text):
+    return onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 23]> ' + text).SerializeToString()
+
+
+def test_runs_on_a_users_stream_each_get_their_own_errors():
+    model = model_of("g (float[8] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }")
+    options, stream = ort.SessionOptions(placement=ort.Placement(least_bytes=0)), ort.Stream("cuda")
+    session = ort.InferenceSession(model, options, [(CUDA, {"user_compute_stream": stream.native_handle})])
+
+    def errors(index):
+        binding, count = session.io_binding(), 0
+        binding.bind_cpu_input("x", np.zeros(8, np.float32))
+        binding.bind_cpu_input("i", np.array([index]))
+        binding.bind_output("y", "cuda")
+        for _ in range(500):
+            try:
+                session.run_with_iobinding(binding)
+            except ort.InvalidArgumentError:
+                count += 1
+        return count
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(errors, [0, 99])) == [0, 500]
+
+
+def test_a_masked_key_stays_hidden_however_large_its_score():
+    heads = "float16[1, 1, 2, 64]"
+    model = model_of(
+        f"g ({heads} q, {heads} k, {heads} v, bool[2, 2] m) => ({heads} y) {{ y = Attention(q, k, v, m) }}"
+    )
+    rows = {"q": [8, 8], "k": [0, 500], "v": [1, 7]}
+    feed = {name: np.repeat(np.float16(values), 64).reshape(1, 1, 2, 64) for name, values in rows.items()}
+    assert (session_on_gpu(model).run(None, feed | {"m": np.array([[True, False]] * 2)})[0] == 1).all()
+
+
+def test_an_engine_is_built_even_if_zeros_are_no_valid_input(capfd):
+    network = ort.Network.from_bytes(model_of("g (int32[4] a, int32[4] b) => (int32[4] y) { y = Div(a, b) }"))
+    assert ort.Builder().build(network, ort.BuilderConfig(providers=["cuda"]))
+    assert "give it samples" in capfd.readouterr().err

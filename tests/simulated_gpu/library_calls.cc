@@ -33,7 +33,7 @@ void store(double sum, const FusedEpilogue& epilogue, const EpilogueOperands& ad
   if (epilogue.activation == Activation::kGeluTanh) {
     sum *= (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (sum + 0.044715 * sum * sum * sum))) / 2;
   } else if (epilogue.activation != Activation::kNone) {
-    sum = smaller(larger(sum, 0.0), epilogue.activation == Activation::kRelu6 ? 6 : HUGE_VAL);
+    sum = larger(sum, 0.0);
   }
   store_float(result, type, offset, static_cast<float>(sum));
 }
@@ -86,7 +86,6 @@ void evaluate(const GemmCall& product) {
             (form.transposes_b ? form.b.cols : form.b.rows) == depth,
         "the matrices do not fit each other");
   check(form.batch <= GemmCall::kMostBatch, "the batch is too large");
-  check(form.epilogue.activation != Activation::kRelu6, "cuBLASLt has no such epilogue");
   require_known(form.arithmetic, form.epilogue, product.addends);
 
   // The rows of op(a), or the columns of op(b), one after another.

@@ -14,7 +14,7 @@ FERRULE_ON_ANY_DEVICE void finish(float sum, Activation activation, const Epilog
   if (activation == Activation::kGeluTanh) {
     sum = apply(Opcode::kGeluTanh, sum, 0, 0, 0, 0);
   } else if (activation != Activation::kNone) {
-    sum = clamp(sum, 0, activation == Activation::kRelu6 ? 6 : kFloatInfinity);
+    sum = clamp(sum, 0, kFloatInfinity);
   }
   store_float(result, type, offset, sum);
 }

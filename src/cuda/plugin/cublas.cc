@@ -106,7 +106,7 @@ class Cublas final : public Library {
   bool try_launch(const LibraryCall& any, const CallSite& site) override {
     const auto& call = std::get<GemmCall>(any);
     const GemmCall::Form& form = call.form;
-    if (form.epilogue.activation == Activation::kRelu6 || !is_aligned(call.addends.bias)) return false;
+    if (!is_aligned(call.addends.bias)) return false;
     const void* const c = form.epilogue.has_residual ? call.addends.residual : call.d;
     const auto [operands, result, tensor_cores] = form.arithmetic;
     const Alignments alignments{alignment_of(call.a, form.a, operands), alignment_of(call.b, form.b, operands),

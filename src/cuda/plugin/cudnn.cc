@@ -22,12 +22,14 @@ class Cudnn final : public Library {
   bool run(PlanCache<typename Call::Form, CudnnPlan>& plans, const Call& call,
            std::initializer_list<const void*> operands, const CallSite& site) {
     if (!std::ranges::all_of(operands, is_aligned)) return false;
-    FERRULE_REQUIRE(cudnnSetStream(handle_.get(), site.stream));
-    const CudnnPlan::Target target{.handle = handle_.get(), .workspace_bytes = CallSite::kWorkspaceBytes};
-    return plans.plan_for(call.form, site, call.form, target).try_execute(call, site.workspace);
+    if (!site.cudnn_handle) site.cudnn_handle = FERRULE_CREATE(Handle, cudnnCreate);
+    auto* const handle = static_cast<cudnnHandle_t>(site.cudnn_handle.get());
+    FERRULE_REQUIRE(cudnnSetStream(handle, site.stream));
+    const CudnnPlan::Target target{.handle = planner_.get(), .workspace_bytes = CallSite::kWorkspaceBytes};
+    return plans.plan_for(call.form, site, call.form, target).try_execute(call, handle, site.workspace);
   }
 
-  Handle handle_ = FERRULE_CREATE(Handle, cudnnCreate);
+  Handle planner_ = FERRULE_CREATE(Handle, cudnnCreate);
   PlanCache<Convolution::Form, CudnnPlan> convolutions_;
   PlanCache<AttentionCall::Form, CudnnPlan> attentions_;
 };

@@ -49,11 +49,7 @@ GraphTensor add_epilogue(Graph& graph, GraphTensor sums, const Convolution::Form
   if (form.epilogue.has_residual) add(kResidual, form.y);
   if (form.epilogue.has_bias) add(kBias, {1, form.y[1], 1, 1});
   if (form.epilogue.activation == Activation::kNone) return sums;
-  fe::graph::Pointwise_attributes activation =
-      pointwise(form.epilogue.activation == Activation::kGeluTanh ? fe::PointwiseMode_t::GELU_APPROX_TANH_FWD
-                                                                  : fe::PointwiseMode_t::RELU_FWD);
-  if (form.epilogue.activation == Activation::kRelu6) activation.set_relu_upper_clip(6);
-  return graph.pointwise(sums, activation);
+  return graph.pointwise(sums, pointwise(fe::PointwiseMode_t::RELU_FWD));
 }
 
 void add_convolution(Graph& graph, const Convolution::Form& form) {
@@ -149,10 +145,10 @@ class CudnnPlan::Impl {
     return algorithm < std::ssize(candidates);
   }
 
-  bool try_execute(int algorithm, Addresses addresses, void* workspace) {
+  bool try_execute(int algorithm, Addresses addresses, cudnnHandle_t handle, void* workspace) {
     std::erase_if(addresses, [](const auto& entry) { return entry.second == nullptr; });
     while (has_candidate(algorithm)) {
-      const fe::error_t result = graph.execute_plan_at_index(handle_, addresses, workspace, candidates[algorithm]);
+      const fe::error_t result = graph.execute_plan_at_index(handle, addresses, workspace, candidates[algorithm]);
       if (result.is_good()) return true;
       // The frontend gives cuDNN's status only as text.
       if (result.err_msg.find("NOT_SUPPORTED") == std::string::npos) require_good(result);
@@ -198,18 +194,18 @@ std::string CudnnPlan::name_of(int algorithm) const {
   return impl_->graph.get_plan_name_at_index(impl_->candidates.at(algorithm), name).is_good() ? name : "unnamed";
 }
 
-bool CudnnPlan::try_execute(const Convolution& call, void* workspace) {
+bool CudnnPlan::try_execute(const Convolution& call, cudnnHandle_t handle, void* workspace) {
   return impl_->try_execute(
       call.algorithm,
       {{kX, call.x}, {kW, call.w}, {kY, call.y}, {kResidual, call.addends.residual}, {kBias, call.addends.bias}},
-      workspace);
+      handle, workspace);
 }
 
-bool CudnnPlan::try_execute(const AttentionCall& call, void* workspace) {
+bool CudnnPlan::try_execute(const AttentionCall& call, cudnnHandle_t handle, void* workspace) {
   float scale = call.scale;
   return impl_->try_execute(
       call.algorithm, {{kQ, call.q}, {kK, call.k}, {kV, call.v}, {kBias, call.bias}, {kO, call.o}, {kScale, &scale}},
-      workspace);
+      handle, workspace);
 }
 
 }  // namespace ferrule::cuda

@@ -32,8 +32,8 @@ class CudnnPlan {
   /// The name of its engine and its settings.
   std::string name_of(int algorithm) const;
   /// Returns false, and does nothing, if there is no such candidate. The handle must be on the right stream.
-  bool try_execute(const Convolution& call, void* workspace);
-  bool try_execute(const AttentionCall& call, void* workspace);
+  bool try_execute(const Convolution& call, cudnnHandle_t handle, void* workspace);
+  bool try_execute(const AttentionCall& call, cudnnHandle_t handle, void* workspace);
 
  private:
   class Impl;

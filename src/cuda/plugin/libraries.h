@@ -15,6 +15,8 @@ struct CallSite {
 
   cudaStream_t stream;
   void* workspace;
+  /// A handle has streams and memory of its own, so each stream has one, which is made when it is first needed.
+  std::shared_ptr<void>& cudnn_handle;
   /// Is given the plan of the call, whose kernels must stay loaded while work or a graph names them.
   std::shared_ptr<const void>& plan;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cublasLt.h>
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 
@@ -72,28 +73,36 @@ inline OwnedStream make_cuda_stream() {
   return FERRULE_CREATE(OwnedStream, cudaStreamCreateWithFlags, cudaStreamNonBlocking);
 }
 
+/// The plug-in does not link the driver, so that it loads without one and can say so.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+  FERRULE_REQUIRE(cudaGetDriverEntryPointByVersion(name, &function, CUDA_VERSION / 1000 * 1000, cudaEnableDefault));
+  return reinterpret_cast<Function*>(function);
+}
+
 /// Makes a GPU the calling thread's, and then gives the caller's own back. Meanwhile the thread may allocate, and wait
 /// for our streams, even if someone is capturing another.
 class OnDevice {
  public:
-  explicit OnDevice(int ordinal) : ordinal_(ordinal) {
-    FERRULE_REQUIRE(cudaGetDevice(&previous_));
+  explicit OnDevice(int ordinal) {
+    static const auto kGetContext = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+    static const auto kSetContext = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+    set_context_ = kSetContext;
+    kGetContext(&previous_);
+    FERRULE_REQUIRE(cudaSetDevice(ordinal));
     FERRULE_REQUIRE(cudaThreadExchangeStreamCaptureMode(&mode_));
-    if (const cudaError_t status = cudaSetDevice(ordinal); status != cudaSuccess) {
-      cudaThreadExchangeStreamCaptureMode(&mode_);
-      require(status, "cudaSetDevice");
-    }
   }
   ~OnDevice() {
-    if (previous_ != ordinal_) cudaSetDevice(previous_);
     cudaThreadExchangeStreamCaptureMode(&mode_);
+    set_context_(previous_);  // `cudaSetDevice` would make a context on GPU 0 for a thread that had none.
   }
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
 
  private:
-  int ordinal_;
-  int previous_ = 0;
+  decltype(cuCtxSetCurrent)* set_context_;
+  CUcontext previous_ = nullptr;
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 

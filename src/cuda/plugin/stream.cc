@@ -112,7 +112,7 @@ class CudaStream final : public GpuStream {
     if (!workspace_ && !std::holds_alternative<ChainCall>(call))
       workspace_ = required(gpu_.pool.allocate(CallSite::kWorkspaceBytes), "workspace");
     std::shared_ptr<const void> plan;
-    if (!gpu_.libraries.try_launch(call, {for_work(), workspace_.get(), plan})) return false;
+    if (!gpu_.libraries.try_launch(call, {for_work(), workspace_.get(), cudnn_handle_, plan})) return false;
     (recording_ ? recording_->plans : is_capturing(stream_) ? captured_plans_ : running_plans_).insert(std::move(plan));
     return true;
   }
@@ -223,6 +223,7 @@ class CudaStream final : public GpuStream {
   Memory fault_;
   void* fault_on_device_ = nullptr;
   Memory workspace_;
+  std::shared_ptr<void> cudnn_handle_;
   std::optional<Staging> staging_;
 };
 
