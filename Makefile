@@ -90,7 +90,9 @@ docs: everything $(call python_packages,docs)
 
 test-models: everything $(call python_packages,models) .cache/optimum
 	@scripts/install_packages.sh data
-	$(run_python) -m pytest -v tests/models
+	$(run_python) -m pytest -v tests/models --ignore tests/models/test_wide_training.py
+	$(PYTHON) bench/make_wide_models.py $(MODELS)/wide
+	FERRULE_MODELS=$(MODELS) $(run_python) -m pytest -v tests/models/test_wide_training.py
 	$(PYTHON) bench/make_models.py $(MODELS)
 	FERRULE_MODELS=$(MODELS) FERRULE_CUDA_PLUGIN=$(abspath $(BUILD))/libferrule_simulated_gpu.so \
 	  $(run_python) -m pytest -v tests/gpu/test_models.py

@@ -67,7 +67,7 @@ def lstm_layer(library: Any) -> Any:
 MODELS = {make.__name__: make for make in (mlp, cnn, cnn_pooled_once, lstm_of_operations, lstm_layer)}
 
 
-def make_step(library: Any, name: str) -> Callable[[], None]:
+def make_step(library: Any, name: str, compiles: bool = False) -> Callable[[], None]:
     library.set_num_threads(THREADS)
     model, random = MODELS[name](library), np.random.default_rng(0)
     optimizer = library.optim.Adam(model.parameters())
@@ -79,13 +79,13 @@ def make_step(library: Any, name: str) -> Callable[[], None]:
 
     batches = [[library.tensor(array) for array in make_batch()] for _ in range(64)]
 
-    def step() -> None:
-        x, labels = batches[random.integers(len(batches))]
+    def step(x: Any, labels: Any) -> None:
         optimizer.zero_grad()
         library.nn.functional.cross_entropy(model(x), labels).backward()
         optimizer.step()
 
-    return step
+    run = library.compile(step) if compiles else step
+    return lambda: run(*batches[random.integers(len(batches))])
 
 
 def milliseconds(step: Callable[[], None]) -> float:
@@ -104,16 +104,18 @@ def resident_megabytes() -> float:
 
 
 def race(name: str, rounds: int) -> None:
-    ours, theirs = make_step(ferrule, name), make_step(torch, name)
+    ours, compiled, theirs = make_step(ferrule, name), make_step(ferrule, name, compiles=True), make_step(torch, name)
     memory = []
     for _ in range(5):
         milliseconds(ours)
         memory.append(resident_megabytes())
-    times = np.array([[milliseconds(ours), milliseconds(theirs)] for _ in range(rounds)])
-    own, peer = np.median(times, axis=0)
-    speedup = np.median(times[:, 1] / times[:, 0])
-    growth = memory[-1] - memory[0]
-    print(f"{name:20} {own:7.2f} ms; PyTorch {peer:7.2f} ms, {speedup:.2f}x; memory grew by {growth:.1f} MB")
+    times = np.array([[milliseconds(step) for step in (ours, compiled, theirs)] for _ in range(rounds)])
+    own, as_one_plan, peer = np.median(times, axis=0)
+    speedups = np.median(times[:, 2:] / times, axis=0)
+    print(
+        f"{name:20} PyTorch {peer:6.2f} ms; eager {own:6.2f} ms, {speedups[0]:.2f}x; "
+        f"compiled {as_one_plan:6.2f} ms, {speedups[1]:.2f}x; memory grew by {memory[-1] - memory[0]:.1f} MB"
+    )
 
 
 if __name__ == "__main__":

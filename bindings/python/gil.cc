@@ -20,6 +20,13 @@ auto unless_ended(const Call& call) {
   }
 }
 
+PyGILState_STATE take_gil() {
+  if (!nanobind::is_alive()) sleep_for_ever();
+  return unless_ended([] { return PyGILState_Ensure(); });
+}
+
+}  // namespace
+
 bool holds_gil() {
 #ifdef Py_LIMITED_API
   return PyThreadState_GetDict() != nullptr;  // From 3.12 on, a thread has a state only while it holds the GIL.
@@ -27,13 +34,6 @@ bool holds_gil() {
   return PyGILState_Check() != 0;
 #endif
 }
-
-PyGILState_STATE take_gil() {
-  if (!nanobind::is_alive()) sleep_for_ever();
-  return unless_ended([] { return PyGILState_Ensure(); });
-}
-
-}  // namespace
 
 GilReleased::GilReleased() : state_(PyEval_SaveThread()) {}
 

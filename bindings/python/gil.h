@@ -6,6 +6,8 @@
 
 namespace ferrule::python {
 
+bool holds_gil();
+
 /// Lets other threads run Python while it lives.
 class GilReleased {
  public:

@@ -3,7 +3,7 @@
 #include "dlpack.h"
 #include "ops/standard/random.h"
 #include "tensor_casters.h"
-#include "train/trace.h"
+#include "train/step_trace.h"
 
 namespace ferrule::python {
 namespace {
@@ -15,6 +15,12 @@ nb::object to_numpy(const Tensor& tensor) {
   const auto owner = std::make_shared<Tensor>(train::bare(tensor).to(Device()).contiguous());
   // Borrowed, so that looking at the elements does not count as overwriting them.
   return to_python(Tensor::borrow(owner->type(), owner->shape(), const_cast<void*>(owner->data()), {}, owner));
+}
+
+// A copy tells a trace of itself through its source's slot.
+Tensor to_be_copied(Tensor tensor) {
+  if (train::StepTrace::active()) train::ensure_slot(tensor);
+  return tensor;
 }
 
 nb::object register_hook(const PythonTensor& self, nb::handle hook) {
@@ -63,7 +69,11 @@ void define_class(nb::module_& module) {
       .def(
           "numpy", [](const Self& self) { return to_numpy(self.tensor); },
           "The elements as an array, which shares the memory of a contiguous tensor on the CPU.")
-      .def("_text", [](const Self& self) { return to_string(train::bare(self.tensor)); })
+      .def("_text",
+           [](const Self& self) {
+             if (train::StepTrace::active()) train::refuse_to_read_if_traced(self.tensor);
+             return to_string(train::bare(self.tensor));
+           })
       .def("_register_hook", register_hook)
       .def("_become", [](Self& self, const Tensor& other) { self.tensor = other; });
 }
@@ -98,8 +108,10 @@ void define_tensors(nb::module_& module, nb::module_& eager) {
   eager.def("from_cuda_dlpack", from_cuda_dlpack);
   eager.def("to_cuda_dlpack", [](const Tensor& x, intptr_t stream) { return to_cuda_dlpack(train::bare(x), stream); });
   eager.def("detach", [](const Tensor& x) { return x.detach(); });
-  eager.def("clone", [](const Tensor& x) { return x.clone(); });
-  eager.def("contiguous", [](const Tensor& x) { return x.contiguous(); });
+  eager.def("clone", [](const Tensor& x) { return to_be_copied(x).clone(); });
+  eager.def("contiguous", [](const Tensor& x) {
+    return train::StepTrace::active() && train::StepTrace::active()->has(x) ? x : to_be_copied(x).contiguous();
+  });
   eager.def("to", [](const Tensor& x, std::string_view device) { return x.to(Device(device)); });
   eager.def("assign", assign);
 

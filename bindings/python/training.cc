@@ -3,9 +3,13 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/unique_ptr.h>
 
+#include "compiler/matmul_precision.h"
 #include "ferrule/train.h"
+#include "gil.h"
 #include "interrupts.h"
 #include "tensor_casters.h"
+#include "train/clipping.h"
+#include "train/compiled_step.h"
 #include "train/imported_module.h"
 #include "train/names.h"
 
@@ -33,7 +37,7 @@ void define_optimizers(nb::module_& module) {
     const AdamOptions options{lr, betas.first, betas.second, eps, decay};
     return decouples ? Optimizer(AdamW(parameters, options)) : Optimizer(Adam(parameters, options));
   });
-  module.def("clip_grad_norm", clip_grad_norm);
+  module.def("clip_grad_norm", clip_to_norm);
   module.def("clip_grad_value", clip_grad_value);
 }
 
@@ -95,6 +99,7 @@ void define_imported_module(nb::module_& module) {
       .def("named_parameters", [](const ImportedModule& self) { return self.named_parameters(); })
       .def("set_parameters", &nn::ImportedModuleInternals::set_parameters)
       .def("run", &ImportedModule::run)
+      .def("add_lora", &ImportedModule::add_lora, nb::arg(), nb::arg(), nb::arg().none())
       .def("save", &ImportedModule::save, nb::arg(), nb::arg().none());
   module.def("from_onnx", [](Path path, nb::handle frozen) {
     return load_interruptibly([&, names = names_from(frozen, "frozen")] { return nn::Module::from_onnx(path, names); });
@@ -104,9 +109,29 @@ void define_imported_module(nb::module_& module) {
   });
 }
 
+void define_compiling(nb::module_& module) {
+  using train::CompiledStep;
+  nb::class_<CompiledStep>(module, "CompiledStep")
+      .def(nb::init<>())
+      .def("run", [](CompiledStep& self, nb::handle function, const Tensors& arguments) {
+        return self.run(function_from(function), arguments);
+      });
+  module.def("is_compiling", [] { return train::StepTrace::active() != nullptr; });
+  module.def("set_matmul_precision", [](std::string_view name) {
+    set_float32_matmul_precision(matmul_precision_named(name, "the precision"));
+  });
+  module.def("get_matmul_precision", [] { return static_cast<int>(get_float32_matmul_precision()); });
+  set_long_work_runner([](FunctionRef<void()> work) {
+    std::optional<GilReleased> released;
+    if (holds_gil()) released.emplace();
+    work();
+  });
+}
+
 }  // namespace
 
 void define_training(nb::module_& eager) {
+  define_compiling(eager);
   define_optimizers(eager);
   define_data(eager);
   define_files(eager);

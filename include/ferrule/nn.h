@@ -256,7 +256,11 @@ class FERRULE_API ImportedModule : public Module {
   Tensors run(const Tensors& inputs) const;
   /// The first output of a model that has one input.
   Tensor forward(const Tensor& x) override { return run({x}).at(0); }
-  /// Writes the model with the present weights, and with the inputs, outputs and metadata that it had.
+  /// Gives a low-rank adapter to each GEMM whose name, or whose weights' name, matches. Its change is scaled by
+  /// `alpha / rank`, by default 1. The first call freezes all other parameters.
+  void add_lora(const std::string& pattern, int64_t rank, std::optional<double> alpha = {});
+  /// Writes the model with the present weights, and with the inputs, outputs and metadata that it had. Adapters are
+  /// merged into float weights, and stay beside quantized ones.
   void save(const std::filesystem::path& path, std::optional<int64_t> opset = {}) const;
 
  private:

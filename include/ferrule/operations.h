@@ -7,12 +7,17 @@
 
 #include "ferrule/autograd.h"
 #include "ferrule/custom_operator.h"
+#include "ferrule/options.h"
 
 namespace ferrule {
 
 /// The threads that an operation may use. 0, as at first, means every CPU that the process may use.
 FERRULE_API void set_num_threads(int threads);
 FERRULE_API int get_num_threads();
+/// How far the GEMMs of operations and of their gradients may round their operands. Weights and results stay floats. At
+/// first it is what the variable FERRULE_MATMUL_PRECISION says, or else the highest.
+FERRULE_API void set_float32_matmul_precision(MatmulPrecision precision);
+FERRULE_API MatmulPrecision get_float32_matmul_precision();
 
 /// Any of ONNX's operators on tensors, in the form of the newest opset. An omitted input is `{}`.
 FERRULE_API Tensors call_operator(std::string_view op_type, const Tensors& inputs, const AttributeMap& attributes = {},

@@ -26,6 +26,7 @@ struct TensorInternals {
   static void own_strings(Tensor& tensor);
   /// Whether no other handle, and no borrower, can reach the memory.
   static bool is_sole_owner(const Tensor& tensor);
+  static bool share_storage(const Tensor& a, const Tensor& b) { return a.storage_ == b.storage_; }
   /// Whether nothing keeps the memory alive for the tensor.
   static bool is_borrowed(const Tensor& tensor) { return tensor.storage_ == nullptr && tensor.size() > 0; }
   /// The same memory under other strides, from `offset` bytes on.

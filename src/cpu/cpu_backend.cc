@@ -11,6 +11,7 @@
 #include "ops/fused/grouped_block_quantized.h"
 #include "ops/fused/paged_attention.h"
 #include "ops/fused/sdpa.h"
+#include "ops/fused/training_steps.h"
 
 namespace ferrule {
 namespace cpu {
@@ -63,7 +64,12 @@ Lowerer lowerer_for(const Node& node, const Node& first) {
   if (node.domain == kFusedDomain && node.input(0)->info.type == DataType::kFloat32) {
     if (node.op_type == kConvWeightGradient) return lower_conv_weight_gradient;
     if (node.op_type == kMaxPoolGradient) return lower_max_pool_gradient;
+    if (node.op_type == kAttentionGradient) return lower_attention_gradient;
+    if (node.op_type == kNormalizationGradient) return lower_normalization_gradient;
+    if (node.op_type == kRecurrentSteps) return lower_recurrent_steps;
+    if (node.op_type == kRecurrentStepsGradient) return lower_recurrent_steps_gradient;
   }
+  if (is_fused(node, kUpdate)) return lower_update;
   if (is_pointwise(first) || is_fixed_quantization(first)) return lower_pointwise;
   if (first.is("QuantizeLinear") || first.is("DequantizeLinear")) return lower_quantization;
   if (node.is("MatMulInteger") && (!node.input(1)->constant() || node.input(1)->info.rank() != 2))

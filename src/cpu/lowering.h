@@ -33,6 +33,7 @@ inline void read_floats(const Constant::Reader& reader, int64_t first, std::span
 // reference kernel.
 std::unique_ptr<Kernel> lower_arg_extreme(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_attention(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_attention_gradient(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_block_quantized_gemm(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_cast(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_computed_integer_gemm(const Lowering& lowering);
@@ -53,11 +54,14 @@ std::unique_ptr<Kernel> lower_log_sum_exp(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_lookup(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_max_pool_gradient(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_normalization_gradient(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_paged_attention(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_pointwise(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_pool(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_quantization(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_recurrent(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_recurrent_steps(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_recurrent_steps_gradient(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_reduction(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_resize(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_rotary_embedding(const Lowering& lowering);
@@ -65,6 +69,7 @@ std::unique_ptr<Kernel> lower_sdpa(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_separable(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_softmax(const Lowering& lowering);
 std::unique_ptr<Kernel> lower_tensor_scatter(const Lowering& lowering);
+std::unique_ptr<Kernel> lower_update(const Lowering& lowering);
 
 /// The same kernel, reading and writing large activations as float16, if it is of a kind that can.
 std::unique_ptr<Kernel> with_fp16_activations(const Node& node, std::unique_ptr<Kernel> kernel);

@@ -88,7 +88,7 @@ class QuantizedGemmKernel final : public Kernel {
  private:
   View emit_gemv(Binder& binder, const View& x, const QuantizedViews& views, const Shape& shape,
                  const Epilogue& epilogue) const {
-    static constexpr std::array kFusible{Opcode::kClamp, Opcode::kGeluTanh};
+    static constexpr std::array kFusible{Opcode::kGeluTanh};
     Epilogue::Sums sums{shape, natural_order(shape.size()), binder.output().type};
     if (epilogue.fused_into(sums, kFusible).has_rest()) sums.type = DataType::kFloat32;
     const Epilogue fused = epilogue.fused_into(sums, kFusible);

@@ -215,7 +215,7 @@ std::optional<View> emit_attention(Binder& binder, TensorCores tensor_cores, Att
     return emit_on_cudnn(binder, std::move(in), *type, *tiles);
 
   in.queries = binder.dense_along(in.queries, 3);
-  const View result = allocate_result(binder, binder.output().type, in.queries, tiles->value_depth);
+  View result = allocate_result(binder, binder.output().type, in.queries, tiles->value_depth);
   Emitter<FlashAttention<StridedKeys>> kernel;
   describe(kernel, *kernel, in, *tiles);
   // A part of less than two tiles would not repay the launch that merges them.

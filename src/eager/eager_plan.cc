@@ -1,6 +1,7 @@
 #include "eager/eager_plan.h"
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 
 #include "core/os/cpu_info.h"
@@ -19,6 +20,12 @@ namespace {
 
 // The heap recycles smaller blocks itself.
 constexpr int64_t kLeastRecycledBytes = 16 << 10;
+// Some tens of microseconds. Shorter work would be over before another thread had woken.
+constexpr double kLongWorkBytes = 512 << 10;
+
+std::atomic<void (*)(FunctionRef<void()>)> long_work_runner{nullptr};
+
+Composites composites_on(Device device) { return device.is_cpu() ? Composites::kKeep : Composites::kKeepAttention; }
 
 Interpreter& environment_with(const Threads& threads) {
   thread_local Interpreter environment;
@@ -67,29 +74,37 @@ bool can_be_planned(const Graph& graph) {
 
 }  // namespace
 
-EagerPlan::EagerPlan(Graph graph, Inputs inputs, int threads) : threads_(threads) {
+void run_long_work(FunctionRef<void()> work) {
+  const auto runner = long_work_runner.load(std::memory_order_relaxed);
+  runner ? runner(work) : work();
+}
+
+void set_long_work_runner(void (*runner)(FunctionRef<void()>)) { long_work_runner = runner; }
+
+EagerPlan::EagerPlan(Graph graph, Inputs inputs, const Settings& settings) : threads_(settings.threads) {
   for (const Tensor* input : inputs) {
     if (device_.is_cpu()) device_ = input->device();
   }
-  infer_shapes(graph);
+  infer_shapes(graph, nullptr, composites_on(device_));
   graph.remove_unused();
-  if (can_be_planned(graph)) compile(graph.clone(), inputs);
+  if (can_be_planned(graph)) compile(graph.clone(), inputs, settings);
   if (!compiled_) interpreted_ = std::move(graph);
 }
 
-void EagerPlan::compile(Graph graph, Inputs inputs) {
-  infer_shapes(graph);
-  fuse_pointwise(graph);
+void EagerPlan::compile(Graph graph, Inputs inputs, const Settings& settings) {
+  infer_shapes(graph, nullptr, composites_on(device_));
+  if (!settings.is_optimized) fuse_pointwise(graph);
   weights_.emplace(constants_of(graph), cpu::PackedTable());
   Backends backends;
   if (!device_.is_cpu()) {
-    backends.push_back(dynamic_cast<Accelerator&>(DeviceDriver::of(device_)).make_backend({}));
+    backends.push_back(dynamic_cast<Accelerator&>(DeviceDriver::of(device_)).make_backend({{settings.precision}}));
     for_each_graph(graph, [&](Graph& each) {
       for (Node& node : each.nodes()) node.device = backends[0]->supports(node) ? device_ : Device();
     });
   }
-  backends.push_back(
-      make_cpu_backend({.simd = cpu::simd_kernels(selected_isa()), .threads = threads_.width()}, *weights_));
+  backends.push_back(make_cpu_backend(
+      {.simd = cpu::simd_kernels(selected_isa()), .threads = threads_.width(), .precisions = {settings.precision}},
+      *weights_));
   const Program& program =
       compiled_.emplace(std::move(graph), std::move(backends), *weights_, Threads(), nullptr).main();
 
@@ -109,6 +124,9 @@ void EagerPlan::compile(Graph graph, Inputs inputs) {
   plan_ =
       bind_segment(*compiled_, program, stage, values, environment_with(threads_), /*in_waves=*/false, Layouts::kKept);
   buffers_ = plan_.buffers;
+  double bytes = 0;
+  for (const Step& step : plan_.steps) bytes += step.bytes + step.flops / 8;
+  is_long_ = plan_.is_on_cpu && bytes >= kLongWorkBytes;
   if (!device_.is_cpu()) warn_of_steps_on_cpu(plan_, device_);
   for (const SlotId slot : program.inputs)
     input_buffers_.push_back(std::ranges::find(plan_.inputs, slot, &Plan::Port::slot)->buffer);
@@ -158,10 +176,15 @@ std::vector<Tensor> EagerPlan::run(Inputs inputs) {
     return arena.get();
   };
   Environment& environment = environment_with(threads_);
-  execute(plan_, buffers_,
-          {.environment_of = [&](int) -> Environment& { return environment; },
-           .arena_of = arena_of,
-           .queue_of = [](Device device) -> Queue& { return *DeviceDriver::of(device).default_queue(); }});
+  const auto work = [&] {
+    execute(plan_, buffers_,
+            {.environment_of = [&](int) -> Environment& { return environment; },
+             .arena_of = arena_of,
+             .queue_of = [](Device device) -> Queue& { return *DeviceDriver::of(device).default_queue(); }});
+  };
+  std::vector<Tensor> kept;  // Another thread may drop its handles meanwhile.
+  for (const Tensor* input : is_long_ ? inputs : Inputs()) kept.push_back(*input);
+  is_long_ ? run_long_work(work) : work();
   for (Tensor& output : outputs) {
     if (output.device() != device_) output = output.to(device_);
   }

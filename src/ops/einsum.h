@@ -39,6 +39,16 @@ struct EinsumProjection {
 std::optional<EinsumProjection> einsum_as_projection(const Operation& einsum, const Dims& x, const Shape& weights,
                                                      size_t weights_input);
 
+/// An equation with a letter for each axis, those of an ellipsis too.
+struct SpelledEinsum {
+  std::vector<std::string> inputs;
+  std::string output;
+  std::string spare_labels;  ///< The letters that it does not use.
+};
+
+/// The equation must fit operands of these ranks.
+SpelledEinsum spell_out_einsum(const Attributes& attributes, std::span<const int64_t> ranks);
+
 /// An Einsum of three operands or more, as one of two of them, and one of that result and the others.
 struct EinsumSplit {
   size_t first;

@@ -9,6 +9,7 @@
 #include "ops/fused/packed_rows.h"
 #include "ops/fused/paged_attention.h"
 #include "ops/fused/sdpa.h"
+#include "ops/fused/training_steps.h"
 #include "ops/ml/families.h"
 #include "ops/standard/families.h"
 
@@ -69,6 +70,7 @@ const Registry& Registry::instance() {
     add_for_each_sequence_op(all);
     add_sdpa_op(all);
     add_gradient_ops(all);
+    add_training_step_ops(all);
     add_ml_ops(all);
     add_contrib_ops(all);
     return all;

@@ -211,6 +211,30 @@ struct LayerNormalizationAttributes : NormalizationAttributes {
   DataType stash_type = DataType::kFloat32;
 };
 
+struct LpNormalizationAttributes {
+  void read(AttributeReader& read) {
+    read("axis", axis);
+    read("p", power);
+  }
+
+  int64_t axis = -1;
+  int64_t power = 2;
+};
+
+struct LrnAttributes {
+  void read(AttributeReader& read) {
+    read("alpha", alpha);
+    read("beta", beta);
+    read("bias", bias);
+    read.count("size", size);
+  }
+
+  float alpha = 1e-4F;
+  float beta = 0.75F;
+  float bias = 1;
+  int64_t size = 0;
+};
+
 struct ReduceAttributes {
   void read(AttributeReader& read) {
     read("keepdims", keeps_axes);
@@ -263,6 +287,15 @@ struct ConcatAttributes {
   void read(AttributeReader& read) { read.required("axis", axis); }
 
   int64_t axis = 0;
+};
+
+struct ConcatFromSequenceAttributes : ConcatAttributes {
+  void read(AttributeReader& read) {
+    ConcatAttributes::read(read);
+    read("new_axis", adds_axis);
+  }
+
+  bool adds_axis = false;
 };
 
 struct DepthToSpaceAttributes {
@@ -333,6 +366,16 @@ struct SplitAttributes {
 
   int64_t axis = 0;
   std::optional<int64_t> num_outputs;
+};
+
+struct SplitToSequenceAttributes {
+  void read(AttributeReader& read) {
+    read("axis", axis);
+    read("keepdims", keeps_axis);
+  }
+
+  int64_t axis = 0;
+  bool keeps_axis = true;
 };
 
 struct TensorScatterAttributes {

@@ -5,6 +5,8 @@
 
 #include "core/data_type.h"
 #include "core/strided.h"
+#include "ops/fused/fused.h"
+#include "ops/fused/gradients.h"
 #include "ops/op_def.h"
 #include "passes/queries.h"
 #include "passes/rewrites.h"
@@ -14,8 +16,9 @@ namespace {
 
 bool holds_floats(const Edge* edge) { return edge && is_float(edge->info.type); }
 
+// Only gradients have a Select, which follows a branch that the forward pass has taken.
 bool is_step_function(const Node& node) {
-  return holds_floats(node.input(0)) &&
+  return holds_floats(node.input(0)) && !is_fused(node, kSelect) &&
          (node.def->has(kDiscontinuous) || (node.is("Cast") && !holds_floats(node.output())));
 }
 

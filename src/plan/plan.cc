@@ -37,7 +37,8 @@ class SegmentBinder {
     if (graph_.backends().size() > 1) plan_.stretches = find_stretches(list_);
     shapes_.release_values();  // What the engine does not own is now the list's alone.
     for (StepList::BufferInfo& buffer : list_.buffers) {
-      plan_.buffers.push_back(static_cast<std::byte*>(buffer.constant.mutable_data()));
+      // Not `mutable_data`, which would count as overwriting it.
+      plan_.buffers.push_back(static_cast<std::byte*>(const_cast<void*>(buffer.constant.data())));
       if (TensorInternals::is_sole_owner(buffer.constant) || !buffer.constant.device().is_cpu()) {
         plan_.constants.push_back(std::move(buffer.constant));
       }

@@ -8,6 +8,7 @@
 
 #include "core/scope_exit.h"
 #include "train/dispatch.h"
+#include "train/step_trace.h"
 
 namespace ferrule {
 namespace train {
@@ -173,9 +174,8 @@ void accumulate_gradients(const Tensors& outputs, GradOptions options) {
   Pass pass(outputs, options, nullptr);
   Claims claims;
   for (auto& [tensor, gradient] : pass.leaves()) {
-    Tensor& sum = slot_of(tensor)->grad;
-    if (is_defined(sum)) gradient = sum + gradient;
-    sum = claims.take(gradient) ? gradient : gradient.clone();
+    if (is_defined(tensor.grad())) gradient = tensor.grad() + gradient;
+    tensor.set_grad(StepTrace::active() || claims.take(gradient) ? gradient : gradient.clone());
   }
 }
 

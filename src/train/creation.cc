@@ -2,7 +2,7 @@
 #include "core/device_driver.h"
 #include "ops/kernel_tools.h"
 #include "train/dispatch.h"
-#include "train/trace.h"
+#include "train/step_trace.h"
 
 namespace ferrule {
 
@@ -13,8 +13,11 @@ Tensor full(const Shape& shape, double value, const TensorOptions& options) {
 }
 
 void assign(const Tensor& target, const Tensor& source) {
-  check(train::is_defined(target) && target.is_contiguous() && target.type() != DataType::kString,
+  train::StepTrace* const step = train::StepTrace::active();
+  check(train::is_defined(target) && (target.is_contiguous() || (step && step->has(target))) &&
+            target.type() != DataType::kString,
         "only a contiguous tensor of numbers can be overwritten");
+  if (step) return step->overwrite(target, expand(cast(source.detach(), target.type()), target.shape()));
   if (const train::Trace* const trace = train::Trace::active(); trace && (trace->has(target) || trace->has(source))) {
     fail(ErrorCode::kUnsupported,
          "a tensor is overwritten during an export, and the file could not follow that; make a new one instead");

@@ -87,6 +87,8 @@ Tensors differentiate(const std::shared_ptr<Record>& record, const Tensors& grad
   if (!is_grad_enabled() && !Trace::active() && !is_copy) return run_compiled_rule(*record, gradients, wanted);
   Tensors outputs = record->outputs;
   for (size_t i = 0; i < outputs.size(); ++i) set_producer(outputs[i], record, i);
+  for (size_t i = 0; i < record->edges.size() && Trace::active(); ++i)
+    Trace::active()->mark(outputs[i], record->edges[i]);
   return apply_rule(*record->signature, record->inputs, outputs, gradients, wanted);
 }
 

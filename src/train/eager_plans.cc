@@ -3,6 +3,7 @@
 #include <atomic>
 #include <unordered_map>
 
+#include "compiler/matmul_precision.h"
 #include "ferrule/operations.h"
 
 namespace ferrule {
@@ -13,7 +14,16 @@ std::atomic<int>& thread_count() {
   return count;
 }
 
+std::atomic<MatmulPrecision>& matmul_precision() {
+  static std::atomic<MatmulPrecision> level{chosen_matmul_precision({}).value_or(MatmulPrecision::kHighest)};
+  return level;
+}
+
 }  // namespace
+
+void set_float32_matmul_precision(MatmulPrecision precision) { matmul_precision() = precision; }
+
+MatmulPrecision get_float32_matmul_precision() { return matmul_precision(); }
 
 void set_num_threads(int threads) { thread_count() = Threads(threads).width(); }
 
@@ -25,6 +35,7 @@ PlanKey::PlanKey() {
   constexpr size_t kUsualBytes = 256;
   bytes_.reserve(kUsualBytes);
   add_bytes(get_num_threads());
+  add_bytes(get_float32_matmul_precision());
 }
 
 template <class Range>
@@ -73,7 +84,8 @@ void PlanKey::add_value(const Tensor& tensor) {
   for (const std::string_view text : tensor.values<std::string_view>()) add_range(text);
 }
 
-CachedPlan::CachedPlan(Graph graph, EagerPlan::Inputs inputs) : plan(std::move(graph), inputs, get_num_threads()) {}
+CachedPlan::CachedPlan(Graph graph, EagerPlan::Inputs inputs)
+    : plan(std::move(graph), inputs, {get_num_threads(), get_float32_matmul_precision()}) {}
 
 std::shared_ptr<CachedPlan> cached_plan(const PlanKey& key, FunctionRef<std::shared_ptr<CachedPlan>()> make) {
   // Once there are this many plans, those that have not been used since the last time are dropped.

@@ -1,19 +1,24 @@
-// An ONNX model as a module: its nodes run one by one, as eager operations.
+// An ONNX model as a module. It keeps the graph that was read, to be saved, and runs a simpler one whose weights are
+// inputs.
 #include "train/imported_module.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
 #include "core/data_type.h"
 #include "engine_file/engine_reader.h"
 #include "onnx/writer.h"
-#include "ops/inference.h"
-#include "ops/interpreter.h"
+#include "ops/contrib/block_quantized.h"
 #include "ops/registry.h"
+#include "passes/for_training.h"
 #include "plan/compiled_model.h"
 #include "plan/input_check.h"
-#include "train/gradients/rules.h"
-#include "train/trace.h"
+#include "train/dispatch.h"
+#include "train/lora.h"
+#include "train/names.h"
+#include "train/run_graph.h"
+#include "train/step_trace.h"
 
 namespace ferrule::nn {
 
@@ -21,16 +26,37 @@ using train::bare;
 
 namespace {
 
-size_t used_outputs(const Node& node) {
-  size_t count = node.outputs().size();
-  while (count > 1 && node.output(count - 1) == nullptr) --count;
-  return count;
-}
-
 // Sizes, bounds and statistics are initializers too, but nobody means them to be trained.
 bool is_setting(const Node& node, size_t input) {
   return node.def->shape_inputs.contains(input) || (node.is("BatchNormalization") && input >= 3) ||
          ((node.is("Clip") || node.is("Pow")) && input >= 1);
+}
+
+// The scales of quantized weights, tables of angles and the like. They are in the module's state, but start out frozen.
+bool has_no_gradient(const Edge& edge) {
+  return std::ranges::any_of(edge.consumers(), [&](const Node* node) {
+    if (node->is("Cast")) return has_no_gradient(*node->output());
+    if (node->input(0) == &edge) return false;
+    if (is_block_quantized_gemm(*node)) return node->input(BlockQuantizedMatrix::kBias) != &edge;
+    constexpr std::array kOnlyForFirst{"DequantizeLinear", "NegativeLogLikelihoodLoss", "QuantizeLinear", "Resize",
+                                       "RotaryEmbedding"};
+    return is_block_quantized_gather(*node) ||
+           std::ranges::any_of(kOnlyForFirst, [&](const char* name) { return node->is(name); });
+  });
+}
+
+void for_each_constant(const Graph& graph, FunctionRef<void(Edge*)> visit) {
+  const auto if_constant = [&](Edge* edge) {
+    if (edge && edge->constant()) visit(edge);
+  };
+  for (const Node& node : graph.nodes()) std::ranges::for_each(node.inputs(), if_constant);
+  std::ranges::for_each(graph.outputs(), if_constant);
+}
+
+std::vector<Node*> nodes_of(Graph& graph) {
+  std::vector<Node*> nodes;
+  for (Node& node : graph.nodes()) nodes.push_back(&node);
+  return nodes;
 }
 
 bool is_weight(const Edge& edge) {
@@ -50,96 +76,97 @@ void make_defaults_constant(Model& model) {
   model.overridable_initializers.clear();
 }
 
-// Control flow, strings and sequences run on the reference kernels, and have no history.
-std::vector<Value> run_on_reference(const Node& node, std::vector<Value> inputs) {
-  if (train::Trace::active()) fail(ErrorCode::kUnsupported, "it cannot be traced; save the imported module by itself");
-  for (Value& input : inputs) {
-    if (!input.is_tensor()) continue;
-    if (is_grad_enabled() && input.tensor().requires_grad()) fail(ErrorCode::kUnsupported, "it has no gradient");
-    input = bare(input.tensor()).to(Device()).contiguous();
-  }
-  Interpreter interpreter{Threads(get_num_threads())};
-  return evaluate(node, inputs, node.outputs().size(), interpreter);
-}
-
-bool runs_eagerly(const Node& node) { return !is_dynamic(node) || node.is("Identity"); }
-
-std::vector<Value> run_node(const Node& node, std::vector<Value> inputs, Device device) {
-  if (node.is("Identity")) return inputs;
-  if (!runs_eagerly(node)) return run_on_reference(node, std::move(inputs));
-  Tensors operands;
-  for (const Value& input : inputs) {
-    Tensor& operand = operands.emplace_back(input.is_none() ? Tensor() : input.tensor());
-    if (node.def->has(kReadsOnlyShapes)) operand = operand.detach();
-    if (is_float(operand.type()) && operand.size() > 1) operand = operand.to(device);
-  }
-  const Tensors outputs = train::run(node, operands, used_outputs(node));
-  return {outputs.begin(), outputs.end()};
+// The file may change, so all that it has is taken into memory. A lazy constant would also be computed on each run.
+void load_constants(Graph& main, bool copies_resident) {
+  std::map<ConstantPtr, ConstantPtr> loaded;
+  for_each_graph(main, [&](Graph& graph) {
+    for_each_constant(graph, [&](Edge* edge) {
+      ConstantPtr& copy = loaded[edge->constant()];
+      if (copy == edge->constant() || (edge->value() && !copies_resident)) return;
+      if (!copy) {
+        const Tensor values = edge->constant()->load();
+        copy = Constant::of(TensorInternals::is_sole_owner(values) ? values : values.clone());
+      }
+      loaded[copy] = copy;
+      graph.replace_uses(edge, graph.add_constant(copy, edge->name));
+    });
+    graph.remove_unused();
+  });
 }
 
 }  // namespace
 
 struct ImportedModule::Impl {
-  struct Held {
-    const Edge* edge;
+  struct Parameter {
+    std::string name;
     Tensor tensor;
-    bool is_parameter;
+    const Constant* constant = nullptr;  // What stands for it in the model. Those of adapters have none.
+    bool is_fixed = false;               // While it is frozen, a compiled step may pack it.
+  };
+  struct Adapter {
+    size_t node;
+    size_t down;  // Among the parameters. The other matrix follows it.
+    double scale;
   };
 
-  void require_gradients() const;
+  void prepare();
   Tensors run(const Tensors& inputs) const;
   bool needs_one_run_each(const Tensors& inputs) const;
 
   Model model;
-  std::deque<Held> constants;
+  std::deque<Parameter> parameters;
+  std::vector<Adapter> adapters;
+  Graph runnable;  // The parameters follow the model's inputs.
 };
 
-void ImportedModule::Impl::require_gradients() const {
-  std::vector<bool> is_trained(model.graph.edge_count());
-  for (const Held& constant : constants) is_trained[constant.edge->id()] = constant.tensor.requires_grad();
-  std::map<std::string, int> missing;
-  const auto trained = [&](const Edge* edge) { return edge && is_trained[edge->id()]; };
-  for (const Node& node : model.graph.nodes()) {
-    if (node.def->has(kReadsOnlyShapes) || std::ranges::none_of(node.inputs(), trained)) continue;
-    for (const Edge* output : node.outputs()) {
-      if (output) is_trained[output->id()] = is_float(output->info.type) || output->info.type == DataType::kUndefined;
-    }
-    const bool has_gradient = runs_eagerly(node) && train::find_gradient(node, used_outputs(node));
-    if (!has_gradient && std::ranges::any_of(node.outputs(), trained)) ++missing[node.op_type];
+void ImportedModule::Impl::prepare() {
+  runnable = model.graph.clone();
+  std::map<const Constant*, Edge*> inputs;
+  for (const Parameter& parameter : parameters) {
+    const DataType type = parameter.constant ? parameter.constant->type() : DataType::kFloat32;
+    inputs[parameter.constant] = runnable.add_input(parameter.name, ValueInfo::of(type, parameter.tensor.shape()));
   }
+  const std::vector<Node*> nodes = nodes_of(runnable);
+  const std::span weights = std::span(runnable.inputs()).subspan(model.inputs.size());
+  for (const auto& [node, down, scale] : adapters)
+    train::add_adapter(runnable, *nodes[node], weights[down], weights[down + 1], scale);
+  // An expansion may need to see a constant.
+  infer_shapes(runnable, nullptr, Composites::kKeepAttention);
+  for_each_constant(runnable, [&](Edge* edge) {
+    if (const auto found = inputs.find(edge->constant().get()); found != inputs.end())
+      runnable.replace_uses(edge, found->second);
+  });
+  simplify_for_training(runnable);
+  load_constants(runnable, /*copies_resident=*/false);
+
+  std::vector<bool> is_trained(model.inputs.size());
+  for (const Parameter& parameter : parameters) is_trained.push_back(parameter.tensor.requires_grad());
+  const std::map<std::string, int> missing = train::nodes_without_gradient(runnable, is_trained);
   if (missing.empty()) return;
   fail(ErrorCode::kUnsupported, "these operators have no gradient: {}; freeze the weights that come before them",
        join(missing, ", ", [](const auto& entry) { return format_text("{} ({})", entry.first, entry.second); }));
 }
 
 Tensors ImportedModule::Impl::run(const Tensors& inputs) const {
-  const Graph& graph = model.graph;
-  std::vector<Value> values(graph.edge_count());
-  Device device;
-  for (const Held& constant : constants) {
-    values[constant.edge->id()] = constant.tensor;
-    if (constant.is_parameter) device = constant.tensor.device();
+  train::StepTrace* const step = train::StepTrace::active();
+  std::vector<Value> values;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    // The check would give a stand-in memory.
+    if (step && step->has(inputs[i])) {
+      checked_input(model.inputs[i], TensorInternals::without_elements(inputs[i].type(), inputs[i].shape()));
+      values.emplace_back(inputs[i]);
+    } else {
+      values.push_back(checked_input(model.inputs[i], inputs[i]));
+    }
   }
-  for (size_t i = 0; i < inputs.size(); ++i)
-    values[graph.inputs()[i]->id()] = checked_input(model.inputs[i], inputs[i]);
-  std::vector<size_t> reads(graph.edge_count());
-  for (const Node& node : graph.nodes()) {
-    std::vector<Value> operands;
-    for (const Edge* edge : node.inputs()) {
-      operands.push_back(edge ? values[edge->id()] : Value());
-      if (edge && ++reads[edge->id()] == edge->consumers().size() && !edge->is_graph_output()) values[edge->id()] = {};
-    }
-    try {
-      std::vector<Value> results = run_node(node, std::move(operands), device);
-      for (size_t i = 0; i < results.size(); ++i) {
-        if (node.output(i)) values[node.output(i)->id()] = std::move(results[i]);
-      }
-    } catch (...) {
-      rethrow_with_context(describe(node));
-    }
+  Device device;
+  for (const Parameter& parameter : parameters) {
+    if (step && parameter.is_fixed && !parameter.tensor.requires_grad()) step->fix(parameter.tensor);
+    values.emplace_back(parameter.tensor);
+    device = parameter.tensor.device();
   }
   Tensors outputs;
-  for (const Edge* edge : graph.outputs()) outputs.push_back(values[edge->id()].tensor());
+  for (const Value& value : train::run_graph(runnable, std::move(values), device)) outputs.push_back(value.tensor());
   return outputs;
 }
 
@@ -167,20 +194,22 @@ ImportedModule::ImportedModule(const std::filesystem::path& path, const std::vec
   Model& model = impl_->model = std::move(file.model);
   make_defaults_constant(model);
   require_supported_operators(model.graph);
-  infer_shapes(model.graph);
-  model.graph.remove_unused();
+  infer_shapes(model.graph, nullptr, Composites::kKeepSource);
+  load_constants(model.graph, /*copies_resident=*/true);
 
-  std::set<const Edge*> seen;
-  const auto hold = [&](const Edge* edge) {
-    if (!edge || !edge->constant() || !seen.insert(edge).second) return;
-    const bool is_parameter = is_weight(*edge) && initializers.erase(edge->name) > 0;
-    Impl::Held& held = impl_->constants.emplace_back(edge, edge->constant()->load().clone(), is_parameter);
-    if (is_parameter) register_parameter(edge->name, held.tensor);
-  };
-  for (const Node& node : model.graph.nodes()) std::ranges::for_each(node.inputs(), hold);
-  std::ranges::for_each(model.graph.outputs(), hold);
+  // What a constant is for shows in the standard operators that read it.
+  Graph expanded = model.graph.clone();
+  infer_shapes(expanded);
+  expanded.remove_unused();
+  for_each_constant(expanded, [&](const Edge* edge) {
+    if (!is_weight(*edge) || initializers.erase(edge->name) == 0) return;
+    Impl::Parameter& parameter = impl_->parameters.emplace_back(edge->name, edge->constant()->load(),
+                                                                edge->constant().get(), has_no_gradient(*edge));
+    register_parameter(parameter.name, parameter.tensor);
+    parameter.tensor.set_requires_grad(!parameter.is_fixed);
+  });
   for (const std::string& pattern : frozen) freeze(pattern);
-  impl_->require_gradients();
+  impl_->prepare();
 }
 
 ImportedModule::~ImportedModule() = default;
@@ -207,35 +236,75 @@ Tensors ImportedModule::run(const Tensors& inputs) const {
   return outputs;
 }
 
+void ImportedModule::add_lora(const std::string& pattern, int64_t rank, std::optional<double> alpha) {
+  check(rank > 0, "the rank of an adapter is {}, but must be 1 or more", rank);
+  const std::vector<Node*> nodes = nodes_of(impl_->model.graph);
+  NamedTensors names;  // Each layer goes by its own name and by that of its weights.
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (!train::LinearLayer::of(*nodes[i])) continue;
+    for (const std::string& name : {nodes[i]->input(1)->name, nodes[i]->name})
+      names.emplace_back(name, Tensor::scalar<uint64_t>(i));
+  }
+  std::set<size_t> chosen;
+  for (const auto& [name, index] : train::matching(names, pattern)) chosen.insert(index.values<uint64_t>()[0]);
+  for (const Impl::Adapter& adapter : impl_->adapters)
+    check(!chosen.contains(adapter.node), "{} has an adapter already", describe(*nodes[adapter.node]));
+
+  Device device;
+  for (const Impl::Parameter& parameter : impl_->parameters) {
+    device = parameter.tensor.device();
+    if (impl_->adapters.empty()) Tensor(parameter.tensor).set_requires_grad(false).set_grad({});
+  }
+  for (const size_t index : chosen) {
+    const Node& node = *nodes[index];
+    const auto [inputs, outputs] = train::LinearLayer::of(node).value();
+    const std::string stem =
+        node.input(1)->consumers().size() > 1 ? format_text("{}.{}", node.input(1)->name, index) : node.input(1)->name;
+    impl_->adapters.push_back({index, impl_->parameters.size(), alpha.value_or(rank) / static_cast<double>(rank)});
+    const auto add = [&](const char* suffix, const Tensor& values) {
+      Impl::Parameter& parameter = impl_->parameters.emplace_back(stem + suffix, values.to(device));
+      register_parameter(parameter.name, parameter.tensor);
+    };
+    add(".lora_A", (2 * rand({rank, inputs}) - 1) / std::sqrt(std::max<int64_t>(inputs, 1)));
+    add(".lora_B", zeros({outputs, rank}));
+  }
+  impl_->prepare();
+}
+
 void ImportedModuleInternals::set_parameters(ImportedModule& module, const Tensors& tensors) {
-  using Held = ImportedModule::Impl::Held;
-  auto& constants = module.impl_->constants;
-  check(std::ssize(tensors) == std::ranges::count(constants, true, &Held::is_parameter),
-        "{} tensors are not one for each parameter", tensors.size());
-  auto next = tensors.begin();
-  for (Held& held : constants) {
-    if (!held.is_parameter) continue;
-    check(next->shape() == held.tensor.shape(), "'{}' is {}, and cannot become {}", held.edge->name,
-          held.tensor.shape(), next->shape());
-    held.tensor = *next++;
+  auto& parameters = module.impl_->parameters;
+  check(tensors.size() == parameters.size(), "{} tensors are not one for each parameter", tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    check(tensors[i].shape() == parameters[i].tensor.shape(), "'{}' is {}, and cannot become {}", parameters[i].name,
+          parameters[i].tensor.shape(), tensors[i].shape());
+    parameters[i].tensor = tensors[i];
   }
 }
 
 void ImportedModule::save(const std::filesystem::path& path, std::optional<int64_t> opset) const {
   const Model& model = impl_->model;
   Model copy{model.graph.clone(), model.inputs, {}, {}, model.outputs, model.metadata};
-  // The file that was read may have changed since, so every constant is taken from memory.
-  std::map<const Constant*, const Impl::Held*> present;
-  for (const Impl::Held& held : impl_->constants) present[held.edge->constant().get()] = &held;
-  const auto renew = [&](Edge* edge) {
-    const auto found = edge ? present.find(edge->constant().get()) : present.end();
-    if (found == present.end()) return;
-    const Tensor values = cast(bare(found->second->tensor), edge->info.type).to(Device());
-    copy.graph.replace_uses(edge, copy.graph.add_constant(Constant::of(values), edge->name));
+  Graph& graph = copy.graph;
+  const auto values_of = [](const Impl::Parameter& parameter, DataType type) {
+    return cast(bare(parameter.tensor), type).to(Device());
   };
-  for (const Node& node : copy.graph.nodes()) std::ranges::for_each(node.inputs(), renew);
-  std::ranges::for_each(copy.graph.outputs(), renew);
-  infer_shapes(copy.graph);
+  std::map<const Constant*, const Impl::Parameter*> present;
+  for (const Impl::Parameter& parameter : impl_->parameters) present[parameter.constant] = &parameter;
+  for_each_constant(graph, [&](Edge* edge) {
+    if (const auto found = present.find(edge->constant().get()); found != present.end())
+      graph.replace_uses(edge,
+                         graph.add_constant(Constant::of(values_of(*found->second, edge->info.type)), edge->name));
+  });
+  const std::vector<Node*> nodes = nodes_of(graph);
+  for (const auto& [node, down, scale] : impl_->adapters) {
+    const auto matrix = [&](size_t i) { return values_of(impl_->parameters[i], DataType::kFloat32); };
+    const auto edge = [&](size_t i) { return graph.add_constant(Constant::of(matrix(i)), impl_->parameters[i].name); };
+    if (!train::merge_adapter(graph, *nodes[node], matrix(down), matrix(down + 1), scale))
+      train::add_adapter(graph, *nodes[node], edge(down), edge(down + 1), scale);
+  }
+  // An older opset may lack the operators of attention.
+  infer_shapes(graph, nullptr, opset ? Composites::kExpand : Composites::kKeepSource);
+  graph.remove_unused();
   onnx::write_model(copy, path, {.opset = opset});
 }
 

@@ -6,6 +6,7 @@
 #include "core/data_type.h"
 #include "train/dispatch.h"
 #include "train/random.h"
+#include "train/step_trace.h"
 
 namespace ferrule::nn {
 
@@ -57,12 +58,17 @@ Tensor or_else(const Tensor& given, const Shape& shape, double value, const Tens
 }
 
 // ONNX counts a negative index from the end, which would hide a label such as -1. Looking at those on a device would
-// mean waiting for it.
-void refuse_negative(const Tensor& indices, std::string_view role, std::optional<int64_t> ignored = {}) {
-  if (!indices.device().is_cpu() || !is_integer(indices.type())) return;
+// mean waiting for it. A compiled step moves them out of range, where its kernels refuse them.
+Tensor without_negative(const Tensor& indices, std::string_view role, std::optional<int64_t> ignored = {}) {
+  if (!indices.device().is_cpu() || !is_integer(indices.type())) return indices;
+  if (StepTrace::active()) {
+    const Tensor given = cast(indices, DataType::kInt64);
+    return where(op("And", {given < 0, ne(given, ignored.value_or(0))}), INT32_MIN, given);
+  }
   const Tensor wide = converted(bare(indices).contiguous(), DataType::kInt64);
   for (const int64_t index : wide.values<int64_t>())
     check(index >= 0 || index == ignored, "the {} {} is out of range", role, index);
+  return indices;
 }
 
 // The inputs that each output reads, and the outputs that each input reaches.
@@ -161,8 +167,7 @@ Tensor dropout(const Tensor& x, double probability, bool training) {
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {
-  refuse_negative(indices, "index");
-  Tensor rows = index_select(weight, 0, indices);
+  Tensor rows = index_select(weight, 0, without_negative(indices, "index"));
   if (!padding_idx || !rows.requires_grad()) return rows;
   const int64_t padding = *padding_idx < 0 ? *padding_idx + weight.dim(0) : *padding_idx;
   return where(expand_dims(eq(indices, static_cast<double>(padding)), -1), rows.detach(), rows);
@@ -186,10 +191,10 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
     const Tensor weighted = is_defined(options.weight) ? target * along_channels(options.weight, logits) : target;
     return reduced(-sum(logs * weighted, {1}), options.reduction);
   }
-  refuse_negative(target, "class", options.ignore_index);
+  const Tensor classes = cast(without_negative(target, "class", options.ignore_index), DataType::kInt64);
   constexpr std::array kReductions{"none", "sum", "mean"};
   return op(
-      "NegativeLogLikelihoodLoss", {logs, cast(target, DataType::kInt64), options.weight},
+      "NegativeLogLikelihoodLoss", {logs, classes, options.weight},
       {{"ignore_index", options.ignore_index}, {"reduction", kReductions.at(static_cast<size_t>(options.reduction))}});
 }
 

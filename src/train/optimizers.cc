@@ -4,10 +4,14 @@
 #include "core/device_driver.h"
 #include "core/optimizer_step.h"
 #include "core/os/cpu_info.h"
+#include "core/os/memory.h"
 #include "core/threads.h"
 #include "cpu/common/simd_kernels.h"
+#include "eager/eager_plan.h"
 #include "ferrule/optim.h"
+#include "train/clipping.h"
 #include "train/dispatch.h"
+#include "train/step_trace.h"
 
 namespace ferrule::optim {
 
@@ -37,15 +41,19 @@ OptimizerStep placed(OptimizerStep step, State& state, const Tensor& gradient) {
 // All parameters are one job, since a small one would not repay waking a thread.
 void take_on_host(std::span<const OptimizerStep> steps) {
   constexpr int64_t kElementsPerTask = 8192;
+  constexpr size_t kTasksOfShortWork = 32;
   std::vector<std::pair<const OptimizerStep*, int64_t>> tasks;
   for (const OptimizerStep& step : steps) {
     for (int64_t begin = 0; begin < step.count; begin += kElementsPerTask) tasks.emplace_back(&step, begin);
   }
   const cpu::SimdKernels& simd = cpu::simd_kernels(selected_isa());
-  Threads(get_num_threads()).for_each(std::ssize(tasks), [&](int64_t index, int) {
-    const auto [step, begin] = tasks[index];
-    simd.optimize(*step, begin, std::min(begin + kElementsPerTask, step->count));
-  });
+  const auto work = [&] {
+    Threads(get_num_threads()).for_each(std::ssize(tasks), [&](int64_t index, int) {
+      const auto [step, begin] = tasks[index];
+      simd.optimize(*step, begin, std::min(begin + kElementsPerTask, step->count));
+    });
+  };
+  tasks.size() > kTasksOfShortWork ? run_long_work(work) : work();
 }
 
 void take_on_device(const OptimizerStep& step, State& state, const Tensor& gradient) {
@@ -58,6 +66,13 @@ void take_on_device(const OptimizerStep& step, State& state, const Tensor& gradi
   for (const auto member : members) {
     if (is_defined(copy.*member)) assign(state.*member, copy.*member);
   }
+}
+
+// Pages come from the system as zeros, and take no memory until they are written. Many of an embedding's never are.
+Tensor untouched_zeros(const Tensor& like) {
+  if (!like.device().is_cpu() || like.byte_size() < os::kHugePageBytes)
+    return zeros(like.shape(), {like.type(), like.device()});
+  return TensorInternals::adopt(like.type(), like.shape(), Buffer::long_lived(like.byte_size()));
 }
 
 void require_at_least_zero(std::initializer_list<std::pair<std::string_view, double>> settings) {
@@ -73,6 +88,10 @@ struct Optimizer::Impl {
   Impl(double rate, Schedule schedule, double first_squares = 0)
       : rate(Tensor::scalar(rate)), schedule(std::move(schedule)), first_squares(first_squares) {
     require_at_least_zero({{"lr", rate}});
+  }
+
+  OptimizerStep next_step(State& state) const {
+    return schedule(rate.values<double>()[0], ++state.steps.mutable_values<int64_t>()[0]);
   }
 
   Tensor rate;
@@ -96,20 +115,26 @@ Optimizer::Optimizer(const Tensors& parameters, std::shared_ptr<Impl> impl) : im
         "parameter {} must be contiguous, and float or double", number);
     State& state = impl_->states.emplace_back(parameter);
     const TensorOptions like{parameter.type(), parameter.device()};
-    if (rule == Rule::kMomentum || rule == Rule::kAdam) state.mean = zeros(parameter.shape(), like);
+    if (rule == Rule::kMomentum || rule == Rule::kAdam) state.mean = untouched_zeros(parameter);
     if (rule == Rule::kAdagrad || rule == Rule::kAdam)
-      state.squares = full(parameter.shape(), impl_->first_squares, like);
+      state.squares =
+          impl_->first_squares == 0 ? untouched_zeros(parameter) : full(parameter.shape(), impl_->first_squares, like);
   }
 }
 
 void Optimizer::step() {
+  if (train::StepTrace* const trace = train::StepTrace::active()) {
+    for (State& state : impl_->states)
+      trace->update(state.parameter, [impl = impl_, &state] { return placed(impl->next_step(state), state, {}); });
+    return;
+  }
   std::vector<OptimizerStep> on_host;
   Tensors gradients;
   for (State& state : impl_->states) {
     if (!is_defined(state.parameter.grad())) continue;
     Tensor gradient = bare(state.parameter.grad()).contiguous();
     if (gradient.data() == state.parameter.data()) gradient = gradient.clone();
-    const OptimizerStep step = impl_->schedule(learning_rate(), ++state.steps.mutable_values<int64_t>()[0]);
+    const OptimizerStep step = impl_->next_step(state);
     gradient.device().is_cpu() ? on_host.push_back(placed(step, state, gradient))
                                : take_on_device(step, state, gradient);
     gradients.push_back(std::move(gradient));
@@ -125,6 +150,7 @@ double Optimizer::learning_rate() const { return impl_->rate.values<double>()[0]
 
 void Optimizer::set_learning_rate(double rate) {
   require_at_least_zero({{"lr", rate}});
+  if (train::StepTrace::active()) fail(ErrorCode::kUnsupported, "it sets a learning rate");
   impl_->rate.mutable_values<double>()[0] = rate;
 }
 
@@ -203,20 +229,26 @@ AdamW::AdamW(const Tensors& parameters, const AdamOptions& options)
     : Optimizer(parameters,
                 std::make_shared<Impl>(options.lr, adam_schedule(options, 0, options.weight_decay.value_or(0.01)))) {}
 
-double clip_grad_norm(const Tensors& parameters, double max_norm) {
+Tensor clip_to_norm(const Tensors& parameters, double max_norm) {
   constexpr double kAgainstZero = 1e-6;
   require_at_least_zero({{"max_norm", max_norm}});
   const NoGrad no_grad;
-  double squares = 0;
+  Tensor squares = Tensor::scalar(0.0);
   for (const Tensor& parameter : parameters) {
-    if (is_defined(parameter.grad())) squares += train::op("ReduceSumSquare", {parameter.grad()}).item();
+    if (is_defined(parameter.grad()))
+      squares = squares + train::op("ReduceSumSquare", {parameter.grad()}, {{"keepdims", 0}}).to(Device());
   }
-  const double factor = max_norm / (std::sqrt(squares) + kAgainstZero);
+  Tensor norm = sqrt(squares);
+  const Tensor factor = max_norm / (norm + kAgainstZero);
+  if (!train::StepTrace::active() && !(factor.item() < 1)) return norm;
+  const Tensor bounded = where(factor < 1, factor, 1);
   for (const Tensor& parameter : parameters) {
-    if (factor < 1 && is_defined(parameter.grad())) parameter.set_grad(parameter.grad() * factor);
+    if (is_defined(parameter.grad())) parameter.set_grad(parameter.grad() * cast(bounded, parameter.type()));
   }
-  return std::sqrt(squares);
+  return norm;
 }
+
+double clip_grad_norm(const Tensors& parameters, double max_norm) { return clip_to_norm(parameters, max_norm).item(); }
 
 void clip_grad_value(const Tensors& parameters, double limit) {
   require_at_least_zero({{"the limit", limit}});

@@ -11,6 +11,7 @@
 #include "core/data_type.h"
 #include "ops/kernel_tools.h"
 #include "train/dispatch.h"
+#include "train/step_trace.h"
 
 namespace ferrule {
 namespace {
@@ -44,6 +45,11 @@ template <class Value>
 Tensor random_floats(const Shape& shape, const TensorOptions& options, int64_t draws_per_element, Value value) {
   check(is_float(options.type) && bit_width(options.type) >= 16, "random numbers of this kind cannot be {}",
         options.type);
+  if (train::StepTrace* const step = train::StepTrace::active()) {
+    if (!options.device.is_cpu()) fail(ErrorCode::kUnsupported, "it has a tensor on '{}'", options.device.name());
+    const auto draw_anew = [=] { return random_floats(shape, {options.type}, draws_per_element, value); };
+    return step->add_source(options.type, shape, draw_anew).set_requires_grad(options.requires_grad);
+  }
   Tensor result = Tensor::empty(options.type == DataType::kFloat64 ? options.type : DataType::kFloat32, shape);
   const Sequence numbers = draw(result.size() * draws_per_element);
   dispatch(FloatTypes{}, result.type(), [&]<class T> {
@@ -79,6 +85,8 @@ Tensor randn(const Shape& shape, const TensorOptions& options) {
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape) {
   check(low < high, "there is no integer from {} to below {}", low, high);
+  if (train::StepTrace* const step = train::StepTrace::active())
+    return step->add_source(DataType::kInt64, shape, [=] { return randint(low, high, shape); });
   Tensor result = Tensor::empty(DataType::kInt64, shape);
   const Sequence numbers = draw(result.size());
   const uint64_t range = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
@@ -88,7 +96,11 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape) {
   return result;
 }
 
-Tensor randperm(int64_t count) { return train::permutation(count, train::random_seed()); }
+Tensor randperm(int64_t count) {
+  if (train::StepTrace* const step = train::StepTrace::active())
+    return step->add_source(DataType::kInt64, {count}, [=] { return randperm(count); });
+  return train::permutation(count, train::random_seed());
+}
 
 namespace train {
 
@@ -99,6 +111,7 @@ Tensor random_state() {
 
 void set_random_state(const Tensor& state) {
   check(state.size() == 2, "the state of the random numbers has two elements, not {}", state.size());
+  if (StepTrace::active()) fail(ErrorCode::kUnsupported, "it sets the seed");
   const std::span numbers = state.values<uint64_t>();
   current_seed = numbers[0];
   current_position = numbers[1];

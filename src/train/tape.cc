@@ -90,6 +90,7 @@ void record(std::shared_ptr<const Signature> signature, std::span<const Tensor> 
     made->versions.push_back(
         made->outputs.emplace_back(bare((reads & kOutputs) != 0 ? outputs[i] : without_elements(outputs[i])))
             .version());
+    if (slot_of(outputs[i]) && slot_of(outputs[i])->is_stand_in) made->edges.push_back(slot_of(outputs[i])->edge);
     set_producer(outputs[i], made, i);
   }
   made->signature = std::move(signature);

@@ -34,6 +34,7 @@ struct Record {
   Tensors inputs;
   Tensors outputs;                 ///< Without slots, which would make a cycle.
   SmallVector<uint64_t> versions;  ///< Of the inputs and then of the outputs.
+  std::vector<Edge*> edges;        ///< Of the outputs, if they are stand-ins.
   std::vector<Hooks> hooks;        ///< By output, as far as any has one.
 };
 
@@ -47,6 +48,7 @@ struct AutogradSlot final : GradientSlot {
   Hooks hooks;
   uint64_t trace = 0;  ///< The trace, if any, in which the tensor is `edge`.
   Edge* edge = nullptr;
+  bool is_stand_in = false;  ///< Only its type and its shape mean anything.
 };
 
 inline bool is_defined(const Tensor& tensor) { return tensor.type() != DataType::kUndefined; }

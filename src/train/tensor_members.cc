@@ -4,7 +4,7 @@
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "train/backward.h"
-#include "train/trace.h"
+#include "train/step_trace.h"
 
 namespace ferrule {
 
@@ -26,6 +26,7 @@ double Tensor::item() const {
 }
 
 void Tensor::show(std::string_view label) const {
+  if (train::StepTrace::active()) train::refuse_to_read_if_traced(*this);
   std::cout << heading(*this, label) << ' ' << bare(*this) << '\n' << std::flush;
 }
 
@@ -44,7 +45,11 @@ Tensor& Tensor::set_requires_grad(bool on) {
   return *this;
 }
 
-Tensor Tensor::grad() const { return slot_of(*this) ? slot_of(*this)->grad : Tensor(); }
+Tensor Tensor::grad() const {
+  if (!slot_of(*this)) return {};
+  train::StepTrace* const step = train::StepTrace::active();
+  return step ? step->gradient_of(*this) : slot_of(*this)->grad;
+}
 
 void Tensor::set_grad(const Tensor& gradient) const {
   if (train::is_defined(gradient)) {
@@ -53,7 +58,9 @@ void Tensor::set_grad(const Tensor& gradient) const {
           "the gradient is {}{} on {}, but its tensor is {}{} on {}", gradient.type_, gradient.shape_,
           gradient.device_.name(), type_, shape_, device_.name());
   }
-  if (slot_of(*this)) slot_of(*this)->grad = gradient;
+  if (!slot_of(*this)) return;
+  if (train::StepTrace* const step = train::StepTrace::active()) return step->set_gradient(*this, gradient);
+  slot_of(*this)->grad = gradient;
 }
 
 Tensor Tensor::detach() const {

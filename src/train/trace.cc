@@ -24,6 +24,7 @@ void Trace::mark(Tensor& tensor, Edge* edge) const {
   AutogradSlot& slot = ensure_slot(tensor);
   slot.trace = id_;
   slot.edge = edge;
+  slot.is_stand_in = purpose_ == Purpose::kStep;
 }
 
 Tensor Trace::add_input(const Tensor& tensor) {
@@ -62,6 +63,9 @@ void Trace::add_node(const Operation& operation, std::span<const Tensor> inputs,
 }
 
 void Trace::add_copy(const Tensor& source, Tensor& copy) {
+  // A step knows the tensors from outside by their memory, and so this one as the same.
+  if (purpose_ == Purpose::kStep && !has(source) && source.data() == copy.data() && source.shape() == copy.shape())
+    return;
   if (source.shape() == copy.shape()) return mark(copy, edge_of(source));
   const GraphBuilder build(graph_);
   mark(copy, build.op("Reshape", {edge_of(source), build.ints(copy.shape())}, {{"allowzero", copy.size() == 0}}));
@@ -74,6 +78,10 @@ Graph Trace::finish(std::span<const Tensor> outputs) {
 }
 
 void refuse_to_read_if_traced(const Tensor& tensor) {
+  if (slot_of(tensor) && slot_of(tensor)->is_stand_in) {
+    fail(ErrorCode::kUnsupported,
+         "a tensor of a compiled step has no elements to read; return it from the step, and read that");
+  }
   if (active_trace && active_trace->has(tensor)) {
     fail(ErrorCode::kUnsupported,
          "a tensor's elements are read during an export, and the file could not follow what "

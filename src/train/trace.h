@@ -11,18 +11,20 @@ namespace ferrule::train {
 class Trace {
  public:
   /// For a file, operators are kept whole that would otherwise run as their parts.
-  enum class Purpose : uint8_t { kCompiling, kFile };
+  enum class Purpose : uint8_t { kCompiling, kFile, kStep };
 
   explicit Trace(Purpose purpose);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
-  ~Trace();
+  virtual ~Trace();
 
   /// Null if there is none.
   static Trace* active();
   Purpose purpose() const { return purpose_; }
   bool has(const Tensor& tensor) const { return slot_of(tensor) && slot_of(tensor)->trace == id_; }
 
+  /// Makes a tensor stand for an edge.
+  void mark(Tensor& tensor, Edge* edge) const;
   /// The same memory, as a new input.
   Tensor add_input(const Tensor& tensor);
   /// Names the constant that a tensor becomes, if it is used.
@@ -32,16 +34,17 @@ class Trace {
   void add_copy(const Tensor& source, Tensor& copy);
   Graph finish(std::span<const Tensor> outputs);
 
- private:
+ protected:
   struct Outsider {
     Tensor tensor;  // Kept, so that no other takes its address.
     std::string name{};
     Edge* edge = nullptr;
+    bool is_fixed = false;  // These two are for a step.
+    bool is_updated = false;
   };
 
   Outsider& outsider_for(const Tensor& tensor);
-  Edge* edge_of(const Tensor& tensor);
-  void mark(Tensor& tensor, Edge* edge) const;
+  virtual Edge* edge_of(const Tensor& tensor);
 
   Purpose purpose_;
   uint64_t id_;
@@ -50,7 +53,8 @@ class Trace {
   std::multimap<const void*, Outsider> outsiders_;
 };
 
-/// Throws if the tensor is being traced, since what is done with its elements would be missing from the graph.
+/// Throws if the tensor is being traced or has no elements, since what is done with its elements would be missing from
+/// the graph.
 void refuse_to_read_if_traced(const Tensor& tensor);
 
 }  // namespace ferrule::train

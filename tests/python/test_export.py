@@ -104,10 +104,13 @@ def test_what_a_file_could_not_follow_is_refused(function, message, tmp_path):
 
 BLOCKED = """g (float[N, 2] x) => (float[N, 2] y) <float[2] early = {1, 2}, float[2] late = {3, 4}> {
   table = Constant<value = float[2] {1, 1}>()
+  axis = Constant<value_ints = [2]>()
   a = Mul(x, early)
-  b = Atan(a)
-  c = Cosh(b)
-  d = Atan(c)
+  wide = Unsqueeze(a, axis)
+  b = LpPool<kernel_shape = [1]>(wide)
+  c = LpPool<kernel_shape = [1]>(b)
+  pooled = GlobalLpPool(c)
+  d = Squeeze(pooled, axis)
   e = Mul(d, table)
   y = Add(e, late)
 }"""
@@ -115,7 +118,7 @@ BLOCKED = """g (float[N, 2] x) => (float[N, 2] y) <float[2] early = {1, 2}, floa
 
 def test_operators_without_a_gradient_are_listed_unless_what_precedes_them_is_frozen(tmp_path):
     onnx.save(parse(BLOCKED), path := tmp_path / "model.onnx")
-    with pytest.raises(fr.UnsupportedError, match=r"no gradient: Atan \(2\), Cosh \(1\)"):
+    with pytest.raises(fr.UnsupportedError, match=r"no gradient: GlobalLpPool \(1\), LpPool \(2\)"):
         fr.Module.from_onnx(path)
     model = fr.Module.from_onnx(path, frozen=["ea*y"])
     model(floats(3, 2)).sum().backward()

@@ -15,6 +15,10 @@ def operator(name, *shapes, extra=(), outputs=1, is_positive=False, **attributes
     return case(function, *shapes, is_positive=is_positive)
 
 
+def bounded(name):
+    return case(lambda L, x: fr.call_operator(name, [x.tanh() * 0.9]), (5,))
+
+
 def scatter(name, indices, **attributes):
     return lambda L, x, updates: fr.call_operator(name, [x, fr.tensor(indices), updates], attributes)[0].sin()
 
@@ -53,6 +57,64 @@ OPERATORS = {
     "GRU that resets first": operator("GRU", (2, 2, 2), (1, 3, 2), (1, 3, 1), (1, 6), outputs=2, hidden_size=1),
     "InstanceNormalization of single values": operator("InstanceNormalization", (3, 2), (2,), (2,)),
     "GRU with an empty sequence": case(with_an_empty_sequence, (2, 2, 1), (1, 3, 1), (1, 3, 1), (1, 2, 1)),
+    **{name: bounded(name) for name in ("Asin", "Acos", "Atanh")},
+    **{name: operator(name, (7,)) for name in ("Atan", "Sinh", "Cosh", "Asinh", "Expm1", "Softsign", "Celu", "Shrink")},
+    "ThresholdedRelu": operator("ThresholdedRelu", (7,), alpha=0.1),
+    "Acosh": case(lambda L, x: fr.call_operator("Acosh", [x + 1]), (5,), is_positive=True),
+    **{name: operator(name, (2, 3), is_positive=True) for name in ("Log1p", "ReduceLogSum")},
+    "Mod": operator("Mod", (5,), (5,), fmod=1),
+    "CumSum": operator("CumSum", (2, 4), extra=[1], exclusive=1),
+    "TopK": case(lambda L, x: fr.call_operator("TopK", [x, fr.tensor([2])], {}, 2)[0].sin(), (2, 4)),
+    **{
+        f"Pad by {mode}": operator("Pad", (2, 3), extra=[[1, 2, 0, 1]], mode=mode)
+        for mode in ("reflect", "edge", "wrap")
+    },
+    "DepthToSpace": operator("DepthToSpace", (1, 4, 1, 2), blocksize=2),
+    "SpaceToDepth": operator("SpaceToDepth", (1, 1, 2, 4), blocksize=2),
+    "CenterCropPad": operator("CenterCropPad", (2, 4), extra=[[4, 2]]),
+    "ReverseSequence": operator("ReverseSequence", (3, 2), extra=[[3, 2]]),
+    "GatherND in batches": operator("GatherND", (2, 3, 2), extra=[[[2], [0]]], batch_dims=1),
+    "TensorScatter": operator("TensorScatter", (2, 4, 2), (2, 2, 2), extra=[[1, 2]]),
+    **{f"LpNormalization {p}": operator("LpNormalization", (2, 3), p=p) for p in (1, 2)},
+    "LRN": operator("LRN", (1, 5, 2, 1), size=4, alpha=0.5),
+    "GroupNormalization": operator("GroupNormalization", (2, 4, 3), (4,), (4,), num_groups=2),
+    "RNN": operator(
+        "RNN", (3, 2, 2), (2, 3, 2), (2, 3, 3), (2, 6), outputs=2, hidden_size=3, direction="bidirectional"
+    ),
+    **{
+        f"Resize, {mode}": operator("Resize", (1, 2, 3, 4), extra=[None, None, [1, 2, 5, 3]], mode=mode)
+        for mode in ("nearest", "linear", "cubic")
+    },
+    **{
+        f"GridSample, {mode}, {padding}": operator(
+            "GridSample",
+            (1, 2, 3, 4),
+            (1, 2, 3, 2),
+            mode=mode,
+            padding_mode=padding,
+            align_corners=int(mode == "cubic"),
+        )
+        for mode in ("nearest", "linear", "cubic")
+        for padding in ("zeros", "border", "reflection")
+    },
+    "Resize of a crop": operator(
+        "Resize",
+        (3, 4),
+        extra=[[0.2, 0.1, 0.9, 1.3], None, [2, 5]],
+        mode="linear",
+        coordinate_transformation_mode="tf_crop_and_resize",
+    ),
+    "AffineGrid": operator("AffineGrid", (2, 2, 3), extra=[[2, 1, 2, 3]]),
+    "Einsum": operator("Einsum", (2, 1, 3), (2, 3, 2), (4,), equation="...ij,...jk,l->...ki"),
+    "Einsum that broadcasts": operator("Einsum", (1, 3), (2, 3), equation="...j,...j"),
+    "Einsum of a diagonal": operator("Einsum", (3, 3, 2), equation="iij->i"),
+    "Attention": operator("Attention", (1, 2, 3, 2), (1, 1, 3, 2), (1, 1, 3, 3), is_causal=1),
+    "Attention with a trained bias": operator(
+        "Attention", (1, 1, 2, 2), (1, 1, 3, 2), (1, 1, 3, 2), (2, 3), softcap=2.0
+    ),
+    "SoftmaxCrossEntropyLoss": operator("SoftmaxCrossEntropyLoss", (2, 3), extra=[[2, 0]]),
+    "depthwise Conv": operator("Conv", (2, 3, 4, 5), (3, 1, 3, 3), group=3, pads=[1, 0, 1, 2]),
+    "strided depthwise Conv": operator("Conv", (2, 3, 5, 5), (3, 1, 3, 3), group=3, pads=[1] * 4, strides=[2, 2]),
     "LSTM with lengths": case(with_lengths, (3, 2, 1), (2, 4, 1), (2, 4, 1), (2, 3)),
 }
 

@@ -29,6 +29,13 @@ def test_a_server_goes_on_when_one_of_two_replicas_is_killed(binding_models, tmp
     assert None not in result["answers"][:10] + result["answers"][-10:]
 
 
+def test_two_workers_train_as_one_does_on_twice_the_batch_and_resume_when_one_is_killed(tmp_path):
+    run_isolated("ray_training.py", tmp_path)
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["together"] == pytest.approx(result["alone"], rel=1e-4)
+    assert (result["resumed"][0], result["resumed"][-1]) == (0, 1)
+
+
 def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(binding_models, tmp_path):
     run_isolated("ray_cluster.py", binding_models / "sum.onnx", tmp_path)
     result = json.loads((tmp_path / "result.json").read_text())

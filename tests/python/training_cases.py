@@ -74,6 +74,12 @@ OPERATIONS = {
     "concat": case(lambda L, a, b: L.cat([a, b, a], -1).sin() + L.stack([a, a * a], 1).sum(), (2, 3), (2, 1)),
     "chunk": case(lambda L, x: x.chunk(3, 1)[0].sin() * x.split([1, 4], 1)[0] * x.unbind(1)[4][:, None], (2, 5)),
     "clone": case(lambda L, x: x.T.contiguous().sin().clone(), (2, 3)),
+    **{name: functional(name, (3, 2), (3, 2)) for name in ("l1_loss", "binary_cross_entropy_with_logits")},
+    "huber_loss": functional("huber_loss", (3, 2), (3, 2), delta=0.7, reduction="sum"),
+    "smooth_l1_loss": functional("smooth_l1_loss", (3, 2), (3, 2), beta=0.7, reduction="none"),
+    "binary cross-entropy": case(
+        lambda L, x, y: L.nn.functional.binary_cross_entropy(x.sigmoid(), y.sigmoid()), (4,), (4,)
+    ),
     "mean squared error": functional("mse_loss", (3, 2), (3, 2)),
     "cross-entropy": case(lambda L, x: L.nn.functional.cross_entropy(x, L.tensor([2, -100, 0])), (3, 4)),
     "weighted cross-entropy": case(
@@ -127,6 +133,9 @@ LAYERS = {
     "BatchNorm2d outside training": layer("BatchNorm2d", 2, shape=(2, 2, 2, 2), call=lambda L, m, x: m.eval()(x)),
     "LayerNorm": layer("LayerNorm", (2, 3), shape=(2, 2, 3)),
     "Embedding": layer("Embedding", 4, 3, shape=(3,), call=lambda L, m, x: m(L.tensor([[1, 3], [1, 0]])) * x),
+    "Conv1d": layer("Conv1d", 2, 4, 3, stride=2, padding=1, groups=2, shape=(2, 2, 6)),
+    "GroupNorm": layer("GroupNorm", 2, 4, shape=(2, 4, 3)),
+    "RMSNorm": layer("RMSNorm", 3, eps=1e-3, shape=(2, 3)),
     "LSTM": layer("LSTM", 2, 3, shape=(3, 2, 2), call=with_state),
     "deep LSTM": layer("LSTM", 1, 2, 2, batch_first=True, bidirectional=True, shape=(1, 2, 1), call=with_state),
     "GRU": layer("GRU", 2, 3, shape=(3, 2, 2), call=with_state),
@@ -143,6 +152,8 @@ LARGE_LAYERS = {
     "ragged groups": layer("Conv2d", 34, 38, (1, 5), dilation=2, groups=2, shape=(2, 34, 9, 30)),
     "large ConvTranspose2d": layer("ConvTranspose2d", 18, 70, 4, stride=2, padding=1, groups=2, shape=(2, 18, 9, 7)),
     "large MaxPool2d": layer("MaxPool2d", 3, 2, 1, shape=(5, 37, 13, 12)),
+    "Conv2d with tiles to spare": layer("Conv2d", 80, 16, 3, padding=(1, 2), shape=(13, 80, 9, 13)),
+    "large GRU": layer("GRU", 20, 70, bidirectional=True, shape=(5, 29, 20), call=lambda L, m, x: m(x)[0]),
     "large LSTM": layer("LSTM", 20, 70, shape=(5, 9, 20), call=lambda L, m, x: m(x)[0]),
 }
 

@@ -166,8 +166,9 @@ class HostStream final : public GpuStream {
     constexpr std::array kKinds{"chain", "gemm", "convolution", "attention"};
     std::optional<Node> node =
         std::visit([&](const auto& each) { return gpu_.plan(each, kKinds.at(call.index())); }, call);
-    if (node) submit(*std::move(node));
-    return node.has_value();
+    if (!node) return false;
+    submit(*std::move(node));
+    return true;
   }
 
   void begin_recording() override {

@@ -4,6 +4,7 @@ from ferrule import capi, data, nn, optim
 from ferrule._autograd import enable_grad, grad, gradcheck, gradgradcheck, is_grad_enabled, no_grad
 from ferrule._batcher import Batcher
 from ferrule._builder import Builder, BuilderConfig, Runtime
+from ferrule._compile import compile as compile
 from ferrule._errors import (
     CancelledError,
     Error,

@@ -1,7 +1,7 @@
 """Making tensors, and their operations as functions."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -39,6 +39,7 @@ __all__ = [
     "full",
     "gather",
     "ge",
+    "get_float32_matmul_precision",
     "get_num_threads",
     "gt",
     "index_select",
@@ -70,6 +71,7 @@ __all__ = [
     "randperm",
     "relu",
     "reshape",
+    "set_float32_matmul_precision",
     "set_num_threads",
     "sigmoid",
     "sin",
@@ -254,3 +256,13 @@ def set_num_threads(threads: int) -> None:
 
 def get_num_threads() -> int:
     return eager.get_num_threads()
+
+
+def set_float32_matmul_precision(precision: Literal["highest", "high", "medium"]) -> None:
+    """How far the GEMMs of operations and of their gradients may round their operands. Weights stay float32."""
+    eager.set_matmul_precision(precision)
+
+
+def get_float32_matmul_precision() -> str:
+    """At first it is what the variable FERRULE_MATMUL_PRECISION says, or else "highest"."""
+    return ("highest", "high", "medium")[eager.get_matmul_precision()]

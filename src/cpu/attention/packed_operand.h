@@ -10,12 +10,7 @@ class PackedOperand {
  public:
   /// No use is deeper or wider than `shape`. Its batch counts the blocks of rows that meet one packed operand.
   PackedOperand(const SimdKernels& simd, const GemmShape& shape, Accuracy accuracy)
-      : floats_(matrix_layout(simd, shape.depth, shape.cols)),
-        rounded_(with_cheapest_kernel(simd, rounded_layout(simd, shape.depth, shape.cols, accuracy), shape.rows)) {
-    const double cycles_per_vector = rounded_.kernel->right->is_balanced ? 16 : 4;
-    const double to_round = cycles_per_vector * static_cast<double>(shape.depth * ceil_div(shape.cols, simd.lanes));
-    if (rounded_.kernel->cost(shape) + to_round >= floats_.kernel->cost(shape)) rounded_ = floats_;
-  }
+      : floats_(matrix_layout(simd, shape.depth, shape.cols)), rounded_(layout_for_one_use(simd, shape, accuracy)) {}
 
   struct Packed {
     std::span<const float> floats;
@@ -34,9 +29,7 @@ class PackedOperand {
     const PackedMatrix rounded =
         PackedMatrix::layout(*rounded_.kernel, depth, cols).at(memory + aligned_floats(floats_));
     for (int64_t panel = 0; panel < rounded.panel_count(); ++panel) {
-      const Range some = rounded.part(rounded.panel_count(), panel);
-      const MutableRows rows = panel_columns_from(floats, some.begin).rows;
-      if (!pack_matrix(simd, {rows.data, rows.stride, 1}, rounded.columns(some))) return exact;
+      if (!round_panel(simd, floats, rounded, panel)) return exact;
     }
     return {exact.floats, rounded};
   }

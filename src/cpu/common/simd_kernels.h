@@ -159,6 +159,9 @@ struct SimdKernels {
                            MutableRows points);
   void (*winograd_input)(const WinogradTile& tile, const float* image, float* points);
   void (*winograd_output)(const WinogradTile& tile, const float* points, const float* bias, Clamp clamp, float* image);
+  /// The transposes of that and of `winograd_weights`, for F(4, 3) on both axes and for whole vectors of channels.
+  void (*winograd_output_gradient)(const WinogradTile& tile, const float* image, float* points);
+  void (*winograd_weight_gradient)(int64_t count, Rows points, MutableRows taps);
 
   void (*softmax)(const float* x, int64_t count, float* y);
   void (*log_softmax)(const float* x, int64_t count, float* y);
@@ -215,6 +218,17 @@ struct SimdKernels {
   void (*optimize)(const OptimizerStep& step, int64_t begin, int64_t end);
   /// `sums[r][c] += addends[c]`, for the first `r` at which `x[r][c]` is largest.
   void (*add_at_maxima)(const float* const* x, float* const* sums, int64_t rows, int64_t cols, const float* addends);
+  /// `sums[c] += sum(a[r][c] * b[r][c] for each r)`.
+  void (*add_products)(Rows a, Rows b, int64_t rows, int64_t cols, float* sums);
+  /// Turns the gradient of a softmax's result into `scale` times that of its input.
+  void (*softmax_gradient)(const float* y, int64_t count, float scale, float* gradient);
+  /// The gradient of the input of `normalize`. That of the scale is added to `of_scale`.
+  void (*normalize_gradient)(const float* x, const float* gradient, int64_t count, bool centered, float epsilon,
+                             const float* scale, float* of_x, float* of_scale);
+  /// One row of one step of ops/fused/training_steps.h. `of_cell` is taken from after the step to before it.
+  void (*lstm_gradient)(const float* saved, int64_t hidden, const float* of_state, float* of_cell, float* of_gates);
+  /// The same. `of_state` is left with the part that does not pass through the weights.
+  void (*gru_gradient)(const float* saved, int64_t hidden, float* of_state, float* of_gates, float* of_products);
 
   /// Keeps the multipliers as busy as they can be, to measure them. Returns the operations done.
   int64_t (*multiply_and_add)(int64_t rounds);

@@ -1,6 +1,7 @@
 #include "cpu/conv/window_gradients.h"
 
 #include "cpu/conv/lower_window.h"
+#include "cpu/conv/winograd_gradient.h"
 #include "cpu/reduce/lower_reduction.h"
 #include "ops/fused/gradients.h"
 
@@ -28,19 +29,28 @@ std::unique_ptr<Kernel> lower_conv_weight_gradient(const Lowering& lowering) {
     const View gradient = with_channels_last(binder, 1);
     const int64_t groups = binder.attributes().as<ConvAttributes>().groups;
     const Shape shape = binder.output().shape;
-    const WeightGradient kernel(simd, window_over(binder, image), groups, shape[1], shape[0] / groups);
-    View sums = binder.allocate(DataType::kFloat32, {kernel.parts(), element_count(shape)}, {0, 1});
-    binder.emit({.kernel = "weight gradient",
-                 .reads = {image, gradient},
-                 .writes = {sums},
-                 .scratch_bytes = kernel.scratch_bytes(),
-                 .flops = kernel.flops()},
-                [=, &simd, to = sums.address](const Frame& frame) {
-                  kernel.run(cores_of(simd, frame), frame.at(image.address), {frame.at(gradient.address), shape[0]},
-                             frame.at(to));
-                });
-    if (kernel.parts() > 1) sums = emit_reduction(binder, simd, sums, {true, false}, Reduction::kSum, 1);
-    binder.set_output(0, {sums.address, sums.type, shape, strides_in_order(shape, channels_last(shape.size()))});
+    const auto emit = [&](const auto& kernel, const Axes& order) {
+      View sums = binder.allocate(DataType::kFloat32, {kernel.parts(), element_count(shape)}, {0, 1});
+      binder.emit({.kernel = "weight gradient",
+                   .reads = {image, gradient},
+                   .writes = {sums},
+                   .scratch_bytes = kernel.scratch_bytes(),
+                   .flops = kernel.flops()},
+                  [=, &simd, to = sums.address](const Frame& frame) {
+                    kernel.run(cores_of(simd, frame), frame.at(image.address), {frame.at(gradient.address), shape[0]},
+                               frame.at(to));
+                  });
+      if (kernel.parts() > 1) sums = emit_reduction(binder, simd, sums, {true, false}, Reduction::kSum, 1);
+      binder.set_output(0, {sums.address, sums.type, shape, strides_in_order(shape, order)});
+    };
+    const ImageWindow window = window_over(binder, image);
+    if (groups == shape[0] && shape[1] == 1) {
+      emit(DepthwiseWeightGradient(window, groups), order_with_last(shape.size(), 0));
+    } else if (groups == 1 && WinogradWeightGradient::suits(window, shape[1], shape[0])) {
+      emit(WinogradWeightGradient(simd, window, shape[1], shape[0]), channels_last(shape.size()));
+    } else {
+      emit(WeightGradient(simd, window, groups, shape[1], shape[0] / groups), channels_last(shape.size()));
+    }
     return true;
   });
 }

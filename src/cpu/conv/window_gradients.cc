@@ -96,6 +96,32 @@ void WeightGradient::run(const Cores& cores, const float* image, Rows gradient, 
   });
 }
 
+int64_t DepthwiseWeightGradient::parts() const { return std::min(kEnoughTasks, window_.output_rows()); }
+
+void DepthwiseWeightGradient::run(const Cores& cores, const float* image, Rows gradient, float* result) const {
+  const WindowAxis& across = window_.across();
+  cores.threads.for_each(parts(), [&](int64_t part, int worker) {
+    auto** const rows = cores.scratch<const float*>(worker);
+    float* const sums = result + part * window_.taps() * channels_;
+    std::fill_n(sums, window_.taps() * channels_, 0.0F);
+    const Range own = part_of(window_.output_rows(), parts(), part);
+    for (int64_t row = own.begin; row < own.end; ++row) {
+      window_.find_input_rows(image, row, rows);
+      for (int64_t tap = 0; tap < window_.taps(); ++tap) {
+        const auto position = [&](int64_t x) { return across.position(x, tap % across.taps); };
+        Range inside{0, rows[tap / across.taps] ? across.output : 0};
+        while (inside.size() > 0 && !across.contains(position(inside.begin))) ++inside.begin;
+        while (inside.size() > 0 && !across.contains(position(inside.end - 1))) --inside.end;
+        if (inside.size() == 0) continue;
+        cores.simd.add_products(
+            {rows[tap / across.taps] + position(inside.begin) * window_.strides[2], across.stride * window_.strides[2]},
+            {gradient.data + (row * across.output + inside.begin) * gradient.stride, gradient.stride}, inside.size(),
+            channels_, sums + tap * channels_);
+      }
+    }
+  });
+}
+
 void MaxPoolGradient::run(const Cores& cores, const float* image, Rows gradient, float* result) const {
   const WindowAxis& across = window_.across();
   const int64_t image_size = window_.axes[0].input * window_.axes[1].input * across.input * channels_;

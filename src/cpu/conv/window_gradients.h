@@ -39,6 +39,21 @@ class WeightGradient {
   int64_t parts_;
 };
 
+/// The same for a depthwise convolution, as [parts][taps][channels].
+class DepthwiseWeightGradient {
+ public:
+  DepthwiseWeightGradient(const ImageWindow& window, int64_t channels) : window_(window), channels_(channels) {}
+
+  int64_t parts() const;
+  double flops() const { return 2.0 * static_cast<double>(window_.output_pixels() * window_.taps() * channels_); }
+  size_t scratch_bytes() const { return static_cast<size_t>(window_.taps_above()) * sizeof(float*); }
+  void run(const Cores& cores, const float* image, Rows gradient, float* result) const;
+
+ private:
+  ImageWindow window_;
+  int64_t channels_;
+};
+
 /// The gradient of max pooling, into an array that lies as the image does, without gaps.
 class MaxPoolGradient {
  public:

@@ -21,5 +21,8 @@ PackedWeights emit_packing(Binder& binder, const SimdKernels& simd, const View& 
 
 /// Emits the GEMM of `a`, all of whose axes but the last count rows, and one packed matrix.
 void emit_gemm(Binder& binder, const SimdKernels& simd, View a, PackedWeights b, Sums& sums);
+/// The same on floats that `emit_packing` has packed. Each run rounds them as far as `accuracy` allows, if that repays.
+void emit_rounding_gemm(Binder& binder, const SimdKernels& simd, const View& a, const PackedWeights& floats,
+                        Accuracy accuracy, Sums& sums);
 
 }  // namespace ferrule::cpu

@@ -76,6 +76,7 @@ class MatMulKernel final : public Kernel {
  public:
   MatMulKernel(const Lowering& lowering, CpuExpression expression)
       : simd_(lowering.simd),
+        accuracy_(lowering.accuracy),
         expression_(std::move(expression)),
         a_(lowering.group.position(lowering.group.first().input(0))),
         b_(lowering.group.position(lowering.group.first().input(1))),
@@ -104,7 +105,9 @@ class MatMulKernel final : public Kernel {
     const auto emit = [&](Sums& sums) {
       if (is_tiny) return emit_tiny_batch(binder, simd_, binder.contiguous(a), binder.contiguous(b), sums);
       const PackedWeights weights = packed_.data ? PackedWeights{packed_} : emit_packing(binder, simd_, b);
-      if (element_count(batch_of(b)) == 1) return emit_gemm(binder, simd_, a, weights, sums);
+      if (element_count(batch_of(b)) == 1)
+        return packed_.data ? emit_gemm(binder, simd_, a, weights, sums)
+                            : emit_rounding_gemm(binder, simd_, a, weights, accuracy_, sums);
       emit_batch(binder, simd_, binder.dense_along(a, a.rank() - 1), b, weights, sums);
     };
     const SumsLayout layout{shape, natural_order(shape.size()),
@@ -115,6 +118,7 @@ class MatMulKernel final : public Kernel {
 
  private:
   const SimdKernels& simd_;
+  Accuracy accuracy_;
   CpuExpression expression_;
   int a_;
   int b_;

@@ -49,6 +49,21 @@ PackedMatrix rounded_layout(const SimdKernels& simd, int64_t depth, int64_t cols
   return with_cheapest_kernel(simd, matrix, 1);
 }
 
+PackedMatrix layout_for_one_use(const SimdKernels& simd, const GemmShape& shape, Accuracy accuracy) {
+  const PackedMatrix floats = matrix_layout(simd, shape.depth, shape.cols);
+  const PackedMatrix rounded =
+      with_cheapest_kernel(simd, rounded_layout(simd, shape.depth, shape.cols, accuracy), shape.rows);
+  const double cycles_per_vector = rounded.kernel->right->is_balanced ? 16 : 4;
+  const double to_round = cycles_per_vector * static_cast<double>(shape.depth * ceil_div(shape.cols, simd.lanes));
+  return rounded.kernel->cost(shape) + to_round < floats.kernel->cost(shape) ? rounded : floats;
+}
+
+bool round_panel(const SimdKernels& simd, const PackedMatrix& floats, const PackedMatrix& rounded, int64_t panel) {
+  const Range some = rounded.part(rounded.panel_count(), panel);
+  const MutableRows rows = panel_columns_from(floats, some.begin).rows;
+  return pack_matrix(simd, {rows.data, rows.stride, 1}, rounded.columns(some));
+}
+
 PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows) {
   matrix.kernel = &cheapest_kernel(simd, {1, rows, matrix.cols, matrix.depth}, matrix.accuracy,
                                    [&](const PanelFormat& format) { return &format == matrix.kernel->right; });

@@ -14,6 +14,8 @@ PackedMatrix matrix_layout(const SimdKernels& simd, int64_t depth, int64_t cols,
 /// The same for floats that are stored as `type`, among the kernels that round them no further than `accuracy` allows.
 PackedMatrix rounded_layout(const SimdKernels& simd, int64_t depth, int64_t cols, Accuracy accuracy,
                             WeightType type = WeightType::kFloat32, bool may_balance = true, int64_t taps = 1);
+/// For a matrix that is packed anew for GEMMs of this shape: that layout if rounding it repays, and otherwise floats.
+PackedMatrix layout_for_one_use(const SimdKernels& simd, const GemmShape& shape, Accuracy accuracy);
 /// The same matrix, with the kernel that is cheapest on so many rows. That may want its left operand packed.
 PackedMatrix with_cheapest_kernel(const SimdKernels& simd, PackedMatrix matrix, int64_t rows);
 
@@ -25,6 +27,9 @@ void copy_rows(const SimdKernels& simd, Rows source, int64_t rows, int64_t cols,
 /// floats.
 /// Returns whether the accuracy of the target's kernel is kept.
 bool pack_matrix(const SimdKernels& simd, const MatrixOperand& source, const PackedMatrix& target);
+
+/// Packs a panel of `rounded` from packed floats. Returns whether the accuracy of its kernel is kept.
+bool round_panel(const SimdKernels& simd, const PackedMatrix& floats, const PackedMatrix& rounded, int64_t panel);
 
 /// Packs one panel of floats from filters that are each a contiguous [channels][taps], into rows of [taps][channels].
 /// `spare` has room for a panel.

@@ -165,7 +165,22 @@ void BlockQuantizedMatrix::dequantize_column(const Arrays& arrays, int64_t col, 
     if (arrays.zeros->type() != DataType::kUInt8) return raw_elements<float>(*arrays.zeros)[col * blocks() + block];
     return static_cast<float>(quant_at(raw_elements<uint8_t>(*arrays.zeros) + col * zero_bytes(), block, bits));
   };
-  for (int64_t k = 0; k < depth; ++k) {
+  int64_t k = 0;
+  // Whole blocks of the usual kind, in a loop that the compiler makes vectors of.
+  for (int64_t block = 0; bits == 4 && !arrays.block_indices && k + block_size <= depth; ++block, k += block_size) {
+    const float zero = zero_of(block);
+    const float scale = scales[block];
+    const uint8_t* const pairs = quants + k / 2;
+    float* const target = &weights[k];
+    const int64_t count = block_size / 2;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+      const int pair = pairs[i];
+      target[2 * i] = (static_cast<float>(pair & 15) - zero) * scale;
+      target[2 * i + 1] = (static_cast<float>(pair >> 4) - zero) * scale;
+    }
+  }
+  for (; k < depth; ++k) {
     const int64_t block = arrays.block_indices
                               ? normalize_index(raw_elements<int32_t>(*arrays.block_indices)[k], blocks())
                               : k / block_size;

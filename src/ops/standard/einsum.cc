@@ -215,6 +215,24 @@ void einsum_kernel(KernelContext& context) {
 
 }  // namespace
 
+SpelledEinsum spell_out_einsum(const Attributes& attributes, std::span<const int64_t> ranks) {
+  const auto equation = std::static_pointer_cast<const Equation>(prepare_equation(attributes));
+  LabelSizes sizes;
+  for (size_t i = 0; i < ranks.size(); ++i) sizes.add(equation->inputs[i], Dims(ranks[i], 1));
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  const Labels& known = sizes.labels();
+  check(known.size() <= kLetters.size(), "the equation has more axes than there are letters");
+  const auto spelled = [&](const Labels& labels) {
+    std::string text;
+    for (const int64_t label : labels) text += kLetters[std::ranges::find(known, label) - known.begin()];
+    return text;
+  };
+  SpelledEinsum result{{}, spelled(sizes.output_labels(*equation)), std::string(kLetters.substr(known.size()))};
+  for (size_t i = 0; i < ranks.size(); ++i)
+    result.inputs.push_back(spelled(labels_for_rank(equation->inputs[i], ranks[i])));
+  return result;
+}
+
 std::optional<EinsumSplit> split_einsum(const Node& einsum) {
   // The search takes the cube of the count.
   constexpr size_t kMostOperands = 16;

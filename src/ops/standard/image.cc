@@ -12,6 +12,7 @@
 #include "ops/kernel_tools.h"
 #include "ops/scalar_math.h"
 #include "ops/standard/families.h"
+#include "ops/standard/grid_sample.h"
 
 namespace ferrule {
 namespace {
@@ -72,19 +73,15 @@ void affine_grid_kernel(KernelContext& context) {
 }
 
 // How GridSample turns a coordinate into pixels and weights.
-class Sampler {
+class Sampler : public GridSampleSettings {
  public:
-  enum class Mode : uint8_t { kLinear, kNearest, kCubic };
   struct Tap {
     int64_t offset;  // kNoSource if it is outside.
     double weight;
   };
   using Taps = std::span<const Tap>;
 
-  explicit Sampler(const Attributes& attributes)
-      : mode(static_cast<Mode>(attributes.choice("mode", {"linear", "nearest", "cubic"}))),
-        padding_(static_cast<Padding>(attributes.choice("padding_mode", {"zeros", "border", "reflection"}))),
-        align_corners_(attributes.flag("align_corners")) {}
+  using GridSampleSettings::GridSampleSettings;
 
   int64_t taps_on_each_axis() const { return mode == Mode::kCubic ? 4 : (mode == Mode::kLinear ? 2 : 1); }
 
@@ -94,7 +91,7 @@ class Sampler {
     const auto position_on = [&](size_t axis) {
       const T shifted = point[sizes.size() - 1 - axis] + 1;
       const auto size = static_cast<T>(sizes[axis]);
-      return align_corners_ ? shifted / 2 * (size - 1) : (shifted * size - 1) / 2;
+      return aligns_corners ? shifted / 2 * (size - 1) : (shifted * size - 1) / 2;
     };
     if (mode == Mode::kLinear && sizes.size() == 2 && inner_taps(position_on(0), position_on(1), sizes, room))
       return {room, 4};
@@ -114,11 +111,7 @@ class Sampler {
     return {room, count};
   }
 
-  Mode mode;
-
  private:
-  enum class Padding : uint8_t { kZeros, kBorder, kReflection };
-
   // Nearly every point of a picture has four pixels around it, and no padding.
   static bool inner_taps(double y, double x, std::span<const int64_t> sizes, Tap* taps) {
     if (!(y >= 0 && x >= 0 && y < static_cast<double>(sizes[0] - 1) && x < static_cast<double>(sizes[1] - 1)))
@@ -159,16 +152,13 @@ class Sampler {
   }
 
   int64_t pixel(int64_t index, int64_t size) const {
-    if (padding_ == Padding::kZeros) return index >= 0 && index < size ? index : kNoSource;
-    if (padding_ == Padding::kBorder || size == 1) return std::clamp<int64_t>(index, 0, size - 1);
+    if (padding == Padding::kZeros) return index >= 0 && index < size ? index : kNoSource;
+    if (padding == Padding::kBorder || size == 1) return std::clamp<int64_t>(index, 0, size - 1);
     // The mirrors pass through the centres of the corner pixels, or along their outer edges.
-    const int64_t period = 2 * (align_corners_ ? size - 1 : size);
+    const int64_t period = 2 * (aligns_corners ? size - 1 : size);
     const int64_t phase = (index % period + period) % period;
-    return phase < size ? phase : period - phase - (align_corners_ ? 0 : 1);
+    return phase < size ? phase : period - phase - (aligns_corners ? 0 : 1);
   }
-
-  Padding padding_;
-  bool align_corners_;
 };
 
 void grid_sample_rule(ShapeContext& context) {

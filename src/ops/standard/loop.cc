@@ -1,4 +1,6 @@
 // Operators that run a subgraph repeatedly.
+#include "ops/standard/loop.h"
+
 #include <algorithm>
 
 #include "core/convert.h"
@@ -36,17 +38,11 @@ Tensor stack(const KernelContext& context, const ValueInfo& item, std::span<cons
   return context.new_tensor(info.type == DataType::kUndefined ? DataType::kFloat32 : info.type, shape);
 }
 
-// The iteration number and the condition are scalars, unless the body declares them as vectors of one element.
-Shape control_shape(const Attributes& attributes, size_t index) {
-  const std::vector<Edge*>& inputs = attributes.graph("body").inputs();
-  return index < inputs.size() && inputs[index]->info.rank() == 1 ? Shape{1} : Shape{};
-}
-
 constexpr size_t kControls = 2;
 
 void loop_rule(ShapeContext& context) {
-  std::vector<ValueInfo> inputs{ValueInfo::of(DataType::kInt64, control_shape(context.attributes(), 0)),
-                                ValueInfo::of(DataType::kBool, control_shape(context.attributes(), 1))};
+  std::vector<ValueInfo> inputs{ValueInfo::of(DataType::kInt64, loop_control_shape(context.attributes(), 0)),
+                                ValueInfo::of(DataType::kBool, loop_control_shape(context.attributes(), 1))};
   // A carried value may change its shape from one iteration to the next.
   for (size_t i = kControls; i < context.num_inputs(); ++i) inputs.push_back(context.input(i).without_shape());
   const size_t carried = inputs.size() - kControls;
@@ -80,8 +76,8 @@ void loop_kernel(KernelContext& context) {
   std::vector<std::vector<Value>> collected(std::max(context.num_outputs(), count) - count);
   require_body_outputs(context.attributes().graph("body").outputs().size(), 1 + count + collected.size());
   for (int64_t trip = 0; trip < trips && (condition || !conditional); ++trip) {
-    carried.insert(carried.begin(), {Tensor::of(control_shape(context.attributes(), 0), {trip}),
-                                     Tensor::of(control_shape(context.attributes(), 1), {condition})});
+    carried.insert(carried.begin(), {Tensor::of(loop_control_shape(context.attributes(), 0), {trip}),
+                                     Tensor::of(loop_control_shape(context.attributes(), 1), {condition})});
     carried = context.run_subgraph("body", std::move(carried));
     condition = to_int(carried.front().tensor()) != 0;
     carried.erase(carried.begin());
@@ -97,22 +93,9 @@ void loop_kernel(KernelContext& context) {
     context.set_output(count + i, stack(context, items[1 + count + i], collected[i], 0));
 }
 
-// Entry `index` of one of Scan's lists of axes and directions, which default to zeros.
-int64_t scan_setting(const Attributes& attributes, std::string_view name, size_t index) {
-  const std::span<const int64_t> values = attributes.integers(name);
-  check(values.empty() || index < values.size(), "attribute '{}' has too few values", name);
-  return values.empty() ? 0 : values[index];
-}
-
-size_t count_states(const Attributes& attributes, size_t inputs) {
-  const auto scanned = static_cast<size_t>(count_attribute(attributes, "num_scan_inputs"));
-  check(scanned <= inputs, "it scans {} inputs, but has only {}", scanned, inputs);
-  return inputs - scanned;
-}
-
 void scan_rule(ShapeContext& context) {
   const Attributes& attributes = context.attributes();
-  const size_t states = count_states(attributes, context.num_inputs());
+  const size_t states = count_scan_states(attributes, context.num_inputs());
   std::vector<ValueInfo> inputs;
   Dim length;
   for (size_t i = 0; i < context.num_inputs(); ++i) {
@@ -135,7 +118,7 @@ void scan_rule(ShapeContext& context) {
 
 void scan_kernel(KernelContext& context) {
   const Attributes& attributes = context.attributes();
-  const size_t states = count_states(attributes, context.num_inputs());
+  const size_t states = count_scan_states(attributes, context.num_inputs());
   Axes axes;
   for (size_t i = states; i < context.num_inputs(); ++i) {
     axes.push_back(
@@ -199,6 +182,23 @@ void sequence_map_kernel(KernelContext& context) {
 }
 
 }  // namespace
+
+Shape loop_control_shape(const Attributes& attributes, size_t index) {
+  const std::vector<Edge*>& inputs = attributes.graph("body").inputs();
+  return index < inputs.size() && inputs[index]->info.rank() == 1 ? Shape{1} : Shape{};
+}
+
+int64_t scan_setting(const Attributes& attributes, std::string_view name, size_t index) {
+  const std::span<const int64_t> values = attributes.integers(name);
+  check(values.empty() || index < values.size(), "attribute '{}' has too few values", name);
+  return values.empty() ? 0 : values[index];
+}
+
+size_t count_scan_states(const Attributes& attributes, size_t inputs) {
+  const auto scanned = static_cast<size_t>(count_attribute(attributes, "num_scan_inputs"));
+  check(scanned <= inputs, "it scans {} inputs, but has only {}", scanned, inputs);
+  return inputs - scanned;
+}
 
 void add_loop_ops(Registry& registry) {
   constexpr Arity kAnyNumber{0, Arity::kAny};

@@ -75,7 +75,7 @@ void hardmax_kernel(KernelContext& context) {
 }
 
 void lp_normalization_kernel(KernelContext& context) {
-  const int64_t p = context.attributes().integer("p", 2);
+  const int64_t p = context.attributes().as<LpNormalizationAttributes>().power;
   check(p == 1 || p == 2, "attribute 'p' must be 1 or 2, not {}", p);
   map_lanes(context, [=]<class T>(const T* x, T* y, const Lane& lane) {
     const auto normalize = [p, from = x + lane[0], to = y + lane[0], length = lane.length](auto step) {
@@ -97,11 +97,11 @@ void lrn_rule(ShapeContext& context) {
 }
 
 void lrn_kernel(KernelContext& context) {
-  const Attributes& attributes = context.attributes();
-  const int64_t size = attributes.integer("size");
-  const double factor = attributes.real("alpha", 1e-4F) / static_cast<double>(size);
-  const double beta = attributes.real("beta", 0.75F);
-  const double bias = attributes.real("bias", 1);
+  const auto settings = context.attributes().as<LrnAttributes>();
+  const int64_t size = settings.size;
+  const double factor = settings.alpha / static_cast<double>(size);
+  const double beta = settings.beta;
+  const double bias = settings.bias;
   map_lanes(context, 1, [=]<class T>(const T* x, T* y, const Lane& lane) {
     for (int64_t channel = 0; channel < lane.length; ++channel) {
       double sum = 0;

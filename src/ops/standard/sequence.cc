@@ -74,8 +74,8 @@ void length_kernel(KernelContext& context) {
 void concat_from_sequence_kernel(KernelContext& context) {
   const std::vector<Value>& items = context.input_value(0).items();
   check(!items.empty(), "cannot join an empty sequence");
-  context.set_output(
-      0, concatenate(context, items, context.attributes().integer("axis"), context.attributes().flag("new_axis")));
+  context.set_output(0, concatenate(context, items, context.attributes().as<ConcatFromSequenceAttributes>().axis,
+                                    context.attributes().as<ConcatFromSequenceAttributes>().adds_axis));
 }
 
 // The sizes of the parts: those listed, or as many of one size as fit, and then the rest.
@@ -97,8 +97,8 @@ Shape part_sizes(const Tensor* split, int64_t whole) {
 
 void split_to_sequence_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
-  const int axis = normalize_axis(context.attributes().integer("axis", 0), x.shape().size());
-  const bool keep_axis = context.has_input(1) || context.attributes().flag("keepdims", true);
+  const int axis = normalize_axis(context.attributes().as<SplitToSequenceAttributes>().axis, x.shape().size());
+  const bool keep_axis = context.has_input(1) || context.attributes().as<SplitToSequenceAttributes>().keeps_axis;
   std::vector<Value> items;
   int64_t start = 0;
   for (const int64_t size : part_sizes(context.optional_input(1), x.dim(axis))) {

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "ops/fused/gradients.h"
+#include "ops/fused/training_steps.h"
 #include "train/gradients/rules.h"
 
 namespace ferrule::train {
@@ -91,7 +92,7 @@ void add_elementwise_gradients(Gradients& table) {
   const auto add = [&](std::string_view name, Reads reads, Tensors (*rule)(B)) { table[name] = {rule, reads}; };
   for (const char* name : {"Add", "Sum"}) add(name, kNothing, [](B b) { return Tensors(b.inputs.size(), b.g()); });
   for (const char* name : {"Cast", "CastLike", "Identity"}) add(name, kNothing, [](B b) { return Tensors{b.g()}; });
-  for (const char* name : {"Ceil", "Floor", "Round", "Sign"})
+  for (const char* name : {"Ceil", "Floor", "Hardmax", "Round", "Sign"})
     add(name, kNothing, [](B b) { return Tensors{b.g() * 0}; });
   for (const char* name : {"Max", "Min"}) add(name, kBoth, extreme);
   add("Mean", kNothing, [](B b) { return Tensors(b.inputs.size(), b.g() / static_cast<double>(b.inputs.size())); });
@@ -108,6 +109,27 @@ void add_elementwise_gradients(Gradients& table) {
   add("Sin", kInputs, [](B b) { return Tensors{b.g() * cos(b.x())}; });
   add("Cos", kInputs, [](B b) { return Tensors{-b.g() * sin(b.x())}; });
   add("Tan", kOutputs, [](B b) { return Tensors{b.g() * (1 + b.y() * b.y())}; });
+  add("Asin", kInputs, [](B b) { return Tensors{b.g() / sqrt(1 - b.x() * b.x())}; });
+  add("Acos", kInputs, [](B b) { return Tensors{-b.g() / sqrt(1 - b.x() * b.x())}; });
+  add("Atan", kInputs, [](B b) { return Tensors{b.g() / (1 + b.x() * b.x())}; });
+  add("Sinh", kInputs, [](B b) { return Tensors{b.g() * op("Cosh", {b.x()})}; });
+  add("Cosh", kInputs, [](B b) { return Tensors{b.g() * op("Sinh", {b.x()})}; });
+  add("Asinh", kInputs, [](B b) { return Tensors{b.g() / sqrt(b.x() * b.x() + 1)}; });
+  add("Acosh", kInputs, [](B b) { return Tensors{b.g() / sqrt(b.x() * b.x() - 1)}; });
+  add("Atanh", kInputs, [](B b) { return Tensors{b.g() / (1 - b.x() * b.x())}; });
+  add("Expm1", kOutputs, [](B b) { return Tensors{b.g() * (b.y() + 1)}; });
+  add("Log1p", kInputs, [](B b) { return Tensors{b.g() / (b.x() + 1)}; });
+  add("Mod", kBoth, [](B b) { return Tensors{b.g(), b.g() * op("Round", {((b.y() - b.x()) / b.x(1)).detach()})}; });
+  add("Softsign", kOutputs, [](B b) { return Tensors{b.g() * square(1 - abs(b.y()))}; });
+  add("Shrink", kOutputs, [](B b) { return Tensors{where_nonzero(b.y(), b.g(), 0)}; });
+  add("ThresholdedRelu", kInputs,
+      [](B b) { return Tensors{where_positive(b.x() - b.attributes().as<AlphaAttributes>().alpha, b.g(), 0)}; });
+  add("Celu", kBoth, [](B b) {
+    return Tensors{b.g() * where_positive(b.x(), 1, b.y() / b.attributes().as<AlphaAttributes>().alpha + 1)};
+  });
+  // A value that has not saturated is within half a step of its quantized form.
+  add(kStraightThrough, kInputs,
+      [](B b) { return Tensors{where_positive(abs(b.x() - b.x(1)) - 0.501 * max(abs(b.x(2))), 0, b.g())}; });
   add("Erf", kInputs, [](B b) { return Tensors{b.g() * exp(-b.x() * b.x()) * (2 * std::numbers::inv_sqrtpi)}; });
   add("Tanh", kOutputs, [](B b) { return Tensors{b.g() * (1 - b.y() * b.y())}; });
   add("Sigmoid", kOutputs, [](B b) { return Tensors{b.g() * b.y() * (1 - b.y())}; });

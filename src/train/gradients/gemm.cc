@@ -1,3 +1,6 @@
+#include "core/data_type.h"
+#include "ops/contrib/block_quantized.h"
+#include "ops/fused/training_steps.h"
 #include "train/gradients/rules.h"
 
 namespace ferrule::train {
@@ -42,11 +45,26 @@ Tensors product(const Backward& b) {
   return results;
 }
 
+Tensors with_quantized_weights(const Backward& b) {
+  using enum BlockQuantizedMatrix::Input;
+  if (b.wants(kScales) || b.wants(kZeros)) fail(ErrorCode::kUnsupported, "the scales of MatMulNBits have no gradient");
+  Tensors results(kBias + 1);
+  results[kBias] = b.g();
+  if (!b.wants(kActivations)) return results;
+  const auto widened = [&](size_t i) { return is_float(b.x(i).type()) ? cast(b.x(i), DataType::kFloat32) : b.x(i); };
+  const Tensor weights =
+      own_op(kDequantizeBlocks, {b.g().detach(), b.x(kQuants), widened(kScales), widened(kZeros), b.x(kBlockIndices)},
+             BlockQuantizedMatrix::of(b.attributes()).attributes());
+  results[kActivations] = matmul(cast(b.g(), DataType::kFloat32), weights);
+  return results;
+}
+
 }  // namespace
 
 void add_gemm_gradients(Gradients& table) {
   table["Gemm"] = {general_product, kInputs};
   table["MatMul"] = {product, kInputs};
+  table["MatMulNBits"] = {with_quantized_weights, kInputs};
 }
 
 }  // namespace ferrule::train

@@ -15,20 +15,6 @@ Tensors transposed(const Backward& b) {
   return {permute(b.g(), inverse)};
 }
 
-// The reverse of index_select: sums the slices of `values` into their places along an axis of `shape`.
-Tensor index_add(const Shape& shape, int64_t axis, const Tensor& indices, const Tensor& values) {
-  Shape flat = shape;
-  flat[axis] = indices.size();
-  Shape leading = shape;
-  std::swap(leading[0], leading[axis]);
-  const Tensor sums = op(
-      "ScatterND",
-      {filled(values.type(), leading, 0, values.device()),
-       with_shape(cast(indices, DataType::kInt64), {indices.size(), 1}), transpose(with_shape(values, flat), 0, axis)},
-      {{"reduction", "add"}});
-  return transpose(sums, 0, axis);
-}
-
 Tensors sliced(const Backward& b) {
   const auto given = [&](size_t index) { return ints(b.integers(index)); };
   const Tensor axes = given(3);
@@ -54,7 +40,29 @@ Tensors sliced(const Backward& b) {
   return {result.shape() == b.x().shape() ? result : op("Pad", {result, ints(pads)})};
 }
 
+// For any operator that only moves the elements of its first inputs: running it on their numbers shows where each went.
+// Fillers are 0, so the numbers start at 1.
+template <size_t kMovedInputs>
+Tensors traced_back(const Backward& b) {
+  const auto number = [](int64_t value) { return Tensor::scalar(static_cast<double>(value)); };
+  Tensors inputs(b.inputs.begin(), b.inputs.end());
+  Shape sizes{1};
+  int64_t count = 1;
+  for (Tensor& input : std::span(inputs).first(kMovedInputs)) {
+    sizes.push_back(input.size());
+    input = with_shape(op("Range", {number(count), number(count + input.size()), number(1)}), input.shape());
+    count += input.size();
+  }
+  if (b.operation.is("Pad") && inputs.size() > 2) inputs[2] = {};
+  const Tensor sources = cast(run(b.operation, inputs)[0], DataType::kInt64);
+  Tensors results = split(index_add({count}, 0, sources, b.g()), sizes);
+  results.erase(results.begin());
+  for (size_t i = 0; i < kMovedInputs; ++i) results[i] = with_shape(results[i], b.x(i).shape());
+  return results;
+}
+
 Tensors padded(const Backward& b) {
+  if (b.attributes().as<PadAttributes>().mode != PadAttributes::Mode::kConstant) return traced_back<1>(b);
   Shape pads = b.integers(1);
   for (int64_t& pad : pads) pad = -pad;
   const Tensor inner = op("Pad", {b.g(), ints(pads), {}, b.x(3)});
@@ -104,7 +112,29 @@ Tensors scattered_slices(const Backward& b) {
           op("GatherND", {b.g(), b.x(1)})};
 }
 
+Tensors gathered_slices(const Backward& b) {
+  if (b.attributes().as<GatherNdAttributes>().batch_axes > 0) return traced_back<1>(b);
+  return {op("ScatterND", {zeros_like(b.x()), b.x(1), b.g()}, {{"reduction", "add"}})};
+}
+
+Tensors chosen(const Backward& b) {
+  return {op("ScatterElements", {zeros_like(b.x()), b.outputs[1], b.g()}, {{"axis", b.axis<TopKAttributes>()}})};
+}
+
 }  // namespace
+
+Tensor index_add(const Shape& shape, int64_t axis, const Tensor& indices, const Tensor& values) {
+  Shape flat = shape;
+  flat[axis] = indices.size();
+  Shape leading = shape;
+  std::swap(leading[0], leading[axis]);
+  const Tensor sums = op(
+      "ScatterND",
+      {filled(values.type(), leading, 0, values.device()),
+       with_shape(cast(indices, DataType::kInt64), {indices.size(), 1}), transpose(with_shape(values, flat), 0, axis)},
+      {{"reduction", "add"}});
+  return transpose(sums, 0, axis);
+}
 
 void add_layout_gradients(Gradients& table) {
   using B = const Backward&;
@@ -116,17 +146,18 @@ void add_layout_gradients(Gradients& table) {
   table["Concat"] = {concatenated};
   table["Split"] = {.rule = was_split, .most_outputs = SIZE_MAX};
   table["Tile"] = {tiled};
-  table["Pad"] = {.rule = padded,
-                  .covers = [](const Attributes& given) { return given.text("mode", "constant") == "constant"; }};
+  table["Pad"] = {padded};
+  for (const char* name : {"CenterCropPad", "Compress", "DepthToSpace", "MaxUnpool", "ReverseSequence", "SpaceToDepth"})
+    table[name] = {traced_back<1>};
+  table["TensorScatter"] = {traced_back<2>};
+  table["TopK"] = {.rule = chosen, .reads = kOutputs, .most_outputs = 2};
   table["Trilu"] = {[](B b) { return Tensors{op("Trilu", {b.g(), b.x(1)}, b.attributes())}; }};
   table["Gather"] = {[](B b) { return Tensors{index_add(b.x().shape(), b.axis<GatherAttributes>(), b.x(1), b.g())}; }};
   table["GatherElements"] = {[](B b) {
     return Tensors{op("ScatterElements", {zeros_like(b.x()), b.x(1), b.g()},
                       {{"axis", b.axis<GatherAttributes>()}, {"reduction", "add"}})};
   }};
-  table["GatherND"] = {
-      .rule = [](B b) { return Tensors{op("ScatterND", {zeros_like(b.x()), b.x(1), b.g()}, {{"reduction", "add"}})}; },
-      .covers = [](const Attributes& given) { return given.as<GatherNdAttributes>().batch_axes == 0; }};
+  table["GatherND"] = {gathered_slices};
   table["ScatterElements"] = {.rule = scattered_elements, .covers = adds_or_replaces};
   table["ScatterND"] = {.rule = scattered_slices, .covers = adds_or_replaces};
 }

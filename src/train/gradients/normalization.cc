@@ -1,3 +1,4 @@
+#include "ops/fused/training_steps.h"
 #include "train/gradients/rules.h"
 
 namespace ferrule::train {
@@ -19,17 +20,45 @@ Tensors normalized(const Backward& b, const Axes& axes, const Tensor& scale, boo
 
 template <bool kIsCentered>
 Tensors over_last_axes(const Backward& b) {
-  return normalized(b, axes_between(b.axis<LayerNormalizationAttributes>(), b.x().rank()), b.x(1), kIsCentered);
+  const Shape& shape = b.x().shape();
+  const int64_t axis = b.axis<LayerNormalizationAttributes>();
+  if (is_grad_enabled() || !b.suits_fused_kernels() || b.x(1).shape() != Shape(shape.begin() + axis, shape.end()))
+    return normalized(b, axes_between(axis, b.x().rank()), b.x(1), kIsCentered);
+  const Shape matrix{size_between(shape, 0, axis), b.x(1).size()};
+  const Tensors results =
+      own_ops(kNormalizationGradient,
+              std::array{with_shape(b.x(), matrix), with_shape(b.g(), matrix), with_shape(b.x(1), {matrix[1]})},
+              {{"epsilon", b.attributes().as<NormalizationAttributes>().epsilon}, {"is_centered", kIsCentered}}, 2);
+  return {with_shape(results[0], shape), with_shape(sum(results[1], {0}), b.x(1).shape()), b.g()};
 }
 
-Tensors over_each_channel(const Backward& b) {
-  const Tensor scale = along_channels(b.x(1), b.x());
-  Tensors results = normalized(b, axes_between(2, b.x().rank()), scale, true);
-  for (const size_t i : {1, 2}) results[i] = flatten(sum_to(results[i], scale.shape()));
-  return results;
+// The channels of a group are one row of a layer normalization, which has the fused gradient.
+Tensors in_groups(const Call& call, int64_t groups) {
+  const Tensor& x = call.x();
+  const int64_t length = size_between(x.shape(), 1, x.rank()) / std::max<int64_t>(groups, 1);
+  const Tensor standard =
+      op("LayerNormalization", {with_shape(x, {x.dim(0), groups, length}), filled(x.type(), {length}, 1, x.device())},
+         {{"epsilon", call.attributes().as<NormalizationAttributes>().epsilon}});
+  return {with_shape(standard, x.shape()) * along_channels(call.x(1), x) + along_channels(call.x(2), x)};
 }
 
-Tensors with_given_statistics(const Call& call) {
+Tensors with_batch_statistics(const Call& call) {
+  const Tensor& x = call.x();
+  const auto settings = call.attributes().as<BatchNormalizationAttributes>();
+  Axes others = axes_between(2, x.rank());
+  others.push_back(0);
+  const Tensor average = mean(x, others, /*keepdim=*/true);
+  const Tensor centered = x - average;
+  const Tensor variance = mean(square(centered), others, /*keepdim=*/true);
+  const auto running = [&](size_t i, const Tensor& now) {
+    return call.x(i) * settings.momentum + flatten(now) * (1 - settings.momentum);
+  };
+  return {centered * (along_channels(call.x(1), x) / sqrt(variance + settings.epsilon)) + along_channels(call.x(2), x),
+          running(3, average), running(4, variance)};
+}
+
+Tensors by_channel(const Call& call) {
+  if (call.attributes().as<BatchNormalizationAttributes>().is_training) return with_batch_statistics(call);
   const Tensor factor = call.x(1) / sqrt(call.x(4) + call.attributes().as<NormalizationAttributes>().epsilon);
   const auto per_channel = [&](const Tensor& values) {
     return cast(along_channels(values, call.x()), call.x().type());
@@ -37,14 +66,35 @@ Tensors with_given_statistics(const Call& call) {
   return {call.x() * per_channel(factor) + per_channel(call.x(2) - call.x(3) * factor)};
 }
 
+Tensors of_unit_length(const Backward& b) {
+  const auto [axis, power] = b.attributes().as<LpNormalizationAttributes>();
+  const Tensor norm = op(power == 1 ? "ReduceL1" : "ReduceL2", {b.x(), ints({axis})});
+  const Tensor slope = power == 1 ? op("Sign", {b.x().detach()}) : b.y();
+  return {(b.g() - slope * sum(b.g() * b.y(), {axis}, /*keepdim=*/true)) / where(eq(norm, 0), HUGE_VAL, norm)};
+}
+
+Tensors across_channels(const Call& call) {
+  const Tensor& x = call.x();
+  const auto [alpha, beta, bias, size] = call.attributes().as<LrnAttributes>();
+  const Tensor squares = with_shape(square(x), {x.dim(0), 1, x.dim(1), size_between(x.shape(), 2, x.rank())});
+  const Tensor means =
+      op("AveragePool", {squares},
+         {{"kernel_shape", Shape{size, 1}}, {"pads", Shape{(size - 1) / 2, 0, size / 2, 0}}, {"count_include_pad", 1}});
+  return {x * pow(bias + alpha * with_shape(means, x.shape()), -beta)};
+}
+
 }  // namespace
 
 void add_normalization_gradients(Gradients& table) {
   table["LayerNormalization"] = {over_last_axes<true>, kInputs};
   table["RMSNormalization"] = {over_last_axes<false>, kInputs};
-  table["InstanceNormalization"] = {over_each_channel, kInputs};
-  table["BatchNormalization"] = {.parts = with_given_statistics,
-                                 .covers = [](const Attributes& given) { return !given.flag("training_mode"); }};
+  table["InstanceNormalization"] = {.parts = [](const Call& call) { return in_groups(call, call.x().dim(1)); }};
+  table["GroupNormalization"] = {.parts = [](const Call& call) {
+    return in_groups(call, call.attributes().as<GroupNormalizationAttributes>().groups);
+  }};
+  table["BatchNormalization"] = {.parts = by_channel, .most_outputs = 3, .prefers_parts = true};
+  table["LpNormalization"] = {of_unit_length, kBoth};
+  table["LRN"] = {.parts = across_channels};
 }
 
 }  // namespace ferrule::train

@@ -1,6 +1,8 @@
-// LSTM and GRU, as the operations of each step. The inputs of all steps are multiplied at once.
+// LSTM, GRU and RNN. The inputs of all steps are multiplied at once. What must then go step by step is one fused
+// operation where the CPU has that, and otherwise the operations of each step.
 #include "ops/recurrent.h"
 
+#include "ops/fused/training_steps.h"
 #include "train/gradients/rules.h"
 
 namespace ferrule::train {
@@ -9,91 +11,130 @@ namespace {
 using Cell = RecurrentSettings::Cell;
 
 RecurrentSettings settings_of(const Call& call) {
-  return {call.attributes(), call.operation.is("LSTM") ? Cell::kLstm : Cell::kGru};
+  return {call.attributes(), call.operation.is("LSTM")  ? Cell::kLstm
+                             : call.operation.is("GRU") ? Cell::kGru
+                                                        : Cell::kRnn};
 }
 
 using enum RecurrentInput;
 
-/// One direction of a node.
-class Direction {
- public:
-  Direction(const Call& call, int64_t index) : call_(call), index_(index), hidden_(call.x(kStateWeights).dim(2)) {
-    // Transposed once, so that each step packs whole rows.
-    weights_ = transpose(own(kStateWeights)).contiguous();
-    const Shape shape{call.x().dim(1), hidden_};
-    for (const RecurrentInput initial : {kInitialState, kInitialCell}) {
-      if (initial == kInitialCell && call.operation.is("GRU")) break;
-      state_.push_back(call.has(initial) ? own(initial) : zeros(shape, {call.x().type(), call.x().device()}));
-    }
-    if (call.has(kBias)) biases_ = chunk(own(kBias), 2);
-    if (call.has(kPeepholes)) peepholes_ = chunk(own(kPeepholes), 3);
-  }
-
+/// What goes step by step, in one direction.
+struct Recurrence {
   /// The outputs of all steps, and then the last state.
-  Tensors run(bool is_backward) {
-    const Tensor& x = call_.x();
-    Tensor bias = biases_.empty() ? Tensor() : biases_[0];
-    if (is_lstm() && !biases_.empty()) bias = bias + biases_[1];
-    const Tensor projected = op("Gemm", {flatten(x, 0, 1), own(kInputWeights), bias}, {{"transB", 1}});
-    Tensors steps = split(projected, Shape(x.dim(0), x.dim(1)));
-    for (int64_t i = 0; i < x.dim(0); ++i) {
-      const int64_t time = is_backward ? x.dim(0) - 1 - i : i;
-      Tensors next = is_lstm() ? lstm_step(steps[time]) : gru_step(steps[time]);
+  Tensors run(const Tensor& projected, Tensors state, bool is_backward, const Tensor& lengths = {}) const {
+    Tensors steps = unbind(projected);
+    for (int64_t i = 0; i < std::ssize(steps); ++i) {
+      const int64_t time = is_backward ? std::ssize(steps) - 1 - i : i;
+      Tensors next = step(steps[time], state);
       steps[time] = next[0];
-      if (call_.has(kLengths)) {
-        const Tensor is_within = expand_dims(call_.x(kLengths) > static_cast<double>(time), 1);
+      if (is_defined(lengths)) {
+        const Tensor is_within = expand_dims(lengths > static_cast<double>(time), 1);
         steps[time] = where(is_within, next[0], 0);
-        for (size_t k = 0; k < next.size(); ++k) next[k] = where(is_within, next[k], state_[k]);
+        for (size_t k = 0; k < next.size(); ++k) next[k] = where(is_within, next[k], state[k]);
       }
-      state_ = std::move(next);
+      state = std::move(next);
     }
-    if (call_.has(kLengths)) {
+    if (is_defined(lengths)) {
       // A sequence without steps ends in zeros, as it does in a session, and not in its initial state.
-      for (Tensor& part : state_) part = where(expand_dims(call_.x(kLengths) > 0, 1), part, 0);
+      for (Tensor& part : state) part = where(expand_dims(lengths > 0, 1), part, 0);
     }
-    state_.insert(state_.begin(), with_shape(concat(steps), {x.dim(0), x.dim(1), hidden_}));
-    return state_;
+    state.insert(state.begin(), stack(steps));
+    return state;
   }
 
- private:
-  bool is_lstm() const { return call_.operation.is("LSTM"); }
-  Tensor own(RecurrentInput input) const {
-    const Tensor& all = call_.x(input);
-    return all.dim(0) == 1 ? squeeze(all, {0}) : select(all, 0, index_);
-  }
-
-  Tensors lstm_step(const Tensor& projected) const {
-    const Tensors gates = chunk(op("Gemm", {state_[0], weights_, projected}), 4, 1);
-    const auto gate = [&](size_t index, const Tensor& cell) {
-      return sigmoid(peepholes_.empty() ? gates[index] : gates[index] + peepholes_[index] * cell);
+  Tensors step(const Tensor& projected, const Tensors& state) const {
+    if (cell == Cell::kGru) return {gru_step(projected, state[0])};
+    const Tensor sums = op("Gemm", {state[0], weights, projected});
+    if (cell == Cell::kRnn) return {rectifies ? relu(sums) : tanh(sums)};
+    const Tensors gates = chunk(sums, 4, 1);
+    const auto gate = [&](size_t index, const Tensor& memory) {
+      return sigmoid(peepholes.empty() ? gates[index] : gates[index] + peepholes[index] * memory);
     };
-    const Tensor cell = gate(2, state_[1]) * state_[1] + gate(0, state_[1]) * tanh(gates[3]);
-    return {gate(1, cell) * tanh(cell), cell};
+    const Tensor memory = gate(2, state[1]) * state[1] + gate(0, state[1]) * tanh(gates[3]);
+    return {gate(1, memory) * tanh(memory), memory};
   }
 
-  Tensors gru_step(const Tensor& projected) const {
-    const Tensor& state = state_[0];
-    const Tensor bias = biases_.empty() ? Tensor() : biases_[1];
+  Tensor gru_step(const Tensor& projected, const Tensor& state) const {
+    const int64_t hidden = state.dim(1);
     const Tensors given = chunk(projected, 3, 1);
-    const Tensors recalled = chunk(op("Gemm", {state, weights_, bias}), 3, 1);
+    const Tensors recalled = chunk(op("Gemm", {state, weights, bias}), 3, 1);
     const Tensor update = sigmoid(given[0] + recalled[0]);
     const Tensor reset = sigmoid(given[1] + recalled[1]);
-    const auto last_third = [&](const Tensor& x) { return is_defined(x) ? slice(x, -1, 2 * hidden_, 3 * hidden_) : x; };
-    const Tensor kept = settings_of(call_).linear_before_reset
-                            ? reset * recalled[2]
-                            : op("Gemm", {reset * state, last_third(weights_), last_third(bias)});
+    const auto last_third = [&](const Tensor& x) { return is_defined(x) ? slice(x, -1, 2 * hidden, 3 * hidden) : x; };
+    const Tensor kept =
+        linear_before_reset ? reset * recalled[2] : op("Gemm", {reset * state, last_third(weights), last_third(bias)});
     const Tensor candidate = tanh(given[2] + kept);
-    return {candidate + update * (state - candidate)};
+    return candidate + update * (state - candidate);
   }
 
-  const Call& call_;
-  int64_t index_;
-  int64_t hidden_;
-  Tensor weights_;
-  Tensors biases_;
-  Tensors peepholes_;
-  Tensors state_;
+  Cell cell;
+  Tensor weights;  // Of the state, as [hidden, gates * hidden].
+  Tensor bias{};   // Of a GRU's state.
+  Tensors peepholes{};
+  bool linear_before_reset = true;
+  bool rectifies = false;
 };
+
+Tensors fused_steps_as_parts(const Call& call) {
+  const auto [is_lstm, is_backward] = call.attributes().as<RecurrentStepsAttributes>();
+  if (!is_lstm) return Recurrence{Cell::kGru, call.x(1), call.x(3)}.run(call.x(), {call.x(2)}, is_backward);
+  const Tensors results = Recurrence{Cell::kLstm, call.x(1)}.run(call.x(), {call.x(2), call.x(3)}, is_backward);
+  return {results[0], results[2]};
+}
+
+Tensors through_fused_steps(const Backward& b) {
+  if (is_grad_enabled()) return differentiate_parts(b, fused_steps_as_parts);
+  const auto [is_lstm, is_backward] = b.attributes().as<RecurrentStepsAttributes>();
+  const Tensors found =
+      own_ops(kRecurrentStepsGradient, std::array{b.g(), b.g(1), b.outputs[2], b.x(1)}, b.attributes(), 3);
+  const Tensor of_products = flatten(is_lstm ? found[0] : found[2], 0, 1);
+  const Tensor initial = expand_dims(b.x(2), 0);
+  const Tensor before =
+      is_backward ? concat({slice(b.y(), 0, 1, INT64_MAX), initial}) : concat({initial, slice(b.y(), 0, 0, -1)});
+  return {found[0], b.wants(1) ? matmul(transpose(flatten(before, 0, 1)), of_products) : Tensor(), found[1],
+          is_lstm ? found[2] : of_products};
+}
+
+// The outputs of all steps, and then the last state.
+Tensors run_direction(const Call& call, const RecurrentSettings& settings, int64_t index) {
+  const auto own = [&](RecurrentInput input) {
+    const Tensor& all = call.x(input);
+    return all.dim(0) == 1 ? squeeze(all, {0}) : select(all, 0, index);
+  };
+  const Tensor& x = call.x();
+  const int64_t hidden = call.x(kStateWeights).dim(2);
+  const bool is_gru = settings.cell == Cell::kGru;
+  const bool is_lstm = settings.cell == Cell::kLstm;
+  const auto initial = [&](RecurrentInput input) {
+    return call.has(input) ? own(input) : filled(x.type(), {x.dim(1), hidden}, 0, x.device());
+  };
+  const Tensors state =
+      is_lstm ? Tensors{initial(kInitialState), initial(kInitialCell)} : Tensors{initial(kInitialState)};
+  const Tensors biases = call.has(kBias) ? chunk(own(kBias), 2) : Tensors(2);
+  const Tensor bias = is_gru || !call.has(kBias) ? biases[0] : biases[0] + biases[1];
+  const Tensor projected = with_shape(op("Gemm", {flatten(x, 0, 1), own(kInputWeights), bias}, {{"transB", 1}}),
+                                      {x.dim(0), x.dim(1), settings.gates() * hidden});
+  const Tensor weights = transpose(own(kStateWeights));
+  const bool is_backward = settings.runs_backward(index);
+  if (call.suits_fused_kernels() && !call.has(kLengths) && !call.has(kPeepholes) &&
+      (is_lstm || (is_gru && settings.linear_before_reset))) {
+    const Tensor last = is_lstm           ? state[1]
+                        : call.has(kBias) ? biases[1]
+                                          : filled(x.type(), {3 * hidden}, 0, x.device());
+    const Tensors results = own_ops(kRecurrentSteps, std::array{projected, weights, state[0], last},
+                                    {{"is_lstm", is_lstm}, {"is_backward", is_backward}}, 3);
+    const Tensor last_state = select(results[0], 0, is_backward ? 0 : -1);
+    return is_lstm ? Tensors{results[0], last_state, results[1]} : Tensors{results[0], last_state};
+  }
+  // The weights are transposed once, so that each step packs whole rows.
+  return Recurrence{settings.cell,
+                    weights.contiguous(),
+                    biases[1],
+                    call.has(kPeepholes) ? chunk(own(kPeepholes), 3) : Tensors(),
+                    settings.linear_before_reset,
+                    settings.activations.at(index)[0].kind == GateActivation::Kind::kRelu}
+      .run(projected, state, is_backward, call.x(kLengths));
+}
 
 Tensors step_by_step(const Call& call) {
   const int64_t steps = call.x().dim(0);
@@ -102,8 +143,8 @@ Tensors step_by_step(const Call& call) {
   for (const int64_t length : call.integers(kLengths))
     check(length >= 0 && length <= steps, "a sequence has length {}, but there are {} steps", length, steps);
   const RecurrentSettings settings = settings_of(call);
-  std::vector<Tensors> results{Direction(call, 0).run(settings.runs_backward(0))};
-  if (settings.directions() == 2) results.push_back(Direction(call, 1).run(true));
+  std::vector<Tensors> results{run_direction(call, settings, 0)};
+  if (settings.directions() == 2) results.push_back(run_direction(call, settings, 1));
   Tensors outputs;
   for (size_t k = 0; k < results[0].size(); ++k) {
     const int64_t axis = k == 0 ? 1 : 0;
@@ -122,8 +163,12 @@ bool has_usual_form(const Attributes& attributes) {
 }  // namespace
 
 void add_recurrent_gradients(Gradients& table) {
-  table["LSTM"] = {.parts = step_by_step, .covers = has_usual_form<Cell::kLstm>, .most_outputs = 3};
-  table["GRU"] = {.parts = step_by_step, .covers = has_usual_form<Cell::kGru>, .most_outputs = 2};
+  table["LSTM"] = {
+      .parts = step_by_step, .covers = has_usual_form<Cell::kLstm>, .most_outputs = 3, .prefers_parts = true};
+  table["GRU"] = {
+      .parts = step_by_step, .covers = has_usual_form<Cell::kGru>, .most_outputs = 2, .prefers_parts = true};
+  table["RNN"] = {.parts = step_by_step, .covers = has_usual_form<Cell::kRnn>, .most_outputs = 2};
+  table[kRecurrentSteps] = {.rule = through_fused_steps, .reads = kBoth, .most_outputs = 3};
 }
 
 }  // namespace ferrule::train

@@ -67,6 +67,11 @@ Tensors multiplied(const Backward& b) {
   return {reduced.kept(b.g()) * permute(with_shape(others, arranged.shape()), inverse)};
 }
 
+Tensor summed_backwards(const Backward& b, const Tensor& values) {
+  const auto [is_exclusive, is_reversed] = b.attributes().as<CumulativeAttributes>();
+  return op("CumSum", {values, b.x(1)}, {{"exclusive", is_exclusive}, {"reverse", !is_reversed}});
+}
+
 Tensors likelihood_loss(const Backward& b) {
   const DataType type = b.x().type();
   Tensor targets = cast(b.x(1), DataType::kInt64);
@@ -100,6 +105,8 @@ void add_reduction_gradients(Gradients& table) {
   table["ReduceL1"] = {[](B b) { return Tensors{spread(b, b.g()) * op("Sign", {b.x().detach()})}; }, kInputs};
   table["ReduceLogSumExp"] = {[](B b) { return Tensors{spread(b, b.g()) * exp(b.x() - Reduced(b).kept(b.y()))}; },
                               kBoth};
+  table["ReduceLogSum"] = {[](B b) { return Tensors{spread(b, b.g() * exp(-b.y()))}; }, kOutputs};
+  table["CumSum"] = {[](B b) { return Tensors{summed_backwards(b, b.g())}; }};
   table["Softmax"] = {
       [](B b) { return Tensors{b.y() * (b.g() - sum(b.g() * b.y(), {b.axis<SoftmaxAttributes>()}, true))}; }, kOutputs};
   table["LogSoftmax"] = {

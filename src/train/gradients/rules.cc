@@ -1,6 +1,8 @@
 #include "train/gradients/rules.h"
 
 #include "core/convert.h"
+#include "core/data_type.h"
+#include "ops/contrib/block_quantized.h"
 #include "ops/fused/fused.h"
 
 namespace ferrule::train {
@@ -14,6 +16,33 @@ Shape Call::integers(size_t index) const {
   return has(index) ? to_ints(bare(x(index)).to(Device()).contiguous()) : Shape();
 }
 
+bool Call::suits_fused_kernels() const {
+  return x().size() > 0 && std::ranges::all_of(inputs, [](const Tensor& input) {
+           return input.device().is_cpu() && (input.type() == DataType::kFloat32 || !is_float(input.type()));
+         });
+}
+
+Tensors differentiate_parts(const Backward& b, Tensors (*parts)(const Call&)) {
+  Tensors inputs(b.inputs.begin(), b.inputs.end());
+  Tensors sources;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    // A tensor of its own, in case the same is given twice.
+    if (b.wants(i)) sources.push_back(inputs[i] = op("Identity", {inputs[i]}));
+  }
+  const Tensors outputs = parts({b.operation, inputs, b.outputs.size()});
+  Tensors used;
+  GradOptions options{.create_graph = true, .allow_unused = true};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!is_defined(b.gradients[i]) || !outputs[i].requires_grad()) continue;
+    used.push_back(outputs[i]);
+    options.grad_outputs.push_back(b.gradients[i]);
+  }
+  const Tensors found = grad(used, sources, options);
+  Tensors results;
+  for (size_t i = 0, next = 0; i < inputs.size(); ++i) results.push_back(b.wants(i) ? found[next++] : Tensor());
+  return results;
+}
+
 Tensor Backward::g(size_t index) const {
   return is_defined(gradients[index])
              ? gradients[index]
@@ -24,14 +53,17 @@ const Gradient* find_gradient(const Operation& operation, size_t num_outputs) {
   static const Gradients& kTable = []() -> Gradients& {
     Gradients& table = *new Gradients;
     for (const auto add :
-         {add_elementwise_gradients, add_layout_gradients, add_normalization_gradients, add_gemm_gradients,
-          add_recurrent_gradients, add_reduction_gradients, add_window_gradients}) {
+         {add_attention_gradients, add_einsum_gradients, add_elementwise_gradients, add_layout_gradients,
+          add_normalization_gradients, add_gemm_gradients, add_recurrent_gradients, add_reduction_gradients,
+          add_resampling_gradients, add_window_gradients}) {
       add(table);
     }
     return table;
   }();
   const auto found = kTable.find(operation.op_type);
-  if (found == kTable.end() || (!operation.domain.empty() && operation.domain != kFusedDomain)) return nullptr;
+  if (found == kTable.end() ||
+      (!operation.domain.empty() && operation.domain != kFusedDomain && !is_block_quantized_gemm(operation)))
+    return nullptr;
   const Gradient& gradient = found->second;
   try {
     return num_outputs <= gradient.most_outputs && (!gradient.covers || gradient.covers(operation.attributes))

@@ -12,6 +12,7 @@ namespace ferrule::train {
 struct Call {
   const Operation& operation;
   std::span<const Tensor> inputs;
+  size_t num_outputs = 1;
 
   const Attributes& attributes() const { return operation.attributes; }
   bool has(size_t index) const { return index < inputs.size() && is_defined(inputs[index]); }
@@ -19,6 +20,8 @@ struct Call {
   const Tensor& x(size_t index = 0) const;
   /// The elements of an integer input, which in a rule must be one that decides shapes. Empty if it is omitted.
   Shape integers(size_t index) const;
+  /// Whether the CPU's fused gradients could take the inputs: they are floats there, and the first has elements.
+  bool suits_fused_kernels() const;
   template <class Typed>
   int64_t axis() const {
     return normalize_axis(attributes().as<Typed>().axis, x().rank());
@@ -40,7 +43,8 @@ struct Backward : Call {
 /// The floats whose elements a rule reads. Only those are kept for it.
 enum Reads : uint8_t { kNothing = 0, kInputs = 1, kOutputs = 2, kBoth = 3 };
 
-/// An operator has a rule, or else parts: other operations that always run in its place.
+/// An operator has a rule, or parts: other operations that run in its place when a history is recorded. With both, the
+/// rule is for the calls that `has_rule` accepts.
 struct Gradient {
   /// The gradients of the first inputs, where undefined means zero. Broadcast axes are summed over afterwards.
   Tensors (*rule)(const Backward&) = nullptr;
@@ -49,7 +53,18 @@ struct Gradient {
   /// Whether they hold for a node with these attributes. Null means always.
   bool (*covers)(const Attributes&) = nullptr;
   size_t most_outputs = 1;
+  bool (*has_rule)(const Call&) = nullptr;
+  bool prefers_parts = false;  ///< They are faster than its kernel on weights that change, even without a history.
+
+  bool runs_as_parts(const Call& call, bool has_history) const {
+    return parts && (prefers_parts || (has_history && !(has_rule && has_rule(call))));
+  }
 };
+
+/// The gradients by way of the operator's parts, for a rule whose fused kernel has no gradient in its turn.
+Tensors differentiate_parts(const Backward& b, Tensors (*parts)(const Call&));
+/// The reverse of index_select: sums the slices of `values` into their places along an axis of `shape`.
+Tensor index_add(const Shape& shape, int64_t axis, const Tensor& indices, const Tensor& values);
 
 /// Null if the operation has none.
 const Gradient* find_gradient(const Operation& operation, size_t num_outputs);
@@ -58,12 +73,15 @@ const Gradient& copy_gradient();
 
 using Gradients = std::map<std::string_view, Gradient>;
 
+void add_attention_gradients(Gradients& table);
+void add_einsum_gradients(Gradients& table);
 void add_elementwise_gradients(Gradients& table);
 void add_layout_gradients(Gradients& table);
 void add_normalization_gradients(Gradients& table);
 void add_gemm_gradients(Gradients& table);
 void add_recurrent_gradients(Gradients& table);
 void add_reduction_gradients(Gradients& table);
+void add_resampling_gradients(Gradients& table);
 void add_window_gradients(Gradients& table);
 
 }  // namespace ferrule::train

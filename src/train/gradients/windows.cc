@@ -23,7 +23,9 @@ class Convolution {
   }
 
   Tensor image(const Tensor& result, const Tensor& weights) const {
-    if (groups_ == 1 && std::ranges::all_of(window_, can_be_flipped)) return convolve_flipped(result, weights);
+    const bool is_depthwise = groups_ == weights.dim(0) && weights.dim(1) == 1;
+    if ((groups_ == 1 || is_depthwise) && std::ranges::all_of(window_, can_be_flipped))
+      return convolve_flipped(result, weights);
     Attributes all = attributes();
     all.set({"output_padding", each([](const WindowAxis& axis) { return std::max<int64_t>(-overhang(axis), 0); })});
     return op("ConvTranspose", {result, weights}, all);
@@ -69,11 +71,13 @@ class Convolution {
   // With a stride of 1 the reverse is a convolution too, and those have the better kernels.
   Tensor convolve_flipped(const Tensor& result, const Tensor& weights) const {
     const Tensor backwards = ints(Shape(window_.size(), -1));
-    const Tensor flipped = op("Slice", {transpose(weights, 0, 1), backwards, ints(Shape(window_.size(), INT64_MIN)),
-                                        ints(axes_between(2, weights.rank())), backwards});
+    const Tensor flipped =
+        op("Slice", {groups_ == 1 ? transpose(weights, 0, 1) : weights, backwards,
+                     ints(Shape(window_.size(), INT64_MIN)), ints(axes_between(2, weights.rank())), backwards});
     const Shape full = pads([](const WindowAxis& axis) { return reach(axis) - axis.pad_begin; },
                             [](const WindowAxis& axis) { return reach(axis) - overhang(axis); });
-    return op("Conv", {result, flipped}, {{"dilations", each(&WindowAxis::dilation)}, {"pads", full}});
+    return op("Conv", {result, flipped},
+              {{"dilations", each(&WindowAxis::dilation)}, {"pads", full}, {"group", groups_}});
   }
 
   Window window_;

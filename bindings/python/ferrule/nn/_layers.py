@@ -9,7 +9,7 @@ from ferrule._functions import int64, ones, rand, randn, zeros
 from ferrule._tensor import Tensor
 from ferrule.nn import functional
 from ferrule.nn._module import Buffer, Module, Parameter
-from ferrule.nn.functional import Reduction, Sizes
+from ferrule.nn.functional import Sizes
 
 
 def uniform_for(fan_in: int, *shape: int) -> Parameter:
@@ -20,11 +20,13 @@ def _bias_for(weight: Tensor, size: int, has_bias: bool) -> Parameter | None:
     return uniform_for(math.prod(weight.shape[1:]), size) if has_bias else None
 
 
-def _filters(channels: int, other_channels: int, kernel_size: Sizes, groups: int) -> Parameter:
+def _filters(channels: int, other_channels: int, kernel_size: Sizes, groups: int, axes: int = 2) -> Parameter:
     if groups < 1 or channels % groups or other_channels % groups:
         raise InvalidArgumentError(f"{channels} and {other_channels} channels do not make {groups} groups")
-    height, width = (kernel_size, kernel_size) if isinstance(kernel_size, int) else kernel_size
-    return uniform_for(other_channels // groups * height * width, channels, other_channels // groups, height, width)
+    taps = (kernel_size,) * axes if isinstance(kernel_size, int) else kernel_size
+    if len(taps) != axes:
+        raise InvalidArgumentError(f"kernel_size is {kernel_size}, but needs a number for each of {axes} axes")
+    return uniform_for(other_channels // groups * math.prod(taps), channels, other_channels // groups, *taps)
 
 
 class Linear(Module):
@@ -39,8 +41,8 @@ class Linear(Module):
         return functional.linear(x, self.weight, self.bias)
 
 
-class Conv2d(Module):
-    """A convolution of images that are [batch, channels, height, width]."""
+class _Convolution(Module):
+    _axes: int
 
     def __init__(
         self,
@@ -53,9 +55,24 @@ class Conv2d(Module):
         groups: int = 1,
         bias: bool = True,
     ) -> None:
-        self.weight = _filters(out_channels, in_channels, kernel_size, groups)
+        self.weight = _filters(out_channels, in_channels, kernel_size, groups, self._axes)
         self.bias = _bias_for(self.weight, out_channels, bias)
         self._window = stride, padding, dilation, groups
+
+
+class Conv1d(_Convolution):
+    """A convolution of signals that are [batch, channels, length]."""
+
+    _axes = 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.conv1d(x, self.weight, self.bias, *self._window)
+
+
+class Conv2d(_Convolution):
+    """A convolution of images that are [batch, channels, height, width]."""
+
+    _axes = 2
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.conv2d(x, self.weight, self.bias, *self._window)
@@ -110,6 +127,31 @@ class LayerNorm(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+
+
+class GroupNorm(Module):
+    """Normalizes each group of the channels of each item, and then scales and shifts each channel."""
+
+    def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True) -> None:
+        if num_groups < 1 or num_channels % num_groups:
+            raise InvalidArgumentError(f"{num_channels} channels do not make {num_groups} groups")
+        self.num_groups, self.eps = num_groups, eps
+        self.weight = Parameter(ones(num_channels)) if affine else None
+        self.bias = Parameter(zeros(num_channels)) if affine else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(Module):
+    """Divides by the root mean square over the last axes, which have `normalized_shape`, and then scales."""
+
+    def __init__(self, normalized_shape: Sizes, eps: float | None = None, elementwise_affine: bool = True) -> None:
+        self.normalized_shape, self.eps = normalized_shape, eps
+        self.weight = Parameter(ones(normalized_shape)) if elementwise_affine else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
 class Embedding(Module):
@@ -243,28 +285,3 @@ class LogSoftmax(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.log_softmax(self.dim)
-
-
-@dataclass(eq=False)
-class MSELoss(Module):
-    """The squared differences from a target: each of them, their sum or their mean."""
-
-    reduction: Reduction = "mean"
-
-    def forward(self, x: Tensor, target: Tensor) -> Tensor:
-        return functional.mse_loss(x, target, self.reduction)
-
-
-@dataclass(eq=False)
-class CrossEntropyLoss(Module):
-    """The cross-entropy of logits and targets, which are the numbers of classes or probabilities."""
-
-    weight: Tensor | None = None
-    _: KW_ONLY
-    ignore_index: int = -100
-    reduction: Reduction = "mean"
-
-    def forward(self, x: Tensor, target: Tensor) -> Tensor:
-        return functional.cross_entropy(
-            x, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
-        )

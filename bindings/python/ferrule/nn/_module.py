@@ -1,7 +1,8 @@
 """Modules, which find their weights among their attributes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from typing import Any, ClassVar, TypeVar
 
 from ferrule._errors import InvalidArgumentError
 from ferrule._functions import tensor
@@ -39,10 +40,42 @@ class Buffer(Tensor):
         super().__init__(data.detach().contiguous())
 
 
+class ModuleWatch:
+    """Notes the modules that are called within it, to tell later whether any has changed its mode or attributes."""
+
+    active: ClassVar[ContextVar["ModuleWatch | None"]] = ContextVar("watch", default=None)
+
+    def __init__(self) -> None:
+        self._revisions: dict[int, tuple[Module, bool, int]] = {}
+
+    def __enter__(self) -> None:
+        self._token = self.active.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        self.active.reset(self._token)
+
+    def note(self, module: "Module") -> None:
+        if id(module) not in self._revisions:
+            for each in module.modules():
+                self._revisions.setdefault(id(each), (each, each.training, each._revision))
+
+    def is_unchanged(self) -> bool:
+        return all((each.training, each._revision) == (was, at) for each, was, at in self._revisions.values())
+
+
 class Module:
     """A function with weights. A subclass defines `forward`."""
 
     training = True
+    _revision = 0
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name != "training":
+            self._revise()
+
+    def _revise(self) -> None:
+        vars(self)["_revision"] = self._revision + 1
 
     @staticmethod
     def from_onnx(path: Path, frozen: Iterable[str] = ()) -> "ImportedModule":
@@ -57,6 +90,8 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} defines no forward")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if watch := ModuleWatch.active.get():
+            watch.note(self)
         return self.forward(*args, **kwargs)
 
     def register_buffer(self, name: str, data: Tensor) -> None:
@@ -131,6 +166,8 @@ class Module:
                 moved = member.detach().to(target)
                 if (moved.device, moved.dtype) != (member.device, member.dtype):
                     member._become(Parameter(moved, member.requires_grad) if isinstance(member, Parameter) else moved)
+        for module in self.modules():
+            module._revise()
         return self
 
     def double(self: _Self) -> _Self:
@@ -150,6 +187,7 @@ class ModuleList(Module):
     def append(self, module: Module) -> None:
         """Adds a module at the end."""
         self._layers.append(module)
+        self._revise()
 
     def __getitem__(self, position: int) -> Module:
         return self._layers[position]
@@ -179,6 +217,7 @@ class ImportedModule(Module):
     def __init__(self, imported: Any) -> None:
         self._imported = imported
         self._weights = {name: Parameter(data, data.requires_grad) for name, data in imported.named_parameters()}
+        self._adapters: list[str] = []
         self.input_names: Sequence[str] = imported.input_names
         self.output_names: Sequence[str] = imported.output_names
 
@@ -200,6 +239,33 @@ class ImportedModule(Module):
         outputs = self._current().run([as_tensor(value) for value in inputs])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def add_lora(self, pattern: str, rank: int, alpha: float | None = None) -> "ImportedModule":
+        """Gives a low-rank adapter to each GEMM whose name, or whose weights' name, matches, with * for any text.
+
+        Its change is scaled by `alpha / rank`, by default 1. The first call freezes all other parameters.
+        """
+        self._current().add_lora(pattern, rank, alpha)
+        added = self._imported.named_parameters()[len(self._weights) :]
+        self._adapters += [name for name, _ in added]
+        self._weights |= {name: Parameter(data) for name, data in added}
+        return self
+
+    def _adapter_state(self) -> dict[str, Tensor]:
+        if not self._adapters:
+            raise InvalidArgumentError("the model has no adapter; call add_lora first")
+        return {name: self._weights[name].detach() for name in self._adapters}
+
+    def save_lora(self, path: Path) -> None:
+        """Writes the adapters alone, as safetensors."""
+        eager.save_safetensors(list(self._adapter_state().items()), path)
+
+    def load_lora(self, path: Path) -> None:
+        """Reads them into a model that has been given the same calls of `add_lora`."""
+        load_state(self._adapter_state(), dict(eager.load_safetensors(path)))
+
     def save(self, path: Path, opset: int | None = None) -> None:
-        """Writes the model with the present weights, and with the inputs, outputs and metadata that it had."""
+        """Writes the model with the present weights, and with the inputs, outputs and metadata that it had.
+
+        Adapters are merged into float weights, and stay beside quantized ones.
+        """
         self._current().save(path, opset)

@@ -16,6 +16,8 @@ void winograd_weights(WinogradForm down, WinogradForm across, int64_t count, con
                       MutableRows points);
 void winograd_input(const WinogradTile& tile, const float* image, float* points);
 void winograd_output(const WinogradTile& tile, const float* points, const float* bias, Clamp clamp, float* image);
+void winograd_output_gradient(const WinogradTile& tile, const float* image, float* points);
+void winograd_weight_gradient(int64_t count, Rows points, MutableRows taps);
 
 void softmax(const float* x, int64_t count, float* y);
 void log_softmax(const float* x, int64_t count, float* y);
@@ -50,5 +52,11 @@ void rotate_halves(const float* x, int64_t pairs, const float* cosines, const fl
 
 void optimize(const OptimizerStep& step, int64_t begin, int64_t end);
 void add_at_maxima(const float* const* x, float* const* sums, int64_t rows, int64_t cols, const float* addends);
+void add_products(Rows a, Rows b, int64_t rows, int64_t cols, float* sums);
+void softmax_gradient(const float* y, int64_t count, float scale, float* gradient);
+void normalize_gradient(const float* x, const float* gradient, int64_t count, bool centered, float epsilon,
+                        const float* scale, float* of_x, float* of_scale);
+void lstm_gradient(const float* saved, int64_t hidden, const float* of_state, float* of_cell, float* of_gates);
+void gru_gradient(const float* saved, int64_t hidden, float* of_state, float* of_gates, float* of_products);
 
 }  // namespace ferrule::cpu::FERRULE_ISA

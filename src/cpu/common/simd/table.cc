@@ -11,6 +11,8 @@ extern constinit const SimdKernels kKernels{
     .winograd_weights = winograd_weights,
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
+    .winograd_output_gradient = winograd_output_gradient,
+    .winograd_weight_gradient = winograd_weight_gradient,
     .softmax = softmax,
     .log_softmax = log_softmax,
     .continue_softmax = continue_softmax,
@@ -36,6 +38,11 @@ extern constinit const SimdKernels kKernels{
     .rotate_halves = rotate_halves,
     .optimize = optimize,
     .add_at_maxima = add_at_maxima,
+    .add_products = add_products,
+    .softmax_gradient = softmax_gradient,
+    .normalize_gradient = normalize_gradient,
+    .lstm_gradient = lstm_gradient,
+    .gru_gradient = gru_gradient,
     .multiply_and_add = multiply_and_add,
 };
 

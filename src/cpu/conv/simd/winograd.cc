@@ -73,6 +73,21 @@ struct Transform<4, 3> {
     y[2] = hn::MulAdd(even_a, splat(0.5F), even_b + even_b);
     y[3] = hn::MulAdd(odd_a, splat(kA / 2), hn::MulAdd(odd_b, splat(kB * 2), m[5]));
   }
+
+  // The transposes of `output` and of `weights`, through which a gradient goes back.
+  HWY_INLINE static void output_transposed(const Vec (&y)[4], Vec (&m)[6]) {
+    m[0] = y[0];
+    plus_and_minus(hn::MulAdd(y[2], splat(0.5F), y[0]), kA, hn::MulAdd(y[3], splat(0.5F), y[1]), &m[1]);
+    plus_and_minus(hn::MulAdd(y[2], splat(2), y[0]), kB, hn::MulAdd(y[3], splat(2), y[1]), &m[3]);
+    m[5] = y[3];
+  }
+  HWY_INLINE static void weights_transposed(const Vec (&u)[6], Vec (&g)[3]) {
+    const Vec even_a = u[1] + u[2];
+    const Vec even_b = u[3] + u[4];
+    g[0] = hn::MulAdd(even_a, splat(-2.0F / 3), hn::MulAdd(even_b, splat(1.0F / 6), u[0]));
+    g[1] = hn::MulAdd(u[1] - u[2], splat(kA * -2 / 3), (u[3] - u[4]) * splat(kB / 6));
+    g[2] = hn::MulAdd(even_b - even_a, splat(1.0F / 3), u[5]);
+  }
 };
 
 // Interpolates at 0, ±1, ±2, ±1/2 and infinity. It rounds too much to be applied along two axes.
@@ -220,6 +235,26 @@ void winograd_output(const WinogradTile& tile, const float* points, const float*
   with_transforms(tile.down.form, tile.across.form, [&]<class Down, class Across>(Down, Across) {
     transform_output<Down, Across>(tile, points, bias, clamp, image);
   });
+}
+
+void winograd_output_gradient(const WinogradTile& tile, const float* image, float* points) {
+  using Form = Transform<4, 3>;
+  for (int64_t c = 0; c < tile.channels; c += kLanes) {
+    transform_tile<4, 4, 6, 6, Form::output_transposed, Form::output_transposed>(
+        [&](int y, int x) {
+          return is_inside(tile, y, x) ? Whole::load(image + offset_in_image(tile, y, x) + c) : zero();
+        },
+        [&](int y, int x, Vec m) { Whole::store(m, points + (y * Form::kPoints + x) * tile.point_stride + c); });
+  }
+}
+
+void winograd_weight_gradient(int64_t count, Rows points, MutableRows taps) {
+  using Form = Transform<4, 3>;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    transform_tile<6, 6, 3, 3, Form::weights_transposed, Form::weights_transposed>(
+        [&](int y, int x) { return Whole::load(points.data + (y * Form::kPoints + x) * points.stride + i); },
+        [&](int y, int x, Vec g) { Whole::store(g, taps.data + (y * Form::kTaps + x) * taps.stride + i); });
+  }
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,4 +1,4 @@
-"""Optimizers, with PyTorch's names, defaults and arithmetic. A step is one pass over memory."""
+"""The optimizers. A step is one pass over memory."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -9,8 +9,6 @@ from ferrule._native import eager
 from ferrule._tensor import Tensor
 from ferrule.nn._module import load_state
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer"]
-
 _Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
 
@@ -20,6 +18,11 @@ class _Group:
     def __init__(self, make: Callable[..., Any], settings: dict[str, Any]) -> None:
         self._settings = settings
         self._optimizer = make(*settings.values())
+
+    def initial_lr(self) -> float:
+        """The rate that it had when it was first given a schedule."""
+        rate: float = self._settings.setdefault("initial_lr", self["lr"])
+        return rate
 
     def __getitem__(self, key: str) -> Any:
         return self._optimizer.lr if key == "lr" else self._settings[key]
