@@ -39,7 +39,7 @@ configure = $(call configure_in,$(BUILD)) -DFERRULE_WERROR=$(WERROR)
 with_tests = -DFERRULE_BUILD_TESTS=ON -DFERRULE_BUILD_PYTHON=ON \
              -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
 run_python = PYTHONPATH=$(abspath $(BUILD))/python FERRULE_BUILD=$(abspath $(BUILD)) $(PYTHON)
-documented_modules = ferrule $(addprefix ferrule.,data nn nn.functional nn.init nn.utils optim serve)
+documented_modules = ferrule $(addprefix ferrule.,data nn nn.functional nn.init nn.utils optim optim.lr_scheduler serve)
 cxx_files = $(shell find bench bindings examples fuzz include src tests -regextype egrep -regex '.*\.(c|cc|cpp|cu|h)')
 
 .PHONY: all demo everything test lint format docs test-models test-portable test-windows build-macos wheels \

@@ -11,7 +11,7 @@ namespace {
 nb::handle tensor_class;  // It lives as long as the interpreter.
 
 nb::object to_numpy(const Tensor& tensor) {
-  train::refuse_to_read_if_traced(tensor);
+  train::prepare_to_read(tensor);
   const auto owner = std::make_shared<Tensor>(train::bare(tensor).to(Device()).contiguous());
   // Borrowed, so that looking at the elements does not count as overwriting them.
   return to_python(Tensor::borrow(owner->type(), owner->shape(), const_cast<void*>(owner->data()), {}, owner));

@@ -202,9 +202,11 @@ Tensors CompiledStep::run(const TensorFunction& function, const Tensors& argumen
   Tensors inputs = arguments;
   for (const TracedStep::Source& source : step.sources) inputs.push_back(source());
   std::vector<OptimizerStep> settings;
+  settings.reserve(step.updates.size());
   for (const TracedStep::Update& update : step.updates) settings.push_back(update.next_step());
   inputs.push_back(Tensor::borrow(DataType::kUInt8, {std::ssize(std::as_bytes(std::span(settings)))}, settings.data()));
   Tensors outputs = plan.run(pointers_to(inputs));
+  for (TracedStep::Update& update : step.updates) ++update.steps.mutable_values<int64_t>()[0];
   // An output may be a view of a tensor that is about to be overwritten.
   for (Tensor& output : std::span(outputs).first(step.result_count + step.stores.size())) {
     const auto is_its_memory = [&](const Tensor& input) { return TensorInternals::share_storage(input, output); };

@@ -34,7 +34,7 @@ struct Flow {
 };
 
 Shape integers_of(const Value& value) {
-  refuse_to_read_if_traced(value.tensor());
+  prepare_to_read(value.tensor());
   return to_ints(converted(bare(value.tensor()).to(Device()).contiguous(), DataType::kInt64));
 }
 

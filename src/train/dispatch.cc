@@ -96,6 +96,7 @@ bool is_known_in(StepTrace& step, const OpDef& def, std::span<const Tensor> inpu
   bool is_known = !def.has(kRandom) && std::ranges::count(constants, false) > 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (constants[i] && step.has(inputs[i])) fail(ErrorCode::kUnsupported, "the shapes of {} depend on data", def.name);
+    if (constants[i] && is_defined(inputs[i])) step.note_read(inputs[i]);
     is_known = is_known && (constants[i] || (step.is_fixed(inputs[i]) && !inputs[i].requires_grad() &&
                                              (inputs[i].size() <= kMostKnownElements || def.name == "Reshape")));
   }

@@ -90,8 +90,8 @@ struct Optimizer::Impl {
     require_at_least_zero({{"lr", rate}});
   }
 
-  OptimizerStep next_step(State& state) const {
-    return schedule(rate.values<double>()[0], ++state.steps.mutable_values<int64_t>()[0]);
+  OptimizerStep next_step(const State& state) const {
+    return schedule(rate.values<double>()[0], state.steps.values<int64_t>()[0] + 1);
   }
 
   Tensor rate;
@@ -124,8 +124,10 @@ Optimizer::Optimizer(const Tensors& parameters, std::shared_ptr<Impl> impl) : im
 
 void Optimizer::step() {
   if (train::StepTrace* const trace = train::StepTrace::active()) {
-    for (State& state : impl_->states)
-      trace->update(state.parameter, [impl = impl_, &state] { return placed(impl->next_step(state), state, {}); });
+    for (State& state : impl_->states) {
+      const auto next_step = [impl = impl_, &state] { return placed(impl->next_step(state), state, {}); };
+      trace->update(state.parameter, {0, next_step, state.steps});
+    }
     return;
   }
   std::vector<OptimizerStep> on_host;
@@ -135,6 +137,7 @@ void Optimizer::step() {
     Tensor gradient = bare(state.parameter.grad()).contiguous();
     if (gradient.data() == state.parameter.data()) gradient = gradient.clone();
     const OptimizerStep step = impl_->next_step(state);
+    ++state.steps.mutable_values<int64_t>()[0];
     gradient.device().is_cpu() ? on_host.push_back(placed(step, state, gradient))
                                : take_on_device(step, state, gradient);
     gradients.push_back(std::move(gradient));

@@ -74,6 +74,7 @@ Tensors StepTrace::add(const Operation& operation, std::span<const Tensor> input
                        std::span<const ValueInfo> outputs) {
   const GraphBuilder build(graph_);
   std::vector<Edge*> operands;
+  operands.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i)
     operands.push_back(constants[i] && is_defined(inputs[i]) ? build.constant(bare(inputs[i]).clone())
                                                              : edge_of(inputs[i]));
@@ -87,6 +88,13 @@ Tensors StepTrace::add(const Operation& operation, std::span<const Tensor> input
     results.push_back(stand_in(outputs[i].type, *shape, edges[i]));
   }
   return results;
+}
+
+void StepTrace::note_read(const Tensor& tensor) {
+  Outsider& outsider = outsider_for(tensor);
+  if (outsider.is_updated || std::ranges::count(overwritten_, &outsider) > 0)
+    fail(ErrorCode::kUnsupported, "it reads the elements of a tensor that it has changed");
+  outsider.is_read = true;
 }
 
 StepTrace::Leaf* StepTrace::find_leaf(const Tensor& tensor) {
@@ -120,12 +128,12 @@ void StepTrace::overwrite(const Tensor& target, const Tensor& source) {
   if (std::ranges::count(overwritten_, &outsider) == 0) overwritten_.push_back(&outsider);
 }
 
-void StepTrace::update(const Tensor& parameter, std::function<OptimizerStep()> next_step) {
+void StepTrace::update(const Tensor& parameter, TracedStep::Update update) {
   const Tensor gradient = gradient_of(parameter);
   if (!is_defined(gradient)) return;
   if (has(parameter) || std::ranges::count(overwritten_, &outsider_for(parameter)) > 0)
     fail(ErrorCode::kUnsupported, "its optimizer has a parameter that the step has made or overwritten");
-  updates_.push_back({edge_of(parameter), edge_of(gradient), std::move(next_step)});
+  updates_.push_back({edge_of(parameter), edge_of(gradient), std::move(update)});
   outsider_for(parameter).is_updated = find_leaf(parameter)->is_consumed = true;
 }
 
@@ -180,7 +188,7 @@ void StepTrace::finish_inputs(TracedStep& step) {
     ++position;
   }
   for (const auto& [address, outsider] : outsiders_) {
-    if (outsider.is_fixed)
+    if (outsider.is_fixed || (outsider.is_read && !TensorInternals::is_sole_owner(outsider.tensor)))
       step.guards.emplace_back(
           [tensor = outsider.tensor, version = outsider.tensor.version()] { return tensor.version() == version; });
   }
@@ -207,12 +215,17 @@ TracedStep StepTrace::finish_step(Tensors results) {
   for (const Update& update : updates_) graph_.add_output(update.gradient);
   finish_inputs(step);
   for (Update& update : updates_) {
-    const auto position = std::ranges::find(graph_.inputs(), update.parameter) - graph_.inputs().begin();
-    step.updates.push_back({static_cast<size_t>(position), std::move(update.next_step)});
+    update.traced.parameter = std::ranges::find(graph_.inputs(), update.parameter) - graph_.inputs().begin();
+    step.updates.push_back(std::move(update.traced));
   }
   graph_.remove_unused();
   step.graph = std::move(graph_);
   return step;
+}
+
+void prepare_to_read(const Tensor& tensor) {
+  refuse_to_read_if_traced(tensor);
+  if (StepTrace* const step = StepTrace::active()) step->note_read(tensor);
 }
 
 }  // namespace ferrule::train

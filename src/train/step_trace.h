@@ -12,9 +12,9 @@ struct TracedStep {
   /// An input of the graph after the arguments. It is called before each run.
   using Source = std::function<Tensor()>;
   struct Update {
-    size_t parameter;  ///< Among the graph's inputs.
-    /// Counts the step, and gives all of it but the gradient.
-    std::function<OptimizerStep()> next_step;
+    size_t parameter;                          ///< Among the graph's inputs.
+    std::function<OptimizerStep()> next_step;  ///< All of it but the gradient.
+    Tensor steps;                              ///< Counts those that have been taken.
   };
 
   /// Its outputs are the results, then a value for each of `stores`, and then a gradient for each of `updates`.
@@ -51,11 +51,14 @@ class StepTrace final : public Trace {
   void fix(const Tensor& tensor) { outsider_for(tensor).is_fixed = true; }
   bool is_fixed(const Tensor& tensor) { return !has(tensor) && outsider_for(tensor).is_fixed; }
 
+  /// Notes that the step's code looks at the elements of a tensor from outside, with the same consequence.
+  void note_read(const Tensor& tensor);
+
   /// These stand for `grad`, `set_grad`, `assign` and an optimizer's step.
   Tensor gradient_of(const Tensor& leaf);
   void set_gradient(const Tensor& leaf, const Tensor& gradient);
   void overwrite(const Tensor& target, const Tensor& source);
-  void update(const Tensor& parameter, std::function<OptimizerStep()> next_step);
+  void update(const Tensor& parameter, TracedStep::Update update);
 
   TracedStep finish_step(Tensors results);
 
@@ -90,9 +93,12 @@ class StepTrace final : public Trace {
   struct Update {
     Edge* parameter;
     Edge* gradient;
-    std::function<OptimizerStep()> next_step;
+    TracedStep::Update traced;
   };
   std::vector<Update> updates_;
 };
+
+/// Comes before reading a tensor's elements on the host. Throws if a trace could not follow that.
+void prepare_to_read(const Tensor& tensor);
 
 }  // namespace ferrule::train

@@ -21,7 +21,7 @@ std::string heading(const Tensor& tensor, std::string_view label) {
 }  // namespace
 
 double Tensor::item() const {
-  train::refuse_to_read_if_traced(*this);
+  train::prepare_to_read(*this);
   return to_double(bare(*this).to(Device()));
 }
 

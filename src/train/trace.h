@@ -39,7 +39,8 @@ class Trace {
     Tensor tensor;  // Kept, so that no other takes its address.
     std::string name{};
     Edge* edge = nullptr;
-    bool is_fixed = false;  // These two are for a step.
+    bool is_fixed = false;  // These three are for a step.
+    bool is_read = false;
     bool is_updated = false;
   };
 

@@ -95,6 +95,16 @@ def test_tensors_from_outside_are_read_anew_and_each_shape_is_traced_once():
     assert (step(fr.zeros(1)).tolist(), shapes) == ([11], [(1,), (2,)])
 
 
+def test_a_tensor_whose_value_has_been_compiled_in_is_watched():
+    exponent, factor = fr.tensor(2.0), fr.tensor(1.0)
+    step = fr.compile(lambda x: x**exponent * factor.item())
+    results = []
+    for changed in (factor, exponent, factor):
+        results.append(step(fr.tensor(3.0)).item())
+        changed.copy_(changed + 1)
+    assert results == [9, 18, 54]
+
+
 @pytest.mark.parametrize(
     ("finish", "reason"),
     [
@@ -145,7 +155,7 @@ def test_a_bad_index_changes_no_weight(index):
 
     with pytest.raises(fr.InvalidArgumentError, match="out of range"):
         step(fr.tensor([0, index]))
-    assert table.weight.tolist() == before
+    assert (table.weight.tolist(), optimizer.state_dict()["0.steps"].item()) == (before, 0)
 
 
 @pytest.mark.parametrize(("precision", "bound"), [("high", 1e-3), ("medium", 1e-2)])

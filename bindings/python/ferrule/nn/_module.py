@@ -244,10 +244,12 @@ class ImportedModule(Module):
 
         Its change is scaled by `alpha / rank`, by default 1. The first call freezes all other parameters.
         """
-        self._current().add_lora(pattern, rank, alpha)
-        added = self._imported.named_parameters()[len(self._weights) :]
-        self._adapters += [name for name, _ in added]
-        self._weights |= {name: Parameter(data) for name, data in added}
+        try:
+            self._current().add_lora(pattern, rank, alpha)
+        finally:  # They stay even if an operator after them has no gradient, and can then be frozen.
+            added = self._imported.named_parameters()[len(self._weights) :]
+            self._adapters += [name for name, _ in added]
+            self._weights |= {name: Parameter(data) for name, data in added}
         return self
 
     def _adapter_state(self) -> dict[str, Tensor]:
