@@ -11,6 +11,7 @@ endif()
 
 # The vector kernels are left out: they have few branches, and counting those would take most of the time.
 target_compile_options(ferrule_objects PRIVATE -fsanitize=fuzzer-no-link)
+target_compile_options(ferrule_cold_objects PRIVATE -fsanitize=fuzzer-no-link)
 add_custom_target(fuzzers)
 foreach(source IN LISTS targets)
   get_filename_component(fuzzer ${source} NAME_WE)

@@ -53,6 +53,7 @@ Tensors traced_back(const Backward& b) {
     input = with_shape(op("Range", {number(count), number(count + input.size()), number(1)}), input.shape());
     count += input.size();
   }
+  for (Tensor& input : inputs) input = is_defined(input) ? input.to(Device()) : input;
   if (b.operation.is("Pad") && inputs.size() > 2) inputs[2] = {};
   const Tensor sources = cast(run(b.operation, inputs)[0], DataType::kInt64);
   Tensors results = split(index_add({count}, 0, sources, b.g()), sizes);
