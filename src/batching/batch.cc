@@ -42,7 +42,7 @@ bool is_finite(const Value& value) {
 
 }  // namespace
 
-void Request::measure(const CompiledModel& model, const BatchRules& rules) {
+void WaitingRequest::measure(const CompiledModel& model, const BatchRules& rules) {
   if (inputs.size() != model.inputs.size()) return;
   tensors.resize(inputs.size());
   std::optional<int64_t> common_rows;
@@ -68,7 +68,7 @@ bool Batch::is_padded(size_t input) const {
   return padding() && (input == padding()->inputs.mask || std::ranges::count(padding()->inputs.tokens, input) > 0);
 }
 
-bool Batch::takes(const Request& request) const {
+bool Batch::takes(const WaitingRequest& request) const {
   if (requests_.empty()) return true;
   if (rows_ == 0 || request.rows == 0 || rows_ + request.rows > most_rows_ || (length_ > 0) != (request.length > 0))
     return false;
@@ -89,7 +89,7 @@ bool Batch::takes(const Request& request) const {
   return true;
 }
 
-void Batch::add(Request request) {
+void Batch::add(WaitingRequest request) {
   rows_ += request.rows;
   length_ = std::max(length_, request.length);
   tokens_ += request.rows * request.length;
@@ -106,7 +106,7 @@ Tensor Batch::joined(size_t input) const {
   Tensor all = is_mask ? Tensor::zeros(first.type(), shape) : Tensor::empty(first.type(), shape);
   const size_t size = element_size(all.type());
   auto* target = mutable_raw_elements<std::byte>(all);
-  for (const Request& request : requests_) {
+  for (const WaitingRequest& request : requests_) {
     const Tensor& own = request.tensors[input];
     Strides strides = row_major_strides(own.shape());
     copy_strided(own.shape(), size, own.data(), strides, target, all.strides());
@@ -130,7 +130,7 @@ NamedValues Batch::joined_inputs() const {
   return inputs;
 }
 
-Tensor Batch::rows_of(const Tensor& result, size_t output, int64_t first_row, const Request& request) const {
+Tensor Batch::rows_of(const Tensor& result, size_t output, int64_t first_row, const WaitingRequest& request) const {
   check(result.dim(0) == rows_, "an output has other rows than the inputs");
   Shape shape = result.shape();
   shape[0] = request.rows;
@@ -145,7 +145,7 @@ Tensor Batch::rows_of(const Tensor& result, size_t output, int64_t first_row, co
 std::vector<std::vector<Value>> Batch::split(const std::vector<Value>& results) const {
   std::vector<std::vector<Value>> parts;
   int64_t first_row = 0;
-  for (const Request& request : requests_) {
+  for (const WaitingRequest& request : requests_) {
     std::vector<Value>& own = parts.emplace_back();
     for (size_t i = 0; i < (request.outputs.empty() ? results.size() : request.outputs.size()); ++i) {
       const size_t output = request.outputs.empty() ? i : model_.output_position(request.outputs[i]);

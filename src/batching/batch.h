@@ -7,7 +7,7 @@
 
 namespace ferrule {
 
-struct Request {
+struct WaitingRequest {
   /// Fills the members below `done`. One that is wrong in any way is left to fail in a run of its own.
   void measure(const CompiledModel& model, const BatchRules& rules);
 
@@ -27,9 +27,9 @@ class Batch {
       : model_(model), rules_(rules), most_rows_(most_rows) {}
 
   /// An empty batch takes any request.
-  bool takes(const Request& request) const;
-  void add(Request request);
-  std::vector<Request>& requests() { return requests_; }
+  bool takes(const WaitingRequest& request) const;
+  void add(WaitingRequest request);
+  std::vector<WaitingRequest>& requests() { return requests_; }
 
   /// These two are for a batch of several requests.
   NamedValues joined_inputs() const;
@@ -41,12 +41,12 @@ class Batch {
   const PaddingRules* padding() const { return length_ > 0 && rules_->padding ? &*rules_->padding : nullptr; }
   bool is_padded(size_t input) const;
   Tensor joined(size_t input) const;
-  Tensor rows_of(const Tensor& result, size_t output, int64_t first_row, const Request& request) const;
+  Tensor rows_of(const Tensor& result, size_t output, int64_t first_row, const WaitingRequest& request) const;
 
   const CompiledModel& model_;
   const BatchRules* rules_;
   int64_t most_rows_;
-  std::vector<Request> requests_;
+  std::vector<WaitingRequest> requests_;
   int64_t rows_ = 0;
   int64_t length_ = 0;
   int64_t tokens_ = 0;

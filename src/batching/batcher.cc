@@ -14,7 +14,7 @@
 namespace ferrule {
 namespace {
 
-bool is_stopped(const Request& request) {
+bool is_stopped(const WaitingRequest& request) {
   try {
     throw_if_stopped(request.options);
     return false;
@@ -38,7 +38,8 @@ BatcherOptions checked(BatcherOptions options) {
 }
 
 // One callback's fault must not cost the others their answers.
-void answer(const Request& request, std::vector<Value> outputs, const std::exception_ptr& error, const Logger& logger) {
+void answer(const WaitingRequest& request, std::vector<Value> outputs, const std::exception_ptr& error,
+            const Logger& logger) {
   try {
     request.done(std::move(outputs), error);
   } catch (const std::exception& fault) {
@@ -61,7 +62,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
     return {std::ssize(waiting_), requests_, batches_};
   }
 
-  void submit(Request request) {
+  void submit(WaitingRequest request) {
     if (rules_) request.measure(model(), *rules_);
     if (usage().waiting >= limits_.max_queue_size) end_stopped_requests();
     // Each request brings a task. Those that find the queue empty have been served by an earlier one.
@@ -76,7 +77,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
   const CompiledModel& model() const { return *EngineInternals::model_of(session_.engine()); }
 
   void end_stopped_requests() {
-    std::list<Request> stopped;
+    std::list<WaitingRequest> stopped;
     {
       const std::scoped_lock lock(mutex_);
       for (auto next = waiting_.begin(); next != waiting_.end();) {
@@ -84,7 +85,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
       }
     }
     const Error error(ErrorCode::kCancelled, "the request was stopped while it waited");
-    for (const Request& request : stopped) answer(request, {}, std::make_exception_ptr(error), logger_);
+    for (const WaitingRequest& request : stopped) answer(request, {}, std::make_exception_ptr(error), logger_);
   }
 
   // The oldest request is always taken, so none starves.
@@ -110,7 +111,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
     std::vector<std::vector<Value>> results;
     if (batch.requests().size() > 1) results = run_together(batch);
     for (size_t i = 0; i < batch.requests().size(); ++i) {
-      const Request& request = batch.requests()[i];
+      const WaitingRequest& request = batch.requests()[i];
       if (results.empty() || results[i].empty() || is_stopped(request)) {
         run_alone(request);
       } else {
@@ -129,7 +130,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
     }
   }
 
-  void run_alone(const Request& request) const {
+  void run_alone(const WaitingRequest& request) const {
     std::vector<Value> outputs;
     std::exception_ptr error;
     try {
@@ -147,7 +148,7 @@ class Batcher::State : public std::enable_shared_from_this<State> {
   std::optional<BatchRules> rules_;
   TaskQueue worker_{1};
   mutable BriefMutex mutex_;
-  std::list<Request> waiting_;
+  std::list<WaitingRequest> waiting_;
   int64_t requests_ = 0;
   int64_t batches_ = 0;
 };
