@@ -233,6 +233,18 @@ Axes axes_between(int64_t first, int64_t last) {
   return axes;
 }
 
+BatchStatistics::BatchStatistics(const Tensor& x) {
+  Axes others = axes_between(2, x.rank());
+  others.push_back(0);
+  average = mean(x, others, /*keepdim=*/true);
+  centered = x - average;
+  variance = mean(square(centered), others, /*keepdim=*/true);
+}
+
+Tensor BatchStatistics::normalized(const Tensor& scale, const Tensor& offset, double epsilon) const {
+  return centered * (along_channels(scale, centered) / sqrt(variance + epsilon)) + along_channels(offset, centered);
+}
+
 }  // namespace train
 
 Tensors call_operator(std::string_view op_type, const Tensors& inputs, const AttributeMap& attributes,

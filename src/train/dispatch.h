@@ -38,4 +38,15 @@ Tensor along_channels(const Tensor& values, const Tensor& image);
 /// The axes in [first, last).
 Axes axes_between(int64_t first, int64_t last);
 
+/// The mean and the variance of each channel over a batch, with the rank of that.
+struct BatchStatistics {
+  explicit BatchStatistics(const Tensor& x);
+
+  Tensor normalized(const Tensor& scale, const Tensor& offset, double epsilon) const;
+
+  Tensor average;
+  Tensor centered;
+  Tensor variance;
+};
+
 }  // namespace ferrule::train

@@ -138,17 +138,14 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   }
   const auto count = static_cast<double>(x.dim(0) * size_between(x.shape(), 2, x.rank()));
   check(count > 1, "training needs more than one value for each channel, but the input is {}", x.shape());
-  Axes others = axes_between(2, x.rank());
-  others.push_back(0);
-  const Tensor average = mean(x, others, /*keepdim=*/true);
-  const Tensor centered = x - average;
-  const Tensor variance = mean(square(centered), others, /*keepdim=*/true);
+  const BatchStatistics batch(x);
   if (is_defined(running_mean)) {
     const NoGrad no_grad;
-    assign(running_mean, running_mean + options.momentum * (flatten(average) - running_mean));
-    assign(running_var, running_var + options.momentum * (flatten(variance) * (count / (count - 1)) - running_var));
+    assign(running_mean, running_mean + options.momentum * (flatten(batch.average) - running_mean));
+    assign(running_var,
+           running_var + options.momentum * (flatten(batch.variance) * (count / (count - 1)) - running_var));
   }
-  return centered * (along_channels(scale, x) / sqrt(variance + options.eps)) + along_channels(offset, x);
+  return batch.normalized(scale, offset, options.eps);
 }
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,

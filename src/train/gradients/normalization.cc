@@ -43,18 +43,13 @@ Tensors in_groups(const Call& call, int64_t groups) {
 }
 
 Tensors with_batch_statistics(const Call& call) {
-  const Tensor& x = call.x();
   const auto settings = call.attributes().as<BatchNormalizationAttributes>();
-  Axes others = axes_between(2, x.rank());
-  others.push_back(0);
-  const Tensor average = mean(x, others, /*keepdim=*/true);
-  const Tensor centered = x - average;
-  const Tensor variance = mean(square(centered), others, /*keepdim=*/true);
+  const BatchStatistics batch(call.x());
   const auto running = [&](size_t i, const Tensor& now) {
     return call.x(i) * settings.momentum + flatten(now) * (1 - settings.momentum);
   };
-  return {centered * (along_channels(call.x(1), x) / sqrt(variance + settings.epsilon)) + along_channels(call.x(2), x),
-          running(3, average), running(4, variance)};
+  return {batch.normalized(call.x(1), call.x(2), settings.epsilon), running(3, batch.average),
+          running(4, batch.variance)};
 }
 
 Tensors by_channel(const Call& call) {
