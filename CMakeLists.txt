@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Ferrule VERSION 0.1.0 LANGUAGES C CXX)
+project(Ferrule VERSION 0.2.0 LANGUAGES C CXX)
 
 option(FERRULE_BUILD_BENCHMARKS "Build the micro-benchmarks, which need Google Benchmark and OpenBLAS" OFF)
 option(FERRULE_BUILD_PYTHON "Build the Python package into python/ in the build folder" OFF)
@@ -44,7 +44,7 @@ set(dependencies Threads::Threads ferrule_fmt ferrule_jpeg ferrule_json ferrule_
                  ferrule_spng ferrule_stb ferrule_uchardet ferrule_utf8proc ferrule_xxhash ferrule_zlib ${system_libraries})
 # These mostly write graphs and plans, once for each shape, and so are compiled to be small.
 set(cold_sources ${sources})
-set(cold_paths "/src/((cuda|network|train/gradients|tuning)/|train/(control_flow|dynamic_batch|export|gradcheck|imported_module|layers|lora|module|saving|step_trace))")
+set(cold_paths "/src/((cuda|network|train/gradients|tuning)/|ops/contrib/(alias|decoder|experts|fusion|linear_attention|quantized|transformer)|onnx/(experimental_operators|target_opsets|upgrade|writer)|train/(control_flow|dynamic_batch|export|gradcheck|imported_module|layers|lora|module|saving|step_trace))")
 list(FILTER cold_sources INCLUDE REGEX ${cold_paths})
 list(FILTER sources EXCLUDE REGEX ${cold_paths})
 add_library(ferrule_objects OBJECT ${sources} ${os_sources})

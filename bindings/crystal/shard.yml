@@ -1,5 +1,5 @@
 name: ferrule
-version: 0.1.0
+version: 0.2.0
 description: Runs ONNX models with the Ferrule inference engine
 crystal: ">= 1.6.0"
 license: MIT

@@ -8,6 +8,7 @@
 #include "ops/fused/grouped_block_quantized.h"
 #include "ops/fused/packed_rows.h"
 #include "ops/fused/paged_attention.h"
+#include "ops/fused/region_gradients.h"
 #include "ops/fused/sdpa.h"
 #include "ops/fused/training_steps.h"
 #include "ops/ml/families.h"
@@ -71,6 +72,7 @@ const Registry& Registry::instance() {
     add_sdpa_op(all);
     add_gradient_ops(all);
     add_training_step_ops(all);
+    add_region_gradient_ops(all);
     add_ml_ops(all);
     add_contrib_ops(all);
     return all;

@@ -21,6 +21,7 @@ using FlattenAttributes = AxisAttributes<1>;
 using GatherAttributes = AxisAttributes<0>;
 /// Of Softmax, LogSoftmax and Hardmax, and the part that every kRowWise operator has.
 using SoftmaxAttributes = AxisAttributes<-1>;
+using LogCumSumExpAttributes = AxisAttributes<0>;
 /// The part of TopK's that others read.
 using TopKAttributes = AxisAttributes<-1>;
 
@@ -160,6 +161,19 @@ struct AveragePoolAttributes : PoolAttributes {
   bool counts_padding = false;
 };
 
+struct GlobalLpPoolAttributes {
+  void read(AttributeReader& read) { read.count("p", power); }
+
+  int64_t power = 2;
+};
+
+struct LpPoolAttributes : PoolAttributes, GlobalLpPoolAttributes {
+  void read(AttributeReader& read) {
+    PoolAttributes::read(read);
+    GlobalLpPoolAttributes::read(read);
+  }
+};
+
 struct MaxPoolAttributes : PoolAttributes {
   void read(AttributeReader& read) {
     PoolAttributes::read(read);
@@ -233,6 +247,14 @@ struct LrnAttributes {
   float beta = 0.75F;
   float bias = 1;
   int64_t size = 0;
+};
+
+struct NormalizerAttributes {
+  enum class Norm : uint8_t { kMax, kL1, kL2 };
+
+  void read(AttributeReader& read) { read("norm", norm, {"MAX", "L1", "L2"}); }
+
+  Norm norm = Norm::kMax;
 };
 
 struct ReduceAttributes {
@@ -394,6 +416,13 @@ struct TransposeAttributes {
   void read(AttributeReader& read) { read("perm", order); }
 
   std::span<const int64_t> order;  ///< Without it, the axes are reversed.
+};
+
+/// The part that Compress and Unique share. Without an axis, the input is flattened.
+struct SelectionAttributes {
+  void read(AttributeReader& read) { read("axis", axis); }
+
+  std::optional<int64_t> axis;
 };
 
 // Others.

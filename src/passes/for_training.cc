@@ -64,9 +64,35 @@ void make_attention_node(Graph& graph, Node& products) {
                                               {.scale = scale}));
 }
 
+// The integer sums of dynamically quantized values are computed in floats, which gradients can pass.
+void sum_in_floats(Graph& graph, Node& cast) {
+  const Node* const sums = cast.is("Cast") && is_float32(cast.output()) ? cast.input(0)->producer() : nullptr;
+  if (!sums || !(sums->is("MatMulInteger") || sums->is("ConvInteger"))) return;
+  const Node* const quantize = sums->input(0)->producer();
+  if (!quantize || !quantize->is("DynamicQuantizeLinear") || !quantize->output(1) || !sums->input(2) ||
+      sums->input(2) != quantize->output(2)) {
+    return;
+  }
+  const GraphBuilder build(graph, cast);
+  Edge* weights = build.cast(sums->input(1), DataType::kFloat32);
+  if (sums->input(3)) {
+    Edge* zeros = build.cast(sums->input(3), DataType::kFloat32);
+    if (sums->is("ConvInteger")) {
+      Shape column(sums->input(1)->info.rank().value_or(1), 1);
+      column[0] = -1;
+      zeros = build.reshape(zeros, column);
+    }
+    weights = build.op("Sub", {weights, zeros});
+  }
+  Edge* const values = build.op("DequantizeLinear", quantize->outputs());
+  Edge* const scaled = build.op(sums->is("ConvInteger") ? "Conv" : "MatMul", {values, weights}, sums->attributes);
+  graph.replace_uses(cast.output(), build.op("Div", {scaled, quantize->output(1)}));
+}
+
 void pass_gradient_through(Graph& graph, Node& node) {
-  const Node* const quantize = node.is("DequantizeLinear") ? made_by(node.input(0), "QuantizeLinear") : nullptr;
-  if (!quantize || quantize->input(0)->constant() || quantize->input(0)->info.type != node.output()->info.type) return;
+  const Node* const quantize = node.is("DequantizeLinear") ? node.input(0)->producer() : nullptr;
+  if (!quantize || !(quantize->is("QuantizeLinear") || quantize->is("DynamicQuantizeLinear"))) return;
+  if (quantize->input(0)->constant() || quantize->input(0)->info.type != node.output()->info.type) return;
   const GraphBuilder build(graph, node);
   Edge* const rounded = build.op("DequantizeLinear", node.inputs(), node.attributes);
   graph.replace_uses(node.output(), build.node({std::string(kStraightThrough), {}, std::string(kFusedDomain)},
@@ -76,27 +102,16 @@ void pass_gradient_through(Graph& graph, Node& node) {
 }  // namespace
 
 void simplify_for_training(Graph& graph) {
-  static const Rules& kRules = []() -> Rules& {
-    Rules& rules = *new Rules;
-    for (const auto add :
-         {add_flattened_softmax_rules, add_activation_rules, add_normalization_rules, add_spelled_out_softmax_rules})
-      add(rules);
-    return rules;
-  }();
+  static const auto& kRewrites = *new Rewrites(
+      {remove_no_op, simplify_sizes, gather_attention_scales, normalize_filters},
+      {add_flattened_softmax_rules, add_activation_rules, add_normalization_rules, add_spelled_out_softmax_rules});
   NearMisses unwanted;
   size_t bytes_to_spare = graph.limits.folded_bytes;
   const auto rewrite = [&](Graph& each, Node& node) {
     // Quantized weights stay small.
     if (node.is("DequantizeLinear") || fold_constants(each, node, bytes_to_spare) || inline_constant_if(each, node))
       return;
-    const auto is_used = [](const Edge* edge) { return edge && edge->is_used(); };
-    if (!is_used(node.output()) || std::ranges::count_if(node.outputs(), is_used) > 1) return;
-    const GraphBuilder build(each, node);
-    for (const Canonicalization make : {remove_no_op, simplify_sizes, gather_attention_scales, normalize_filters}) {
-      if (Edge* const replacement = make(build, node)) return each.replace_uses(node.output(), replacement);
-    }
-    if (Edge* const replacement = apply_rules(kRules, build, node, unwanted))
-      each.replace_uses(node.output(), replacement);
+    kRewrites.apply_first(each, node, unwanted);
   };
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
     infer_shapes(graph, rewrite, Composites::kKeepAttention);
@@ -104,6 +119,7 @@ void simplify_for_training(Graph& graph) {
   }
   for_each_graph(graph, [](Graph& each) {
     for (Node& node : each.nodes()) make_attention_node(each, node);
+    for (Node& node : each.nodes()) sum_in_floats(each, node);
   });
   infer_shapes(graph, nullptr, Composites::kKeepAttention);
   // Last, since inference would expand it.

@@ -10,16 +10,6 @@
 namespace ferrule {
 namespace {
 
-struct Rewrites {
-  Rewrites(std::vector<Canonicalization> canonicalizations, std::initializer_list<void (*)(Rules&)> families)
-      : canonicalizations(std::move(canonicalizations)) {
-    for (const auto add : families) add(rules);
-  }
-
-  std::vector<Canonicalization> canonicalizations;
-  Rules rules;
-};
-
 const Rewrites& basic_rewrites() {
   static const auto& kAll = *new Rewrites({remove_no_op, simplify_sizes, decompose_batch_normalization},
                                           {add_flattened_softmax_rules, add_affine_rules, add_padding_rules});
@@ -43,19 +33,6 @@ const Rewrites& weight_rewrites() {
 // A sweep leaves work for the next only where dead nodes hid a pattern, or a subgraph has learnt of a constant.
 constexpr int kMostSweeps = 8;
 
-bool apply_first(const Rewrites& rewrites, Graph& graph, Node& node, NearMisses& misses) {
-  const auto is_used = [](const Edge* edge) { return edge && edge->is_used(); };
-  if (!is_used(node.output()) || std::any_of(node.outputs().begin() + 1, node.outputs().end(), is_used)) return false;
-  const GraphBuilder build(graph, node);
-  Edge* replacement = nullptr;
-  for (const Canonicalization rewrite : rewrites.canonicalizations) {
-    if (replacement == nullptr) replacement = rewrite(build, node);
-  }
-  if (replacement == nullptr) replacement = apply_rules(rewrites.rules, build, node, misses);
-  if (replacement) graph.replace_uses(node.output(), replacement);
-  return replacement != nullptr;
-}
-
 // What is done for narrow types comes first, in sweeps that other models are spared.
 void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites composites, NearMisses& misses) {
   bool dequantizes = false;
@@ -69,7 +46,7 @@ void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites compos
   const auto rewrite_weights = [&](Graph& graph, Node& node) {
     if (simplify_captures(graph, node) || node.is("DequantizeLinear") || fold_constants(graph, node, bytes_to_spare))
       return;
-    apply_first(weight_rewrites(), graph, node, misses);
+    weight_rewrites().apply_first(graph, node, misses);
   };
   if (dequantizes) infer_shapes(main, rewrite_weights, composites);
   if (has_fp16) infer_shapes(main, fp16_widener(), composites);
@@ -95,8 +72,8 @@ void sweep_until_simple(Graph& main, Optimization level, Target target, NearMiss
   const auto rewrite = [&](Graph& graph, Node& node) {
     changed |= (level >= Optimization::kExtended && move_before_widening(graph, node)) ||
                fold_constants(graph, node, bytes_to_spare) || inline_constant_if(graph, node) ||
-               simplify_captures(graph, node) || apply_first(basic_rewrites(), graph, node, misses) ||
-               (level >= Optimization::kExtended && apply_first(extended_rewrites(), graph, node, misses));
+               simplify_captures(graph, node) || basic_rewrites().apply_first(graph, node, misses) ||
+               (level >= Optimization::kExtended && extended_rewrites().apply_first(graph, node, misses));
   };
   for (int sweep = 0; changed && sweep < kMostSweeps; ++sweep) {
     changed = false;
@@ -116,6 +93,24 @@ void sweep_until_simple(Graph& main, Optimization level, Target target, NearMiss
 }
 
 }  // namespace
+
+Rewrites::Rewrites(std::vector<Canonicalization> canonicalizations, std::initializer_list<void (*)(Rules&)> families)
+    : canonicalizations(std::move(canonicalizations)) {
+  for (const auto add : families) add(rules);
+}
+
+bool Rewrites::apply_first(Graph& graph, Node& node, NearMisses& misses) const {
+  const auto is_used = [](const Edge* edge) { return edge && edge->is_used(); };
+  if (!is_used(node.output()) || std::any_of(node.outputs().begin() + 1, node.outputs().end(), is_used)) return false;
+  const GraphBuilder build(graph, node);
+  Edge* replacement = nullptr;
+  for (const Canonicalization rewrite : canonicalizations) {
+    if (replacement == nullptr) replacement = rewrite(build, node);
+  }
+  if (replacement == nullptr) replacement = apply_rules(rules, build, node, misses);
+  if (replacement) graph.replace_uses(node.output(), replacement);
+  return replacement != nullptr;
+}
 
 void simplify(Graph& main, Optimization level, Target target) {
   NearMisses unwanted;

@@ -35,6 +35,16 @@ Edge* decompose_block_quantized_gemm(const GraphBuilder& build, const Node& node
 Edge* resample_bytes_as_floats(const GraphBuilder& build, const Node& node);
 Edge* put_narrow_weights_right(const GraphBuilder& build, const Node& node);
 
+struct Rewrites {
+  Rewrites(std::vector<Canonicalization> canonicalizations, std::initializer_list<void (*)(Rules&)> families);
+
+  /// Replaces the node by the first that takes it, if only its first output is used. Says whether one did.
+  bool apply_first(Graph& graph, Node& node, NearMisses& misses) const;
+
+  std::vector<Canonicalization> canonicalizations;
+  Rules rules;
+};
+
 /// For one sweep over a graph.
 NodeHook fp16_widener();
 

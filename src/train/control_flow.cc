@@ -106,6 +106,23 @@ Values scan(const Flow& flow) {
   return values;
 }
 
+Values map_sequence(const Flow& flow) {
+  const size_t length = flow.inputs[0].items().size();
+  std::vector<Values> collected(flow.node.outputs().size());
+  for (size_t position = 0; position < length; ++position) {
+    Values values;
+    for (const Value& input : flow.inputs) {
+      check(!input.is_sequence() || input.items().size() == length, "the sequences differ in length");
+      values.push_back(input.is_sequence() ? input.items()[position] : input);
+    }
+    values = flow.run("body", std::move(values));
+    for (size_t i = 0; i < collected.size(); ++i) collected[i].push_back(values[i]);
+  }
+  Values sequences;
+  for (Values& items : collected) sequences.push_back(Value::sequence(std::move(items)));
+  return sequences;
+}
+
 Values split_to_sequence(const Flow& flow) {
   const Tensor& x = flow.tensor(0);
   const auto [axis, keeps_axis] = flow.node.attributes.as<SplitToSequenceAttributes>();
@@ -149,6 +166,13 @@ Follower follower_of(const Node& node) {
       {"ConcatFromSequence", concat_from_sequence},
       {"If", [](F flow) { return flow.run(integer_of(flow.inputs[0]) != 0 ? "then_branch" : "else_branch", {}); }},
       {"Loop", loop},
+      {"Optional", [](F flow) { return Values{flow.has(0) ? flow.inputs[0] : Value()}; }},
+      {"OptionalGetElement",
+       [](F flow) {
+         check(flow.has(0), "the optional is empty");
+         return flow.inputs;
+       }},
+      {"OptionalHasElement", [](F flow) { return Values{known(Tensor::scalar(flow.has(0)))}; }},
       {"Scan", scan},
       {"SequenceAt",
        [](F flow) {
@@ -161,6 +185,7 @@ Follower follower_of(const Node& node) {
       {"SequenceInsert", insert},
       {"SequenceLength",
        [](F flow) { return Values{known(Tensor::scalar<int64_t>(std::ssize(flow.inputs[0].items())))}; }},
+      {"SequenceMap", map_sequence},
       {"SplitToSequence", split_to_sequence},
   };
   const auto found = kAll.find(node.op_type);

@@ -47,7 +47,7 @@ bool has_gradient(const Node& node) {
 std::vector<Value> run_node(const Node& node, std::vector<Value> inputs, Device device) {
   if (node.is("Identity")) return inputs;
   if (follows_flow(node)) return follow_flow(node, std::move(inputs), device);
-  if (is_dynamic(node) && !(node.is("Compress") && has_history(inputs[0])))
+  if (is_dynamic(node) && !(node.def->has(kDynamic) && has_gradient(node) && has_history(inputs[0])))
     return run_on_reference(node, std::move(inputs));
   Tensors operands;
   for (const Value& input : inputs) {

@@ -137,7 +137,14 @@ def with_unsteady_size(_):
         (after_a_step, "the gradient of Sin needs has been overwritten"),
         (lambda x: x.sin().backward(), r"shape \[2\] needs a gradient"),
         (lambda x: x.detach().sum().backward(), "no history"),
-        (lambda x: fr.call_operator("CumProd", [x, fr.tensor(0)])[0].sum().backward(), "CumProd has no gradient"),
+        (
+            lambda x: (
+                fr.call_operator("ai.onnx.ml.SVMRegressor", [x], {"coefficients": [1.0, 2.0], "rho": [0.0]})[0]
+                .sum()
+                .backward()
+            ),
+            "SVMRegressor has no gradient",
+        ),
         (lambda x: x + fr.ones(3), r"cannot broadcast \[2\] with \[3\]"),
         (lambda x: x.sum(1), "axis 1"),
         (lambda x: x[2], "out of range"),

@@ -104,21 +104,20 @@ def test_what_a_file_could_not_follow_is_refused(function, message, tmp_path):
 
 BLOCKED = """g (float[N, 2] x) => (float[N, 2] y) <float[2] early = {1, 2}, float[2] late = {3, 4}> {
   table = Constant<value = float[2] {1, 1}>()
-  axis = Constant<value_ints = [2]>()
   a = Mul(x, early)
-  wide = Unsqueeze(a, axis)
-  b = LpPool<kernel_shape = [1]>(wide)
-  c = LpPool<kernel_shape = [1]>(b)
-  pooled = GlobalLpPool(c)
-  d = Squeeze(pooled, axis)
+  b = ai.onnx.ml.SVMRegressor<coefficients = [1.0, 2.0], rho = [0.0], kernel_type = "LINEAR",
+    kernel_params = [0.0, 0.0, 0.0], n_supports = 0, one_class = 0>(a)
+  c = ai.onnx.ml.SVMRegressor<coefficients = [0.1], rho = [0.0], kernel_type = "LINEAR",
+    kernel_params = [0.0, 0.0, 0.0], n_supports = 0, one_class = 0>(b)
+  d = ai.onnx.ml.LinearRegressor<coefficients = [0.0], intercepts = [0.5], post_transform = "PROBIT">(c)
   e = Mul(d, table)
   y = Add(e, late)
 }"""
 
 
 def test_operators_without_a_gradient_are_listed_unless_what_precedes_them_is_frozen(tmp_path):
-    onnx.save(parse(BLOCKED), path := tmp_path / "model.onnx")
-    with pytest.raises(fr.UnsupportedError, match=r"no gradient: GlobalLpPool \(1\), LpPool \(2\)"):
+    onnx.save(parse(BLOCKED, domains=[("ai.onnx.ml", 3)]), path := tmp_path / "model.onnx")
+    with pytest.raises(fr.UnsupportedError, match=r"no gradient: LinearRegressor \(1\), SVMRegressor \(2\)"):
         fr.Module.from_onnx(path)
     model = fr.Module.from_onnx(path, frozen=["ea*y"])
     model(floats(3, 2)).sum().backward()

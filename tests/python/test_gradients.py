@@ -32,6 +32,17 @@ def with_an_empty_sequence(L, x, w, r, state):
     return fr.call_operator("GRU", [x, w, r, None, fr.tensor([0, 2], np.int32), state], {"hidden_size": 1}, 2)
 
 
+def regions(name, boxes, *extra, **attributes):
+    def function(L, x):
+        inputs = [x, fr.tensor(boxes, x.dtype), *map(fr.tensor, extra)]
+        return fr.call_operator(name, inputs, attributes)[0].sin()
+
+    return case(function, (2, 2, 4, 5))
+
+
+BOXES = [[0.3, 0.2, 3.6, 2.9], [-2, 1, 2.5, 6], [0.3, 0.2, 3.1, 2.2]]
+GATES = ["HardSigmoid", "ScaledTanh", "Softsign", "Affine", "Elu", "Softplus"]
+
 # What only imported models use.
 OPERATORS = {
     **{name: operator(name, (7,)) for name in ("Selu", "HardSigmoid", "HardSwish", "Swish", "Mish", "Floor")},
@@ -116,6 +127,64 @@ OPERATORS = {
     "depthwise Conv": operator("Conv", (2, 3, 4, 5), (3, 1, 3, 3), group=3, pads=[1, 0, 1, 2]),
     "strided depthwise Conv": operator("Conv", (2, 3, 5, 5), (3, 1, 3, 3), group=3, pads=[1] * 4, strides=[2, 2]),
     "LSTM with lengths": case(with_lengths, (3, 2, 1), (2, 4, 1), (2, 4, 1), (2, 3)),
+    "LSTM of other gates": operator(
+        "LSTM",
+        (3, 2, 1),
+        (2, 4, 1),
+        (2, 4, 1),
+        outputs=3,
+        hidden_size=1,
+        direction="bidirectional",
+        activations=GATES,
+        clip=0.9,
+        input_forget=1,
+    ),
+    "GRU with the batch first": operator(
+        "GRU", (2, 3, 2), (1, 6, 2), (1, 6, 2), outputs=2, hidden_size=2, layout=1, activations=["LeakyRelu", "Tanh"]
+    ),
+    **{
+        f"{name} by {reduction}": case(scatter(name, indices, reduction=reduction), (3, 2), (3, 2))
+        for name, indices in (("ScatterND", [[2], [0], [2]]), ("ScatterElements", [[2, 1], [0, 1], [2, 0]]))
+        for reduction in ("mul", "max", "min", "mean")
+    },
+    "CumProd": operator("CumProd", (2, 5), extra=[1]),
+    "CumProd backwards": operator("CumProd", (3, 2), extra=[-2], exclusive=1, reverse=1),
+    "LogCumSumExp": operator("LogCumSumExp", (2, 5), axis=1),
+    "Det": operator("Det", (2, 4, 4)),
+    "Det of one number": operator("Det", (1, 1)),
+    "Col2Im": operator("Col2Im", (1, 8, 6), extra=[[4, 3], [2, 2]], pads=[1, 0, 0, 1], strides=[2, 1]),
+    **{f"GlobalLpPool {p}": operator("GlobalLpPool", (1, 2, 3), p=p) for p in (1, 2, 3)},
+    "LpPool": operator("LpPool", (1, 2, 4, 4), kernel_shape=[3, 2], strides=[2, 1], ceil_mode=1, p=3),
+    "DFT": operator("DFT", (2, 5, 2)),
+    "DFT of reals, padded": operator("DFT", (3, 2, 1), extra=[6, 0], onesided=1),
+    "DFT back, cut short": operator("DFT", (1, 5, 2), extra=[3], inverse=1),
+    **{f"DFT back to {n} reals": operator("DFT", (1, 4, 2), extra=[n], inverse=1, onesided=1) for n in (4, 7, 10)},
+    "STFT": case(lambda L, x, window: fr.call_operator("STFT", [x, fr.tensor(2), window]), (2, 9, 1), (4,)),
+    "DeformConv": operator(
+        "DeformConv",
+        (1, 4, 3, 4),
+        (2, 2, 2, 2),
+        (1, 16, 2, 2),
+        (2,),
+        (1, 8, 2, 2),
+        group=2,
+        offset_group=2,
+        strides=[1, 2],
+    ),
+    **{
+        f"RoiAlign, {mode}": regions("RoiAlign", BOXES, [1, 0, 1], mode=mode, output_height=2)
+        for mode in ("avg", "max")
+    },
+    "MaxRoiPool": regions("MaxRoiPool", [[1, *box] for box in BOXES], pooled_shape=[2, 2]),
+    "GroupedMatMul": case(
+        lambda L, x, w, bias: fr.call_operator("GroupedMatMul", [x, w, fr.tensor([[2, 0], [2, 2]]), bias]),
+        (2, 3),
+        (3, 3, 2),
+        (3, 2),
+    ),
+    "OneHot": case(lambda L, x: fr.call_operator("OneHot", [fr.tensor([2, 0]), fr.tensor(3), x])[0].sin(), (2,)),
+    "Range": case(lambda L, x: fr.call_operator("Range", [x[0], x[0] + 2.5 * x[1], x[1]])[0].sin(), (2,)),
+    "Unique": case(lambda L, x: fr.call_operator("Unique", [fr.cat([x, x])], {"axis": 0})[0].sin(), (3, 2)),
 }
 
 
@@ -156,7 +225,38 @@ def test_float32_agrees_with_float64_on_any_number_of_threads(name):
     assert_all_close(narrow, results(np.float64, 0), 1e-4)
 
 
-@pytest.mark.parametrize("name", ["LSTM with lengths", "GRU with an empty sequence", "GRU that resets first"])
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_history_does_not_change_the_result(name):
+    function, _ = prepared(OPERATORS, name, np.float64)
+    outputs = [y.detach().numpy() for y in listed(function())]
+    with fr.no_grad():
+        assert_all_close(outputs, [y.numpy() for y in listed(function())], 1e-9)
+
+
+def listed(outputs):
+    return [outputs] if isinstance(outputs, fr.Tensor) else outputs
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "expected"),
+    [
+        (lambda x: fr.call_operator("Det", [x]), [[0, 2], [0, 3]], [[3, 0], [-2, 0]]),
+        (lambda x: fr.call_operator("CumProd", [x, fr.tensor(0)]), [2, 0, 3], [1, 8, 0]),
+        (lambda x: fr.call_operator("GlobalLpPool", [x]), [[[0, 0]]], [[[0, 0]]]),
+        (
+            lambda x: fr.call_operator("ScatterND", [x[:1], fr.tensor([[0], [0]]), x[1:]], {"reduction": "mul"}),
+            [2, 0, 3],
+            [0, 6, 0],
+        ),
+    ],
+)
+def test_zeros_have_gradients_too(function, values, expected):
+    x = fr.tensor(values, np.float64, requires_grad=True)
+    function(x)[0].sum().backward()
+    assert x.grad.tolist() == expected
+
+
+@pytest.mark.parametrize("name", [name for name in OPERATORS if name.startswith(("LSTM", "GRU"))])
 def test_a_recurrence_by_steps_means_what_the_operator_does(name, tmp_path):
     class Whole(fr.Module):
         def forward(self, *inputs):

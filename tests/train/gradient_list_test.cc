@@ -17,14 +17,12 @@ constexpr const char* kNotDifferentiable = R"(
   And ArgMax ArgMin BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow CastMap CategoryMapper
   ConstantOfShape ConvInteger DequantizePacked DictVectorizer Equal EyeLike GatherBlockQuantized Greater GreaterOrEqual
   HammingWindow HannWindow ImageDecoder IsInf IsNaN LabelEncoder Less LessOrEqual MatMulInteger MelWeightMatrix
-  Multinomial NonMaxSuppression NonZero Not OneHotEncoder OptionalHasElement Or Pack QLinearConv QLinearMatMul
+  Multinomial NonMaxSuppression NonZero Not OneHotEncoder Or Pack QLinearConv QLinearMatMul
   QuantizeLinear RandomNormal RandomNormalLike RandomUniform RandomUniformLike RegexFullMatch Shape Size StringConcat
   StringNormalizer StringSplit TfIdfVectorizer Tokenizer TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor
   Unpack Xor ZipMap)";
-constexpr const char* kMissing = R"(
-  ArrayFeatureExtractor CausalConvWithState Col2Im CumProd DFT DeformConv DequantizeLinear Det DynamicQuantizeLinear
-  GlobalLpPool GroupedMatMul LinearAttention LinearClassifier LinearRegressor LogCumSumExp LpPool MaxRoiPool Normalizer
-  OneHot Optional OptionalGetElement Range RoiAlign STFT SVMClassifier SVMRegressor SequenceMap Unique)";
+// Their weights are attributes, which cannot be trained. The linear ones have a gradient where they are a plain GEMM.
+constexpr const char* kMissing = "LinearClassifier LinearRegressor SVMClassifier SVMRegressor";
 
 TEST(Gradients, TheseOperatorsHaveNone) {
   std::vector<std::string> without;

@@ -90,8 +90,8 @@ void normalizer_rule(ShapeContext& context) {
 
 // A row whose norm is zero stays as it is.
 void normalizer_kernel(KernelContext& context) {
-  enum Norm : uint8_t { kMax, kL1, kL2 };
-  const int kind = context.attributes().choice("norm", {"MAX", "L1", "L2"});
+  using enum NormalizerAttributes::Norm;
+  const auto kind = context.attributes().as<NormalizerAttributes>().norm;
   const Tensor rows =
       feature_matrix(context, context.input(0).type() == DataType::kFloat32 ? DataType::kFloat32 : DataType::kFloat64);
   float* const results = context.output().mutable_values<float>().data();
@@ -133,7 +133,7 @@ void add_feature_ops(Registry& registry) {
                 .expand = expand_imputer});
   registry.add({.domain = kMlDomain,
                 .name = "Normalizer",
-                .attributes = "norm",
+                .attributes = typed<NormalizerAttributes>,
                 .shape_rule = normalizer_rule,
                 .kernel = normalizer_kernel,
                 .traits = kPerSample});

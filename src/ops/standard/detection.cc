@@ -9,6 +9,7 @@
 #include "ops/kernel_tools.h"
 #include "ops/scalar_math.h"
 #include "ops/standard/families.h"
+#include "ops/standard/regions.h"
 
 namespace ferrule {
 namespace {
@@ -94,35 +95,6 @@ void suppression_kernel(KernelContext& context) {
   context.set_output(0, Tensor::of({std::ssize(selected) / 3, 3}, selected));
 }
 
-// Coordinates beyond this are refused, so that none overflows an integer.
-constexpr double kLargestCoordinate = 0x1p24;
-
-template <class T>
-T scaled_coordinate(T coordinate, float scale) {
-  check(std::abs(coordinate * scale) < kLargestCoordinate, "a region has the coordinate {}", coordinate);
-  return coordinate * scale;
-}
-
-int64_t checked_image(const Tensor& images, int64_t region, int64_t image) {
-  check(image >= 0 && image < images.dim(0), "region {} is in image {}, but there are {}", region, image,
-        images.dim(0));
-  return image;
-}
-
-// Calls `pool(image, region, output)` for each channel of each region. `image_of(region)` gives its batch index.
-template <class T, class Pool>
-void for_each_region(KernelContext& context, FunctionRef<int64_t(int64_t)> image_of, Pool pool) {
-  const Tensor& x = context.input(0);
-  Tensor& y = context.output();
-  T* const result = y.mutable_values<T>().data();
-  for_each_item(context, y.dim(0) * y.dim(1), y.strides()[1], [&](int64_t item, int /*worker*/) {
-    const int64_t region = item / y.dim(1);
-    const int64_t image = checked_image(x, region, image_of(region));
-    pool(x.values<T>().data() + image * x.strides()[0] + item % y.dim(1) * x.strides()[1], region,
-         result + item * y.strides()[1]);
-  });
-}
-
 void roi_align_rule(ShapeContext& context) {
   require_common_type(context, kFloats, {1});
   require_type(context, 2, {DataType::kInt64});
@@ -130,43 +102,11 @@ void roi_align_rule(ShapeContext& context) {
   const Dim regions = context.input(1).dim(0);
   require_shape(context, 1, {regions, 4}, "the regions");
   require_shape(context, 2, {regions}, "the batch indices");
-  context.set_shape(0, {regions, x[1], count_attribute(context.attributes(), "output_height", 1),
-                        count_attribute(context.attributes(), "output_width", 1)});
+  const auto settings = context.attributes().as<RoiAlignAttributes>();
+  check(settings.samples >= 0 && settings.samples <= INT16_MAX, "attribute 'sampling_ratio' is out of range: {}",
+        settings.samples);
+  context.set_shape(0, {regions, x[1], settings.height, settings.width});
 }
-
-// The two pixels on one axis that a sample of RoiAlign lies between.
-template <class T>
-struct Neighbours {
-  Neighbours(T position, int64_t size) : inside(size > 0 && position >= -1 && position <= static_cast<T>(size)) {
-    if (!inside) return;
-    position = std::clamp<T>(position, 0, static_cast<T>(size - 1));
-    const int64_t low = std::min(static_cast<int64_t>(position), size - 1);
-    pixels = {low, std::min(low + 1, size - 1)};
-    weights = {1 - (position - static_cast<T>(low)), position - static_cast<T>(low)};
-  }
-
-  bool inside;
-  std::array<int64_t, 2> pixels{};
-  std::array<T, 2> weights{};
-};
-
-// How the bins of a region, and the samples in each bin, divide one axis.
-template <class T>
-struct BinAxis {
-  BinAxis(T low, T high, int64_t bins, int64_t stated_samples, bool half_pixel)
-      : start(half_pixel ? low - T(0.5) : low),
-        bin_size((half_pixel ? high - low : std::max<T>(high - low, 1)) / static_cast<T>(bins)),
-        samples(stated_samples > 0 ? stated_samples : std::max<int64_t>(std::ceil(bin_size), 0)) {}
-
-  T position(int64_t bin, int64_t sample) const {
-    return start + static_cast<T>(bin) * bin_size +
-           (static_cast<T>(sample) + T(0.5)) * bin_size / static_cast<T>(samples);
-  }
-
-  T start;
-  T bin_size;
-  int64_t samples;
-};
 
 // The maximum is taken over the weighted corners, not over their sums.
 template <class T, class Step>
@@ -187,12 +127,8 @@ void take_sample(std::array<const T*, 4> pixels, std::array<T, 4> weights, Step 
 
 template <class T>
 void roi_align(KernelContext& context) {
-  const Attributes& attributes = context.attributes();
-  const bool half_pixel = attributes.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0;
-  const bool maximum = attributes.choice("mode", {"avg", "max"}) == 1;
-  const float scale = attributes.real("spatial_scale", 1);
-  const int64_t samples = attributes.integer("sampling_ratio", 0);
-  check(samples >= 0 && samples <= INT16_MAX, "attribute 'sampling_ratio' is out of range: {}", samples);
+  const auto settings = context.attributes().as<RoiAlignAttributes>();
+  const bool maximum = settings.mode == RoiAlignAttributes::Mode::kMax;
   const Tensor& x = context.input(0);
   const Shape& bins = context.output().shape();
   const int64_t channels = x.dim(1);
@@ -209,31 +145,22 @@ void roi_align(KernelContext& context) {
   for_each_item(context, bins[0], area * channels * kPixelsReadForABin, [&](int64_t region, int worker) {
     const T* const image = images.values<T>().data() +
                            checked_image(x, region, context.input(2).values<int64_t>()[region]) * x.strides()[0];
-    const auto corner = [&](int64_t i) {
-      return scaled_coordinate(context.input(1).values<T>()[4 * region + i], scale);
-    };
-    const BinAxis<T> down(corner(1), corner(3), bins[2], samples, half_pixel);
-    const BinAxis<T> across(corner(0), corner(2), bins[3], samples, half_pixel);
-    const int64_t count = down.samples * across.samples;
+    const AlignedRegion<T> aligned(settings, x.shape(), &context.input(1).values<T>()[4 * region]);
+    const int64_t count = aligned.samples_in_a_bin();
     const std::span<double> totals = scratch[worker];
     for (int64_t bin = 0; bin < area; ++bin) {
       context.check_cancelled();
       std::ranges::fill(totals, maximum && count > 0 ? -std::numeric_limits<double>::infinity() : 0);
-      for (int64_t sample = 0; sample < count; ++sample) {
-        const Neighbours<T> rows(down.position(bin / bins[3], sample / across.samples), x.dim(2));
-        const Neighbours<T> columns(across.position(bin % bins[3], sample % across.samples), x.dim(3));
-        if (!rows.inside || !columns.inside) {
+      for (int64_t index = 0; index < count; ++index) {
+        const std::optional<BilinearSample<T>> sample = aligned.sample(bin, index);
+        if (!sample) {
           if (maximum) std::ranges::transform(totals, totals.begin(), [](double total) { return kLarger(total, 0.0); });
           continue;
         }
         std::array<const T*, 4> pixels{};
-        std::array<T, 4> weights{};
-        for (size_t k = 0; k < 4; ++k) {
-          pixels[k] = image + (rows.pixels[k / 2] * x.dim(3) + columns.pixels[k % 2]) * pixel_step;
-          weights[k] = rows.weights[k / 2] * columns.weights[k % 2];
-        }
-        has_channels_last ? take_sample(pixels, weights, std::integral_constant<int64_t, 1>(), maximum, totals)
-                          : take_sample(pixels, weights, x.strides()[1], maximum, totals);
+        for (size_t k = 0; k < 4; ++k) pixels[k] = image + sample->pixels[k] * pixel_step;
+        has_channels_last ? take_sample(pixels, sample->weights, std::integral_constant<int64_t, 1>(), maximum, totals)
+                          : take_sample(pixels, sample->weights, x.strides()[1], maximum, totals);
       }
       const double share = maximum || count == 0 ? 1 : 1 / static_cast<double>(count);
       for (int64_t c = 0; c < channels; ++c)
@@ -248,7 +175,7 @@ void roi_align_kernel(KernelContext& context) {
 
 void roi_pool_rule(ShapeContext& context) {
   require_common_type(context, kFloats, {1});
-  const Shape bins(context.attributes().integers("pooled_shape"));
+  const Shape bins(context.attributes().as<MaxRoiPoolAttributes>().bins);
   check(bins.size() == 2 && bins[0] > 0 && bins[1] > 0, "attribute 'pooled_shape' must be two sizes, not {}", bins);
   require_shape(context, 1, {Dim(), 5}, "the regions");
   context.set_shape(0, {context.input(1).dim(0), context.shape(0, 4)[1], bins[0], bins[1]});
@@ -256,28 +183,18 @@ void roi_pool_rule(ShapeContext& context) {
 
 template <class T>
 void roi_pool(KernelContext& context) {
-  const float scale = context.attributes().real("spatial_scale", 1);
-  const Shape& image = context.input(0).shape();
-  const Shape& bins = context.output().shape();
-  const std::span<const T> regions = context.input(1).values<T>();
-  const auto image_of = [&](int64_t region) { return static_cast<int64_t>(scaled_coordinate(regions[5 * region], 1)); };
-  for_each_region<T>(context, image_of, [&](const T* plane, int64_t region, T* y) {
-    // The pixels of a bin on an axis, as [first, last). A region lists x before y.
-    const auto pixels = [&](size_t axis, int64_t bin) {
-      const auto corner = [&](size_t i) {
-        return std::lround(scaled_coordinate(regions[5 * region + i - axis], scale));
-      };
-      const int64_t length = std::max<int64_t>(corner(6) - corner(4) + 1, 1);
-      const auto clamped = [&](int64_t offset) { return std::clamp<int64_t>(corner(4) + offset, 0, image[axis]); };
-      return std::pair(clamped(bin * length / bins[axis]), clamped(((bin + 1) * length + bins[axis] - 1) / bins[axis]));
-    };
-    for (int64_t bin = 0; bin < bins[2] * bins[3]; ++bin) {
-      const auto [top, bottom] = pixels(2, bin / bins[3]);
-      const auto [left, right] = pixels(3, bin % bins[3]);
-      y[bin] = top < bottom && left < right ? plane[top * image[3] + left] : 0;
-      for (int64_t row = top; row < bottom; ++row) {
-        for (int64_t column = left; column < right; ++column) y[bin] = kLarger(y[bin], plane[row * image[3] + column]);
-      }
+  const auto settings = context.attributes().as<MaxRoiPoolAttributes>();
+  const Tensor& x = context.input(0);
+  const int64_t area = context.output().strides()[1];
+  T* const results = context.output().mutable_values<T>().data();
+  for_each_item(context, context.output().dim(0) * x.dim(1), area, [&](int64_t item, int /*worker*/) {
+    const int64_t index = item / x.dim(1);
+    const T* const region = &context.input(1).values<T>()[5 * index];
+    const int64_t image = checked_image(x, index, static_cast<int64_t>(scaled_coordinate(region[0], 1)));
+    const T* const plane = x.values<T>().data() + image * x.strides()[0] + item % x.dim(1) * x.strides()[1];
+    for (int64_t bin = 0; bin < area; ++bin) {
+      const int64_t pixel = greatest_in_bin(settings, x.shape(), plane, region + 1, bin);
+      results[item * area + bin] = pixel < 0 ? 0 : plane[pixel];
     }
   });
 }
@@ -291,7 +208,7 @@ void roi_pool_kernel(KernelContext& context) {
 void add_detection_ops(Registry& registry) {
   registry.add({.name = "MaxRoiPool",
                 .inputs = 2,
-                .attributes = "pooled_shape spatial_scale",
+                .attributes = typed<MaxRoiPoolAttributes>,
                 .shape_rule = roi_pool_rule,
                 .kernel = roi_pool_kernel,
                 .traits = kWidens});
@@ -301,13 +218,12 @@ void add_detection_ops(Registry& registry) {
                 .shape_rule = suppression_rule,
                 .kernel = suppression_kernel,
                 .traits = kDynamic});
-  registry.add(
-      {.name = "RoiAlign",
-       .inputs = 3,
-       .attributes = "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
-       .shape_rule = roi_align_rule,
-       .kernel = roi_align_kernel,
-       .traits = kWidens});
+  registry.add({.name = "RoiAlign",
+                .inputs = 3,
+                .attributes = typed<RoiAlignAttributes>,
+                .shape_rule = roi_align_rule,
+                .kernel = roi_align_kernel,
+                .traits = kWidens});
 }
 
 }  // namespace ferrule

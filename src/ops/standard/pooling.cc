@@ -120,7 +120,9 @@ void average_pool_kernel(KernelContext& context) {
   });
 }
 
-double norm_order(const Attributes& attributes) { return static_cast<double>(count_attribute(attributes, "p", 2)); }
+double norm_order(const Attributes& attributes) {
+  return static_cast<double>(attributes.as<GlobalLpPoolAttributes>().power);
+}
 
 void lp_pool_kernel(KernelContext& context) {
   const double p = norm_order(context.attributes());
@@ -220,7 +222,7 @@ void add_pooling_ops(Registry& registry) {
                 .kernel = average_pool_kernel,
                 .traits = kWidens | kPerItem});
   registry.add({.name = "LpPool",
-                .attributes = "auto_pad ceil_mode dilations kernel_shape p pads strides",
+                .attributes = typed<LpPoolAttributes>,
                 .shape_rule = pool_rule<kFloats>,
                 .kernel = lp_pool_kernel,
                 .traits = kWidens | kPerSample});
@@ -236,7 +238,7 @@ void add_pooling_ops(Registry& registry) {
                 .shape_rule = max_unpool_rule,
                 .kernel = max_unpool_kernel,
                 .shape_inputs = {2}});
-  const auto add_global = [&](std::string_view name, void (*kernel)(KernelContext&), std::string_view attributes = {}) {
+  const auto add_global = [&](std::string_view name, void (*kernel)(KernelContext&), AttributeList attributes = {}) {
     registry.add({.name = name,
                   .attributes = attributes,
                   .shape_rule = global_pool_rule,
@@ -244,7 +246,7 @@ void add_pooling_ops(Registry& registry) {
                   .traits = kPerSample | kWidens | kSmooth});
   };
   add_global("GlobalAveragePool", global_average_pool_kernel);
-  add_global("GlobalLpPool", global_lp_pool_kernel, "p");
+  add_global("GlobalLpPool", global_lp_pool_kernel, typed<GlobalLpPoolAttributes>);
   add_global("GlobalMaxPool", global_max_pool_kernel);
 }
 

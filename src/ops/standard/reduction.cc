@@ -278,7 +278,7 @@ void cumulative_kernel(KernelContext& context) {
 void log_cum_sum_exp_rule(ShapeContext& context) {
   require_class(context, 0, kFloats);
   context.set_shape(0, context.shape(0));
-  normalize_axis(context.attributes().integer("axis", 0), context.shape(0).size());
+  normalize_axis(context.attributes().as<LogCumSumExpAttributes>().axis, context.shape(0).size());
 }
 
 double log_add_exp(double a, double b) {
@@ -288,7 +288,7 @@ double log_add_exp(double a, double b) {
 
 void log_cum_sum_exp_kernel(KernelContext& context) {
   const Tensor& x = context.input(0);
-  const int axis = normalize_axis(context.attributes().integer("axis", 0), x.shape().size());
+  const int axis = normalize_axis(context.attributes().as<LogCumSumExpAttributes>().axis, x.shape().size());
   dispatch(FloatTypes{}, x.type(), [&]<class T> {
     const T* const from = x.values<T>().data();
     T* const to = context.output().mutable_values<T>().data();
@@ -347,7 +347,7 @@ void add_reduction_ops(Registry& registry) {
                   .traits = kWidens});
   };
   registry.add({.name = "LogCumSumExp",
-                .attributes = "axis",
+                .attributes = typed<LogCumSumExpAttributes>,
                 .shape_rule = log_cum_sum_exp_rule,
                 .kernel = log_cum_sum_exp_kernel,
                 .traits = kWidens});

@@ -215,15 +215,17 @@ void non_zero_kernel(KernelContext& context) {
 // For operators that keep some positions of an axis, or of the flattened tensor if no axis is given.
 void selection_rule(ShapeContext& context) {
   for (size_t i = 1; i < context.num_outputs(); ++i) context.output(i) = {.type = DataType::kInt64, .shape = Dims(1)};
-  Dims shape = context.attributes().has("axis") ? context.shape(0) : Dims(1);
-  shape[normalize_axis(context.attributes().integer("axis", 0), shape.size())] = Dim();
+  const std::optional<int64_t> axis = context.attributes().as<SelectionAttributes>().axis;
+  Dims shape = axis ? context.shape(0) : Dims(1);
+  shape[normalize_axis(axis.value_or(0), shape.size())] = Dim();
   context.set_shape(0, std::move(shape));
 }
 
 std::pair<Tensor, int> selection_source(const KernelContext& context) {
   const Tensor& x = context.input(0);
-  if (!context.attributes().has("axis")) return {x.reshaped({x.size()}), 0};
-  return {x, normalize_axis(context.attributes().integer("axis"), x.shape().size())};
+  const std::optional<int64_t> axis = context.attributes().as<SelectionAttributes>().axis;
+  if (!axis) return {x.reshaped({x.size()}), 0};
+  return {x, normalize_axis(*axis, x.shape().size())};
 }
 
 void compress_kernel(KernelContext& context) {

@@ -1,4 +1,6 @@
 // Fourier transforms, and the windows and filters that go with them. All are computed in double precision.
+#include "ops/standard/signal.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -125,8 +127,8 @@ void dft_rule(ShapeContext& context) {
   const Dim given_axis = context.has_input(2) ? single_element(context, 2, "the axis") : -2;
   if (!given_axis.is_constant()) return;
   Dim& size = shape[signal_axis(given_axis.value(), shape.size())];
-  const bool one_sided = context.attributes().flag("onesided");
-  const bool to_real = one_sided && context.attributes().flag("inverse");
+  const bool one_sided = context.attributes().as<DftAttributes>().is_one_sided;
+  const bool to_real = context.attributes().as<DftAttributes>().gives_reals();
   check(!one_sided || !differs(shape.back(), to_real ? 2 : 1),
         "a one-sided transform goes from real to complex, and its inverse back");
   if (to_real) size = (size - 1) * 2;
@@ -140,8 +142,8 @@ void dft_kernel(KernelContext& context) {
   Shape shape = context.input(0).shape();
   const int axis = signal_axis(context.has_input(2) ? to_int(context.input(2)) : -2, shape.size());
   shape.pop_back();
-  const bool inverse = context.attributes().flag("inverse");
-  const bool to_real = inverse && context.attributes().flag("onesided");
+  const bool inverse = context.attributes().as<DftAttributes>().is_inverse;
+  const bool to_real = context.attributes().as<DftAttributes>().gives_reals();
   const int64_t outputs = context.output().dim(axis);
   const int64_t length = context.has_input(1) ? to_int(context.input(1)) : (to_real ? outputs : shape[axis]);
   const Fourier fourier(context, length);
@@ -178,8 +180,8 @@ void stft_rule(ShapeContext& context) {
   require_shape(context, 2, {positive_length(length, "the frame length")}, "the window");
   const Dim room = signal[1] - length;
   check(!is_negative(room), "a frame of {} does not fit a signal of {}", length, signal[1]);
-  context.set_shape(
-      0, {signal[0], room / step + 1, context.attributes().flag("onesided", true) ? length / 2 + 1 : length, 2});
+  context.set_shape(0, {signal[0], room / step + 1,
+                        context.attributes().as<StftAttributes>().is_one_sided ? length / 2 + 1 : length, 2});
 }
 
 void stft_kernel(KernelContext& context) {
@@ -266,13 +268,13 @@ void mel_kernel(KernelContext& context) {
 void add_signal_ops(Registry& registry) {
   registry.add({.name = "DFT",
                 .inputs = {1, 3},
-                .attributes = "inverse onesided",
+                .attributes = typed<DftAttributes>,
                 .shape_rule = dft_rule,
                 .kernel = dft_kernel,
                 .shape_inputs = {1, 2}});
   registry.add({.name = "STFT",
                 .inputs = {2, 4},
-                .attributes = "onesided",
+                .attributes = typed<StftAttributes>,
                 .shape_rule = stft_rule,
                 .kernel = stft_kernel,
                 .shape_inputs = {1, 3}});

@@ -1,4 +1,6 @@
 // The layers of language models, other than softmax attention, that depend on the order of the tokens.
+#include "ops/standard/token_mixing.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -73,7 +75,7 @@ void causal_conv_rule(ShapeContext& context) {
   const Dims& x = context.shape(0, 3);
   const Dim taps = context.input(1).dim(2);
   check(taps != 0, "the kernel is empty");
-  const Dims state{x[0], x[1], (taps - 1) * count_attribute(context.attributes(), "dilation", 1)};
+  const Dims state{x[0], x[1], (taps - 1) * context.attributes().as<CausalConvAttributes>().dilation};
   require_shape(context, 1, {x[1], 1, taps}, "the weights");
   require_shape(context, 2, {x[1]}, "the bias");
   require_shape(context, 3, state, "the past state");
@@ -85,9 +87,9 @@ void causal_conv_kernel(KernelContext& context) {
   const int64_t channels = context.input(0).dim(1);
   const int64_t length = context.input(0).dim(2);
   const int64_t taps = context.input(1).dim(2);
-  const int64_t dilation = context.attributes().integer("dilation", 1);
+  const int64_t dilation = context.attributes().as<CausalConvAttributes>().dilation;
   const int64_t kept = (taps - 1) * dilation;
-  const bool swish = context.attributes().choice("activation", {"none", "silu", "swish"}) != 0;
+  const bool swish = context.attributes().as<CausalConvAttributes>().has_swish();
   const float* const bias = floats_of(context, 2);
   const float* const past = floats_of(context, 3);
   float* const y = context.output().mutable_values<float>().data();
@@ -106,53 +108,42 @@ void causal_conv_kernel(KernelContext& context) {
   });
 }
 
-enum LinearInput : uint8_t { kLinearQueries, kLinearKeys, kLinearValues, kPastState, kDecay, kRate };
-
-// There is a state for each head of the values. Either several queries share one, or several share a query and a key.
-struct LinearHeads {
-  explicit LinearHeads(const Attributes& attributes)
-      : queries(count_attribute(attributes, "q_num_heads")),
-        keys(count_attribute(attributes, "kv_num_heads")),
-        values(attributes.integer("v_num_heads", 0) == 0 ? keys : count_attribute(attributes, "v_num_heads")) {
-    check(attributes.integer("v_num_heads", 0) == 0 || queries == keys,
-          "with 'v_num_heads', the queries must have as many heads as the keys");
-    divide_evenly(queries, keys, "the number of query heads");
-    divide_evenly(values, keys, "the number of value heads");
-  }
-
-  int64_t outputs() const { return std::max(queries, values); }
-
-  int64_t queries;
-  int64_t keys;
-  int64_t values;
-};
+void check_heads(const LinearAttentionAttributes& settings) {
+  check(settings.stated_value_heads >= 0 && settings.stated_value_heads <= INT32_MAX,
+        "attribute 'v_num_heads' is out of range: {}", settings.stated_value_heads);
+  check(settings.stated_value_heads == 0 || settings.query_heads == settings.key_heads,
+        "with 'v_num_heads', the queries must have as many heads as the keys");
+  divide_evenly(settings.query_heads, settings.key_heads, "the number of query heads");
+  divide_evenly(settings.value_heads(), settings.key_heads, "the number of value heads");
+}
 
 void linear_attention_rule(ShapeContext& context) {
-  const Attributes& attributes = context.attributes();
+  using enum LinearAttentionAttributes::Input;
+  using enum LinearAttentionAttributes::Update;
   for (const size_t state : {1, 2})
-    context.set_type(state, context.type(context.has_input(kPastState) ? kPastState : kLinearQueries));
+    context.set_type(state, context.type(context.has_input(kPastState) ? kPastState : kQueries));
   for (size_t i = 0; i < context.num_inputs(); ++i) require_single_precision(context, i);
-  attributes.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  const std::string_view rule = attributes.text("update_rule", "gated_delta");
-  check(context.has_input(kDecay) == rule.starts_with("gated"),
+  const auto settings = context.attributes().as<LinearAttentionAttributes>();
+  check(context.has_input(kDecay) == (settings.update == kGated || settings.update == kGatedDelta),
         "the decay goes with the gated rules, and only with them");
-  check(context.has_input(kRate) == rule.ends_with("delta"), "beta goes with the delta rules, and only with them");
-  const LinearHeads counts(attributes);
-  const int64_t heads = counts.values;
-  const Dims& queries = context.shape(kLinearQueries, 3);
-  const Dim key_size = divide_evenly(queries[2], counts.queries, "the size of the queries");
-  const Dim value_size = divide_evenly(context.input(kLinearValues).dim(2), heads, "the size of the values");
-  const auto require_width = [&](LinearInput input, Dim usual, Dim other, std::string_view what) {
+  check(context.has_input(kRate) == (settings.update == kDelta || settings.update == kGatedDelta),
+        "beta goes with the delta rules, and only with them");
+  check_heads(settings);
+  const int64_t heads = settings.value_heads();
+  const Dims& queries = context.shape(kQueries, 3);
+  const Dim key_size = divide_evenly(queries[2], settings.query_heads, "the size of the queries");
+  const Dim value_size = divide_evenly(context.input(kValues).dim(2), heads, "the size of the values");
+  const auto require_width = [&](size_t input, Dim usual, Dim other, std::string_view what) {
     const bool is_other = context.has_input(input) && !differs(context.input(input).dim(2), other);
     require_shape(context, input, {queries[0], queries[1], is_other ? other : usual}, what);
   };
-  require_shape(context, kLinearKeys, {queries[0], queries[1], key_size * counts.keys}, "the keys");
-  require_shape(context, kLinearValues, {queries[0], queries[1], Dim()}, "the values");
+  require_shape(context, kKeys, {queries[0], queries[1], key_size * settings.key_heads}, "the keys");
+  require_shape(context, kValues, {queries[0], queries[1], Dim()}, "the values");
   require_width(kDecay, heads, key_size * heads, "the decay");
   require_width(kRate, heads, 1, "beta");
   const Dims state{queries[0], heads, key_size, value_size};
   require_shape(context, kPastState, state, "the past state");
-  context.set_shape(0, {queries[0], queries[1], value_size * counts.outputs()});
+  context.set_shape(0, {queries[0], queries[1], value_size * settings.output_heads()});
   context.set_shape(1, state);
   context.set_shape(2, {queries[0], queries[1], heads, key_size, value_size});
 }
@@ -170,18 +161,17 @@ void scale_in_place(std::span<float> y, float factor) {
   for (size_t i = 0; i < y.size(); ++i) to[i] *= factor;
 }
 
-// Goes token by token. The attribute 'chunk_size' is a hint for kernels that do not, and never changes the result.
 void linear_attention_kernel(KernelContext& context) {
-  const LinearHeads counts(context.attributes());
-  const int64_t heads = counts.values;
-  const int64_t readers = counts.outputs() / heads;
-  const int64_t batch = context.input(kLinearKeys).dim(0);
-  const int64_t length = context.input(kLinearKeys).dim(1);
-  const int64_t key_size = context.input(kLinearKeys).dim(2) / counts.keys;
-  const int64_t value_size = context.input(kLinearValues).dim(2) / heads;
+  using enum LinearAttentionAttributes::Input;
+  const auto settings = context.attributes().as<LinearAttentionAttributes>();
+  const int64_t heads = settings.value_heads();
+  const int64_t readers = settings.output_heads() / heads;
+  const int64_t batch = context.input(kKeys).dim(0);
+  const int64_t length = context.input(kKeys).dim(1);
+  const int64_t key_size = context.input(kKeys).dim(2) / settings.key_heads;
+  const int64_t value_size = context.input(kValues).dim(2) / heads;
   const int64_t state_size = key_size * value_size;
-  float scale = context.attributes().real("scale", 0);
-  if (scale == 0) scale = 1 / std::sqrt(static_cast<float>(key_size));
+  const float scale = settings.scale_for(key_size);
   Tensor states = context.has_output(1)
                       ? context.output(1)
                       : context.scratch_tensor(DataType::kFloat32, {batch, heads, key_size, value_size});
@@ -200,8 +190,8 @@ void linear_attention_kernel(KernelContext& context) {
     const std::span<float> update = updates[worker];
     for (int64_t token = item / heads * length; token < (item / heads + 1) * length; ++token) {
       const int64_t row = token * heads + item % heads;
-      const float* const key = floats_of(context, kLinearKeys) + row / (heads / counts.keys) * key_size;
-      std::copy_n(floats_of(context, kLinearValues) + row * value_size, value_size, update.begin());
+      const float* const key = floats_of(context, kKeys) + row / (heads / settings.key_heads) * key_size;
+      std::copy_n(floats_of(context, kValues) + row * value_size, value_size, update.begin());
       float factor = decay_per_head ? std::exp(decay[row]) : 1;
       for (int64_t k = 0; k < key_size; ++k) {
         if (decay && !decay_per_head) factor = std::exp(decay[row * key_size + k]);
@@ -212,7 +202,7 @@ void linear_attention_kernel(KernelContext& context) {
       for (int64_t k = 0; k < key_size; ++k) add_multiple(update.data(), key[k], state_row(k));
       for (int64_t head = row * readers; head < (row + 1) * readers; ++head) {
         const float* const query =
-            floats_of(context, kLinearQueries) + head / (counts.outputs() / counts.queries) * key_size;
+            floats_of(context, kQueries) + head / (settings.output_heads() / settings.query_heads) * key_size;
         for (int64_t k = 0; k < key_size; ++k)
           add_multiple(state_row(k).data(), scale * query[k], y.subspan(head * value_size, value_size));
       }
@@ -227,14 +217,14 @@ void add_token_mixing_ops(Registry& registry) {
   registry.add({.name = "CausalConvWithState",
                 .inputs = {2, 4},
                 .outputs = {1, 2},
-                .attributes = "activation dilation",
+                .attributes = typed<CausalConvAttributes>,
                 .shape_rule = causal_conv_rule,
                 .kernel = causal_conv_kernel,
                 .traits = kWidens});
   registry.add({.name = "LinearAttention",
                 .inputs = {3, 6},
                 .outputs = {1, 3},
-                .attributes = "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads",
+                .attributes = typed<LinearAttentionAttributes>,
                 .shape_rule = linear_attention_rule,
                 .kernel = linear_attention_kernel,
                 .traits = kWidens});

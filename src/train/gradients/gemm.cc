@@ -1,6 +1,7 @@
 #include "core/data_type.h"
 #include "ops/contrib/block_quantized.h"
 #include "ops/fused/training_steps.h"
+#include "ops/grouped_matmul.h"
 #include "train/gradients/rules.h"
 
 namespace ferrule::train {
@@ -59,11 +60,47 @@ Tensors with_quantized_weights(const Backward& b) {
   return results;
 }
 
+// Every group is computed for every row, since which rows a group gets would make shapes depend on data.
+Tensors in_all_groups(const Call& call) {
+  const Tensor& weights = call.x(kGroupWeights);
+  const bool is_transposed = call.attributes().as<GroupedMatMulAttributes>().transposes_b;
+  Tensor all = matmul(call.x(kGroupRows), is_transposed ? transpose(weights) : weights);
+  if (call.has(kGroupBias)) all = all + expand_dims(call.x(kGroupBias), 1);
+  const Tensor& groups = call.x(kGroupIndices);
+  return {gather(transpose(all, 0, 1), 1, expand(expand_dims(groups, 2), {groups.dim(0), groups.dim(1), all.dim(2)}))};
+}
+
+// With complete pivoting only the last pivot of a matrix that lacks one rank is 0, so its gradient is right too.
+Tensors determinant_by_elimination(const Call& call) {
+  const Shape batch(call.x().shape().begin(), call.x().shape().end() - 2);
+  const int64_t count = element_count(batch);
+  Tensor rest = with_shape(call.x(), {count, call.x().dim(-1), call.x().dim(-1)});
+  Tensor result = filled(rest.type(), {count, 1, 1}, 1, rest.device());
+  for (int64_t size = rest.dim(1); size > 1; --size) {
+    const Tensor place = expand_dims(argmax(flatten(abs(rest.detach()), 1), 1, /*keepdim=*/true), 2);
+    const Tensor row = op("Div", {place, Tensor::scalar(size)});
+    for (const auto& [axis, chosen] : {std::pair(1, row), std::pair(2, place - row * size)}) {
+      const Tensor all = with_shape(ints(natural_order(size)), axis == 1 ? Shape{size, 1} : Shape{size});
+      const Tensor swapped = where(eq(all, 0), chosen, where(eq(all, chosen), 0, all));
+      rest = gather(rest, axis, expand(swapped, rest.shape()));
+      result = where(eq(chosen, 0), result, -result);
+    }
+    const Tensors rows = split(rest, {1, size - 1}, 1);
+    const Tensors top = split(rows[0], {1, size - 1}, 2);
+    const Tensors below = split(rows[1], {1, size - 1}, 2);
+    result = result * top[0];
+    rest = below[1] - below[0] / where(eq(top[0], 0), 1, top[0]) * top[1];
+  }
+  return {with_shape(rest.dim(1) == 0 ? result : result * rest, batch)};
+}
+
 }  // namespace
 
 void add_gemm_gradients(Gradients& table) {
   table["Gemm"] = {general_product, kInputs};
   table["MatMul"] = {product, kInputs};
+  table["GroupedMatMul"] = {.parts = in_all_groups};
+  table["Det"] = {.parts = determinant_by_elimination};
   table["MatMulNBits"] = {with_quantized_weights, kInputs};
 }
 

@@ -5,8 +5,6 @@
 namespace ferrule::train {
 namespace {
 
-Tensor zeros_like(const Tensor& x) { return filled(x.type(), x.shape(), 0, x.device()); }
-
 Tensors transposed(const Backward& b) {
   const std::span order = b.attributes().as<TransposeAttributes>().order;
   Axes inverse(b.x().rank());
@@ -40,30 +38,8 @@ Tensors sliced(const Backward& b) {
   return {result.shape() == b.x().shape() ? result : op("Pad", {result, ints(pads)})};
 }
 
-// For any operator that only moves the elements of its first inputs: running it on their numbers shows where each went.
-// Fillers are 0, so the numbers start at 1.
-template <size_t kMovedInputs>
-Tensors traced_back(const Backward& b) {
-  const auto number = [](int64_t value) { return Tensor::scalar(static_cast<double>(value)); };
-  Tensors inputs(b.inputs.begin(), b.inputs.end());
-  Shape sizes{1};
-  int64_t count = 1;
-  for (Tensor& input : std::span(inputs).first(kMovedInputs)) {
-    sizes.push_back(input.size());
-    input = with_shape(op("Range", {number(count), number(count + input.size()), number(1)}), input.shape());
-    count += input.size();
-  }
-  for (Tensor& input : inputs) input = is_defined(input) ? input.to(Device()) : input;
-  if (b.operation.is("Pad") && inputs.size() > 2) inputs[2] = {};
-  const Tensor sources = cast(run(b.operation, inputs)[0], DataType::kInt64);
-  Tensors results = split(index_add({count}, 0, sources, b.g()), sizes);
-  results.erase(results.begin());
-  for (size_t i = 0; i < kMovedInputs; ++i) results[i] = with_shape(results[i], b.x(i).shape());
-  return results;
-}
-
 Tensors padded(const Backward& b) {
-  if (b.attributes().as<PadAttributes>().mode != PadAttributes::Mode::kConstant) return traced_back<1>(b);
+  if (b.attributes().as<PadAttributes>().mode != PadAttributes::Mode::kConstant) return traced_back(b, 1);
   Shape pads = b.integers(1);
   for (int64_t& pad : pads) pad = -pad;
   const Tensor inner = op("Pad", {b.g(), ints(pads), {}, b.x(3)});
@@ -93,48 +69,26 @@ Tensors tiled(const Backward& b) {
   return {sum(with_shape(b.g(), apart), repeats)};
 }
 
-bool adds(const Attributes& attributes) {
-  return attributes.as<ScatterAttributes>().reduction == ScatterAttributes::Reduction::kAdd;
-}
-bool adds_or_replaces(const Attributes& attributes) {
-  return adds(attributes) || attributes.as<ScatterAttributes>().reduction == ScatterAttributes::Reduction::kNone;
-}
-
-Tensors scattered_elements(const Backward& b) {
-  const Attributes axis{{"axis", b.axis<ScatterElementsAttributes>()}};
-  return {adds(b.attributes()) ? b.g() : op("ScatterElements", {b.g(), b.x(1), zeros_like(b.x(2))}, axis),
-          {},
-          op("GatherElements", {b.g(), b.x(1)}, axis)};
-}
-
-Tensors scattered_slices(const Backward& b) {
-  return {adds(b.attributes()) ? b.g() : op("ScatterND", {b.g(), b.x(1), zeros_like(b.x(2))}),
-          {},
-          op("GatherND", {b.g(), b.x(1)})};
-}
-
-Tensors gathered_slices(const Backward& b) {
-  if (b.attributes().as<GatherNdAttributes>().batch_axes > 0) return traced_back<1>(b);
-  return {op("ScatterND", {zeros_like(b.x()), b.x(1), b.g()}, {{"reduction", "add"}})};
-}
-
-Tensors chosen(const Backward& b) {
-  return {op("ScatterElements", {zeros_like(b.x()), b.outputs[1], b.g()}, {{"axis", b.axis<TopKAttributes>()}})};
-}
-
 }  // namespace
 
-Tensor index_add(const Shape& shape, int64_t axis, const Tensor& indices, const Tensor& values) {
-  Shape flat = shape;
-  flat[axis] = indices.size();
-  Shape leading = shape;
-  std::swap(leading[0], leading[axis]);
-  const Tensor sums = op(
-      "ScatterND",
-      {filled(values.type(), leading, 0, values.device()),
-       with_shape(cast(indices, DataType::kInt64), {indices.size(), 1}), transpose(with_shape(values, flat), 0, axis)},
-      {{"reduction", "add"}});
-  return transpose(sums, 0, axis);
+// Fillers are 0, so the numbers start at 1.
+Tensors traced_back(const Backward& b, size_t moved) {
+  const auto number = [](int64_t value) { return Tensor::scalar(static_cast<double>(value)); };
+  Tensors inputs(b.inputs.begin(), b.inputs.end());
+  Shape sizes{1};
+  int64_t count = 1;
+  for (Tensor& input : std::span(inputs).first(moved)) {
+    sizes.push_back(input.size());
+    input = with_shape(op("Range", {number(count), number(count + input.size()), number(1)}), input.shape());
+    count += input.size();
+  }
+  for (Tensor& input : inputs) input = is_defined(input) ? input.to(Device()) : input;
+  if (b.operation.is("Pad") && inputs.size() > 2) inputs[2] = {};
+  const Tensor sources = cast(run(b.operation, inputs)[0], DataType::kInt64);
+  Tensors results = split(index_add({count}, 0, sources, b.g()), sizes);
+  results.erase(results.begin());
+  for (size_t i = 0; i < moved; ++i) results[i] = with_shape(results[i], b.x(i).shape());
+  return results;
 }
 
 void add_layout_gradients(Gradients& table) {
@@ -149,18 +103,9 @@ void add_layout_gradients(Gradients& table) {
   table["Tile"] = {tiled};
   table["Pad"] = {padded};
   for (const char* name : {"CenterCropPad", "Compress", "DepthToSpace", "MaxUnpool", "ReverseSequence", "SpaceToDepth"})
-    table[name] = {traced_back<1>};
-  table["TensorScatter"] = {traced_back<2>};
-  table["TopK"] = {.rule = chosen, .reads = kOutputs, .most_outputs = 2};
+    table[name] = {[](B b) { return traced_back(b, 1); }};
+  table["TensorScatter"] = {[](B b) { return traced_back(b, 2); }};
   table["Trilu"] = {[](B b) { return Tensors{op("Trilu", {b.g(), b.x(1)}, b.attributes())}; }};
-  table["Gather"] = {[](B b) { return Tensors{index_add(b.x().shape(), b.axis<GatherAttributes>(), b.x(1), b.g())}; }};
-  table["GatherElements"] = {[](B b) {
-    return Tensors{op("ScatterElements", {zeros_like(b.x()), b.x(1), b.g()},
-                      {{"axis", b.axis<GatherAttributes>()}, {"reduction", "add"}})};
-  }};
-  table["GatherND"] = {gathered_slices};
-  table["ScatterElements"] = {.rule = scattered_elements, .covers = adds_or_replaces};
-  table["ScatterND"] = {.rule = scattered_slices, .covers = adds_or_replaces};
 }
 
 }  // namespace ferrule::train

@@ -32,6 +32,15 @@ Tensors over_last_axes(const Backward& b) {
   return {with_shape(results[0], shape), with_shape(sum(results[1], {0}), b.x(1).shape()), b.g()};
 }
 
+Tensors with_row_statistics(const Call& call) {
+  const auto settings = call.attributes().as<LayerNormalizationAttributes>();
+  const Axes axes = axes_between(call.axis<LayerNormalizationAttributes>(), call.x().rank());
+  const Tensor x = call.x().type() == DataType::kFloat64 ? call.x() : cast(call.x(), DataType::kFloat32);
+  const Tensor average = mean(x, axes, /*keepdim=*/true);
+  const Tensor factor = 1 / sqrt(mean(square(x - average), axes, /*keepdim=*/true) + settings.epsilon);
+  return {run(call.operation, call.inputs)[0], cast(average, settings.stash_type), cast(factor, settings.stash_type)};
+}
+
 // The channels of a group are one row of a layer normalization, which has the fused gradient.
 Tensors in_groups(const Call& call, int64_t groups) {
   const Tensor& x = call.x();
@@ -68,6 +77,13 @@ Tensors of_unit_length(const Backward& b) {
   return {(b.g() - slope * sum(b.g() * b.y(), {axis}, /*keepdim=*/true)) / where(eq(norm, 0), HUGE_VAL, norm)};
 }
 
+Tensors rows_over_their_norms(const Call& call) {
+  using enum NormalizerAttributes::Norm;
+  const auto kind = call.attributes().as<NormalizerAttributes>().norm;
+  const Tensor norm = op(kind == kMax ? "ReduceMax" : kind == kL1 ? "ReduceL1" : "ReduceL2", {call.x(), ints({-1})});
+  return {cast(call.x() / where(eq(norm, 0), 1, norm), DataType::kFloat32)};
+}
+
 Tensors across_channels(const Call& call) {
   const Tensor& x = call.x();
   const auto [alpha, beta, bias, size] = call.attributes().as<LrnAttributes>();
@@ -81,7 +97,11 @@ Tensors across_channels(const Call& call) {
 }  // namespace
 
 void add_normalization_gradients(Gradients& table) {
-  table["LayerNormalization"] = {over_last_axes<true>, kInputs};
+  table["LayerNormalization"] = {.rule = over_last_axes<true>,
+                                 .reads = kInputs,
+                                 .parts = with_row_statistics,
+                                 .most_outputs = 3,
+                                 .has_rule = [](const Call& call) { return call.num_outputs == 1; }};
   table["RMSNormalization"] = {over_last_axes<false>, kInputs};
   table["InstanceNormalization"] = {.parts = [](const Call& call) { return in_groups(call, call.x().dim(1)); }};
   table["GroupNormalization"] = {.parts = [](const Call& call) {
@@ -89,6 +109,7 @@ void add_normalization_gradients(Gradients& table) {
   }};
   table["BatchNormalization"] = {.parts = by_channel, .most_outputs = 3, .prefers_parts = true};
   table["LpNormalization"] = {of_unit_length, kBoth};
+  table["Normalizer"] = {.parts = rows_over_their_norms};
   table["LRN"] = {.parts = across_channels};
 }
 

@@ -4,6 +4,7 @@
 
 #include "ops/fused/training_steps.h"
 #include "train/gradients/rules.h"
+#include "train/trace.h"
 
 namespace ferrule::train {
 namespace {
@@ -17,6 +18,25 @@ RecurrentSettings settings_of(const Call& call) {
 }
 
 using enum RecurrentInput;
+
+Tensor activate(const GateActivation& activation, const Tensor& x) {
+  using enum GateActivation::Kind;
+  const auto [kind, alpha, beta] = activation;
+  switch (kind) {
+    case kSigmoid: return sigmoid(x);
+    case kTanh: return tanh(x);
+    case kRelu: return relu(x);
+    case kAffine: return alpha * x + beta;
+    case kLeakyRelu: return leaky_relu(x, alpha);
+    case kThresholdedRelu: return op("ThresholdedRelu", {x}, {{"alpha", alpha}});
+    case kScaledTanh: return alpha * tanh(beta * x);
+    case kHardSigmoid: return op("HardSigmoid", {x}, {{"alpha", alpha}, {"beta", beta}});
+    case kElu: return elu(x, alpha);
+    case kSoftsign: return op("Softsign", {x});
+    case kSoftplus: break;
+  }
+  return softplus(x);
+}
 
 /// What goes step by step, in one direction.
 struct Recurrence {
@@ -42,43 +62,51 @@ struct Recurrence {
     return state;
   }
 
+  Tensor gate(size_t activation, const Tensor& x) const {
+    return activate(settings.activations.at(direction).at(activation),
+                    std::isinf(settings.clip) ? x : clip(x, -settings.clip, settings.clip));
+  }
+
   Tensors step(const Tensor& projected, const Tensors& state) const {
-    if (cell == Cell::kGru) return {gru_step(projected, state[0])};
+    if (settings.cell == Cell::kGru) return {gru_step(projected, state[0])};
     const Tensor sums = op("Gemm", {state[0], weights, projected});
-    if (cell == Cell::kRnn) return {rectifies ? relu(sums) : tanh(sums)};
+    if (settings.cell == Cell::kRnn) return {gate(0, sums)};
     const Tensors gates = chunk(sums, 4, 1);
-    const auto gate = [&](size_t index, const Tensor& memory) {
-      return sigmoid(peepholes.empty() ? gates[index] : gates[index] + peepholes[index] * memory);
+    const auto peeping = [&](size_t index, const Tensor& memory) {
+      return gate(0, peepholes.empty() ? gates[index] : gates[index] + peepholes[index] * memory);
     };
-    const Tensor memory = gate(2, state[1]) * state[1] + gate(0, state[1]) * tanh(gates[3]);
-    return {gate(1, memory) * tanh(memory), memory};
+    const Tensor input = peeping(0, state[1]);
+    const Tensor memory =
+        (settings.input_forget ? 1 - input : peeping(2, state[1])) * state[1] + input * gate(1, gates[3]);
+    return {peeping(1, memory) * activate(settings.activations.at(direction)[2], memory), memory};
   }
 
   Tensor gru_step(const Tensor& projected, const Tensor& state) const {
     const int64_t hidden = state.dim(1);
     const Tensors given = chunk(projected, 3, 1);
     const Tensors recalled = chunk(op("Gemm", {state, weights, bias}), 3, 1);
-    const Tensor update = sigmoid(given[0] + recalled[0]);
-    const Tensor reset = sigmoid(given[1] + recalled[1]);
+    const Tensor update = gate(0, given[0] + recalled[0]);
+    const Tensor reset = gate(0, given[1] + recalled[1]);
     const auto last_third = [&](const Tensor& x) { return is_defined(x) ? slice(x, -1, 2 * hidden, 3 * hidden) : x; };
-    const Tensor kept =
-        linear_before_reset ? reset * recalled[2] : op("Gemm", {reset * state, last_third(weights), last_third(bias)});
-    const Tensor candidate = tanh(given[2] + kept);
+    const Tensor kept = settings.linear_before_reset
+                            ? reset * recalled[2]
+                            : op("Gemm", {reset * state, last_third(weights), last_third(bias)});
+    const Tensor candidate = gate(1, given[2] + kept);
     return candidate + update * (state - candidate);
   }
 
-  Cell cell;
+  RecurrentSettings settings;
+  size_t direction;
   Tensor weights;  // Of the state, as [hidden, gates * hidden].
   Tensor bias{};   // Of a GRU's state.
   Tensors peepholes{};
-  bool linear_before_reset = true;
-  bool rectifies = false;
 };
 
 Tensors fused_steps_as_parts(const Call& call) {
   const auto [is_lstm, is_backward] = call.attributes().as<RecurrentStepsAttributes>();
-  if (!is_lstm) return Recurrence{Cell::kGru, call.x(1), call.x(3)}.run(call.x(), {call.x(2)}, is_backward);
-  const Tensors results = Recurrence{Cell::kLstm, call.x(1)}.run(call.x(), {call.x(2), call.x(3)}, is_backward);
+  const RecurrentSettings settings({{"linear_before_reset", 1}}, is_lstm ? Cell::kLstm : Cell::kGru);
+  if (!is_lstm) return Recurrence{settings, 0, call.x(1), call.x(3)}.run(call.x(), {call.x(2)}, is_backward);
+  const Tensors results = Recurrence{settings, 0, call.x(1)}.run(call.x(), {call.x(2), call.x(3)}, is_backward);
   return {results[0], results[2]};
 }
 
@@ -116,7 +144,7 @@ Tensors run_direction(const Call& call, const RecurrentSettings& settings, int64
                                       {x.dim(0), x.dim(1), settings.gates() * hidden});
   const Tensor weights = transpose(own(kStateWeights));
   const bool is_backward = settings.runs_backward(index);
-  if (call.suits_fused_kernels() && !call.has(kLengths) && !call.has(kPeepholes) &&
+  if (call.suits_fused_kernels() && settings.has_usual_gates() && !call.has(kLengths) && !call.has(kPeepholes) &&
       (is_lstm || (is_gru && settings.linear_before_reset))) {
     const Tensor last = is_lstm           ? state[1]
                         : call.has(kBias) ? biases[1]
@@ -127,20 +155,17 @@ Tensors run_direction(const Call& call, const RecurrentSettings& settings, int64
     return is_lstm ? Tensors{results[0], last_state, results[1]} : Tensors{results[0], last_state};
   }
   // The weights are transposed once, so that each step packs whole rows.
-  return Recurrence{settings.cell,
-                    weights.contiguous(),
-                    biases[1],
-                    call.has(kPeepholes) ? chunk(own(kPeepholes), 3) : Tensors(),
-                    settings.linear_before_reset,
-                    settings.activations.at(index)[0].kind == GateActivation::Kind::kRelu}
+  return Recurrence{settings, static_cast<size_t>(index), weights.contiguous(), biases[1],
+                    call.has(kPeepholes) ? chunk(own(kPeepholes), 3) : Tensors()}
       .run(projected, state, is_backward, call.x(kLengths));
 }
 
-Tensors step_by_step(const Call& call) {
+Tensors run_time_major(const Call& call) {
   const int64_t steps = call.x().dim(0);
   check(steps > 0, "{} needs at least one step, but is given {}", call.operation.op_type, call.x().shape());
   check(call.x(kStateWeights).size() > 0, "{} needs a state of at least one feature", call.operation.op_type);
-  for (const int64_t length : call.integers(kLengths))
+  const bool are_lengths_known = !call.has(kLengths) || !Trace::active() || !Trace::active()->has(call.x(kLengths));
+  for (const int64_t length : are_lengths_known ? call.integers(kLengths) : Shape())
     check(length >= 0 && length <= steps, "a sequence has length {}, but there are {} steps", length, steps);
   const RecurrentSettings settings = settings_of(call);
   std::vector<Tensors> results{run_direction(call, settings, 0)};
@@ -154,20 +179,23 @@ Tensors step_by_step(const Call& call) {
   return outputs;
 }
 
-template <Cell kCell>
-bool has_usual_form(const Attributes& attributes) {
-  const RecurrentSettings settings(attributes, kCell);
-  return settings.has_usual_gates() && !settings.batch_first;
+Tensors step_by_step(const Call& call) {
+  if (!settings_of(call).batch_first) return run_time_major(call);
+  Tensors inputs(call.inputs.begin(), call.inputs.end());
+  for (const size_t i : {kSequence, kInitialState, kInitialCell}) {
+    if (call.has(i)) inputs[i] = transpose(inputs[i], 0, 1);
+  }
+  Tensors outputs = run_time_major({call.operation, inputs});
+  for (Tensor& output : outputs) output = output.rank() == 4 ? permute(output, {2, 0, 1, 3}) : transpose(output, 0, 1);
+  return outputs;
 }
 
 }  // namespace
 
 void add_recurrent_gradients(Gradients& table) {
-  table["LSTM"] = {
-      .parts = step_by_step, .covers = has_usual_form<Cell::kLstm>, .most_outputs = 3, .prefers_parts = true};
-  table["GRU"] = {
-      .parts = step_by_step, .covers = has_usual_form<Cell::kGru>, .most_outputs = 2, .prefers_parts = true};
-  table["RNN"] = {.parts = step_by_step, .covers = has_usual_form<Cell::kRnn>, .most_outputs = 2};
+  table["LSTM"] = {.parts = step_by_step, .most_outputs = 3, .prefers_parts = true};
+  table["GRU"] = {.parts = step_by_step, .most_outputs = 2, .prefers_parts = true};
+  table["RNN"] = {.parts = step_by_step, .most_outputs = 2};
   table[kRecurrentSteps] = {.rule = through_fused_steps, .reads = kBoth, .most_outputs = 3};
 }
 

@@ -72,6 +72,33 @@ Tensor summed_backwards(const Backward& b, const Tensor& values) {
   return op("CumSum", {values, b.x(1)}, {{"exclusive", is_exclusive}, {"reverse", !is_reversed}});
 }
 
+// In a logarithmic number of steps, none of which divides, so that zeros have their gradients too.
+Tensor scan_by_doubling(Tensor x, int64_t axis, Tensor (*combine)(const Tensor&, const Tensor&)) {
+  const int64_t size = x.dim(axis);
+  for (int64_t distance = 1; distance < size; distance *= 2) {
+    x = concat(
+        {slice(x, axis, 0, distance), combine(slice(x, axis, distance, size), slice(x, axis, 0, size - distance))},
+        axis);
+  }
+  return x;
+}
+
+Tensors running_products(const Call& call) {
+  const auto [is_exclusive, is_reversed] = call.attributes().as<CumulativeAttributes>();
+  const int64_t axis = normalize_axis(call.integers(1)[0], call.x().rank());
+  const auto in_order = [&, flips = is_reversed](const Tensor& x) {
+    return flips ? op("Slice", {x, ints({-1}), ints({INT64_MIN}), ints({axis}), ints({-1})}) : x;
+  };
+  Tensor x = in_order(call.x());
+  if (is_exclusive) x = op("Pad", {x, ints({1, -1}), scalar_of(x.type(), 1), ints({axis})});
+  return {in_order(scan_by_doubling(x, axis, [](const Tensor& a, const Tensor& b) { return a * b; }))};
+}
+
+Tensors running_log_sums(const Call& call) {
+  return {scan_by_doubling(call.x(), call.axis<LogCumSumExpAttributes>(),
+                           [](const Tensor& a, const Tensor& b) { return logsumexp(stack({a, b}), {0}); })};
+}
+
 Tensors likelihood_loss(const Backward& b) {
   const DataType type = b.x().type();
   Tensor targets = cast(b.x(1), DataType::kInt64);
@@ -107,6 +134,8 @@ void add_reduction_gradients(Gradients& table) {
                               kBoth};
   table["ReduceLogSum"] = {[](B b) { return Tensors{spread(b, b.g() * exp(-b.y()))}; }, kOutputs};
   table["CumSum"] = {[](B b) { return Tensors{summed_backwards(b, b.g())}; }};
+  table["CumProd"] = {.parts = running_products};
+  table["LogCumSumExp"] = {.parts = running_log_sums};
   table["Softmax"] = {
       [](B b) { return Tensors{b.y() * (b.g() - sum(b.g() * b.y(), {b.axis<SoftmaxAttributes>()}, true))}; }, kOutputs};
   table["LogSoftmax"] = {

@@ -4,6 +4,8 @@
 #include "core/data_type.h"
 #include "ops/contrib/block_quantized.h"
 #include "ops/fused/fused.h"
+#include "ops/ml/families.h"
+#include "train/step_trace.h"
 
 namespace ferrule::train {
 
@@ -13,7 +15,9 @@ const Tensor& Call::x(size_t index) const {
 }
 
 Shape Call::integers(size_t index) const {
-  return has(index) ? to_ints(bare(x(index)).to(Device()).contiguous()) : Shape();
+  if (!has(index)) return {};
+  prepare_to_read(x(index));
+  return to_ints(bare(x(index)).to(Device()).contiguous());
 }
 
 bool Call::suits_fused_kernels() const {
@@ -43,6 +47,12 @@ Tensors differentiate_parts(const Backward& b, Tensors (*parts)(const Call&)) {
   return results;
 }
 
+Tensor resized_at_end(const Tensor& x, const Shape& shape) {
+  Shape pads(shape.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) pads.push_back(shape[axis] - x.shape()[axis]);
+  return x.shape() == shape ? x : op("Pad", {x, ints(pads)});
+}
+
 Tensor Backward::g(size_t index) const {
   return is_defined(gradients[index])
              ? gradients[index]
@@ -55,23 +65,17 @@ const Gradient* find_gradient(const Operation& operation, size_t num_outputs) {
     for (const auto add :
          {add_attention_gradients, add_einsum_gradients, add_elementwise_gradients, add_layout_gradients,
           add_normalization_gradients, add_gemm_gradients, add_recurrent_gradients, add_reduction_gradients,
-          add_resampling_gradients, add_window_gradients}) {
+          add_resampling_gradients, add_window_gradients, add_indexing_gradients, add_quantization_gradients,
+          add_signal_gradients, add_token_mixing_gradients}) {
       add(table);
     }
     return table;
   }();
   const auto found = kTable.find(operation.op_type);
-  if (found == kTable.end() ||
-      (!operation.domain.empty() && operation.domain != kFusedDomain && !is_block_quantized_gemm(operation)))
+  if (found == kTable.end() || (!operation.domain.empty() && operation.domain != kFusedDomain &&
+                                operation.domain != kMlDomain && !is_block_quantized_gemm(operation)))
     return nullptr;
-  const Gradient& gradient = found->second;
-  try {
-    return num_outputs <= gradient.most_outputs && (!gradient.covers || gradient.covers(operation.attributes))
-               ? &gradient
-               : nullptr;
-  } catch (const Error&) {
-    return nullptr;  // The attributes are not valid, which running the operation will report.
-  }
+  return num_outputs <= found->second.most_outputs ? &found->second : nullptr;
 }
 
 const Gradient& copy_gradient() {

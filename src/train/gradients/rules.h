@@ -50,8 +50,6 @@ struct Gradient {
   Tensors (*rule)(const Backward&) = nullptr;
   Reads reads = kNothing;
   Tensors (*parts)(const Call&) = nullptr;
-  /// Whether they hold for a node with these attributes. Null means always.
-  bool (*covers)(const Attributes&) = nullptr;
   size_t most_outputs = 1;
   bool (*has_rule)(const Call&) = nullptr;
   bool prefers_parts = false;  ///< They are faster than its kernel on weights that change, even without a history.
@@ -63,6 +61,11 @@ struct Gradient {
 
 /// The gradients by way of the operator's parts, for a rule whose fused kernel has no gradient in its turn.
 Tensors differentiate_parts(const Backward& b, Tensors (*parts)(const Call&));
+/// For an operator that only moves the elements of its first `moved` inputs, by where it sends their numbers.
+Tensors traced_back(const Backward& b, size_t moved);
+inline Tensor zeros_like(const Tensor& x) { return filled(x.type(), x.shape(), 0, x.device()); }
+/// Cuts each axis short, or adds zeros at its end.
+Tensor resized_at_end(const Tensor& x, const Shape& shape);
 /// The reverse of index_select: sums the slices of `values` into their places along an axis of `shape`.
 Tensor index_add(const Shape& shape, int64_t axis, const Tensor& indices, const Tensor& values);
 
@@ -76,12 +79,16 @@ using Gradients = std::map<std::string_view, Gradient>;
 void add_attention_gradients(Gradients& table);
 void add_einsum_gradients(Gradients& table);
 void add_elementwise_gradients(Gradients& table);
+void add_indexing_gradients(Gradients& table);
 void add_layout_gradients(Gradients& table);
 void add_normalization_gradients(Gradients& table);
 void add_gemm_gradients(Gradients& table);
+void add_quantization_gradients(Gradients& table);
 void add_recurrent_gradients(Gradients& table);
 void add_reduction_gradients(Gradients& table);
 void add_resampling_gradients(Gradients& table);
+void add_signal_gradients(Gradients& table);
+void add_token_mixing_gradients(Gradients& table);
 void add_window_gradients(Gradients& table);
 
 }  // namespace ferrule::train

@@ -1,6 +1,7 @@
 // Convolution and pooling. A convolution relates an image, weights and a result, and the gradient of each of the three
 // functions here is made of the other two.
 #include <algorithm>
+#include <ranges>
 
 #include "ops/fused/gradients.h"
 #include "ops/transposed_window.h"
@@ -129,6 +130,42 @@ Tensors averaged(const Backward& b) {
   return {Convolution(window, b.x().dim(1)).image(b.g() * weights, ones_of(b.x().dim(1), taps))};
 }
 
+Tensors of_pooled_norms(const Backward& b) {
+  const auto lower_power = static_cast<double>(b.attributes().as<GlobalLpPoolAttributes>().power - 1);
+  Tensor shares = b.g() / pow(where(eq(b.y(), 0), 1, b.y()), lower_power);
+  if (b.operation.is("LpPool")) {
+    const std::span taps = b.attributes().as<WindowAttributes>().kernel_shape;
+    const Convolution sums(make_window(b.attributes(), b.x().shape(), taps), b.x().dim(1));
+    Shape filters{b.x().dim(1), 1};
+    filters.append(taps.begin(), taps.end());
+    shares = sums.image(shares, filled(shares.type(), filters, 1, shares.device()));
+  }
+  return {shares * op("Sign", {b.x().detach()}) * pow(abs(b.x()), lower_power)};
+}
+
+// This is im2col. Taps in the padding read a zero that follows each plane.
+Tensors of_columns(const Backward& b) {
+  const Window window = make_window(b.attributes(), b.y().shape(), b.integers(2));
+  const Tensor planes = flatten(b.g(), 2);
+  Shape pixels(element_count(b.integers(2)) * b.x().dim(2));
+  for (int64_t i = 0; i < std::ssize(pixels); ++i) {
+    int64_t pixel = 0;
+    int64_t tap = i / b.x().dim(2);
+    int64_t block = i % b.x().dim(2);
+    int64_t stride = 1;
+    bool is_inside = true;
+    for (const WindowAxis& axis : window | std::views::reverse) {
+      const int64_t position = axis.position(block % axis.output, tap % axis.taps);
+      is_inside = is_inside && axis.contains(position);
+      pixel += position * std::exchange(stride, stride * axis.input);
+      block /= axis.output;
+      tap /= axis.taps;
+    }
+    pixels[i] = is_inside ? pixel : planes.dim(2);
+  }
+  return {with_shape(index_select(op("Pad", {planes, ints({0, 0, 0, 0, 0, 1})}), 2, ints(pixels)), b.x().shape())};
+}
+
 Tensors of_max_pool_gradient(const Backward& b) {
   Attributes attributes = b.attributes();
   attributes.erase("storage_order");
@@ -143,6 +180,8 @@ void add_window_gradients(Gradients& table) {
   table["ConvTranspose"] = {transposed_convolution, kInputs};
   table[kConvWeightGradient] = {of_weight_gradient, kInputs};
   table["AveragePool"] = {averaged};
+  table["LpPool"] = table["GlobalLpPool"] = {of_pooled_norms, kBoth};
+  table["Col2Im"] = {of_columns};
   table["MaxPool"] = {
       .rule =
           [](const Backward& b) { return Tensors{own_op(kMaxPoolGradient, {b.x().detach(), b.g()}, b.attributes())}; },
