@@ -171,6 +171,9 @@ void accumulate_gradients(const Tensors& outputs, GradOptions options) {
   const auto restore = recording_if(options.create_graph);
   // A gradient that was only passed on, whole or in part, must share no memory with the caller's or another leaf's.
   for (Tensor& given : options.grad_outputs) given = is_defined(given) ? given.clone() : given;
+  if (StepTrace* const step = StepTrace::active()) {
+    for (const Tensor& output : outputs) step->keep(output);
+  }
   Pass pass(outputs, options, nullptr);
   Claims claims;
   for (auto& [tensor, gradient] : pass.leaves()) {

@@ -70,7 +70,7 @@ class UpdatePlacer {
   }
 
   /// `inputs` are those of a kUpdate.
-  Edge* add(std::vector<Edge*> inputs, size_t number) const {
+  Edge* add(std::vector<Edge*> inputs, size_t number) {
     size_t end = end_of_reads(inputs[0]);
     for (const Edge* input : inputs) end = std::max(end, input && input->producer() ? ends_.at(input->producer()) : 0);
     const GraphBuilder build = end < nodes_.size() ? GraphBuilder(graph_, *nodes_[end]) : GraphBuilder(graph_);
@@ -80,7 +80,8 @@ class UpdatePlacer {
 
  private:
   // Of the edge, and of all that may be views of it.
-  size_t end_of_reads(const Edge* edge) const {
+  size_t end_of_reads(const Edge* edge) {
+    if (const auto known = ends_of_reads_.find(edge); known != ends_of_reads_.end()) return known->second;
     size_t end = 0;
     for (const Node* reader : edge->consumers()) {
       if (!ends_.contains(reader)) continue;
@@ -89,12 +90,13 @@ class UpdatePlacer {
         if (output && reader->def->only_moves()) end = std::max(end, end_of_reads(output));
       }
     }
-    return end;
+    return ends_of_reads_[edge] = end;
   }
 
   Graph& graph_;
   std::vector<Node*> nodes_;
   std::unordered_map<const Node*, size_t> ends_;
+  std::unordered_map<const Edge*, size_t> ends_of_reads_;
 };
 
 // Optimizes the graph, and gives it the updates in place of their gradients, and a last input for their settings.
@@ -118,7 +120,7 @@ void add_updates(TracedStep& step) {
 
   const auto bytes = static_cast<int64_t>(step.updates.size() * sizeof(OptimizerStep));
   Edge* const table = graph.add_input({}, ValueInfo::of(DataType::kUInt8, Shape{bytes}));
-  const UpdatePlacer placer(graph);
+  UpdatePlacer placer(graph);
   outputs.assign(graph.outputs().begin(), graph.outputs().begin() + static_cast<ptrdiff_t>(kept));
   for (size_t i = 0; i < step.updates.size(); ++i) {
     outputs.push_back(placer.add({graph.inputs()[step.updates[i].parameter], graph.outputs()[kept + i], table,
@@ -199,6 +201,10 @@ Tensors CompiledStep::run(const TensorFunction& function, const Tensors& argumen
   }
 
   auto& [known_key, step, plan] = variants_.front();
+  for (const Tensor& argument : arguments) {
+    if (std::ranges::any_of(step.changed, [&](const Tensor& changed) { return may_overlap(argument, changed); }))
+      fail(ErrorCode::kUnsupported, "an argument shares memory with a tensor that it changes");
+  }
   Tensors inputs = arguments;
   for (const TracedStep::Source& source : step.sources) inputs.push_back(source());
   std::vector<OptimizerStep> settings;
@@ -212,7 +218,9 @@ Tensors CompiledStep::run(const TensorFunction& function, const Tensors& argumen
     const auto is_its_memory = [&](const Tensor& input) { return TensorInternals::share_storage(input, output); };
     if (!step.stores.empty() && std::ranges::any_of(inputs, is_its_memory)) output = output.clone();
   }
-  for (size_t i = 0; i < step.stores.size(); ++i) step.stores[i](outputs[step.result_count + i]);
+  for (size_t i = 0; i < step.stores.size(); ++i) {
+    if (step.stores[i]) step.stores[i](outputs[step.result_count + i]);
+  }
   for (const Tensor& leaf : step.cleared) leaf.set_grad({});
   outputs.resize(step.result_count);
   return outputs;

@@ -35,8 +35,8 @@ bool is_setting(const Node& node, size_t input) {
 // The scales of quantized weights, tables of angles and the like. They are in the module's state, but start out frozen.
 bool has_no_gradient(const Edge& edge) {
   return std::ranges::any_of(edge.consumers(), [&](const Node* node) {
-    if (node->is("Cast")) return has_no_gradient(*node->output());
-    if (node->input(0) == &edge) return false;
+    if (node->is("Cast") || (node->def->only_moves() && node->output())) return has_no_gradient(*node->output());
+    if (node->input(0) == &edge) return node->is("DequantizeLinear");
     if (is_block_quantized_gemm(*node)) return node->input(BlockQuantizedMatrix::kBias) != &edge;
     constexpr std::array kOnlyForFirst{"DequantizeLinear", "NegativeLogLikelihoodLoss", "QuantizeLinear", "Resize",
                                        "RotaryEmbedding"};
@@ -120,24 +120,25 @@ struct ImportedModule::Impl {
 };
 
 void ImportedModule::Impl::prepare() {
-  runnable = model.graph.clone();
+  Graph graph = model.graph.clone();
   std::map<const Constant*, Edge*> inputs;
   for (const Parameter& parameter : parameters) {
     const DataType type = parameter.constant ? parameter.constant->type() : DataType::kFloat32;
-    inputs[parameter.constant] = runnable.add_input(parameter.name, ValueInfo::of(type, parameter.tensor.shape()));
+    inputs[parameter.constant] = graph.add_input(parameter.name, ValueInfo::of(type, parameter.tensor.shape()));
   }
-  const std::vector<Node*> nodes = nodes_of(runnable);
-  const std::span weights = std::span(runnable.inputs()).subspan(model.inputs.size());
+  const std::vector<Node*> nodes = nodes_of(graph);
+  const std::span weights = std::span(graph.inputs()).subspan(model.inputs.size());
   for (const auto& [node, down, scale] : adapters)
-    train::add_adapter(runnable, *nodes[node], weights[down], weights[down + 1], scale);
+    train::add_adapter(graph, *nodes[node], weights[down], weights[down + 1], scale);
   // An expansion may need to see a constant.
-  infer_shapes(runnable, nullptr, Composites::kKeepAttention);
-  for_each_constant(runnable, [&](Edge* edge) {
+  infer_shapes(graph, nullptr, Composites::kKeepAttention);
+  for_each_constant(graph, [&](Edge* edge) {
     if (const auto found = inputs.find(edge->constant().get()); found != inputs.end())
-      runnable.replace_uses(edge, found->second);
+      graph.replace_uses(edge, found->second);
   });
-  simplify_for_training(runnable);
-  load_constants(runnable, /*copies_resident=*/false);
+  simplify_for_training(graph);
+  load_constants(graph, /*copies_resident=*/false);
+  runnable = std::move(graph);
 
   std::vector<bool> is_trained(model.inputs.size());
   for (const Parameter& parameter : parameters) is_trained.push_back(parameter.tensor.requires_grad());
@@ -162,7 +163,8 @@ Tensors ImportedModule::Impl::run(const Tensors& inputs) const {
   Device device;
   for (const Parameter& parameter : parameters) {
     if (step && parameter.is_fixed && !parameter.tensor.requires_grad()) step->fix(parameter.tensor);
-    values.emplace_back(parameter.tensor);
+    // The weights of a float16 model may have been converted to be trained.
+    values.emplace_back(cast(parameter.tensor, runnable.inputs()[values.size()]->info.type));
     device = parameter.tensor.device();
   }
   Tensors outputs;
@@ -241,10 +243,12 @@ void ImportedModule::add_lora(const std::string& pattern, int64_t rank, std::opt
   const std::vector<Node*> nodes = nodes_of(impl_->model.graph);
   NamedTensors names;  // Each layer goes by its own name and by that of its weights.
   for (size_t i = 0; i < nodes.size(); ++i) {
-    if (!train::LinearLayer::of(*nodes[i])) continue;
-    for (const std::string& name : {nodes[i]->input(1)->name, nodes[i]->name})
+    const std::optional<train::LinearLayer> layer = train::LinearLayer::of(*nodes[i]);
+    if (!layer) continue;
+    for (const std::string& name : {layer->weights->name, nodes[i]->name})
       names.emplace_back(name, Tensor::scalar<uint64_t>(i));
   }
+  check(!names.empty(), "the model has no MatMul, Gemm or MatMulNBits whose weights are a constant matrix");
   std::set<size_t> chosen;
   for (const auto& [name, index] : train::matching(names, pattern)) chosen.insert(index.values<uint64_t>()[0]);
   for (const Impl::Adapter& adapter : impl_->adapters)
@@ -256,10 +260,15 @@ void ImportedModule::add_lora(const std::string& pattern, int64_t rank, std::opt
     if (impl_->adapters.empty()) Tensor(parameter.tensor).set_requires_grad(false).set_grad({});
   }
   for (const size_t index : chosen) {
-    const Node& node = *nodes[index];
-    const auto [inputs, outputs] = train::LinearLayer::of(node).value();
-    const std::string stem =
-        node.input(1)->consumers().size() > 1 ? format_text("{}.{}", node.input(1)->name, index) : node.input(1)->name;
+    const auto [inputs, outputs, weights] = train::LinearLayer::of(*nodes[index]).value();
+    // Weights may be shared, and the file may have been saved with an adapter.
+    const auto is_taken = [&](const std::string& stem) {
+      return std::ranges::any_of(impl_->parameters, [&](const Impl::Parameter& each) {
+        return each.name == stem + ".lora_A" || each.name == stem + ".lora_B";
+      });
+    };
+    std::string stem = weights->name;
+    while (is_taken(stem)) stem = format_text("{}.{}", stem, index);
     impl_->adapters.push_back({index, impl_->parameters.size(), alpha.value_or(rank) / static_cast<double>(rank)});
     const auto add = [&](const char* suffix, const Tensor& values) {
       Impl::Parameter& parameter = impl_->parameters.emplace_back(stem + suffix, values.to(device));

@@ -7,17 +7,22 @@
 namespace ferrule::train {
 
 std::optional<LinearLayer> LinearLayer::of(const Node& node) {
-  const Edge* const weights = node.input(1);
-  if (!weights || !weights->constant() || !is_float(node.input(0)->info.type)) return std::nullopt;
+  if (!is_block_quantized_gemm(node) && !node.is("MatMul") && !node.is("Gemm")) return std::nullopt;
+  const Edge* stored = node.input(1);
+  const auto prepares_weights = [](const Node* maker) {
+    return maker &&
+           (maker->is("Cast") || maker->is("DequantizeLinear") || maker->is("Identity") || maker->is("Transpose"));
+  };
+  while (prepares_weights(stored->producer())) stored = stored->producer()->input(0);
+  if (!stored->constant() || !is_float(node.input(0)->info.type)) return std::nullopt;
   if (is_block_quantized_gemm(node)) {
     const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(node.attributes);
-    return LinearLayer{matrix.depth, matrix.cols};
+    return LinearLayer{matrix.depth, matrix.cols, stored};
   }
-  const Shape& shape = weights->constant()->shape();
-  if (!(node.is("MatMul") || node.is("Gemm")) || shape.size() != 2) return std::nullopt;
-  const auto gemm = node.attributes.as<GemmAttributes>();
-  if (gemm.transposes_a || gemm.alpha != 1) return std::nullopt;
-  return LinearLayer{shape[gemm.transposes_b ? 1 : 0], shape[gemm.transposes_b ? 0 : 1]};
+  const Shape shape = node.input(1)->info.static_shape().value_or(Shape());
+  if (shape.size() != 2) return std::nullopt;
+  const bool is_transposed = node.attributes.as<GemmAttributes>().transposes_b;
+  return LinearLayer{shape[is_transposed ? 1 : 0], shape[is_transposed ? 0 : 1], stored};
 }
 
 void add_adapter(Graph& graph, Node& layer, Edge* down, Edge* up, double scale) {
@@ -26,21 +31,25 @@ void add_adapter(Graph& graph, Node& layer, Edge* down, Edge* up, double scale) 
   const auto times = [&](Edge* x, Edge* weights) {
     return build.op("MatMul", {x, build.op("Transpose", {build.cast(weights, type)})});
   };
-  Edge* const change = times(build.op("Mul", {times(layer.input(0), down), build.scalar(type, scale)}), up);
+  Edge* const rows =
+      layer.attributes.as<GemmAttributes>().transposes_a ? build.op("Transpose", {layer.input(0)}) : layer.input(0);
+  Edge* const change = times(build.op("Mul", {times(rows, down), build.scalar(type, scale)}), up);
   Edge* const plain = build.node({layer.op_type, layer.attributes, layer.domain}, layer.inputs(), 1)[0];
   Edge* const sum = build.op("Add", {plain, change});
   sum->name = layer.output()->name;
+  sum->info = layer.output()->info;  // The next layer may get an adapter too.
   graph.replace_uses(layer.output(), sum);
 }
 
 bool merge_adapter(Graph& graph, Node& layer, const Tensor& down, const Tensor& up, double scale) {
   const Edge* const weights = layer.input(1);
-  if (is_block_quantized_gemm(layer) || !weights->sole_consumer()) return false;
+  const auto gemm = layer.attributes.as<GemmAttributes>();
+  if (is_block_quantized_gemm(layer) || !weights->constant() || !weights->sole_consumer() || gemm.alpha == 0)
+    return false;
   const NoGrad no_grad;
-  const Tensor change = matmul(up, down) * scale;
+  const Tensor change = matmul(up, down) * (scale / gemm.alpha);
   const Tensor old = weights->constant()->load();
-  const bool is_transposed = !layer.attributes.as<GemmAttributes>().transposes_b;
-  const Tensor merged = cast(old + (is_transposed ? transpose(change) : change), old.type());
+  const Tensor merged = cast(old + (gemm.transposes_b ? change : transpose(change)), old.type());
   graph.set_input(layer, 1, graph.add_constant(Constant::of(merged.contiguous()), weights->name));
   return true;
 }

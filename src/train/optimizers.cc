@@ -75,6 +75,10 @@ Tensor untouched_zeros(const Tensor& like) {
   return TensorInternals::adopt(like.type(), like.shape(), Buffer::long_lived(like.byte_size()));
 }
 
+bool can_be_updated(const Tensor& parameter) {
+  return parameter.type() == DataType::kFloat32 || parameter.type() == DataType::kFloat64;
+}
+
 void require_at_least_zero(std::initializer_list<std::pair<std::string_view, double>> settings) {
   for (const auto& [name, value] : settings) check(value >= 0, "{} is {}, but must be 0 or more", name, value);
 }
@@ -110,10 +114,10 @@ Optimizer::Optimizer(const Tensors& parameters, std::shared_ptr<Impl> impl) : im
     check(slot && !slot->producer, "parameter {} must be a tensor that requires gradients, and no operation's result",
           number);
     check(seen.insert(slot).second, "parameter {} is given twice", number);
-    check(
-        parameter.is_contiguous() && (parameter.type() == DataType::kFloat32 || parameter.type() == DataType::kFloat64),
-        "parameter {} must be contiguous, and float or double", number);
+    check(parameter.is_contiguous() && (can_be_updated(parameter) || !parameter.requires_grad()),
+          "parameter {} must be contiguous, and float or double", number);
     State& state = impl_->states.emplace_back(parameter);
+    if (!can_be_updated(parameter)) continue;
     const TensorOptions like{parameter.type(), parameter.device()};
     if (rule == Rule::kMomentum || rule == Rule::kAdam) state.mean = untouched_zeros(parameter);
     if (rule == Rule::kAdagrad || rule == Rule::kAdam)
@@ -123,6 +127,10 @@ Optimizer::Optimizer(const Tensors& parameters, std::shared_ptr<Impl> impl) : im
 }
 
 void Optimizer::step() {
+  for (const State& state : impl_->states) {
+    check(can_be_updated(state.parameter) || !is_defined(state.parameter.grad()),
+          "a parameter of {} cannot be updated; convert the module to float first", state.parameter.type());
+  }
   if (train::StepTrace* const trace = train::StepTrace::active()) {
     for (State& state : impl_->states) {
       const auto next_step = [impl = impl_, &state] { return placed(impl->next_step(state), state, {}); };
@@ -149,7 +157,10 @@ void Optimizer::zero_grad() const {
   for (const State& state : impl_->states) state.parameter.set_grad({});
 }
 
-double Optimizer::learning_rate() const { return impl_->rate.values<double>()[0]; }
+double Optimizer::learning_rate() const {
+  train::prepare_to_read(impl_->rate);
+  return impl_->rate.values<double>()[0];
+}
 
 void Optimizer::set_learning_rate(double rate) {
   require_at_least_zero({{"lr", rate}});

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/builder.h"
+#include "ops/registry.h"
 #include "train/dispatch.h"
 
 namespace ferrule::train {
@@ -27,7 +28,28 @@ std::pair<const std::byte*, const std::byte*> extent_of(const Tensor& tensor) {
   return {begin, end};
 }
 
+// A few elements are compared, since NumPy may change them unseen.
+std::function<bool()> guard_elements(const Tensor& tensor) {
+  constexpr size_t kMostCompared = 256;
+  if (!tensor.device().is_cpu() || tensor.type() == DataType::kString || !tensor.is_contiguous() ||
+      tensor.byte_size() > kMostCompared)
+    return [tensor, version = tensor.version()] { return tensor.version() == version; };
+  const auto bytes = [tensor] { return std::string_view(static_cast<const char*>(tensor.data()), tensor.byte_size()); };
+  return [bytes, before = std::string(bytes())] { return bytes() == before; };
+}
+
+Hooks live_hooks(Hooks hooks) {
+  std::erase_if(hooks, [](const auto& hook) { return !*hook; });
+  return hooks;
+}
+
 }  // namespace
+
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  const auto [begin, end] = extent_of(a);
+  const auto [first, last] = extent_of(b);
+  return std::less()(first, end) && std::less()(begin, last);
+}
 
 StepTrace* StepTrace::active() {
   Trace* const trace = Trace::active();
@@ -54,7 +76,13 @@ Tensor StepTrace::add_source(DataType type, const Shape& shape, TracedStep::Sour
 }
 
 Edge* StepTrace::edge_of(const Tensor& tensor) {
-  if (!is_defined(tensor) || has(tensor)) return Trace::edge_of(tensor);
+  if (!is_defined(tensor)) return nullptr;
+  if (has(tensor)) {
+    Edge* const edge = Trace::edge_of(tensor);
+    if (const auto view = viewed_.find(edge); view != viewed_.end() && replaced_.contains(view->second))
+      fail(ErrorCode::kUnsupported, "it uses a view of a tensor after overwriting that");
+    return edge;
+  }
   require_traceable(tensor);
   if (const AutogradSlot* const slot = slot_of(tensor)) {
     if (slot->producer && is_grad_enabled() && !slot->producer->outputs.empty())
@@ -80,8 +108,11 @@ Tensors StepTrace::add(const Operation& operation, std::span<const Tensor> input
                                                              : edge_of(inputs[i]));
   const std::vector<Edge*> edges =
       build.node({operation.op_type, operation.attributes, operation.domain}, operands, outputs.size());
+  const bool may_view =
+      Registry::instance().find(operation.domain, operation.op_type)->only_moves() && !operands.empty();
   Tensors results;
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (may_view) viewed_[edges[i]] = viewed_.contains(operands[0]) ? viewed_[operands[0]] : operands[0];
     const std::optional<Shape> shape = outputs[i].static_shape();
     if (!shape || outputs[i].type == DataType::kString)
       fail(ErrorCode::kUnsupported, "the shape of the result of {} depends on data", operation.op_type);
@@ -124,7 +155,7 @@ void StepTrace::overwrite(const Tensor& target, const Tensor& source) {
   edge_of(target);
   Outsider& outsider = outsider_for(target);
   if (outsider.is_fixed) fail(ErrorCode::kUnsupported, "it overwrites a constant of an imported model");
-  outsider.edge = edge_of(source);
+  replaced_.insert(std::exchange(outsider.edge, edge_of(source)));
   if (std::ranges::count(overwritten_, &outsider) == 0) overwritten_.push_back(&outsider);
 }
 
@@ -161,11 +192,8 @@ void StepTrace::refuse_overlaps() const {
   for (const Input& input : inputs_) {
     const Outsider* const changed = input.outsider;
     if (!changed || (!changed->is_updated && std::ranges::count(overwritten_, changed) == 0)) continue;
-    const auto [begin, end] = extent_of(changed->tensor);
     for (const Input& other : inputs_) {
-      if (other.outsider == nullptr || other.outsider == changed) continue;
-      if (const auto [first, last] = extent_of(other.outsider->tensor);
-          std::less()(first, end) && std::less()(begin, last))
+      if (other.outsider && other.outsider != changed && may_overlap(changed->tensor, other.outsider->tensor))
         fail(ErrorCode::kUnsupported, "it changes a tensor that shares memory with another");
     }
   }
@@ -189,8 +217,8 @@ void StepTrace::finish_inputs(TracedStep& step) {
   }
   for (const auto& [address, outsider] : outsiders_) {
     if (outsider.is_fixed || (outsider.is_read && !TensorInternals::is_sole_owner(outsider.tensor)))
-      step.guards.emplace_back(
-          [tensor = outsider.tensor, version = outsider.tensor.version()] { return tensor.version() == version; });
+      step.guards.push_back(guard_elements(outsider.tensor));
+    if (outsider.is_updated || std::ranges::count(overwritten_, &outsider) > 0) step.changed.push_back(outsider.tensor);
   }
 }
 
@@ -204,8 +232,16 @@ TracedStep StepTrace::finish_step(Tensors results) {
   finish_gradients(step);
   check(stand_ins_.use_count() == 1,
         "a compiled step keeps a tensor that it has computed, which later calls could not renew; return it instead");
-  for (const auto& [slot, tensor] : std::exchange(watched_, {}))
-    step.guards.emplace_back([tensor, required = slot->requires_grad] { return tensor.requires_grad() == required; });
+  for (const auto& [slot, tensor] : std::exchange(watched_, {})) {
+    step.guards.emplace_back([tensor, required = slot->requires_grad, hooks = live_hooks(slot->hooks)] {
+      return tensor.requires_grad() == required && live_hooks(slot_of(tensor)->hooks) == hooks;
+    });
+  }
+  for (Edge* const edge : kept_) {
+    if (edge->is_graph_output()) continue;
+    graph_.add_output(edge);
+    step.stores.emplace_back();
+  }
   refuse_overlaps();
   for (const Outsider* const outsider : overwritten_) {
     if (TensorInternals::is_sole_owner(outsider->tensor)) continue;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "core/optimizer_step.h"
 #include "train/trace.h"
@@ -21,10 +22,11 @@ struct TracedStep {
   Graph graph;
   size_t result_count = 0;
   std::vector<Source> sources;
-  Tensors examples;  ///< One for each source, with its layout.
-  std::vector<std::function<void(const Tensor&)>> stores;
+  Tensors examples;                                        ///< One for each source, with its layout.
+  std::vector<std::function<void(const Tensor&)>> stores;  ///< An empty one drops its value.
   std::vector<Update> updates;
   Tensors cleared;  ///< Leaves that end without a gradient.
+  Tensors changed;  ///< From outside. No argument may share memory with one.
   /// The graph is right for as long as all of these hold.
   std::vector<std::function<bool()>> guards;
 };
@@ -60,6 +62,9 @@ class StepTrace final : public Trace {
   void overwrite(const Tensor& target, const Tensor& source);
   void update(const Tensor& parameter, TracedStep::Update update);
 
+  /// Has a tensor computed even if nothing needs it. A loss checks its labels, and so fails before any update.
+  void keep(const Tensor& tensor) { kept_.push_back(edge_of(tensor)); }
+
   TracedStep finish_step(Tensors results);
 
  private:
@@ -90,6 +95,9 @@ class StepTrace final : public Trace {
   std::map<const AutogradSlot*, size_t> leaf_positions_;
   std::map<const AutogradSlot*, Tensor> watched_;
   std::vector<Outsider*> overwritten_;
+  std::map<const Edge*, const Edge*> viewed_;  // For each edge that may be a view, the one whose memory it has.
+  std::set<const Edge*> replaced_;             // What tensors were before they were overwritten.
+  std::vector<Edge*> kept_;
   struct Update {
     Edge* parameter;
     Edge* gradient;
@@ -97,6 +105,9 @@ class StepTrace final : public Trace {
   };
   std::vector<Update> updates_;
 };
+
+/// Whether the ranges of memory that they reach have a byte in common.
+bool may_overlap(const Tensor& a, const Tensor& b);
 
 /// Comes before reading a tensor's elements on the host. Throws if a trace could not follow that.
 void prepare_to_read(const Tensor& tensor);

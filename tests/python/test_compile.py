@@ -1,8 +1,10 @@
 """A compiled step does what the same function does eagerly."""
 
+import dataclasses
 import sys
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -127,6 +129,125 @@ def test_what_cannot_be_compiled_runs_eagerly_and_says_why(finish, reason, capfd
     for _ in range(2):
         step(fr.ones(2))
     assert (weight.tolist(), capfd.readouterr().err.count(reason)) == ([-2, -2], 1)
+
+
+@dataclasses.dataclass
+class Batch:
+    x: fr.Tensor
+    factor: float
+
+
+class Holder:
+    def __init__(self, **members):
+        vars(self).update(members)
+
+
+def members_that_change(kind):
+    def results(wrap):
+        step, batch = wrap(lambda batch: batch.x * batch.factor), kind(x=fr.ones(2), factor=2)
+        yield step(batch)
+        batch.x = fr.zeros(2) + 3
+        yield step(batch)
+        batch.factor = 5
+        yield step(batch)
+
+    return results
+
+
+def hooks_that_come_and_go(wrap):
+    weight = nn.Parameter(fr.ones(2))
+    step = wrap(lambda x: fr.grad((weight * x).sum(), [weight])[0] + (weight * 0).detach())
+    yield step(fr.ones(2))
+    handle = weight.register_hook(lambda gradient: gradient * 3)
+    yield step(fr.ones(2))
+    handle.remove()
+    yield step(fr.ones(2))
+
+
+def a_mode_that_a_method_reads(wrap):
+    class Model(nn.Module):
+        def scaled(self, x):
+            return x * (2 if self.training else 3)
+
+    step = wrap((model := Model()).scaled)
+    yield step(fr.ones(2))
+    model.eval()
+    yield step(fr.ones(2))
+
+
+def state_that_an_abandoned_trace_has_set(wrap):
+    class Model(nn.Module):
+        def forward(self, x):
+            self.total, self.calls = self.total + x, self.calls + 1
+            return self.total * x.sum().item() + self.calls
+
+    model = Model()
+    model.total, model.calls = fr.zeros(2), 0
+    step = wrap(model)
+    return (step(fr.ones(2)) for _ in range(2))
+
+
+def an_argument_that_is_overwritten(wrap):
+    buffer = fr.ones(2)
+    step = wrap(lambda x: (buffer.copy_(buffer + 1), x * 2)[1])
+    return (step(x) for x in (fr.ones(2), buffer, buffer))
+
+
+def a_view_that_is_overwritten(wrap):
+    buffer = fr.ones(4)
+
+    def step(x):
+        view = buffer.reshape(2, 2)
+        buffer.copy_(buffer + x)
+        return view * 1
+
+    yield wrap(step)(fr.ones(4))
+
+
+def numbers_that_are_read(wrap):
+    optimizer, bound = fr.optim.SGD([nn.Parameter(fr.ones(1))], lr=1), np.array(2, np.float32)
+    shared = fr.from_numpy(bound)
+    step = wrap(lambda x: x.clip(None, shared) * optimizer.param_groups[0]["lr"])
+    yield step(fr.ones(2))
+    bound[...] = 0.5
+    yield step(fr.ones(2))
+    optimizer.param_groups[0]["lr"] = 3
+    yield step(fr.ones(2))
+
+
+def a_bad_label_of_a_loss_that_is_not_returned(wrap):
+    heads = nn.ModuleList([nn.Linear(2, 3), nn.Linear(2, 3)])
+    optimizer = fr.optim.SGD(heads.parameters(), lr=1)
+
+    @wrap
+    def step(x, labels):
+        sum(F.cross_entropy(head(x), each) for head, each in zip(heads, labels, strict=True)).backward()
+        optimizer.step()
+
+    with pytest.raises(fr.InvalidArgumentError):
+        step(fr.ones(1, 2), [fr.tensor([7]), fr.tensor([0])])
+    return heads.parameters()
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        *map(members_that_change, (Batch, types.SimpleNamespace, Holder)),
+        hooks_that_come_and_go,
+        a_mode_that_a_method_reads,
+        state_that_an_abandoned_trace_has_set,
+        an_argument_that_is_overwritten,
+        a_view_that_is_overwritten,
+        numbers_that_are_read,
+        a_bad_label_of_a_loss_that_is_not_returned,
+    ],
+)
+def test_nothing_goes_stale(results):
+    def listed(wrap):
+        fr.manual_seed(1)
+        return [result.tolist() for result in results(wrap)]
+
+    assert listed(fr.compile) == listed(lambda step: step)
 
 
 def test_a_result_that_is_to_be_differentiated_keeps_its_history():

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 import ferrule as fr
 from small_decoders import VOCABULARY, save_decoder
 
-HEADER = '<ir_version: 10, opset_import: ["" : 23, "com.microsoft" : 1]> '
+HEADER = '<ir_version: 10, opset_import: ["" : 23, "com.microsoft" : 1, "ai.onnx.ml" : 3]> '
 
 
 def floats(*shape):
@@ -17,8 +17,8 @@ def floats(*shape):
 
 @pytest.fixture
 def write(tmp_path):
-    def write_model(text, **weights):
-        model = onnx.parser.parse_model(HEADER + text)
+    def write_model(text, opset=23, **weights):
+        model = onnx.parser.parse_model(HEADER.replace("23", str(opset)) + text)
         model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
         onnx.save(model, tmp_path / "model.onnx")
         return tmp_path / "model.onnx"
@@ -69,6 +69,10 @@ FLOW = {
     "sequences": """m = Mul(x, w) parts = SplitToSequence<keepdims = 0>(m) one = Constant<value = int64 {1}>()
         item = SequenceAt(parts, one) fewer = SequenceErase(parts) more = SequenceInsert(fewer, item, one)
         y = ConcatFromSequence<axis = 0, new_axis = 1>(more)""",
+    "SequenceMap": """parts = SplitToSequence(x) mapped = SequenceMap(parts, w) <
+          body = body (float[1, 2] item, float[2] v) => (float[1, 2] out) { m = Mul(item, v) out = Sin(m) }>
+        y = ConcatFromSequence<axis = 0>(mapped)""",
+    "optionals": "m = Mul(x, w) o = Optional(m) y = OptionalGetElement(o)",
 }
 
 
@@ -78,6 +82,102 @@ def test_control_flow(name, sign, write, capfd):
     path = write(f"g (float[3, 2] x) => (float[A, B] y) {{ {FLOW[name]} }}", w=floats(2))
     assert assert_gradients_are_the_sessions_differences(path, {"x": sign * floats(3, 2)})
     assert ("runs eagerly" in capfd.readouterr().err) == (name == "If")
+
+
+def integers(*shape):
+    return np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+
+
+def linear_attention(attributes, queries, values, decay, rate):
+    text = f"""q = MatMul(x, a) k = MatMul(x, b) v = MatMul(x, c) m = MatMul(x, d) s = Softplus(m) decay = Neg(s)
+      r = MatMul(x, e) rate = Sigmoid(r) y, state = LinearAttention<{attributes}>(q, k, v, past, decay, rate)"""
+    weights = dict(zip("abcde", (floats(4, width) / 3 for width in (queries, 4, values, decay, rate)), strict=True))
+    return text, weights | {"past": floats(2, values // 3, 2, 3)}
+
+
+EXPERTS = "m = Mul(x, w) rows = Flatten<axis = 2>(m) scores = MatMul(rows, router)"
+# These take no doubles, or are of other domains.
+LAYERS_OF_FLOATS = {
+    "CausalConvWithState": (
+        'm = Mul(x, w) y, state = CausalConvWithState<activation = "silu">(m, filters, bias, past)',
+        {"w": floats(4), "filters": floats(3, 1, 3), "bias": floats(3), "past": floats(2, 3, 2)},
+    ),
+    "LinearAttention": linear_attention("q_num_heads = 4, kv_num_heads = 2", 8, 6, 4, 1),
+    "LinearAttention with more values": linear_attention(
+        "q_num_heads = 2, kv_num_heads = 2, v_num_heads = 4", 4, 12, 4, 4
+    ),
+    "MoE": (
+        EXPERTS + ' y = com.microsoft.MoE<k = 2, activation_type = "silu">(m, scores, up, bias, down)',
+        {"w": floats(4), "router": floats(4, 3), "up": floats(3, 5, 4), "bias": floats(3, 5), "down": floats(3, 4, 5)},
+    ),
+    "QMoE": (
+        EXPERTS
+        + """ y = com.microsoft.QMoE<k = 2, activation_type = "silu", expert_weight_bits = 8>(
+          m, scores, up, up_scales, , down, down_scales)""",
+        {
+            "w": floats(4),
+            "router": floats(4, 3),
+            "up": integers(3, 16, 4),
+            "up_scales": floats(3, 16) / 99,
+            "down": integers(3, 4, 16),
+            "down_scales": floats(3, 4) / 99,
+        },
+    ),
+    "the statistics of a normalization": (
+        "m = Mul(x, w) n, mean, factor = LayerNormalization(m, gain) y = Sum(n, mean, factor)",
+        {"w": floats(4), "gain": -floats(4)},
+    ),
+    "Unique": ("m = Mul(x, w) u = Unique<sorted = 0>(m) y = Mul(u, u)", {"w": floats(4)}),
+    **{
+        f"features, {norm}": (
+            f"""m = Mul(x, w) rows = Flatten(m) some = ai.onnx.ml.ArrayFeatureExtractor(rows, places)
+              n = ai.onnx.ml.Normalizer<norm = "{norm}">(some)
+              y = ai.onnx.ml.LinearRegressor<coefficients = [1.0, -2.0, 3.0, 0.5], intercepts = [1.0]>(n)""",
+            {"w": floats(4), "places": np.int64([7, 0, 2, 7])},
+        )
+        for norm in ("MAX", "L1", "L2")
+    },
+    **{
+        f"a computed scale of {shape}": (
+            f"scale = Exp(w) d = DequantizeLinear<{attributes}>(quants, scale) y = Mul(x, d)",
+            {"w": floats(*shape) - 4, "quants": integers(3, 4)},
+        )
+        for shape, attributes in (((1,), "axis = 0"), ((3,), "axis = 0"), ((3, 2), "block_size = 3"))
+    },
+}
+
+
+@pytest.mark.parametrize("name", LAYERS_OF_FLOATS)
+def test_layers_of_floats(name, write):
+    text, weights = LAYERS_OF_FLOATS[name]
+    path = write(f"g (float[2, 3, 4] x) => (y) {{ {text} }}", 29, **weights)
+    assert assert_gradients_are_the_sessions_differences(path, {"x": floats(2, 3, 4)})
+
+
+@pytest.mark.parametrize(("operator", "shape"), [("MatMul", (4, 3)), ("Conv", (3, 3, 2))])
+def test_dynamic_quantization_passes_the_gradient_of_the_float_model(operator, shape, write):
+    quants, zeros, x = integers(*shape), np.uint8([120, 128, 131]), floats(2, 3, 4)
+    dequantized = quants.astype(np.float32) - (zeros if operator == "MatMul" else zeros[:, None, None])
+    results = []
+    for text in (
+        f"""q, scale, zero = DynamicQuantizeLinear(m) sums = {operator}Integer(q, quants, zero, zeros)
+          wide = Cast<to = 1>(sums) y = Mul(wide, scale)""",
+        f"y = {operator}(m, dequantized)",
+    ):
+        weights = {"w": floats(4), "quants": quants, "zeros": zeros, "dequantized": dequantized}
+        path = write(f"g (float[2, 3, 4] x) => (y) {{ m = Mul(x, w) {text} }}", **weights)
+        module = fr.Module.from_onnx(path)
+
+        def step(module=module):
+            module.zero_grad()
+            (y := module(x)).sum().backward()
+            return y.detach()
+
+        for function in (step, fr.compile(step)):
+            np.testing.assert_allclose(function().numpy(), fr.InferenceSession(path).run(None, {"x": x})[0], atol=1e-3)
+            results.append(dict(module.named_parameters())["w"].grad.numpy())
+    for gradient in results:
+        np.testing.assert_allclose(gradient, results[-1], atol=0.02 * np.abs(results[-1]).max())
 
 
 @pytest.mark.parametrize("form", ["added", "selected", "standard", "grouped", "masked_window"])
@@ -130,7 +230,16 @@ LAYERS = {
     "Gemm": lambda write: write(
         "g (float[N, 40] x) => (float[N, 8] y) { [layer] y = Gemm<transB = 1>(x, w, b) }", w=floats(8, 40), b=floats(8)
     ),
+    "Gemm with a factor": lambda write: write(
+        "g (float[N, 40] x) => (float[N, 8] y) { t = Transpose(x) [layer] y = Gemm<transA = 1, alpha = 0.5>(t, w) }",
+        w=floats(40, 8),
+    ),
     "MatMulNBits": quantized_layer,
+    "dequantized": lambda write: write(
+        """g (float[N, 40] x) => (float[N, 8] y) <float scale = {0.01}> {
+          d = DequantizeLinear(w, scale) t = Transpose(d) [layer] y = MatMul(x, t) }""",
+        w=integers(8, 40),
+    ),
 }
 
 
@@ -153,13 +262,40 @@ def test_an_adapter_learns_alone_and_is_saved_apart_or_in_the_model(kind, write,
     assert {name: module.state_dict()[name].tolist() for name in weights} == weights
 
     module.save_lora(tmp_path / "adapter.safetensors")
-    assert sorted(x.shape for x in fr.load_safetensors(tmp_path / "adapter.safetensors").values()) == [(4, 40), (8, 4)]
+    assert sorted(x.shape for x in fr.load_safetensors(tmp_path / "adapter.safetensors").values()) == [
+        (),
+        (4, 40),
+        (8, 4),
+    ]
     other = fr.Module.from_onnx(path).add_lora("layer", 4, alpha=8)
     other.load_lora(tmp_path / "adapter.safetensors")
     other.save(tmp_path / "tuned.onnx")
     np.testing.assert_allclose(
         fr.InferenceSession(tmp_path / "tuned.onnx").run(None, {"x": x})[0], module(x).detach().numpy(), atol=1e-4
     )
-    assert (len(onnx.load(tmp_path / "tuned.onnx").graph.node) == 1) == (kind != "MatMulNBits")
+    is_apart = any("lora" in each.name for each in onnx.load(tmp_path / "tuned.onnx").graph.initializer)
+    assert is_apart == (kind in ("MatMulNBits", "dequantized"))
+    again = fr.Module.from_onnx(tmp_path / "tuned.onnx").add_lora("*", 2)
+    np.testing.assert_allclose(again(x).detach().numpy(), module(x).detach().numpy(), atol=1e-4)
+    with pytest.raises(fr.InvalidArgumentError, match="saved with alpha=8, but has 4"):
+        fr.Module.from_onnx(path).add_lora("layer", 4).load_lora(tmp_path / "adapter.safetensors")
     with pytest.raises(fr.InvalidArgumentError, match="has an adapter already"):
         other.add_lora("*", 2)
+
+
+@pytest.mark.parametrize("wrap", [fr.compile, lambda step: step])
+@pytest.mark.parametrize("prepare", [lambda model: model.add_lora("*", 2), lambda model: model.to(np.float32)])
+def test_a_chain_of_float16_layers_learns_in_float32(prepare, wrap, write):
+    text = "g (float16[2, 4] x) => (float16[2, 3] y) { m = MatMul(x, a) y = MatMul(m, b) }"
+    model = prepare(fr.Module.from_onnx(write(text, a=np.float16(floats(4, 4)), b=np.float16(floats(4, 3)))))
+    optimizer = fr.optim.Adam(model.parameters(), lr=0.02)
+
+    @wrap
+    def step(x):
+        optimizer.zero_grad()
+        (loss := model(x).to(np.float32).square().mean()).backward()
+        optimizer.step()
+        return loss
+
+    losses = [step(np.float16(floats(2, 4))).item() for _ in range(60)]
+    assert losses[-1] < losses[0] / 10

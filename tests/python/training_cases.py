@@ -133,6 +133,8 @@ LAYERS = {
     "BatchNorm2d outside training": layer("BatchNorm2d", 2, shape=(2, 2, 2, 2), call=lambda L, m, x: m.eval()(x)),
     "LayerNorm": layer("LayerNorm", (2, 3), shape=(2, 2, 3)),
     "Embedding": layer("Embedding", 4, 3, shape=(3,), call=lambda L, m, x: m(L.tensor([[1, 3], [1, 0]])) * x),
+    "Conv1d of the same length": layer("Conv1d", 1, 2, 2, padding="same", dilation=3, shape=(1, 1, 5)),
+    "Conv2d of the same size": layer("Conv2d", 1, 2, (3, 2), padding="same", shape=(1, 3, 4)),
     "Conv1d": layer("Conv1d", 2, 4, 3, stride=2, padding=1, groups=2, shape=(2, 2, 6)),
     "GroupNorm": layer("GroupNorm", 2, 4, shape=(2, 4, 3)),
     "RMSNorm": layer("RMSNorm", 3, eps=1e-3, shape=(2, 3)),

@@ -8,6 +8,7 @@ from ferrule._errors import InvalidArgumentError
 from ferrule._functions import int64, ones, rand, randn, zeros
 from ferrule._tensor import Tensor
 from ferrule.nn import functional
+from ferrule.nn._losses import CrossEntropyLoss, MSELoss  # noqa: F401  Pickles of release 0.1 look for them here.
 from ferrule.nn._module import Buffer, Module, Parameter
 from ferrule.nn.functional import Sizes
 
@@ -50,7 +51,7 @@ class _Convolution(Module):
         out_channels: int,
         kernel_size: Sizes,
         stride: Sizes = 1,
-        padding: Sizes = 0,
+        padding: Sizes | str = 0,
         dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,

@@ -47,29 +47,55 @@ class ModuleWatch:
 
     def __init__(self) -> None:
         self._revisions: dict[int, tuple[Module, bool, int]] = {}
+        self._attributes: list[tuple[Module, dict[str, Any]]] = []
 
     def __enter__(self) -> None:
         self._token = self.active.set(self)
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, error: object, *details: object) -> None:
+        """After an error the modules get their attributes back, since what was traced has not happened."""
         self.active.reset(self._token)
+        for module, attributes in self._attributes if error else ():
+            vars(module).clear()
+            vars(module).update(attributes)
+        self._attributes.clear()
 
     def note(self, module: "Module") -> None:
-        if id(module) not in self._revisions:
-            for each in module.modules():
-                self._revisions.setdefault(id(each), (each, each.training, each._revision))
+        if id(module) in self._revisions:
+            return
+        for each in module.modules():
+            if id(each) not in self._revisions:
+                self._revisions[id(each)] = each, _is_training(each), each._revision
+                self._attributes.append((each, dict(vars(each))))
 
     def is_unchanged(self) -> bool:
-        return all((each.training, each._revision) == (was, at) for each, was, at in self._revisions.values())
+        return all((_is_training(each), each._revision) == (was, at) for each, was, at in self._revisions.values())
+
+
+def _is_training(module: "Module") -> bool:
+    mode: bool = vars(module).get("training", True)
+    return mode
 
 
 class Module:
     """A function with weights. A subclass defines `forward`."""
 
-    training = True
     _revision = 0
 
+    @property
+    def training(self) -> bool:
+        """Whether the module is in training mode."""
+        if watch := ModuleWatch.active.get():
+            watch.note(self)
+        return _is_training(self)
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        vars(self)["training"] = mode
+
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and (watch := ModuleWatch.active.get()):
+            watch.note(self)
         super().__setattr__(name, value)
         if name != "training":
             self._revise()
@@ -217,7 +243,7 @@ class ImportedModule(Module):
     def __init__(self, imported: Any) -> None:
         self._imported = imported
         self._weights = {name: Parameter(data, data.requires_grad) for name, data in imported.named_parameters()}
-        self._adapters: list[str] = []
+        self._alphas: dict[str, float] = {}  # For each adapter, by the stem of its names.
         self.input_names: Sequence[str] = imported.input_names
         self.output_names: Sequence[str] = imported.output_names
 
@@ -248,14 +274,17 @@ class ImportedModule(Module):
             self._current().add_lora(pattern, rank, alpha)
         finally:  # They stay even if an operator after them has no gradient, and can then be frozen.
             added = self._imported.named_parameters()[len(self._weights) :]
-            self._adapters += [name for name, _ in added]
+            self._alphas |= {name.removesuffix(".lora_A"): rank if alpha is None else alpha for name, _ in added[::2]}
             self._weights |= {name: Parameter(data) for name, data in added}
         return self
 
     def _adapter_state(self) -> dict[str, Tensor]:
-        if not self._adapters:
+        if not self._alphas:
             raise InvalidArgumentError("the model has no adapter; call add_lora first")
-        return {name: self._weights[name].detach() for name in self._adapters}
+        state = {
+            name: self._weights[name].detach() for stem in self._alphas for name in (f"{stem}.lora_A", f"{stem}.lora_B")
+        }
+        return state | {f"{stem}.alpha": tensor(alpha, float) for stem, alpha in self._alphas.items()}
 
     def save_lora(self, path: Path) -> None:
         """Writes the adapters alone, as safetensors."""
@@ -263,7 +292,11 @@ class ImportedModule(Module):
 
     def load_lora(self, path: Path) -> None:
         """Reads them into a model that has been given the same calls of `add_lora`."""
-        load_state(self._adapter_state(), dict(eager.load_safetensors(path)))
+        stored = dict(eager.load_safetensors(path))
+        for stem, alpha in self._alphas.items():
+            if (saved := stored.setdefault(f"{stem}.alpha", tensor(alpha, float)).item()) != alpha:
+                raise InvalidArgumentError(f"the adapter of '{stem}' was saved with alpha={saved:g}, but has {alpha:g}")
+        load_state(self._adapter_state(), stored)
 
     def save(self, path: Path, opset: int | None = None) -> None:
         """Writes the model with the present weights, and with the inputs, outputs and metadata that it had.

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ferrule._errors import InvalidArgumentError
-from ferrule._functions import call_operator, ones, where, zeros
+from ferrule._functions import call_operator, ones, tensor, where, zeros
 from ferrule._native import eager
 from ferrule._tensor import Tensor
 
@@ -82,16 +82,30 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return eager.linear(input, weight, bias)
 
 
+def _padded_by_name(name: str, input: Tensor, weight: Tensor, stride: Sizes, dilation: Sizes) -> Tensor:
+    if name not in ("same", "valid"):
+        raise InvalidArgumentError(f"the padding is '{name}', but must be sizes, 'same' or 'valid'")
+    if name == "valid":
+        return input
+    if set(_as_list(stride)) != {1}:
+        raise InvalidArgumentError("the padding 'same' needs a stride of 1")
+    reaches = (np.array(weight.shape[2:]) - 1) * _as_list(dilation)
+    pads = np.concatenate([reaches // 2, reaches - reaches // 2])
+    return call_operator("Pad", [input, tensor(pads, np.int64), None, tensor(np.arange(-len(reaches), 0), np.int64)])[0]
+
+
 def conv1d(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Sizes = 1,
-    padding: Sizes = 0,
+    padding: Sizes | str = 0,
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
     """Convolves [batch, channels, length] with a `weight` of [outputs, channels / groups, length]."""
+    if isinstance(padding, str):
+        input, padding = _padded_by_name(padding, input, weight, stride, dilation), 0
     if input.ndim == 2:
         return conv1d(input.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
     strides, pads, dilations = (_as_list(sizes) for sizes in (stride, padding, dilation))
@@ -104,11 +118,13 @@ def conv2d(
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Sizes = 1,
-    padding: Sizes = 0,
+    padding: Sizes | str = 0,
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
     """Convolves [batch, channels, height, width] with a `weight` of [outputs, channels / groups, height, width]."""
+    if isinstance(padding, str):
+        input, padding = _padded_by_name(padding, input, weight, stride, dilation), 0
     return eager.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -231,6 +247,13 @@ def _require_same_shape(input: Tensor, target: Tensor) -> None:
         raise InvalidArgumentError(f"the prediction has the shape {input.shape}, but the target has {target.shape}")
 
 
+def _weighted(losses: Tensor, weight: Tensor | None, target: Tensor, reduction: Reduction) -> Tensor:
+    losses = losses if weight is None else losses * weight
+    if losses.shape != target.shape:
+        raise InvalidArgumentError(f"the weights do not broadcast to the target's shape, {target.shape}")
+    return _reduced(losses, reduction)
+
+
 def l1_loss(input: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
     """The absolute differences: each of them, their sum or their mean."""
     _require_same_shape(input, target)
@@ -260,7 +283,7 @@ def binary_cross_entropy(
         return where(x.eq(0), -100, where(x.eq(0), 1, x).log().clip(-100, None))
 
     losses = -(target * log(input) + (1 - target) * log(1 - input))
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return _weighted(losses, weight, target, reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -275,4 +298,4 @@ def binary_cross_entropy_with_logits(
     _require_same_shape(input, target)
     positives = target if pos_weight is None else target * pos_weight
     losses = positives * softplus(-input) + (1 - target) * softplus(input)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return _weighted(losses, weight, target, reduction)
