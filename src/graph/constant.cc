@@ -108,10 +108,15 @@ ConstantPtr Constant::reshaped(const ConstantPtr& source, Shape shape) {
   if (source->resident()) return of(source->resident()->reshaped(shape));
   if (source->narrow_source()) return converted(reshaped(source->narrow_source(), std::move(shape)), source->type());
   Constant constant(source->type(), std::move(shape));
-  constant.depth_ = source->depth() + (source->producer_ ? 1 : 0);
+  constant.depth_ = source->depth();
   constant.opener_ = source->opener_;
-  if (source->producer_)
+  if (source->producer_ && source->depth() == 0) {
+    // A view of a mapped file takes no work, and so is nothing that an engine file would have to pack.
+    constant.producer_ = [view = source->load().reshaped(constant.shape_)] { return view; };
+  } else if (source->producer_) {
+    ++constant.depth_;
     constant.producer_ = [source, shape = constant.shape_] { return source->load().reshaped(shape); };
+  }
   return std::move(constant).shared();
 }
 

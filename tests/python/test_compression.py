@@ -58,6 +58,12 @@ def test_the_command_reports_sizes_and_changes(cli, tmp_path, weights, share):
     assert "y0: relative error" in cli.run("build", "m.onnx", "x.npy", "-o", "m.engine", "--weights", weights).stdout
 
 
+def test_a_mapped_table_does_not_count_as_packed_anew(cli, tmp_path):
+    onnx.save(OneNode("Gather", normal(2000, 128), np.arange(9)).model(["x0"]), tmp_path / "m.onnx")
+    cli.run("build", "m.onnx", "-o", "m.engine", "--weights", "int8")
+    assert cli.run("bench", "m.engine", "--runs", 1).stderr == ""
+
+
 def test_the_command_refuses_to_replace_its_source(cli, tmp_path):
     onnx.save(OneNode("Relu", normal(2)).model(), tmp_path / "m.onnx")
     assert "would replace its source" in cli.error("build", "m.onnx", "-o", "./m.onnx")
