@@ -92,9 +92,8 @@ Target read_settings(std::span<const Setting<Target>> known, const char* const* 
 ferrule_error* ferrule_generator_open(const char* path, const ferrule_options* options, const char* const* settings,
                                       size_t setting_count, ferrule_generator** generator) {
   return create(generator, [&] {
-    return Generator::load(path_named(required(path, "path")),
-                           read_settings<GeneratorOptions>(kGeneratorSettings, settings, setting_count),
-                           options_of(options));
+    return Generator::load(path_named(required(path, "path")), options_of(options),
+                           read_settings<GeneratorOptions>(kGeneratorSettings, settings, setting_count));
   });
 }
 

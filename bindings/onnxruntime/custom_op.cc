@@ -160,8 +160,7 @@ std::vector<CustomOperator> operators_of(std::span<const OperatorDomain> domains
   std::vector<CustomOperator> operators;
   operators.reserve(by_name.size());
   for (const auto& [key, overloads] : by_name) {
-    operators.push_back(
-        {.domain = key.first, .name = key.second, .factory = std::make_shared<Overloads>(overloads, logger)});
+    operators.push_back(operator_made_by(std::make_shared<Overloads>(overloads, logger), key.first, key.second));
   }
   return operators;
 }

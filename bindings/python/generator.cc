@@ -43,15 +43,15 @@ void set_allowed_tokens(GenerationOptions& options, nb::handle function) {
   };
 }
 
-std::vector<Completion> generate_batch(const Generator& generator, const std::vector<std::vector<int64_t>>& prompts,
-                                       const GenerationOptions& options, const std::vector<nb::dict>& feeds,
-                                       nb::handle run_options) {
+std::vector<Completion> complete(const Generator& generator, const std::vector<std::vector<int64_t>>& prompts,
+                                 const GenerationOptions& options, const std::vector<nb::dict>& feeds,
+                                 nb::handle run_options) {
   std::vector<NamedValues> encoder_inputs;
   encoder_inputs.reserve(feeds.size());
   for (const nb::dict& feed : feeds) encoder_inputs.push_back(encoder_inputs_from(generator, feed));
   std::vector<Completion> completions;
   run_interruptibly(run_options_from(run_options), [&](const RunOptions& stop) {
-    completions = generator.generate_batch(prompts, options, encoder_inputs, stop);
+    completions = generator.complete(prompts, options, encoder_inputs, stop);
   });
   return completions;
 }
@@ -89,8 +89,8 @@ void define_generation_values(nb::module_& module) {
       .def_ro("tokens", &Completion::tokens, "Its new tokens.")
       .def_ro("stop_token", &Completion::stop_token, "The token that ended it, or None if it ran out of room.");
   nb::class_<KvCacheUsage>(module, "KvCacheUsage", "The memory of a Generator's KV cache, and what that has done.")
-      .def_ro("bytes_in_use", &KvCacheUsage::bytes_in_use, "The pages of live texts.")
-      .def_ro("bytes_held", &KvCacheUsage::bytes_held, "With the pages of earlier texts, which prompts may reuse.")
+      .def_ro("in_use", &KvCacheUsage::in_use, "The pages of live texts.")
+      .def_ro("reserved", &KvCacheUsage::reserved, "With the pages of earlier texts, which prompts may reuse.")
       .def_ro("limit", &KvCacheUsage::limit, "The most bytes that it may hold.")
       .def_ro("reused_tokens", &KvCacheUsage::reused_tokens, "The tokens that were found in it, and not computed.")
       .def_ro("preemptions", &KvCacheUsage::preemptions, "How often a text has lost its pages to another.");
@@ -111,7 +111,7 @@ void define_generator(nb::module_& module) {
             const GeneratorOptions own{max_length, cache_limit,
                                        cache_type.is_none() ? std::nullopt : std::optional(from_dtype(cache_type))};
             new (self) Generator(load_interruptibly(
-                [&, settings = options_from(options, providers)] { return Generator::load(path, own, settings); }));
+                [&, settings = options_from(options, providers)] { return Generator::load(path, settings, own); }));
           },
           "path"_a, "options"_a, "devices"_a, "max_length"_a.none(), "kv_cache_limit"_a.none(),
           "kv_cache_type"_a.none())
@@ -128,7 +128,7 @@ void define_generator(nb::module_& module) {
                                      run_options_from(run_options)};
           },
           "prompt"_a, "options"_a, "encoder_inputs"_a, "run_options"_a.none())
-      .def("generate_batch", generate_batch, "prompts"_a, "options"_a, "encoder_inputs"_a, "run_options"_a.none());
+      .def("complete", complete, "prompts"_a, "options"_a, "encoder_inputs"_a, "run_options"_a.none());
 }
 
 }  // namespace ferrule::python

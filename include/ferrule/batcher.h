@@ -31,7 +31,8 @@ class FERRULE_API Batcher {
   /// It is given the outputs, or else the error. It runs on the Batcher's thread, so it must not wait for a request.
   using Callback = std::function<void(std::vector<Value> outputs, const std::exception_ptr& error)>;
 
-  explicit Batcher(const std::filesystem::path& path, const Options& options = {}, const BatcherOptions& own = {});
+  explicit Batcher(const std::filesystem::path& path, const Options& options = {},
+                   const BatcherOptions& batcher_options = {});
 
   const Session& session() const;
   /// Whether the graph shows that its rows are independent. If not, each request runs by itself, and the verbose log

@@ -22,8 +22,6 @@ struct TensorType {
   Shape shape{};
 };
 
-class KernelFactory;
-
 /// An operator on tensors that the user defines. Both functions may be called from several threads at once, and an
 /// exception from either fails the run.
 struct CustomOperator {
@@ -38,8 +36,6 @@ struct CustomOperator {
   /// Fills the outputs. All tensors are contiguous and on the CPU, and are valid only during the call.
   std::function<void(std::span<const Tensor> inputs, std::span<Tensor> outputs, const AttributeMap& attributes)>
       kernel{};
-  /// Internal: stands in place of both functions for an operator from one of ONNX Runtime's libraries.
-  std::shared_ptr<const KernelFactory> factory{};
 };
 
 }  // namespace ferrule

@@ -46,7 +46,7 @@ struct GenerationOptions {
   /// power.
   int64_t num_beams = 1;
   float length_penalty = 1;
-  /// The samples or beams of each prompt that `generate_batch` returns.
+  /// The samples or beams of each prompt that `complete` and `generate_batch` return.
   int64_t num_return_sequences = 1;
   /// Guesses up to so many tokens from an earlier match in the text, and checks them in one step.
   int64_t prompt_lookup_num_tokens = 0;
@@ -75,8 +75,8 @@ struct GeneratorOptions {
 };
 
 struct KvCacheUsage {
-  size_t bytes_in_use = 0;
-  size_t bytes_held = 0;  ///< With the pages of earlier texts, which later prompts may reuse.
+  size_t in_use = 0;    ///< The bytes of the pages of live texts.
+  size_t reserved = 0;  ///< With the pages of earlier texts, which later prompts may reuse.
   size_t limit = 0;
   /// Both count from the loading of the model.
   int64_t reused_tokens = 0;
@@ -113,7 +113,8 @@ class FERRULE_API Generator {
   explicit Generator(const std::filesystem::path& path, const Options& options = {},
                      std::optional<int64_t> max_length = {});
   /// The same, with all the options of a Generator's own.
-  static Generator load(const std::filesystem::path& path, const GeneratorOptions& own, const Options& options = {});
+  static Generator load(const std::filesystem::path& path, const Options& options,
+                        const GeneratorOptions& generator_options);
 
   /// The most tokens that the decoder can read, if that is known.
   std::optional<int64_t> max_length() const;
@@ -139,10 +140,14 @@ class FERRULE_API Generator {
                                 const NamedValues& encoder_inputs = {}, const RunOptions& run_options = {}) const;
   /// Makes the texts of all the prompts together: `num_return_sequences` for the first, then those for the next. With
   /// an encoder, each prompt has inputs of its own.
-  std::vector<Completion> generate_batch(std::span<const std::vector<int64_t>> prompts,
-                                         const GenerationOptions& options = {},
-                                         std::span<const NamedValues> encoder_inputs = {},
-                                         const RunOptions& run_options = {}) const;
+  std::vector<Completion> complete(std::span<const std::vector<int64_t>> prompts, const GenerationOptions& options = {},
+                                   std::span<const NamedValues> encoder_inputs = {},
+                                   const RunOptions& run_options = {}) const;
+  /// The token ids of those.
+  std::vector<std::vector<int64_t>> generate_batch(std::span<const std::vector<int64_t>> prompts,
+                                                   const GenerationOptions& options = {},
+                                                   std::span<const NamedValues> encoder_inputs = {},
+                                                   const RunOptions& run_options = {}) const;
 
  private:
   friend class TokenStream;

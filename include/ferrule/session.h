@@ -36,7 +36,8 @@ class FERRULE_API Session {
                          const RunOptions& options = {}) const;
   /// Computes the outputs named, into the caller's tensors.
   void run_into(const NamedValues& inputs, const NamedTensors& outputs, const RunOptions& options = {}) const;
-  /// Queues the run for another thread. Memory that the inputs borrow must last until the future is ready.
+  /// Queues the run for another thread, with a copy of any input that borrows its memory. Dropping the future waits for
+  /// the run if that may call a function of the caller's: `should_stop`, a custom operator or a log sink.
   std::future<std::vector<Value>> run_async(NamedValues inputs, std::vector<std::string> outputs = {},
                                             RunOptions options = {}) const;
 

@@ -51,8 +51,11 @@ void answer(const WaitingRequest& request, std::vector<Value> outputs, const std
 
 class Batcher::State : public std::enable_shared_from_this<State> {
  public:
-  State(const std::filesystem::path& path, const Options& options, const BatcherOptions& own)
-      : limits_(checked(own)), logger_(options.logger), session_(path, options), rules_(rules_of(path, options)) {}
+  State(const std::filesystem::path& path, const Options& options, const BatcherOptions& batcher_options)
+      : limits_(checked(batcher_options)),
+        logger_(options.logger),
+        session_(path, options),
+        rules_(rules_of(path, options)) {}
 
   const Session& session() const { return session_; }
   const std::optional<BatchRules>& rules() const { return rules_; }
@@ -153,8 +156,8 @@ class Batcher::State : public std::enable_shared_from_this<State> {
   int64_t batches_ = 0;
 };
 
-Batcher::Batcher(const std::filesystem::path& path, const Options& options, const BatcherOptions& own)
-    : state_(std::make_shared<State>(path, options, own)) {}
+Batcher::Batcher(const std::filesystem::path& path, const Options& options, const BatcherOptions& batcher_options)
+    : state_(std::make_shared<State>(path, options, batcher_options)) {}
 
 const Session& Batcher::session() const { return state_->session(); }
 

@@ -160,6 +160,10 @@ Engine EngineInternals::compile(Model model, const Options& options, const Compi
   if (how.cache && how.cache->tag == compiled->cache_tag) saved = how.cache->open();
   Backends backends = accelerator_backends(devices, model.precisions, options, how, saved);
   if (!backends.empty()) compiled->logger = options.logger;
+  compiled->runs_call_back = static_cast<bool>(compiled->logger.sink);
+  for_each_graph(model.graph, [&](const Graph& graph) {
+    for (const Node& node : graph.nodes()) compiled->runs_call_back |= is_custom(node);
+  });
   compiled->weights = std::make_unique<cpu::WeightStore>(constants_of(model.graph), std::move(saved));
   backends.push_back(make_cpu_backend({.simd = how.kernels ? *how.kernels : cpu::simd_kernels(how.isa),
                                        .threads = compiled->threads.width(),

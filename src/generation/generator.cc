@@ -233,19 +233,21 @@ std::optional<int64_t> TokenStream::stop_token() const {
 }
 
 Generator::Generator(const std::filesystem::path& path, const Options& options, std::optional<int64_t> max_length)
-    : Generator(load(path, {.max_length = max_length}, options)) {}
+    : Generator(load(path, options, {.max_length = max_length})) {}
 
-Generator Generator::load(const std::filesystem::path& path, const GeneratorOptions& own, const Options& options) {
+Generator Generator::load(const std::filesystem::path& path, const Options& options,
+                          const GeneratorOptions& generator_options) {
   using enum DataType;
-  check(own.max_length.value_or(1) >= 1, "max_length must be 1 or more, not {}", own.max_length.value_or(1));
-  const DataType cache_type = own.kv_cache_type.value_or(kFloat32);
+  check(generator_options.max_length.value_or(1) >= 1, "max_length must be 1 or more, not {}",
+        generator_options.max_length.value_or(1));
+  const DataType cache_type = generator_options.kv_cache_type.value_or(kFloat32);
   check(cache_type == kFloat32 || cache_type == kFloat16 || cache_type == kInt8,
         "a KV cache is of float32, float16 or int8, not of {}", cache_type);
   check(options.extra_outputs.empty(), "a Generator gives no extra outputs");
   check(options.optimized_model_path.empty(), "a Generator writes no optimized model");
   check(!options.skip_padding, "skip_padding is for sessions: a Generator reads no padding");
   Generator generator;
-  generator.impl_ = std::make_shared<Impl>(path, options, own);
+  generator.impl_ = std::make_shared<Impl>(path, options, generator_options);
   return generator;
 }
 
@@ -296,16 +298,28 @@ TokenStream Generator::stream(std::span<const int64_t> prompt, const GenerationO
 
 std::vector<int64_t> Generator::generate(std::span<const int64_t> prompt, const GenerationOptions& options,
                                          const NamedValues& encoder_inputs, const RunOptions& run_options) const {
+  check(!options.logprobs, "generate gives only token ids: logprobs is for stream and complete");
   TokenStream text = stream(prompt, options, encoder_inputs);
   std::vector<int64_t> tokens;
   while (const std::optional<int64_t> token = text.next(run_options)) tokens.push_back(*token);
   return tokens;
 }
 
-std::vector<Completion> Generator::generate_batch(std::span<const std::vector<int64_t>> prompts,
-                                                  const GenerationOptions& options,
-                                                  std::span<const NamedValues> encoder_inputs,
-                                                  const RunOptions& run_options) const {
+std::vector<std::vector<int64_t>> Generator::generate_batch(std::span<const std::vector<int64_t>> prompts,
+                                                            const GenerationOptions& options,
+                                                            std::span<const NamedValues> encoder_inputs,
+                                                            const RunOptions& run_options) const {
+  check(!options.logprobs, "generate_batch gives only token ids: logprobs is for stream and complete");
+  std::vector<std::vector<int64_t>> texts;
+  for (const Completion& text : complete(prompts, options, encoder_inputs, run_options))
+    std::ranges::transform(text.tokens, std::back_inserter(texts.emplace_back()), &GeneratedToken::id);
+  return texts;
+}
+
+std::vector<Completion> Generator::complete(std::span<const std::vector<int64_t>> prompts,
+                                            const GenerationOptions& options,
+                                            std::span<const NamedValues> encoder_inputs,
+                                            const RunOptions& run_options) const {
   check(encoder_inputs.empty() || encoder_inputs.size() == prompts.size(),
         "there are {} prompts, but encoder inputs for {}", prompts.size(), encoder_inputs.size());
   const auto inputs_of = [&](size_t prompt) { return encoder_inputs.empty() ? NamedValues() : encoder_inputs[prompt]; };

@@ -87,8 +87,8 @@ void SharedSteps::leave(Request& request) {
 KvCacheUsage SharedSteps::usage() const {
   const Lock lock(mutex_);
   const KvCache& cache = scheduler_.cache();
-  return {.bytes_in_use = cache.bytes_in_use(),
-          .bytes_held = cache.bytes_held(),
+  return {.in_use = cache.bytes_in_use(),
+          .reserved = cache.bytes_held(),
           .limit = cache.sizes().limit,
           .reused_tokens = scheduler_.reused_tokens(),
           .preemptions = scheduler_.preemptions()};

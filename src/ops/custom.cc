@@ -106,6 +106,20 @@ constexpr OpDef kCustom{.inputs = {0, Arity::kAny},
                         .kernel = custom_kernel,
                         .traits = kRandom};
 
+struct FactoryCarrier {
+  void operator()(std::span<const Tensor> /*inputs*/, std::span<Tensor> /*outputs*/,
+                  const AttributeMap& /*attributes*/) const {
+    fail(ErrorCode::kUnsupported, "an operator of a library can run only in a model");
+  }
+
+  std::shared_ptr<const KernelFactory> factory;
+};
+
+std::shared_ptr<const KernelFactory> factory_of(const CustomOperator& custom) {
+  const auto* const carrier = custom.kernel.target<FactoryCarrier>();
+  return carrier ? carrier->factory : nullptr;
+}
+
 /// The kernel waits for the first inference, which knows the types of the inputs. Copies of a graph share it.
 struct FactoryNode {
   std::shared_ptr<const KernelFactory> factory;
@@ -163,19 +177,25 @@ void resolve_as(Node& node, const CustomOperator& custom, const Model* model) {
   const std::string own = custom.domain == "ai.onnx" ? "" : custom.domain;
   if (node.op_type != custom.name || (node.domain != own && node.domain != domain_in_graph(custom, own))) return;
   try {
-    if (custom.factory) {
-      node.prepared = std::make_shared<FactoryNode>(custom.factory, description_of(node, own, model));
+    if (factory_of(custom)) {
+      node.prepared = std::make_shared<FactoryNode>(factory_of(custom), description_of(node, own, model));
     } else {
       node.prepared = std::make_shared<CustomNode>(CustomNode{custom, to_map(node.attributes)});
     }
   } catch (...) {
     rethrow_with_context(describe(node));
   }
-  node.def = custom.factory ? &kFromFactory : &kCustom;
+  node.def = factory_of(custom) ? &kFromFactory : &kCustom;
   node.domain = domain_in_graph(custom, own);
 }
 
 }  // namespace
+
+CustomOperator operator_made_by(std::shared_ptr<const KernelFactory> factory, std::string domain, std::string name) {
+  return {.domain = std::move(domain), .name = std::move(name), .kernel = FactoryCarrier{std::move(factory)}};
+}
+
+bool is_custom(const Node& node) { return node.def == &kCustom || node.def == &kFromFactory; }
 
 Attributes to_attributes(const AttributeMap& attributes) {
   const auto own_form = []<class T>(const T& value) -> Attribute::Content {
@@ -203,7 +223,7 @@ Operation operation_named(std::string_view op_type, const AttributeMap& attribut
 
 void resolve_custom_operators(Graph& graph, std::span<const CustomOperator> operators, const Model* model) {
   for (const CustomOperator& custom : operators) {
-    check(!custom.name.empty() && (custom.factory || (custom.shape_rule && custom.kernel)),
+    check(!custom.name.empty() && (factory_of(custom) || (custom.shape_rule && custom.kernel)),
           "the custom operator '{}' needs a name, a shape rule and a kernel", custom.name);
     for_each_graph(graph, [&](Graph& each) {
       for (Node& node : each.nodes()) resolve_as(node, custom, model);

@@ -6,6 +6,8 @@
 
 namespace ferrule {
 
+bool is_custom(const Node& node);
+
 Attributes to_attributes(const AttributeMap& attributes);
 /// An operator of another domain is named as in "com.microsoft.FusedConv".
 Operation operation_named(std::string_view op_type, const AttributeMap& attributes);

@@ -44,4 +44,7 @@ class KernelFactory {
   virtual std::unique_ptr<NodeKernel> make_kernel(NodeDescription node) const = 0;
 };
 
+/// An operator whose `kernel` only carries the factory, so that the public struct needs no field for that.
+CustomOperator operator_made_by(std::shared_ptr<const KernelFactory> factory, std::string domain, std::string name);
+
 }  // namespace ferrule

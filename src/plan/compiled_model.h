@@ -28,9 +28,10 @@ struct CompiledModel {
   Threads inter_threads;  ///< Of width 1, unless independent steps run in parallel.
   bool denormal_as_zero = false;
   std::optional<Stream> compute_stream;
-  Logger
-      logger;  ///< It is the caller's only if there is a device other than the CPU, since nothing else logs in a run.
-  std::string cache_tag;  ///< Equal for two engines only if each can use what the other has packed.
+  /// It is the caller's only if there is a device other than the CPU, since nothing else logs in a run.
+  Logger logger;
+  bool runs_call_back = false;  ///< Into that logger, or into a custom operator.
+  std::string cache_tag;        ///< Equal for two engines only if each can use what the other has packed.
   std::unique_ptr<cpu::WeightStore> weights;
   std::unique_ptr<const CompiledGraph> graph;
   std::unique_ptr<MemoryPool> pool;

@@ -1,5 +1,6 @@
 #include "ferrule/session.h"
 
+#include "compiler/engine_internals.h"
 #include "core/check.h"
 #include "core/map_tensors.h"
 #include "core/os/brief_mutex.h"
@@ -111,7 +112,7 @@ std::future<std::vector<Value>> Session::run_async(NamedValues inputs, std::vect
   // Only a future of std::async waits when it is dropped, and that takes a thread. So the run must not depend on the
   // caller's scope. Inputs can be copied, but what a function refers to cannot.
   for (auto& [name, value] : inputs) value = owning(value);
-  const bool must_be_awaited = options.should_stop != nullptr;
+  const bool must_be_awaited = options.should_stop != nullptr || EngineInternals::model_of(engine_)->runs_call_back;
   const auto task = std::make_shared<std::packaged_task<std::vector<Value>()>>(
       [session = *this, inputs = std::move(inputs), outputs = std::move(outputs), options = std::move(options)] {
         return session.run(inputs, outputs, options);

@@ -44,7 +44,7 @@ TEST(Generator, ThreadsThatShareStepsAndDropStreamsGetTheirOwnTokens) {
   const TemporaryFolder folder;
   onnx::write_model(small_decoder(), folder.path() / "model.onnx");
   // Too small for all the texts at once.
-  const Generator generator = Generator::load(folder.path(), {.max_length = 200, .kv_cache_limit = 256 << 10});
+  const Generator generator = Generator::load(folder.path(), {}, {.max_length = 200, .kv_cache_limit = 256 << 10});
   ASSERT_TRUE(generator.shares_steps());
   const GenerationOptions options{.max_new_tokens = 30};
   std::vector<std::vector<int64_t>> prompts;
@@ -53,6 +53,7 @@ TEST(Generator, ThreadsThatShareStepsAndDropStreamsGetTheirOwnTokens) {
     prompts.emplace_back(100 + i, i % 2).push_back(i);
     expected.push_back(generator.generate(prompts.back(), options));
   }
+  EXPECT_EQ(generator.generate_batch(prompts, options), expected);
   std::vector<std::jthread> readers;
   readers.reserve(prompts.size());
   for (size_t i = 0; i < prompts.size(); ++i) {
@@ -64,7 +65,7 @@ TEST(Generator, ThreadsThatShareStepsAndDropStreamsGetTheirOwnTokens) {
     });
   }
   readers.clear();
-  EXPECT_EQ(generator.kv_cache_usage().bytes_in_use, 0);
+  EXPECT_EQ(generator.kv_cache_usage().in_use, 0);
 }
 
 }  // namespace

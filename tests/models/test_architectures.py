@@ -72,7 +72,7 @@ def test_after_preemption(export):
         pytest.skip("it has no paged cache")
     idle = roomy.stream(longest["prompt"] + [3] * NEW_TOKENS, stop_tokens=[], encoder_inputs=longest["inputs"])
     next(idle)
-    generator = ferrule.Generator(export.folder, kv_cache_limit=roomy.kv_cache_usage().bytes_in_use)
+    generator = ferrule.Generator(export.folder, kv_cache_limit=roomy.kv_cache_usage().in_use)
     interrupted = generator.stream(
         longest["prompt"], max_new_tokens=NEW_TOKENS, stop_tokens=[], encoder_inputs=longest["inputs"]
     )

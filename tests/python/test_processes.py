@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -84,6 +85,14 @@ def test_a_session_that_cannot_be_made_again_says_so():
     network = ferrule.Network.from_bytes(arithmetic().SerializeToString())
     with pytest.raises(ferrule.UnsupportedError, match="from a path or from bytes"):
         pickle.dumps(ferrule.InferenceSession(network))
+
+
+def test_what_the_first_release_pickled_still_works():
+    stored = Path(__file__).parents[1] / "files/release-0.1.pickle"
+    options, config, squares, entropy = pickle.loads(stored.read_bytes())
+    assert options == ferrule.SessionOptions(intra_op_num_threads=1)
+    assert config == ferrule.BuilderConfig(mixed_precision=True)
+    assert (squares(ferrule.ones(3), ferrule.zeros(3)).item(), entropy.training) == (3, False)
 
 
 def test_run_options_pickle():

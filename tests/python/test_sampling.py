@@ -82,7 +82,7 @@ def test_enough_beams_find_the_likeliest_texts(generator, model):
     best = sorted(map(list, itertools.product(alphabet, repeat=3)), key=score, reverse=True)
     options = {"num_beams": 9, "num_return_sequences": 4, "prefix_allowed_tokens_fn": lambda *_: alphabet}
     assert generator.generate_batch([PROMPT], max_new_tokens=3, **options) == best[:4]
-    assert generator.kv_cache_usage().bytes_in_use == 0
+    assert generator.kv_cache_usage().in_use == 0
 
 
 @pytest.mark.parametrize(
@@ -95,6 +95,7 @@ def test_enough_beams_find_the_likeliest_texts(generator, model):
         ({"num_beams": 2, "temperature": 1}, "neither samples"),
         ({"length_penalty": 2}, "needs num_beams"),
         ({"num_return_sequences": 2}, "needs sampling"),
+        ({"logprobs": 2}, "gives no logprobs"),
     ],
 )
 def test_wrong_options(generator, options, message):

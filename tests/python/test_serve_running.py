@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def limited(folder, tmp_path_factory):
-    limits = ["--max-queue-size=2", "--max-body-bytes=2000", "--max-inputs=3", "--max-text-length=100"]
+    limits = ["--max-concurrent-requests=2", "--max-body-bytes=2kB", "--max-inputs=3", "--max-text-length=100"]
     with serving(tmp_path_factory.mktemp("limited"), folder / "endless.onnx", folder / "embedder", *limits) as server:
         yield server
 
@@ -77,7 +77,7 @@ def test_a_request_beyond_a_limit_gets_413(limited):
 def test_a_full_queue_gets_429_until_its_clients_hang_up(limited):
     path = "/v2/models/endless/infer"
     connections = [begin(limited, path, FOR_EVER) for _ in range(2)]
-    wait_until(lambda: limited.metric("ferrule_queue_size", model="endless") == 2)
+    wait_until(lambda: limited.metric("ferrule_requests_in_progress", model="endless") == 2)
     refusal = limited.post(path, FOR_EVER)
     assert (refusal.status_code, refusal.headers["Retry-After"]) == (429, "1")
     assert limited.post("/v1/embeddings", {"model": "embedder", "input": "a"}).ok
@@ -97,7 +97,7 @@ def test_an_answer_has_a_limit_and_keeps_its_place_until_it_is_read(tmp_path):
     with serving(tmp_path, "zeros.onnx") as server:
         assert server.post(path, body).status_code == 413
         response = begin(server, path, body | {"parameters": {"binary_data_output": True}}).getresponse()
-        assert server.metric("ferrule_queue_size") == 1
+        assert server.metric("ferrule_requests_in_progress") == 1
         assert response.read().endswith(bytes(2**25))
 
 
@@ -113,7 +113,7 @@ def test_a_stream_that_is_dropped_ends_and_one_that_was_accepted_outlasts_sigter
         dropped = begin(server, "/v1/completions", LONG_TEXTS)
         dropped.getresponse().close()
         dropped.close()
-        wait_until(lambda: server.metric("ferrule_queue_size") == 0)
+        wait_until(lambda: server.metric("ferrule_requests_in_progress") == 0)
         assert server.metric("ferrule_tokens_total", kind="completion") < 32 * LIMIT
         response = begin(server, "/v1/completions", LONG_TEXTS).getresponse()
         server.process.send_signal(signal.SIGTERM)
@@ -168,7 +168,7 @@ def test_damaged_settings_are_named(tmp_path, content):
         create_app([tmp_path / "damaged"])
 
 
-@pytest.mark.parametrize("settings", [{"api_key": ""}, {"max_queue_size": 0}])
+@pytest.mark.parametrize("settings", [{"api_key": ""}, {"max_concurrent_requests": 0}])
 def test_settings_are_checked(settings):
     with pytest.raises(ferrule.InvalidArgumentError):
         Settings(**settings)

@@ -38,7 +38,7 @@ def page_bytes(model):
     """Values are padded to the width of a GEMM's tile, so this depends on the processor."""
     generator = load(model)
     generator.generate([1], max_new_tokens=2)
-    held, plain = generator.kv_cache_usage().bytes_held, PAGE * LAYERS * 2 * SHARED_HEADS * HEAD_SIZE * 4
+    held, plain = generator.kv_cache_usage().reserved, PAGE * LAYERS * 2 * SHARED_HEADS * HEAD_SIZE * 4
     assert plain <= held <= plain * (HEAD_SIZE + 64) / (2 * HEAD_SIZE)
     return held
 
@@ -59,7 +59,7 @@ def check_batch(generator, model, prompts, count=20, tolerance=1e-3):
     for prompt, text in zip(prompts, texts, strict=True):
         assert len(text.tokens) == count
         assert_scores_are_the_models(model, prompt, text, tolerance)
-    assert generator.kv_cache_usage().bytes_in_use == 0
+    assert generator.kv_cache_usage().in_use == 0
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +152,7 @@ def test_texts_are_preempted_when_memory_is_short(model, page_bytes):
     check_batch(generator, model, [prompt_of(50, seed) for seed in range(6)], count=120)
     usage = generator.kv_cache_usage()
     assert usage.preemptions > 0
-    assert usage.bytes_held <= usage.limit <= 5 * page_bytes
+    assert usage.reserved <= usage.limit <= 5 * page_bytes
 
 
 def test_a_text_that_can_never_fit_fails_alone(model, page_bytes):
@@ -235,7 +235,7 @@ def check_translations(generator, folder, prompts, seeds, count=20):
     for prompt, feed, text in zip(prompts, inputs, texts, strict=True):
         (states,) = onnxruntime.InferenceSession(folder / "encoder_model.onnx").run(None, feed)
         assert_scores_are_the_models(folder / "reference.onnx", prompt, text, encoder_hidden_states=states)
-    assert generator.kv_cache_usage().bytes_in_use == 0
+    assert generator.kv_cache_usage().in_use == 0
 
 
 def test_pages_are_reused_only_with_the_same_inputs_of_the_encoder(translator):
@@ -254,7 +254,7 @@ def test_the_results_of_an_encoder_count_against_the_limit(translator, page_byte
     check_translations(generator, translator, [prompt_of(50)] * 5, range(380, 385), count=100)
     usage = generator.kv_cache_usage()
     assert usage.preemptions > 0
-    assert usage.bytes_held <= usage.limit
+    assert usage.reserved <= usage.limit
     with pytest.raises(ferrule.OutOfMemoryError, match="raise kv_cache_limit"):
         check_translations(generator, translator, [[1]], [2000])
 
@@ -273,7 +273,7 @@ def test_a_narrow_cache(model, dtype, tolerance, share):
     narrow, wide = load(model, kv_cache_type=dtype), load(model)
     check_batch(narrow, model, [prompt_of(100), prompt_of(3)], tolerance=tolerance)
     check_batch(wide, model, [prompt_of(100), prompt_of(3)])
-    assert narrow.kv_cache_usage().bytes_held <= share * wide.kv_cache_usage().bytes_held
+    assert narrow.kv_cache_usage().reserved <= share * wide.kv_cache_usage().reserved
 
 
 @pytest.mark.parametrize(
@@ -309,7 +309,7 @@ def test_requests_that_end_in_any_way_leave_no_page_in_use(model, page_bytes):
 
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(request, range(1000)))
-    assert generator.kv_cache_usage().bytes_in_use == 0
+    assert generator.kv_cache_usage().in_use == 0
     alone = {prompt: load(model).generate(prompt, max_new_tokens=6) for prompt in dict(results)}
     assert all(tokens == alone[prompt][: len(tokens)] for prompt, tokens in results)
 

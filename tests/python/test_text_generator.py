@@ -84,7 +84,7 @@ def test_whole_characters_are_streamed(folder, tokenizer):
 def test_stop_strings(folder, tokenizer, stops, text):
     generator = ferrule.TextGenerator(folder)
     assert generator.generate("Go", stop_strings=stops, **saying(tokenizer, 2, "a STx STOP")) == text
-    assert generator.generator.kv_cache_usage().bytes_in_use == 0
+    assert generator.generator.kv_cache_usage().in_use == 0
 
 
 def test_what_cannot_be_done_is_explained(folder):

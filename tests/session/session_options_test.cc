@@ -164,6 +164,17 @@ TEST(AsynchronousRuns, DependOnNothingOfAScopeThatHasDroppedTheirFuture) {
   EXPECT_TRUE(was_asked);
 }
 
+TEST(AsynchronousRuns, ADroppedFutureWaitsForACustomOperator) {
+  TestModel model;
+  model.output(custom(model, "Note", model.input({1})));
+  std::atomic<int> calls = 0;
+  const Session session(model.compile({.operators = {copying("Note", [&] { ++calls; })}}));
+  for (int run = 1; run <= 20; ++run) {
+    std::ignore = session.run_async(model.inputs());
+    ASSERT_EQ(calls, run);
+  }
+}
+
 TEST(ParallelExecution, IndependentNodesRunAtTheSameTime) {
   TestModel model;
   Edge* const x = model.input({4});

@@ -7,7 +7,7 @@ from typing import Any
 from ferrule import _native
 from ferrule._loading import Path
 from ferrule._options import SessionOptions
-from ferrule._providers import device_of
+from ferrule._providers import devices_of
 
 
 class _Answer(Future[list[Any]]):
@@ -44,7 +44,7 @@ class Batcher:
         max_queue_size: int = 256,
     ) -> None:
         """`max_batch_size` counts the rows of one run, and `max_queue_size` the requests that may wait."""
-        devices = [device_of(provider) for provider in providers]
+        devices = devices_of(providers)
         self._batcher = _native.Batcher(path, options or SessionOptions(), devices, max_batch_size, max_queue_size)
 
     @property

@@ -10,8 +10,14 @@ from ferrule import _native
 from ferrule._errors import InvalidArgumentError
 from ferrule._loading import Path, make_loader
 from ferrule._logger import Logger
-from ferrule._options import GraphOptimizationLevel, MatmulPrecision, SessionOptions, optimization_number
-from ferrule._providers import device_of
+from ferrule._options import (
+    GraphOptimizationLevel,
+    MatmulPrecision,
+    SessionOptions,
+    optimization_number,
+    restore_over_defaults,
+)
+from ferrule._providers import devices_of
 
 
 @dataclass(kw_only=True, slots=True)
@@ -32,8 +38,10 @@ class BuilderConfig:
     samples: Sequence[dict[str, NDArray[Any]]] = ()
     """Inputs of the shapes to time those for. Without any, the shapes are the model's own, if it fixes them."""
 
+    __setstate__ = restore_over_defaults
+
     def _devices(self) -> list[str]:
-        return [device_of(name) for name in ([self.providers] if isinstance(self.providers, str) else self.providers)]
+        return devices_of(self.providers)
 
     def _weights(self) -> int:
         choices = [None, "f16", "int8", "int4"]

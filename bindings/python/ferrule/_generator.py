@@ -12,7 +12,7 @@ from ferrule import _native
 from ferrule._errors import InvalidArgumentError
 from ferrule._loading import Path
 from ferrule._options import SessionOptions
-from ferrule._providers import device_of
+from ferrule._providers import devices_of
 
 
 def _token_ids(tokens: ArrayLike, what: str) -> list[int]:
@@ -38,7 +38,7 @@ def _generation_options(
         raise InvalidArgumentError(f"the seed is {seed}, but must be from 0 to 2**64 - 1")
     options = _native.GenerationOptions()
     for name, value in {"seed": seed, **numbers}.items():
-        if not hasattr(options, name):
+        if not isinstance(getattr(type(options), name, None), property):
             raise TypeError(f"'{name}' is not an option of generation")
         if value is not None:
             setattr(options, name, value)
@@ -50,6 +50,11 @@ def _generation_options(
     if allowed := prefix_allowed_tokens_fn:
         options.set_allowed_tokens(lambda index, tokens: _token_ids(allowed(index, tokens), "the allowed tokens"))
     return options
+
+
+def refuse_logprobs(options: Mapping[str, Any]) -> None:
+    if options.get("logprobs") is not None:
+        raise InvalidArgumentError("this call gives no logprobs; a Generator's stream and complete do")
 
 
 class TokenStream:
@@ -112,7 +117,7 @@ class Generator:
         """
         if kv_cache_limit is not None and kv_cache_limit < 0:
             raise InvalidArgumentError(f"kv_cache_limit is {kv_cache_limit}, but must be a number of bytes")
-        devices = [device_of(provider) for provider in providers]
+        devices = devices_of(providers)
         self._generator = _native.Generator(
             path, options or SessionOptions(), devices, max_length, kv_cache_limit, kv_cache_type
         )
@@ -144,22 +149,58 @@ class Generator:
         self,
         prompt: ArrayLike = (),
         *,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop_tokens: Iterable[int] | None = None,
+        suppress_tokens: Iterable[int] = (),
         encoder_inputs: Mapping[str, Any] | None = None,
         run_options: _native.RunOptions | None = None,
-        **options: Any,
+        min_p: float | None = None,
+        stop_sequences: Iterable[ArrayLike] = (),
+        repetition_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+        logprobs: int | None = None,
+        prefix_allowed_tokens_fn: Callable[[int, list[int]], ArrayLike] | None = None,
+        num_beams: int | None = None,
+        length_penalty: float | None = None,
+        prompt_lookup_num_tokens: int | None = None,
     ) -> TokenStream:
         """The tokens that follow `prompt`, up to a stop token, `max_new_tokens` or the model's limit.
 
-        The likeliest is taken, unless `temperature`, `top_k`, `top_p` or `min_p` is given. The other options are
-        `seed`, `stop_tokens`, `stop_sequences`, `suppress_tokens`, `repetition_penalty`, `presence_penalty`,
-        `frequency_penalty`, `logit_bias`, `logprobs`, `prefix_allowed_tokens_fn`, `num_beams`, `length_penalty` and
-        `prompt_lookup_num_tokens`. `run_options` can cancel the text, and their timeout is for all of it.
+        The likeliest is taken, unless `temperature`, `top_k`, `top_p` or `min_p` is given. The stop tokens are by
+        default the model's own. `run_options` can cancel the text, and their timeout is for all of it.
         """
+        options = _generation_options(
+            max_new_tokens=max_new_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            stop_tokens=stop_tokens,
+            suppress_tokens=suppress_tokens,
+            min_p=min_p,
+            stop_sequences=stop_sequences,
+            repetition_penalty=repetition_penalty,
+            presence_penalty=presence_penalty,
+            frequency_penalty=frequency_penalty,
+            logit_bias=logit_bias,
+            logprobs=logprobs,
+            prefix_allowed_tokens_fn=prefix_allowed_tokens_fn,
+            num_beams=num_beams,
+            length_penalty=length_penalty,
+            prompt_lookup_num_tokens=prompt_lookup_num_tokens,
+        )
         tokens, feed = _token_ids(prompt, "the prompt"), dict(encoder_inputs or {})
-        return TokenStream(self._generator.stream(tokens, _generation_options(**options), feed, run_options))
+        return TokenStream(self._generator.stream(tokens, options, feed, run_options))
 
     def generate(self, prompt: ArrayLike = (), **options: Any) -> list[int]:
         """All the tokens of `stream`, which takes the same arguments."""
+        refuse_logprobs(options)
         return list(self.stream(prompt, **options))
 
     def complete(
@@ -177,8 +218,9 @@ class Generator:
         """
         tokens = [_token_ids(prompt, f"prompt {index}") for index, prompt in enumerate(prompts)]
         feeds = [dict(feed) for feed in encoder_inputs or ()]
-        return self._generator.generate_batch(tokens, _generation_options(**options), feeds, run_options)
+        return self._generator.complete(tokens, _generation_options(**options), feeds, run_options)
 
     def generate_batch(self, prompts: Iterable[ArrayLike], **options: Any) -> list[list[int]]:
         """The token ids of `complete`, which takes the same arguments."""
+        refuse_logprobs(options)
         return [[token.id for token in text.tokens] for text in self.complete(prompts, **options)]

@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 from ferrule import _native
 from ferrule._errors import InvalidArgumentError
 from ferrule._options import SessionOptions
-from ferrule._providers import device_of
+from ferrule._providers import devices_of
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -25,7 +25,7 @@ def make_loader(
     for name in ("intra_op_num_threads", "inter_op_num_threads"):
         if (count := getattr(options, name)) < -1:
             raise InvalidArgumentError(f"{name} is {count}, but must be 0 or more, or -1")
-    return _native.Loader(options, [device_of(provider) for provider in providers], dict(cuda_options or {}))
+    return _native.Loader(options, devices_of(providers), dict(cuda_options or {}))
 
 
 def load(loader: _native.Loader, model: Model) -> _native.Engine:

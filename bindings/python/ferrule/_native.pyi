@@ -267,8 +267,8 @@ class Completion:
     stop_token: int | None
 
 class KvCacheUsage:
-    bytes_in_use: int
-    bytes_held: int
+    in_use: int
+    reserved: int
     limit: int
     reused_tokens: int
     preemptions: int
@@ -303,7 +303,7 @@ class Generator:
         encoder_inputs: dict[str, Any],
         run_options: RunOptions | None,
     ) -> TokenStream: ...
-    def generate_batch(
+    def complete(
         self,
         prompts: Sequence[Sequence[int]],
         options: GenerationOptions,

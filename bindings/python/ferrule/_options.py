@@ -65,6 +65,13 @@ def _add_array(arrays: dict[str, NDArray[Any]], name: str, array: NDArray[Any]) 
     arrays[name] = array
 
 
+def restore_over_defaults(settings: Any, state: tuple[None, dict[str, Any]]) -> None:
+    """Unpickles settings. Those of an earlier release lack the fields that have been added since."""
+    type(settings).__init__(settings)
+    for name, value in state[1].items():
+        setattr(settings, name, value)
+
+
 class ExecutionMode(IntEnum):
     """Whether nodes that do not depend on each other run at the same time."""
 
@@ -163,6 +170,8 @@ class SessionOptions:
     _libraries: list[str] = field(default_factory=list, init=False, repr=False)
     _initializers: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
     _external_files: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    __setstate__ = restore_over_defaults
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Sets one of onnxruntime's keys. If it matters and is not obeyed, loading the model logs a warning."""

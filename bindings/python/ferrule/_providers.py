@@ -19,6 +19,11 @@ def device_of(provider: str) -> str:
     return provider.removesuffix(_SUFFIX).lower()
 
 
+def devices_of(providers: Sequence[str]) -> list[str]:
+    """One name may stand without a list."""
+    return [device_of(name) for name in ([providers] if isinstance(providers, str) else providers)]
+
+
 def provider_of(device: str) -> str:
     return device.partition(":")[0].upper() + _SUFFIX
 

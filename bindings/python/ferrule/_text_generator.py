@@ -5,9 +5,12 @@ import pathlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import DTypeLike
+
 from ferrule._errors import FileError, InvalidArgumentError
-from ferrule._generator import Generator
+from ferrule._generator import Generator, refuse_logprobs
 from ferrule._loading import Path
+from ferrule._options import SessionOptions
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -42,11 +45,27 @@ def _pieces(tokens: Iterable[int], detokenizer: "Detokenizer") -> Iterator[str]:
 class TextGenerator:
     """Answers messages, or continues a string, with an exported decoder. It needs the extra `ferrule[text]`."""
 
-    def __init__(self, folder: Path, *arguments: Any, **options: Any) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        options: SessionOptions | None = None,
+        providers: Sequence[str] = (),
+        *,
+        max_length: int | None = None,
+        kv_cache_limit: int | None = None,
+        kv_cache_type: DTypeLike | None = None,
+    ) -> None:
         """`folder` is an export with its `tokenizer.json`. The other arguments are those of `Generator`."""
         self._folder = pathlib.Path(folder)
         self._tokenizer = read_tokenizer(self._folder)
-        self._generator = Generator(folder, *arguments, **options)
+        self._generator = Generator(
+            folder,
+            options,
+            providers,
+            max_length=max_length,
+            kv_cache_limit=kv_cache_limit,
+            kv_cache_type=kv_cache_type,
+        )
 
     @property
     def generator(self) -> Generator:
@@ -85,6 +104,7 @@ class TextGenerator:
         """The new text, piece by piece, up to any of the `stop_strings`. The options are `Generator.stream`'s."""
         from ferrule._detokenizer import Detokenizer
 
+        refuse_logprobs(options)
         stops = [stop_strings] if isinstance(stop_strings, str) else list(stop_strings)
         if not all(stops):
             raise InvalidArgumentError("a stop string is empty")

@@ -11,7 +11,7 @@ from ferrule._loading import Path
 from ferrule._options import SessionOptions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TunedVariant:
     """The whole model in one arithmetic, or as it was tuned."""
 
@@ -22,7 +22,7 @@ class TunedVariant:
     """The largest on the samples that were held back."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TuneReport:
     """What `tune` measured and chose. It prints as a table."""
 
@@ -69,4 +69,8 @@ def tune(
     is_one_batch = isinstance(samples, Mapping) or hasattr(samples, "shape")
     feeds = [_feed_of(sample, model) for sample in ([samples] if is_one_batch else samples)]
     variants, layers, table = _native.tune(model, feeds, output, max_error, options, progress)
-    return TuneReport({name: TunedVariant(*figures) for name, figures in variants.items()}, layers, table)
+    measured = {
+        name: TunedVariant(seconds=time, weight_bytes=size, error=error)
+        for name, (time, size, error) in variants.items()
+    }
+    return TuneReport(variants=measured, layers=layers, _table=table)

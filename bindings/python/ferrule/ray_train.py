@@ -27,7 +27,7 @@ __all__ = ["average_gradients", "fit", "report", "resume"]
 _STATE, _METRICS = "checkpoint.safetensors", "metrics.json"
 
 
-def fit(train_loop: Callable[[], None], workers: int, cpus_per_worker: int = 1, **options: Any) -> Any:
+def fit(train_loop: Callable[[], None], *, workers: int, cpus_per_worker: int = 1, **options: Any) -> Any:
     """Runs a function on each worker, and returns Ray Train's Result. `options`, as `run_config`, are its trainer's."""
 
     def work() -> None:

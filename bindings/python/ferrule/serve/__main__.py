@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import gc
 import os
+import re
 import signal
 import sys
 
@@ -21,6 +22,14 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def _bytes(text: str) -> int:
+    """The units are those of `ferrule --memory-limit`."""
+    if not (size := re.fullmatch(r"(\d+) *(?:([kmgt])(i?))?b?", text.lower())):
+        raise argparse.ArgumentTypeError("a size is a number of bytes, as in 4096, 500MB or 2GiB")
+    factor: int = (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " ")
+    return int(size[1]) * factor
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ferrule-serve", description=__doc__)
     parser.add_argument("models", nargs="+", metavar="MODEL", help="a file, a folder, or a name on Hugging Face")
@@ -32,11 +41,16 @@ def _parser() -> argparse.ArgumentParser:
         help="what clients must send as a bearer token (default: the variable FERRULE_API_KEY, or none)",
     )
     parser.add_argument("--threads", type=int, default=0, help="for each run (default: one for each CPU)")
-    parser.add_argument("--matmul-precision", choices=["highest", "high", "medium"], help="(default: highest)")
+    parser.add_argument(
+        "--matmul-precision",
+        choices=["highest", "high", "medium"],
+        help="(default: the variable FERRULE_MATMUL_PRECISION, an engine file's own, or highest)",
+    )
     for limit in (field for field in dataclasses.fields(Settings) if field.metadata):
         meaning = f"{limit.metadata['help']} (default: %(default)s)"
+        read, unit = (_bytes, "BYTES") if limit.name.endswith(("bytes", "memory_limit")) else (int, "N")
         parser.add_argument(
-            f"--{limit.name.replace('_', '-')}", type=int, default=limit.default, metavar="N", help=meaning
+            f"--{limit.name.replace('_', '-')}", type=read, default=limit.default, metavar=unit, help=meaning
         )
     return parser
 

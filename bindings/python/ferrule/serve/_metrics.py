@@ -22,7 +22,9 @@ class Metrics:
             buckets=_SECONDS,
         )
         self._tokens = Counter("ferrule_tokens", "Tokens read or generated", ["model", "kind"], registry=registry)
-        self._accepted = Gauge("ferrule_queue_size", "Requests or texts in progress", ["model"], registry=registry)
+        self._accepted = Gauge(
+            "ferrule_requests_in_progress", "Requests or texts in progress", ["model"], registry=registry
+        )
         self._batch_size = Gauge("ferrule_mean_batch_size", "Requests in a batch so far", ["model"], registry=registry)
 
     def count_request(self, route: str, status: int, seconds: float) -> None:

@@ -46,7 +46,7 @@ class ServedModel:
             self._files.graph,
             session_options(settings, skip_padding=skip_padding),
             max_batch_size=settings.max_batch_size,
-            max_queue_size=settings.max_queue_size,
+            max_queue_size=settings.max_concurrent_requests,
         )
 
     def _load_task(self) -> Embedder | Reranker | LanguageModel | None:
@@ -93,7 +93,7 @@ class ServedModel:
 
     def accept(self, wanted: int, held: ExitStack) -> int:
         """Takes places in the queue, at most a batch of them, and says how many."""
-        limit = self._settings.max_queue_size
+        limit = self._settings.max_concurrent_requests
         places = min(wanted, self._settings.max_batch_size, limit)
         if self.accepted + places > limit:
             raise RequestError(429, f"'{self.name}' is busy; try again later", code="rate_limit_exceeded")

@@ -140,7 +140,7 @@ class OpenAiRoutes:
         model = self._models[request.model]
         task, settings = model.task_as(LanguageModel), self._settings
         check_limit(tokens, settings.max_new_tokens, "tokens to generate", "max_tokens")
-        check_limit(texts, min(settings.max_batch_size, settings.max_queue_size), "texts to generate", "n")
+        check_limit(texts, min(settings.max_batch_size, settings.max_concurrent_requests), "texts to generate", "n")
         model.accept(texts, call.held)
         return task
 

@@ -19,7 +19,9 @@ class Settings:
     threads: int = 0
     matmul_precision: Literal["highest", "high", "medium"] | None = None
     max_batch_size: int = _limit(32, "the most rows of one run, and the most texts that are generated at once")
-    max_queue_size: int = _limit(128, "the most requests, or texts of them, that a model has accepted at one time")
+    max_concurrent_requests: int = _limit(
+        128, "the most requests, or texts of them, that a model has accepted at one time"
+    )
     max_body_bytes: int = _limit(64 << 20, "the largest request")
     max_output_bytes: int = _limit(256 << 20, "the largest tensors of one answer, where a number in JSON counts as 64")
     max_inputs: int = _limit(2048, "the most texts or rows of one request")

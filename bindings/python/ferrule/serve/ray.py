@@ -28,7 +28,7 @@ def application(
         serve.ingress(build)(),
         name="ferrule",
         num_replicas=num_replicas,
-        max_ongoing_requests=2 * len(paths) * own.max_queue_size,
+        max_ongoing_requests=2 * len(paths) * own.max_concurrent_requests,
         ray_actor_options={"num_cpus": cpus_per_replica},
     )
     return deployment.bind()
