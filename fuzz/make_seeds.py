@@ -26,8 +26,8 @@ from fused_models import fused_models
 
 ROOT = Path(__file__).resolve().parents[1]
 LARGEST = 16 << 10
-TESTS = """conformance contrib_ops language_model_ops ml_ops operator_corners reading reported_faults session upgrades
-windows"""
+TESTS = """attention conformance contrib_ops contrib_sweep experimental_operators language_model_ops ml_ops
+newest_operators operator_corners reading reported_faults session skip_padding sliding_windows upgrades"""
 
 
 def save(folder: Path, data: bytes) -> None:

@@ -65,6 +65,14 @@ Edge* TestModel::input(const Tensor& value, bool is_dynamic) {
   return graph_.add_input(spec.name, ValueInfo::of(spec));
 }
 
+Edge* TestModel::token_input(std::string name, const Tensor& value) {
+  std::vector<Dimension> shape{{.name = "batch"}, {.name = "tokens"}};
+  for (int64_t axis = 2; axis < value.rank(); ++axis) shape.push_back({.size = value.dim(axis)});
+  const ValueSpec& spec = specs_.emplace_back(ValueSpec{.name = std::move(name), .type = value.type(), .shape = shape});
+  inputs_.emplace_back(spec.name, value);
+  return graph_.add_input(spec.name, ValueInfo::of(spec));
+}
+
 Model TestModel::model() const {
   Model model;
   model.graph = graph_.clone();
@@ -144,9 +152,9 @@ testing::AssertionResult TestModel::agrees_with_reference() const {
   return testing::AssertionSuccess();
 }
 
-testing::AssertionResult TestModel::keeps_the_promise_of(MatmulPrecision precision) const {
+testing::AssertionResult TestModel::keeps_the_promise_of(MatmulPrecision precision, int layers) const {
   // The unit roundoffs of TF32 and bfloat16.
-  const double tolerance = precision == MatmulPrecision::kHigh ? 0x1p-11 : 0x1p-8;
+  const double tolerance = layers * (precision == MatmulPrecision::kHigh ? 0x1p-11 : 0x1p-8);
   const std::vector<Value> expected = reference();
   for (const CpuUnderTest cpu : CpuUnderTest::all()) {
     const auto run_on = [&](int threads) {

@@ -50,6 +50,8 @@ class TestModel : public GraphBuilder {
 
   /// Inputs are named x0, x1 and so on. With `is_dynamic`, only the rank is declared.
   Edge* input(const Tensor& value, bool is_dynamic = false);
+  /// One whose first two axes are the dynamic sizes "batch" and "tokens".
+  Edge* token_input(std::string name, const Tensor& value);
   Edge* input(const Shape& shape) { return input(random(shape)); }
   Edge* weights(const Shape& shape) { return constant(random(shape)); }
   Edge* number(double value) { return scalar(DataType::kFloat32, value); }
@@ -72,8 +74,9 @@ class TestModel : public GraphBuilder {
   testing::AssertionResult agrees_with_reference() const;
   /// For what only the CPU promises.
   void leave_out_gpus() { is_for_gpus_ = false; }
-  /// The same on the CPU at a lower precision, where the relative Euclidean error may be that of TF32 or of bfloat16.
-  testing::AssertionResult keeps_the_promise_of(MatmulPrecision precision) const;
+  /// The same on the CPU at a lower precision, where the relative Euclidean error may be that of TF32 or of bfloat16,
+  /// for each of the `layers` that follow each other.
+  testing::AssertionResult keeps_the_promise_of(MatmulPrecision precision, int layers = 1) const;
 
  private:
   Graph graph_;
