@@ -44,7 +44,12 @@ set(dependencies Threads::Threads ferrule_fmt ferrule_jpeg ferrule_json ferrule_
                  ferrule_spng ferrule_stb ferrule_uchardet ferrule_utf8proc ferrule_xxhash ferrule_zlib ${system_libraries})
 # These mostly write graphs and plans, once for each shape, and so are compiled to be small.
 set(cold_sources ${sources})
-set(cold_paths "/src/((cuda|network|train/gradients|tuning)/|ops/contrib/(alias|decoder|experts|fusion|linear_attention|quantized|transformer)|onnx/(experimental_operators|target_opsets|upgrade|writer)|train/(control_flow|dynamic_batch|export|gradcheck|imported_module|layers|lora|module|saving|step_trace))")
+set(cold_paths
+    "/src/(cuda|network|train/gradients|tuning)/"
+    "/src/onnx/(experimental_operators|target_opsets|upgrade|writer)"
+    "/src/ops/contrib/(alias|decoder|experts|fusion|linear_attention|quantized|transformer)"
+    "/src/train/(control_flow|dynamic_batch|export|gradcheck|imported_module|layers|lora|module|saving|step_trace)")
+list(JOIN cold_paths "|" cold_paths)
 list(FILTER cold_sources INCLUDE REGEX ${cold_paths})
 list(FILTER sources EXCLUDE REGEX ${cold_paths})
 add_library(ferrule_objects OBJECT ${sources} ${os_sources})
@@ -112,43 +117,7 @@ if(FERRULE_BUILD_PYTHON)
 endif()
 
 if(FERRULE_BUILD_TESTS)
-  enable_testing()
-  file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/*.cc)
-  list(FILTER tests EXCLUDE REGEX "/tests/simulated_gpu/")
-  if(FERRULE_SANITIZER)
-    list(FILTER tests EXCLUDE REGEX "/allocation_test.cc")  # It replaces operator new, as the sanitizers do.
-  endif()
-  add_library(simulated_gpu OBJECT tests/simulated_gpu/chains.cc tests/simulated_gpu/grids.cc
-                                   tests/simulated_gpu/library_calls.cc tests/simulated_gpu/simulated_gpu.cc)
-  target_include_directories(simulated_gpu PUBLIC include src tests)
-  target_link_libraries(simulated_gpu PRIVATE ferrule_re2)
-  if(TARGET ferrule_cuda)
-    add_executable(ferrule_plan_without_gpu tests/simulated_gpu/plan_without_gpu.cc)
-    target_link_libraries(ferrule_plan_without_gpu PRIVATE ferrule_cuda_planning)
-    target_compile_definitions(ferrule_plan_without_gpu PRIVATE FERRULE_DRIVER_STUB="${CUDA_cuda_driver_LIBRARY}")
-    target_link_options(ferrule_plan_without_gpu PRIVATE LINKER:--wrap=cudaGetDevice,--wrap=cudaGetDeviceProperties)
-  endif()
-  add_library(ferrule_simulated_gpu MODULE tests/simulated_gpu/plugin.cc)
-  target_link_libraries(ferrule_simulated_gpu PRIVATE simulated_gpu ferrule ferrule_json)
-  add_executable(ferrule_tests ${tests})
-  target_include_directories(ferrule_tests PRIVATE src tests)
-  ferrule_gcc_options(plainly -O0)
-  target_compile_options(ferrule_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${plainly}>)
-  ferrule_batch_sources(ferrule_tests)
-  ferrule_set_up_program(ferrule_tests)
-  target_sources(ferrule_tests PRIVATE ${emulated_amx})
-  set_source_files_properties(tests/ops/manual_test.cc PROPERTIES COMPILE_DEFINITIONS
-                              FERRULE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  target_link_libraries(ferrule_tests PRIVATE simulated_gpu ferrule ferrule_json GTest::gtest_main GTest::gmock)
-  add_test(NAME ferrule_tests COMMAND ferrule_tests)
-  add_subdirectory(fuzz)
-
-  file(GLOB examples CONFIGURE_DEPENDS examples/*.cc examples/training/*.cc)
-  foreach(source IN LISTS examples)
-    get_filename_component(example ${source} NAME_WE)
-    add_executable(${example} ${source})
-    target_link_libraries(${example} PRIVATE ferrule)
-  endforeach()
+  include(cmake/Tests.cmake)
 endif()
 
 if(FERRULE_BUILD_BENCHMARKS)
