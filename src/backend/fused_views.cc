@@ -7,10 +7,6 @@
 namespace ferrule {
 namespace {
 
-const Edge* other_input(const Node& node, const Node& before) {
-  return node.input(node.input(0) == before.output() ? 1 : 0);
-}
-
 NodeSpan::iterator find_operator(NodeSpan nodes, std::string_view op_type) {
   return std::ranges::find_if(nodes, [&](const Node* node) { return node->is(op_type); });
 }
@@ -26,9 +22,9 @@ AttentionView::Operand right_operand(const NodeGroup& group, const Node& matmul)
 IntegerGemmView::IntegerGemmView(const NodeGroup& group) : gemm(group.first()) {
   const NodeSpan nodes = group.nodes();
   if (nodes.size() == 1) return;
-  if (nodes[1]->is("Add")) bias = other_input(*nodes[1], gemm);
+  if (nodes[1]->is("Add")) bias = nodes[1]->other_input(gemm.output());
   const auto cast = find_operator(nodes, "Cast");
-  scales = other_input(*cast[1], **cast);
+  scales = cast[1]->other_input(cast[0]->output());
   scaled_sums = cast[1]->output();
   epilogue = {cast + 2, nodes.end()};
   if (!nodes.back()->is("QuantizeLinear")) return;

@@ -22,6 +22,13 @@ std::string describe(const Operation& operation) {
   return format_text("node '{}' ({})", operation.name, operation.op_type);
 }
 
+bool Node::has_used_output(size_t first) const {
+  for (size_t i = first; i < outputs_.size(); ++i) {
+    if (outputs_[i] && outputs_[i]->is_used()) return true;
+  }
+  return false;
+}
+
 Edge* Graph::add_edge(std::string name) {
   Edge& edge = edges_.emplace_back(static_cast<int>(edges_.size()));
   edge.name = std::move(name);
@@ -39,6 +46,13 @@ Edge* Graph::add_constant(ConstantPtr constant, std::string name) {
   edge->info = ValueInfo::of(constant->type(), constant->shape());
   edge->constant_ = std::move(constant);
   return edge;
+}
+
+std::vector<Edge*> Graph::add_stand_ins(std::vector<Edge*> edges) {
+  for (Edge*& edge : edges) {
+    if (edge) edge = edge->constant() ? add_constant(edge->constant()) : add_input(edge->name, edge->info);
+  }
+  return edges;
 }
 
 void Graph::add_output(Edge* edge) {
@@ -147,7 +161,7 @@ void Graph::remove_node(Node& node) {
 void Graph::remove_unused() {
   for (auto next = nodes_.end(); next != nodes_.begin();) {
     Node& node = *std::prev(next);
-    if (std::ranges::any_of(node.outputs_, [](const Edge* edge) { return edge && edge->is_used(); })) {
+    if (node.has_used_output()) {
       --next;
     } else {
       remove_node(node);

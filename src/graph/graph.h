@@ -86,6 +86,10 @@ class Node : public Operation {
   /// Null also beyond the end.
   Edge* input(size_t index) const { return index < inputs_.size() ? inputs_[index] : nullptr; }
   Edge* output(size_t index = 0) const { return index < outputs_.size() ? outputs_[index] : nullptr; }
+  /// Of the first two inputs, the one beside `edge`.
+  Edge* other_input(const Edge* edge) const { return input(input(0) == edge ? 1 : 0); }
+  /// Whether any output from `first` on is used.
+  bool has_used_output(size_t first = 0) const;
 
  private:
   friend class Graph;
@@ -114,6 +118,8 @@ class Graph {
   Edge* add_edge(std::string name = {});
   Edge* add_input(std::string name, ValueInfo info);
   Edge* add_constant(ConstantPtr constant, std::string name = {});
+  /// For edges of another graph: the same constants, and an input for each of the others. Null stays null.
+  std::vector<Edge*> add_stand_ins(std::vector<Edge*> edges);
   void add_output(Edge* edge);
   void set_outputs(std::span<Edge* const> edges);
   /// Adds a node before another, or at the end. `outputs` are fresh from `add_edge`.

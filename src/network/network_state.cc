@@ -63,10 +63,7 @@ Model NetworkState::snapshot() const {
 std::vector<Edge*> NetworkState::add_node(Operation operation, const std::vector<Edge*>& operands, size_t num_outputs) {
   operation.name = new_name(operation.op_type);
   Graph trial;
-  std::vector<Edge*> stand_ins = operands;
-  for (Edge*& edge : stand_ins) {
-    if (edge) edge = edge->constant() ? trial.add_constant(edge->constant()) : trial.add_input(edge->name, edge->info);
-  }
+  const std::vector<Edge*> stand_ins = trial.add_stand_ins(operands);
   for (size_t i = 0; i < num_outputs; ++i) trial.add_output(trial.add_edge());
   const Node& tried = trial.add_node(std::move(operation), stand_ins, trial.outputs());
   resolve_custom_operators(trial, operators);

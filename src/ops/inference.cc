@@ -88,7 +88,7 @@ class Inference {
       } catch (...) {
         rethrow_with_context(describe(node));
       }
-      if (std::ranges::any_of(node.outputs(), [](const Edge* edge) { return edge && edge->is_used(); })) {
+      if (node.has_used_output()) {
         ++next;
       } else {
         // What has replaced the node lies after `previous`.
@@ -137,11 +137,7 @@ class Inference {
   // Returns false, and changes nothing, unless the node expands to a composite.
   bool infer_as_source(const Node& node) {
     Graph trial;
-    std::vector<Edge*> inputs = node.inputs();
-    for (Edge*& edge : inputs) {
-      if (edge)
-        edge = edge->constant() ? trial.add_constant(edge->constant()) : trial.add_input(edge->name, edge->info);
-    }
+    const std::vector<Edge*> inputs = trial.add_stand_ins(node.inputs());
     std::vector<Edge*> outputs = node.outputs();
     for (Edge*& edge : outputs) {
       edge = edge && edge->is_used() ? trial.add_edge() : nullptr;

@@ -2,15 +2,11 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/convert.h"
+#include "passes/queries.h"
 #include "passes/rewrites.h"
 
 namespace ferrule {
 namespace {
-
-bool is_constant_equal_to(const Edge* edge, double value) {
-  return edge && edge->value() && edge->value()->size() == 1 && to_double(*edge->value()) == value;
-}
 
 Outcome activation(const GraphBuilder& build, const Match& match, bool has_right_constants, std::string_view op_type,
                    Attributes attributes = {}) {

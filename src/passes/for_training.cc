@@ -55,7 +55,7 @@ void make_attention_node(Graph& graph, Node& products) {
     if (!step.is("Add") || addends.size() == 2 || sum.rank() != 4 ||
         std::ranges::any_of(std::array{0, 1, 2, 3}, may_grow))
       return;
-    addends.push_back(step.input(step.input(0) == scores ? 1 : 0));
+    addends.push_back(step.other_input(scores));
   }
   addends.resize(2);
   const GraphBuilder build(graph, mix);

@@ -45,9 +45,7 @@ std::vector<Node*> nan_guard(const Edge* weights) {
   if (guard[0]->is("Where")) std::swap(guard[0], guard[1]);
   const Node& select = *guard[1];
   if (!guard[0]->is("IsNaN") || !select.is("Where") || guard[0]->output()->sole_consumer() != &select) return {};
-  const Tensor* const filler = select.input(1)->value();
-  const bool fills_zero = filler && filler->size() == 1 && filler->values<float>()[0] == 0;
-  return fills_zero && select.input(2) == weights ? guard : std::vector<Node*>();
+  return is_constant_equal_to(select.input(1), 0) && select.input(2) == weights ? guard : std::vector<Node*>();
 }
 
 // The other input and the factor, if a node multiplies or divides by a constant of moderate size.

@@ -24,7 +24,7 @@ std::optional<Projection> as_projection(Node& node, const Edge* input) {
   if (!weights->constant() || weights->info.rank() != 2 || !weights->sole_consumer()) return {};
   Projection projection{&node, nullptr, node.output()};
   if (const Node* const sum = node.output()->sole_consumer(); sum && sum->is("Add")) {
-    Edge* const bias = sum->input(sum->input(0) == node.output() ? 1 : 0);
+    Edge* const bias = sum->other_input(node.output());
     if (bias->constant() && bias->constant()->shape() == Shape{projection.width()})
       projection = {&node, bias, sum->output()};
   }

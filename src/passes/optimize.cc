@@ -100,8 +100,7 @@ Rewrites::Rewrites(std::vector<Canonicalization> canonicalizations, std::initial
 }
 
 bool Rewrites::apply_first(Graph& graph, Node& node, NearMisses& misses) const {
-  const auto is_used = [](const Edge* edge) { return edge && edge->is_used(); };
-  if (!is_used(node.output()) || std::any_of(node.outputs().begin() + 1, node.outputs().end(), is_used)) return false;
+  if (!node.output() || !node.output()->is_used() || node.has_used_output(1)) return false;
   const GraphBuilder build(graph, node);
   Edge* replacement = nullptr;
   for (const Canonicalization rewrite : canonicalizations) {

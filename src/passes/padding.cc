@@ -1,7 +1,6 @@
 // Moves a Pad with zeros into the convolution that follows. Pooling is left alone: its own padding is not zeros.
 #include <algorithm>
 
-#include "core/convert.h"
 #include "passes/queries.h"
 #include "passes/rewrites.h"
 
@@ -14,7 +13,7 @@ Outcome absorb_padding(const GraphBuilder& build, const Match& match) {
   const Node* const pad = &match.producer("padded");
   const Edge* const filler = pad->input(2);
   if (pad->attributes.as<PadAttributes>().mode != PadAttributes::Mode::kConstant ||
-      (filler && !(filler->value() && filler->value()->size() == 1 && to_double(*filler->value()) == 0)))
+      (filler && !is_constant_equal_to(filler, 0)))
     return "the padding is not known to be zeros";
   const auto window = node.attributes.as<WindowAttributes>();
   if (window.pads_to_same()) return "its own padding depends on the size of its input";

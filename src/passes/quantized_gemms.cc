@@ -196,7 +196,7 @@ void fuse_integer_gemms(Graph& graph) {
     const auto take = [&](std::string_view op_type, auto is_suitable) {
       const Edge* const last = members.back()->output();
       Node* const next = last->sole_consumer();
-      if (!next || !next->is(op_type) || !is_suitable(*next, next->input(next->input(0) == last ? 1 : 0))) return false;
+      if (!next || !next->is(op_type) || !is_suitable(*next, next->other_input(last))) return false;
       members.push_back(next);
       return true;
     };

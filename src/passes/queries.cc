@@ -89,6 +89,10 @@ std::optional<Shape> constant_ints(const Edge* edge) {
   return to_ints(*edge->value());
 }
 
+bool is_constant_equal_to(const Edge* edge, double value) {
+  return edge && edge->value() && edge->value()->size() == 1 && to_double(*edge->value()) == value;
+}
+
 std::optional<double> scalar_operand(const Node& node, size_t index) {
   const Tensor* const value = node.inputs().size() == 2 ? node.input(index)->value() : nullptr;
   if (value == nullptr || value->size() != 1 || !(is_float(value->type()) || is_integer(value->type())))

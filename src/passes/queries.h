@@ -1,4 +1,4 @@
-// Questions that rewrites ask about the surroundings of a node. Each accepts a null edge.
+// Questions that rewrites ask about the surroundings of a node. All but `monomial_of` accept a null edge.
 #pragma once
 
 #include <optional>
@@ -28,6 +28,9 @@ bool is_float32(const Edge* edge);
 bool is_half(const Edge* edge);
 /// The integers of a small constant.
 std::optional<Shape> constant_ints(const Edge* edge);
+
+/// Whether it is a constant of one element, of any rank, with this value.
+bool is_constant_equal_to(const Edge* edge, double value);
 
 /// The value of one input of a binary node, if it is a single constant that does not raise the rank of the result.
 std::optional<double> scalar_operand(const Node& node, size_t index);

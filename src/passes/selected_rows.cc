@@ -50,10 +50,7 @@ bool multiplies_rows(const Node& node) {
 // For each input, whether it has rows of its own on the axis. Absent unless each row of the result needs only those.
 std::optional<std::vector<bool>> inputs_with_rows(const Node& node, int64_t axis) {
   const ValueInfo& result = node.output()->info;
-  const auto is_used = [](const Edge* edge) { return edge && edge->is_used(); };
-  if (!result.shape || std::ssize(*result.shape) < -axis ||
-      std::any_of(node.outputs().begin() + 1, node.outputs().end(), is_used))
-    return std::nullopt;
+  if (!result.shape || std::ssize(*result.shape) < -axis || node.has_used_output(1)) return std::nullopt;
   std::vector<bool> have_rows(node.inputs().size());
   if (multiplies_rows(node)) {
     have_rows[0] = true;

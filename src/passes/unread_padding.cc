@@ -45,7 +45,7 @@ class BroadcastValues {
   Strides strides_;
 };
 
-bool is_zero(const Edge* edge) { return edge->value() && edge->value()->size() == 1 && to_double(*edge->value()) == 0; }
+bool is_zero(const Edge* edge) { return is_constant_equal_to(edge, 0); }
 
 }  // namespace
 
