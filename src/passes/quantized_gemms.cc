@@ -5,10 +5,8 @@
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "core/strided.h"
-#include "ops/fused/fused.h"
 #include "ops/integer_sums.h"
 #include "ops/resize.h"
-#include "passes/fusion.h"
 #include "passes/queries.h"
 #include "passes/rewrites.h"
 
@@ -116,17 +114,6 @@ Edge* integer_bias(const Edge* bias, const Quants& x, const Quants& weights, int
   return data;
 }
 
-// Whether an operand has one value, or one for each channel of a GEMM's result.
-bool varies_only_by_channel(const Edge* operand, const Node& product) {
-  const std::optional<Shape> shape = operand->info.static_shape();
-  const ValueInfo& weights = product.input(1)->info;
-  const bool is_conv = product.is("ConvInteger");
-  const int64_t from_end = is_conv ? weights.rank().value_or(0) - 1 : 1;
-  if (!shape || std::ssize(*shape) > product.output()->info.rank().value_or(static_cast<int>(from_end))) return false;
-  const int64_t count = element_count(*shape);
-  return count == 1 || (operand->info.dim(-from_end) == count && weights.dim(is_conv ? 0 : 1) == count);
-}
-
 Outcome to_integer_gemm(const GraphBuilder& build, const Match& match) {
   const Node& node = match.root;
   const bool is_conv = node.is("Conv");
@@ -187,33 +174,6 @@ Edge* resample_bytes_as_floats(const GraphBuilder& build, const Node& node) {
   inputs[0] = build.op("DequantizeLinear", {inputs[0], one});
   Edge* const sampled = build.op(node.op_type, inputs, node.attributes);
   return build.op("QuantizeLinear", {sampled, one, build.scalar(node.input(0)->info.type, 0)});
-}
-
-void fuse_integer_gemms(Graph& graph) {
-  for (Node& product : graph.nodes()) {
-    if (!(product.is("ConvInteger") || product.is("MatMulInteger")) || !product.input(1)->constant()) continue;
-    std::vector<Node*> members{&product};
-    const auto take = [&](std::string_view op_type, auto is_suitable) {
-      const Edge* const last = members.back()->output();
-      Node* const next = last->sole_consumer();
-      if (!next || !next->is(op_type) || !is_suitable(*next, next->other_input(last))) return false;
-      members.push_back(next);
-      return true;
-    };
-    take("Add",
-         [&](const Node&, const Edge* bias) { return bias->constant() && varies_only_by_channel(bias, product); });
-    if (!take("Cast", [](const Node& cast, const Edge*) { return is_float32(cast.output()); }) ||
-        !take("Mul", [&](const Node&, const Edge* scales) { return varies_only_by_channel(scales, product); })) {
-      continue;
-    }
-    const size_t scaled = members.size();
-    const auto clamps = [](const Node& node, const Edge*) { return is_pointwise(node); };
-    if (!take("Relu", clamps)) take("Clip", clamps);
-    if (!take("QuantizeLinear", [](const Node& node, const Edge*) { return is_fixed_quantization(node); }))
-      members.resize(scaled);
-    fuse(graph, kFusedGemm, members);
-  }
-  graph.remove_unused();
 }
 
 }  // namespace ferrule
