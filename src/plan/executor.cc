@@ -127,11 +127,19 @@ std::byte* Executor::arena_of(Device device, size_t bytes) {
   return state.arena.memory;
 }
 
+void Executor::copy(const Tensor& source, Tensor& target) {
+  copy_elements(source, target, [this](Device device) -> Queue& { return queue_of(device); });
+}
+
+Tensor Executor::copied_to(Device device, const Tensor& tensor) {
+  Tensor target = Tensor::empty(tensor.type(), tensor.shape(), device);
+  copy(tensor, target);
+  return target;
+}
+
 Value Executor::on_host(const Value& value) {
   if (!value.is_tensor() || value.tensor().device().is_cpu()) return value;
-  Tensor copy = Tensor::empty(value.tensor().type(), value.tensor().shape());
-  copy_elements(value.tensor(), copy, [this](Device device) -> Queue& { return queue_of(device); });
-  return copy;
+  return copied_to(Device(), value.tensor());
 }
 
 // The caller's graph outlives this run, so it may name no memory that the run takes for itself.

@@ -62,7 +62,9 @@ class Executor final : public Environment {
   /// Frees what is kept between runs: the plans of subgraphs, and the temporaries of reference kernels.
   void trim();
 
-  Queue& queue_of(Device device);
+  /// Between any devices, on this run's queues.
+  void copy(const Tensor& source, Tensor& target);
+  Tensor copied_to(Device device, const Tensor& tensor);
   /// A tensor that is on another device is copied.
   Value on_host(const Value& value);
 
@@ -94,6 +96,7 @@ class Executor final : public Environment {
   void require_capturable(const ProgramState& state);
 
   DeviceState& state_of(Device device);
+  Queue& queue_of(Device device);
   std::byte* arena_of(Device device, size_t bytes);
   void settle(DeviceState& state);
   void release_arena(DeviceState& state);

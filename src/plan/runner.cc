@@ -156,7 +156,7 @@ void Runner::detach_results(const Request& request) {
     if (!result->is_tensor() || result->tensor().device().is_cpu()) {
       result = map_tensors(*result, [](const Tensor& tensor) { return tensor.clone(); });
     } else if (!request.bindings[i].exists() && request.destinations[i]) {
-      result = copied_to(*request.destinations[i], result->tensor());
+      result = executor_.copied_to(*request.destinations[i], result->tensor());
     } else if (!request.bindings[i].exists() || std::ranges::any_of(request.inputs, [&](const Value& input) {
                  return shares_memory(input, result->tensor());
                })) {
@@ -171,14 +171,8 @@ void Runner::send_to_destinations(const Request& request) {
     const std::optional<Device>& device = request.destinations[i];
     if (!device || request.bindings[i].exists() || !result || !result->is_tensor()) continue;
     const Tensor& made = result->tensor();
-    if (made.device() != *device && made.type() != DataType::kString) result = copied_to(*device, made);
+    if (made.device() != *device && made.type() != DataType::kString) result = executor_.copied_to(*device, made);
   }
-}
-
-Tensor Runner::copied_to(Device device, const Tensor& tensor) {
-  Tensor copy = Tensor::empty(tensor.type(), tensor.shape(), device);
-  copy_elements(tensor, copy, [this](Device owner) -> Queue& { return executor_.queue_of(owner); });
-  return copy;
 }
 
 void Runner::fill_bindings(const Request& request) {
@@ -200,7 +194,7 @@ void Runner::fill_bindings(const Request& request) {
       fail(ErrorCode::kInvalidArgument, "output '{}' is {}, but the tensor bound to it is {}", model_->outputs[i].name,
            ValueInfo::of(*result), ValueInfo::of(target));
     }
-    copy_elements(result->tensor(), target, [this](Device device) -> Queue& { return executor_.queue_of(device); });
+    executor_.copy(result->tensor(), target);
     result = target;
   }
 }

@@ -58,7 +58,6 @@ class Runner final : private PlanCache::Holder {
   void compute(const Request& request);
   void detach_results(const Request& request);
   void send_to_destinations(const Request& request);
-  Tensor copied_to(Device device, const Tensor& tensor);
   void fill_bindings(const Request& request);
 
   std::shared_ptr<const CompiledModel> model_;
