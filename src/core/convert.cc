@@ -158,6 +158,14 @@ Tensor converted(const Tensor& tensor, DataType type, Rounding rounding) {
   return result;
 }
 
+Tensor as_real_parts(const Tensor& tensor) {
+  if (tensor.type() != DataType::kComplex64 && tensor.type() != DataType::kComplex128) return tensor;
+  Shape shape = tensor.shape();
+  shape.push_back(2);
+  const DataType type = tensor.type() == DataType::kComplex64 ? DataType::kFloat32 : DataType::kFloat64;
+  return Tensor::borrow(type, shape, const_cast<void*>(tensor.data()));
+}
+
 SmallVector<int64_t> to_ints(const Tensor& tensor) {
   check(is_integer(tensor.type()), "expected a tensor of integers, but it holds {}", tensor.type());
   SmallVector<int64_t> values(static_cast<size_t>(tensor.size()));

@@ -15,6 +15,10 @@ void convert(const void* source, DataType from, void* target, DataType to, int64
 /// A contiguous tensor of `type`. It is `tensor` itself if that already is one.
 Tensor converted(const Tensor& tensor, DataType type, Rounding rounding = {});
 
+/// A borrowed view of a contiguous complex tensor, with the real and imaginary parts on a new last axis. Any other
+/// tensor is returned as it is.
+Tensor as_real_parts(const Tensor& tensor);
+
 /// The elements of a small tensor of any integer type, such as a shape or a list of axes.
 SmallVector<int64_t> to_ints(const Tensor& tensor);
 

@@ -66,8 +66,7 @@ Shape permuted(const Shape& values, const Axes& order) {
 }
 
 Axes memory_order(const Shape& shape, const Strides& strides) {
-  Axes order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  Axes order = natural_order(shape.size());
   const auto reach = [&](int64_t axis) { return shape[axis] == 1 ? INT64_MAX : std::abs(strides[axis]); };
   std::ranges::sort(order, [&](int64_t a, int64_t b) { return reach(a) != reach(b) ? reach(a) > reach(b) : a < b; });
   return order;

@@ -81,12 +81,9 @@ std::string element_text(const Tensor& tensor, int64_t index) {
 }
 
 Tensor real_parts(const Tensor& tensor) {
-  Tensor flat = tensor.contiguous();
-  if (flat.type() != DataType::kComplex64 && flat.type() != DataType::kComplex128) return flat;
-  Shape shape = flat.shape();
-  shape.push_back(2);
-  const DataType part = flat.type() == DataType::kComplex64 ? DataType::kFloat32 : DataType::kFloat64;
-  return Tensor::borrow(part, shape, flat.mutable_data()).clone();
+  const Tensor flat = tensor.contiguous();
+  const Tensor parts = as_real_parts(flat);
+  return parts.type() == flat.type() ? flat : parts.clone();
 }
 
 Tensor with_type(const Tensor& tensor, DataType type) {

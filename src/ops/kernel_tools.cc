@@ -32,14 +32,6 @@ void store_rounded(Tensor& source, Tensor& target) {
   store(source, target);
 }
 
-Tensor as_real_parts(const Tensor& tensor) {
-  if (tensor.type() != DataType::kComplex64 && tensor.type() != DataType::kComplex128) return tensor;
-  Shape shape = tensor.shape();
-  shape.push_back(2);
-  const DataType type = tensor.type() == DataType::kComplex64 ? DataType::kFloat32 : DataType::kFloat64;
-  return Tensor::borrow(type, shape, const_cast<void*>(tensor.data()));
-}
-
 void fill(Tensor& tensor, const void* element) {
   if (element == nullptr && tensor.size() > 0)
     return static_cast<void>(std::memset(tensor.mutable_data(), 0, tensor.byte_size()));
@@ -77,15 +69,8 @@ void copy_view(const Tensor& source, int64_t offset, const Strides& strides, Ten
 }
 
 void copy_permuted(const Tensor& source, const Shape& shape, const Axes& permutation, Tensor& target) {
-  const Strides strides = row_major_strides(shape);
-  Shape permuted_shape;
-  Strides permuted_strides;
-  for (const int64_t axis : permutation) {
-    permuted_shape.push_back(shape[axis]);
-    permuted_strides.push_back(strides[axis]);
-  }
-  Tensor view = target.reshaped(permuted_shape);
-  copy_view(source, 0, permuted_strides, view);
+  Tensor view = target.reshaped(permuted(shape, permutation));
+  copy_view(source, 0, permuted(row_major_strides(shape), permutation), view);
 }
 
 void remap(KernelContext& context, const Tensor& source, Tensor& target, const void* filler,

@@ -13,9 +13,6 @@ inline int64_t items_per_task(int64_t cost) { return std::max<int64_t>(1, (1 << 
 void store(const Tensor& source, Tensor& target);
 /// The same, except that values bound for an integer type are rounded and saturated. Overwrites `source`, of doubles.
 void store_rounded(Tensor& source, Tensor& target);
-/// A view of a complex tensor as its real and imaginary parts, on a new last axis. Any other tensor is returned as it
-/// is.
-Tensor as_real_parts(const Tensor& tensor);
 /// Sets every element to the one at `element`. Null stands for zero, false or the empty string.
 void fill(Tensor& tensor, const void* element = nullptr);
 /// Lets `compute` write `target` as a tensor of `type`.

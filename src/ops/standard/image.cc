@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/convert.h"
 #include "core/data_type.h"
 #include "core/integer_math.h"
 #include "core/tensor_internals.h"
