@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -7,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/made_up_inputs.h"
 #include "cli/print.h"
+#include "cli/stopwatch.h"
 #include "core/os/process.h"
 #include "core/threads.h"
 #include "ferrule/version.h"
@@ -15,16 +15,6 @@
 
 namespace ferrule::cli {
 namespace {
-
-class Stopwatch {
- public:
-  double milliseconds() const { return std::chrono::duration<double, std::milli>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  Clock::time_point start_ = Clock::now();
-};
 
 Json summarize(std::vector<double> times) {
   std::ranges::sort(times);
@@ -70,7 +60,7 @@ int bench(const CommonOptions& common, const BenchOptions& options) {
   const Stopwatch measuring;
   do {
     times.push_back(timed_run());
-  } while (options.runs ? std::ssize(times) < *options.runs : measuring.milliseconds() < options.seconds * 1e3);
+  } while (options.runs ? std::ssize(times) < *options.runs : measuring.seconds() < options.seconds);
 
   Json shapes = Json::object();
   for (const auto& [name, value] : inputs) shapes[name] = value.is_tensor() ? Json(value.tensor().shape()) : Json();

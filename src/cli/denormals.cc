@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "cli/print.h"
+#include "cli/stopwatch.h"
 #include "core/float_mode.h"
 #include "engine_file/engine_reader.h"
 
@@ -48,9 +49,9 @@ double speedup_without_denormals(ExecutionContext& context) {
   constexpr Seconds kClockNoise{5e-6};
   const auto time_in = [&](FloatMode mode) {
     const FloatModeScope scope(mode);
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch running;
     context.run();
-    return Seconds(std::chrono::steady_clock::now() - start) + kClockNoise;
+    return Seconds(running.seconds()) + kClockNoise;
   };
   Seconds with = Seconds::max();
   Seconds without = Seconds::max();

@@ -1,10 +1,10 @@
-#include <chrono>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
 #include "cli/device_checks.h"
 #include "cli/print.h"
+#include "cli/stopwatch.h"
 #include "compiler/devices.h"
 #include "core/device_driver.h"
 #include "cuda/load_plugin.h"
@@ -17,7 +17,7 @@ Json outcome_of(const DeviceCheck& check, Device device) {
   std::vector<std::string> notes;
   const Logger logger{Severity::kInfo, [&](Severity, std::string_view message) { notes.emplace_back(message); }};
   Json outcome{{"name", check.name}, {"passed", false}};
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch checking;
   try {
     const double error = check.run(device, logger);
     outcome["error"] = error;
@@ -27,7 +27,7 @@ Json outcome_of(const DeviceCheck& check, Device device) {
   } catch (const std::exception& failure) {
     notes.emplace_back(failure.what());
   }
-  outcome["seconds"] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  outcome["seconds"] = checking.seconds();
   outcome["notes"] = notes;
   return outcome;
 }

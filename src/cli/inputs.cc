@@ -248,9 +248,7 @@ std::vector<NamedValues> read_samples(const Engine& engine, const InputOptions& 
     for (const std::string& file : files_of(argument)) {
       sample.files.push_back(file);
       NamedValues values = read_inputs(engine, sample);
-      const auto is_given = [&](const ValueSpec& input) {
-        return input.is_optional || std::ranges::count(values, input.name, &NamedValues::value_type::first) > 0;
-      };
+      const auto is_given = [&](const ValueSpec& input) { return is_supplied(input, values); };
       if (!std::ranges::all_of(engine.inputs(), is_given)) continue;
       samples.push_back(std::move(values));
       sample.files.clear();
@@ -270,6 +268,10 @@ TextOptions text_options(const fs::path& path, const std::string& encoding) {
     Logger().log(severity, format_text("{}: {}", path_text(path), message));
   };
   return {encoding, {.sink = name_file}, "name its encoding with --encoding"};
+}
+
+bool is_supplied(const ValueSpec& input, const NamedValues& values) {
+  return input.is_optional || std::ranges::count(values, input.name, &NamedValues::value_type::first) > 0;
 }
 
 std::string format_of(const fs::path& path) { return lowercase(path_text(path.extension())); }

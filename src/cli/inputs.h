@@ -32,6 +32,9 @@ NamedValues read_inputs(const Engine& engine, const InputOptions& options);
 /// The inputs of several runs. Files fill one sample after another, and a folder stands for its files, at any depth.
 std::vector<NamedValues> read_samples(const Engine& engine, const InputOptions& options);
 
+/// Whether a run needs nothing more for an input: it is among the `values`, or is optional.
+bool is_supplied(const ValueSpec& input, const NamedValues& values);
+
 /// The extension that tells a file's format, in lower case and with its dot.
 std::string format_of(const std::filesystem::path& path);
 

@@ -54,8 +54,7 @@ NamedValues complete_inputs(const Engine& engine, const InputOptions& options,
   NamedValues inputs = read_inputs(engine, options);
   const Sizes sizes = parse_dimensions(dimensions, engine.inputs());
   for (const ValueSpec& input : engine.inputs()) {
-    const bool is_given = std::ranges::any_of(inputs, [&](const auto& entry) { return entry.first == input.name; });
-    if (!is_given && !input.is_optional) inputs.emplace_back(input.name, made_up_input(input, sizes));
+    if (!is_supplied(input, inputs)) inputs.emplace_back(input.name, made_up_input(input, sizes));
   }
   return inputs;
 }

@@ -7,6 +7,7 @@
 #include "cli/denormals.h"
 #include "cli/made_up_inputs.h"
 #include "cli/print.h"
+#include "cli/stopwatch.h"
 #include "core/os/cpu_info.h"
 #include "core/os/files.h"
 #include "core/task_tally.h"
@@ -44,10 +45,10 @@ Trace typical_run(const Engine& engine, ExecutionContext& context, const BenchOp
   for (int64_t i = 0; i <= options.warmup; ++i) timed_run();
   std::vector<Trace> runs;
   int64_t count = 0;
-  const Clock::time_point start = Clock::now();
+  const Stopwatch measuring;
   do {
     runs.size() < kMostRunsKept ? runs.emplace_back(timed_run()) : runs[count % kMostRunsKept] = timed_run();
-  } while (++count < options.runs.value_or(0) || (!options.runs && in_seconds(Clock::now() - start) < options.seconds));
+  } while (++count < options.runs.value_or(0) || (!options.runs && measuring.seconds() < options.seconds));
 
   Trace typical = runs.back();
   std::erase_if(runs, [&](const Trace& run) {
