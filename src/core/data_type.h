@@ -24,7 +24,6 @@ template <class... T>
 struct Types {};
 
 using FloatTypes = Types<float, double>;
-using IndexTypes = Types<int32_t, int64_t>;
 using IntegerTypes = Types<int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t>;
 using NumberTypes = Types<float, double, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t>;
 

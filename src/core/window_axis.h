@@ -4,8 +4,8 @@
 
 namespace ferrule {
 
-/// The sliding window of a convolution or pooling along one spatial axis. Tap `t` of output position `o` reads input `o
-/// * stride - pad_begin + t * dilation`.
+/// The sliding window of a convolution or pooling along one spatial axis.
+/// Tap `t` of output position `o` reads input `o * stride - pad_begin + t * dilation`.
 struct WindowAxis {
   int64_t input = 1;
   int64_t output = 1;

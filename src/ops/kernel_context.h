@@ -10,7 +10,7 @@
 
 namespace ferrule {
 
-/// What a run lends to its kernels. The interpreter and the runtime each have their own way to run a subgraph.
+/// What a run lends to its kernels. The interpreter and the executor each have their own way to run a subgraph.
 class Environment {
  public:
   explicit Environment(Threads threads) : threads(threads) {}

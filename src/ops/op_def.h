@@ -46,7 +46,7 @@ class InputSet {
   uint32_t bits_ = 0;
 };
 
-/// What passes and backends need to know of an operator. None of them keeps a list of names.
+/// What passes and backends need to know of a whole class of operators.
 enum OpTraits : uint16_t {
   /// The kernel computes in float and double. Narrower floats are converted on the way in and out.
   kWidens = 1 << 0,

@@ -105,7 +105,6 @@ struct WindowAttributes {
   bool pads_to_same() const { return auto_pad == AutoPad::kSameUpper || auto_pad == AutoPad::kSameLower; }
   bool has_pads() const { return std::ranges::count(pads, 0) < std::ssize(pads); }
   bool is_strided() const { return std::ranges::count(strides, 1) < std::ssize(strides); }
-  bool is_dilated() const { return std::ranges::count(dilations, 1) < std::ssize(dilations); }
 
   AutoPad auto_pad = AutoPad::kNotSet;
   std::span<const int64_t> kernel_shape;

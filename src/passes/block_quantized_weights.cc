@@ -21,7 +21,7 @@ constexpr int64_t kBlockOfColumns = 128;
 bool is_constant_or_omitted(const Edge* edge) { return !edge || edge->constant(); }
 
 Outcome to_block_quantized_gemm(const GraphBuilder& build, const Match& match) {
-  const Node& product = match.root;
+  const Node& matmul = match.root;
   const Node& source = match.producer("weights");
   const DataType type = source.input(0)->info.type;
   const std::optional<Shape> shape = source.input(0)->info.static_shape();
@@ -60,12 +60,12 @@ Outcome to_block_quantized_gemm(const GraphBuilder& build, const Match& match) {
       }
     }
   }
-  return build.cast(block_quantized_gemm(build, build.cast(product.input(0), DataType::kFloat32), weights.constants()),
-                    product.output()->info.type);
+  return build.cast(block_quantized_gemm(build, build.cast(matmul.input(0), DataType::kFloat32), weights.constants()),
+                    matmul.output()->info.type);
 }
 
 // What the block-quantized kernel does not take is multiplied as floats.
-Edge* dense_product(const GraphBuilder& build, const Node& node) {
+Edge* as_float_gemm(const GraphBuilder& build, const Node& node) {
   const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(node.attributes);
   const Edge* const zeros = node.input(kZeros);
   const bool has_float_zeros = zeros && zeros->info.type != DataType::kUInt8;
@@ -110,12 +110,12 @@ void BlockQuantizedTensors::set_block(int64_t col, int64_t block, float scale, i
 
 Edge* block_quantized_gemm(const GraphBuilder& build, Edge* a, const BlockQuantizedConstants& weights,
                            int64_t accuracy_level) {
-  Operation product{
+  Operation gemm{
       .op_type = "MatMulNBits", .attributes = weights.matrix.attributes(), .domain = std::string(kMicrosoftDomain)};
-  product.attributes.set({"accuracy_level", accuracy_level});
+  gemm.attributes.set({"accuracy_level", accuracy_level});
   std::vector<Edge*> inputs = weights.add_to(build.graph());
   inputs.insert(inputs.begin(), a);
-  return build.node(std::move(product), std::move(inputs), 1)[0];
+  return build.node(std::move(gemm), std::move(inputs), 1)[0];
 }
 
 void add_block_quantized_gemm_rules(Rules& rules) {
@@ -125,7 +125,7 @@ void add_block_quantized_gemm_rules(Rules& rules) {
 }
 
 Edge* decompose_block_quantized_gemm(const GraphBuilder& build, const Node& node) {
-  return is_block_quantized_gemm(node) ? dense_product(build, node) : nullptr;
+  return is_block_quantized_gemm(node) ? as_float_gemm(build, node) : nullptr;
 }
 
 }  // namespace ferrule

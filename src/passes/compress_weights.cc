@@ -63,7 +63,7 @@ class Compressor {
     const Tensor values = constant->load();
     if (!std::ranges::all_of(values.values<float>(), [](float value) { return std::abs(value) <= kLargestHalf; }))
       return nullptr;
-    return is_table ? table(build, node, constant, values) : product(build, node, constant, values);
+    return is_table ? compress_table(build, node, constant, values) : compress_gemm(build, node, constant, values);
   }
 
  private:
@@ -76,12 +76,13 @@ class Compressor {
   const BlockQuantizedConstants& block_quantized(const ConstantPtr& constant, const Tensor& values, bool by_rows,
                                                  int bits, int64_t block_size) {
     const auto key = std::tuple(constant, by_rows, bits, block_size);
-    if (!blocked_.contains(key)) blocked_.emplace(key, quantized(values, by_rows, bits, block_size).constants());
-    return blocked_.at(key);
+    if (!block_quantized_.contains(key))
+      block_quantized_.emplace(key, quantized(values, by_rows, bits, block_size).constants());
+    return block_quantized_.at(key);
   }
 
   // Few of a table's rows are read, so fewer than 8 bits would gain no time.
-  Edge* table(const GraphBuilder& build, const Node& node, const ConstantPtr& constant, const Tensor& values) {
+  Edge* compress_table(const GraphBuilder& build, const Node& node, const ConstantPtr& constant, const Tensor& values) {
     const int64_t block_size = std::gcd<int64_t>(values.dim(1), 128);
     if (compression_ == WeightCompression::kFloat16 || block_size < 16) {
       return build.cast(build.op("Gather", {fp16(build, constant), node.input(1)}), DataType::kFloat32);
@@ -94,7 +95,7 @@ class Compressor {
         {build.op("Reshape", {arrays[0], build.ints(values.shape())}), node.input(1), arrays[1], arrays[2]}, 1)[0];
   }
 
-  Edge* product(const GraphBuilder& build, const Node& node, const ConstantPtr& constant, const Tensor& values) {
+  Edge* compress_gemm(const GraphBuilder& build, const Node& node, const ConstantPtr& constant, const Tensor& values) {
     const Attributes& attributes = node.attributes;
     if (compression_ == WeightCompression::kFloat16) {
       std::vector<Edge*> inputs = node.inputs();
@@ -118,7 +119,7 @@ class Compressor {
 
   WeightCompression compression_;
   std::map<ConstantPtr, ConstantPtr> fp16_;
-  std::map<std::tuple<ConstantPtr, bool, int, int64_t>, BlockQuantizedConstants> blocked_;
+  std::map<std::tuple<ConstantPtr, bool, int, int64_t>, BlockQuantizedConstants> block_quantized_;
 };
 
 }  // namespace

@@ -10,11 +10,11 @@ namespace {
 
 // A GEMM and its bias, if it has one.
 struct Projection {
-  Node* product;
+  Node* matmul;
   Edge* bias;
   Edge* result;
 
-  const ConstantPtr& weights() const { return product->input(1)->constant(); }
+  const ConstantPtr& weights() const { return matmul->input(1)->constant(); }
   int64_t width() const { return weights()->shape()[1]; }
 };
 
@@ -44,7 +44,7 @@ void merge(const GraphBuilder& build, std::span<const Projection> projections) {
                                      : build.constant(Tensor::zeros(DataType::kFloat32, {projection.width()})));
   }
   Edge* whole = build.op(
-      "MatMul", {projections[0].product->input(0), build.graph().add_constant(Constant::side_by_side(weights))});
+      "MatMul", {projections[0].matmul->input(0), build.graph().add_constant(Constant::side_by_side(weights))});
   if (std::ranges::any_of(projections, &Projection::bias))
     whole = build.op("Add", {whole, build.op("Concat", biases, {{"axis", 0}})});
   const std::vector<Edge*> parts =
@@ -68,7 +68,7 @@ bool merge_matmuls(Graph& graph) {
     }
     // Many would keep all their results alive at once, as with the keys and values of each layer of a decoder.
     if (projections.size() < 2 || projections.size() > 3) continue;
-    std::ranges::sort(projections, {}, [](const Projection& each) { return each.product->output()->id(); });
+    std::ranges::sort(projections, {}, [](const Projection& each) { return each.matmul->output()->id(); });
     merge(GraphBuilder(graph, first), projections);
     changed = true;
   }

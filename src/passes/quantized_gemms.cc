@@ -135,11 +135,11 @@ Outcome to_integer_gemm(const GraphBuilder& build, const Match& match) {
   const int64_t depth = depth_of(weights, output_axis);
   if (gemm.transposes_b) weights.data = build.op("Transpose", {weights.data});
 
-  const IntegerGemm product(build, node, is_conv, x, weights, depth);
+  const IntegerGemm integer_gemm(build, node, is_conv, x, weights, depth);
   Edge* const bias = integer_bias(node.input(2), x, weights, shape[output_axis]);
-  Edge* const result = product.scaled_sums(bias, product.both_scales());
+  Edge* const result = integer_gemm.scaled_sums(bias, integer_gemm.both_scales());
   if (bias || !node.input(2)) return result;
-  return build.op("Add", {result, is_conv ? product.per_channel(node.input(2)) : node.input(2)});
+  return build.op("Add", {result, is_conv ? integer_gemm.per_channel(node.input(2)) : node.input(2)});
 }
 
 }  // namespace
@@ -159,10 +159,11 @@ Edge* decompose_qlinear_gemm(const GraphBuilder& build, const Node& node) {
   if (!IntegerGemm::suits(is_conv, x, weights, is_conv ? 0 : 1) || !is_bytes(node.output()) ||
       !is_float32(node.input(6)))
     return nullptr;
-  const IntegerGemm product(build, node, is_conv, x, weights, depth_of(weights, is_conv ? 0 : 1));
-  Edge* const factors = build.op("Div", {product.both_scales(), build.op("Reshape", {node.input(6), build.ints({})})});
-  return build.op("QuantizeLinear",
-                  {product.scaled_sums(node.input(8), factors), build.scalar(DataType::kFloat32, 1), node.input(7)});
+  const IntegerGemm integer_gemm(build, node, is_conv, x, weights, depth_of(weights, is_conv ? 0 : 1));
+  Edge* const factors =
+      build.op("Div", {integer_gemm.both_scales(), build.op("Reshape", {node.input(6), build.ints({})})});
+  return build.op("QuantizeLinear", {integer_gemm.scaled_sums(node.input(8), factors),
+                                     build.scalar(DataType::kFloat32, 1), node.input(7)});
 }
 
 // Every byte is a float, and a window that holds only padding saturates to the type's lowest value.

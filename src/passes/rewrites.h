@@ -1,4 +1,4 @@
-// The rewrites, each in a file of its own. None may change what a graph computes, beyond rounding.
+// The rewrites, by the moment at which they run. None may change what a graph computes, beyond rounding.
 #pragma once
 
 #include "graph/builder.h"

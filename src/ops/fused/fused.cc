@@ -22,7 +22,7 @@ void body_kernel(KernelContext& context) {
   context.set_output(0, context.run_subgraph("body", std::move(inputs)).at(0));
 }
 
-bool is_constant_or_omitted(const Edge* edge) { return edge == nullptr || edge->value() != nullptr; }
+bool is_resident_or_omitted(const Edge* edge) { return edge == nullptr || edge->value() != nullptr; }
 
 }  // namespace
 
@@ -72,7 +72,7 @@ bool is_quantization(const Node& node) {
 }
 
 bool is_fixed_quantization(const Node& node) {
-  return is_quantization(node) && node.input(1)->value() && is_constant_or_omitted(node.input(2));
+  return is_quantization(node) && node.input(1)->value() && is_resident_or_omitted(node.input(2));
 }
 
 void add_fused_ops(Registry& registry) {
