@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "core/convert.h"
+#include "core/strided.h"
 #include "generation/cached_attention.h"
 #include "generation/cross_projections.h"
 #include "generation/decoder_inputs.h"

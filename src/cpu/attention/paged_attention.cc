@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/check.h"
 #include "cpu/gemm/gemm.h"
 
 namespace ferrule::cpu {
