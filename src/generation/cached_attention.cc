@@ -4,6 +4,7 @@
 
 #include "core/convert.h"
 #include "core/strided.h"
+#include "generation/past_join.h"
 #include "ops/contrib/families.h"
 #include "ops/fused/sdpa.h"
 #include "passes/attention.h"
@@ -12,17 +13,7 @@
 namespace ferrule {
 namespace {
 
-struct Join {
-  Edge* past;
-  Edge* update;
-};
-
-Edge* before_casts(Edge* edge) {
-  while (made_by(edge, "Cast")) edge = edge->producer()->input(0);
-  return edge;
-}
-
-std::optional<Join> join_behind(Edge* edge, bool is_transposed, std::span<Edge* const> pasts) {
+std::optional<PastJoin> join_behind(Edge* edge, bool is_transposed, std::span<Edge* const> pasts) {
   const Node* node = edge->producer();
   for (; node && (node->is("Cast") || node->is("Transpose") || repeats_heads(node));
        node = node->input(0)->producer()) {
@@ -30,22 +21,8 @@ std::optional<Join> join_behind(Edge* edge, bool is_transposed, std::span<Edge* 
     if (!std::ranges::equal(node->attributes.as<TransposeAttributes>().order, Shape{0, 1, 3, 2})) return std::nullopt;
     is_transposed = !is_transposed;
   }
-  if (!node || is_transposed || node->output()->info.rank() != 4) return std::nullopt;
-  Edge* past = node->input(0);
-  if (const Node* const scatter = node->is("Slice") ? made_by(past, "TensorScatter") : nullptr) {
-    // This is what GroupQueryAttention becomes.
-    const Node* const pad = made_by(scatter->input(0), "Pad");
-    if (!pad) return std::nullopt;
-    node = scatter;
-    past = pad->input(0);
-  } else if (!node->is("Concat") || node->inputs().size() != 2) {
-    return std::nullopt;
-  }
-  const ValueInfo& update = node->input(1)->info;
-  const bool is_known = normalize_axis(node->attributes.as<TensorScatterAttributes>().axis, 4) == 2 &&
-                        std::ranges::count(pasts, before_casts(past)) > 0 && update.dim(1).is_constant() &&
-                        update.dim(3).is_constant();
-  return is_known ? std::optional(Join{before_casts(past), node->input(1)}) : std::nullopt;
+  const std::optional<PastJoin> join = is_transposed ? std::nullopt : PastJoin::ending_in(node);
+  return join && std::ranges::count(pasts, before_casts(join->past)) > 0 ? join : std::nullopt;
 }
 
 // Scores are scaled, perhaps capped, and then masked. Returns false for any other order.
@@ -85,12 +62,12 @@ bool read_score_steps(const GraphBuilder& build, std::span<Node* const> steps, c
 std::optional<CachedAttention> CachedAttention::at(Graph& graph, Node& node, std::span<Edge* const> pasts) {
   const std::vector<Node*> members = is_sdpa(node) ? std::vector{&node} : attention_from(node);
   if (members.empty() || node.input(0)->info.rank() != 4) return std::nullopt;
-  const std::optional<Join> keys = join_behind(node.input(1), !is_sdpa(node), pasts);
-  const std::optional<Join> values = join_behind(members.back()->input(is_sdpa(node) ? 2 : 1), false, pasts);
+  const std::optional<PastJoin> keys = join_behind(node.input(1), !is_sdpa(node), pasts);
+  const std::optional<PastJoin> values = join_behind(members.back()->input(is_sdpa(node) ? 2 : 1), false, pasts);
   if (!keys || !values || keys->update->info.dim(1) != values->update->info.dim(1)) return std::nullopt;
   CachedAttention attention{.last = members.back(),
                             .inputs = {node.input(0), keys->update, values->update, nullptr, nullptr},
-                            .pasts = {keys->past, values->past}};
+                            .pasts = {before_casts(keys->past), before_casts(values->past)}};
   const GraphBuilder build(graph, *attention.last);
   if (!is_sdpa(node)) {
     const auto softmax = std::ranges::find_if(members, [](const Node* member) { return member->is("Softmax"); });

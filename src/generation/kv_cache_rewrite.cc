@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "core/strided.h"
+#include "generation/past_join.h"
 #include "ops/fused/fused.h"
 #include "ops/fused/sdpa.h"
 #include "passes/attention.h"
@@ -16,11 +17,6 @@ namespace {
 
 constexpr DataType kFloat = DataType::kFloat32;
 constexpr int kLengthAxis = 2;
-
-Edge* uncast(Edge* edge) {
-  while (made_by(edge, "Cast")) edge = edge->producer()->input(0);
-  return edge;
-}
 
 // Older exports drop the batch axis, for a GEMM of rank 3.
 bool drops_batch(const Node* node) {
@@ -87,35 +83,25 @@ std::optional<KvCacheRewrite::Path> KvCacheRewrite::path_to(Node& reader, size_t
                                                             std::span<Pair> pairs) const {
   // Back from the reader to where the past and the new are joined.
   std::vector<Node*> steps;
-  Node* join = reader.input(input)->producer();
-  for (; join && only_rearranges(join); join = join->input(0)->producer()) steps.push_back(join);
-  if (!join || join->output()->info.rank() != 4) return std::nullopt;
-  Path path{.joined = join->output()};
+  Node* last = reader.input(input)->producer();
+  for (; last && only_rearranges(last); last = last->input(0)->producer()) steps.push_back(last);
+  const std::optional<PastJoin> join = PastJoin::ending_in(last);
+  if (!join) return std::nullopt;
   std::unordered_set<const Node*> readers(steps.begin(), steps.end());
-  readers.insert({&reader, join});
-  Edge* past = join->input(0);
-  if (const Node* const scatter = join->is("Slice") ? made_by(past, "TensorScatter") : nullptr) {
-    // This is what GroupQueryAttention becomes.
-    const Node* const pad = made_only_for_one(scatter->input(0), "Pad");
-    if (!pad || past->consumers().size() != 1) return std::nullopt;
-    readers.insert(pad);
-    join = past->producer();
-    past = pad->input(0);
-  } else if (!join->is("Concat") || join->inputs().size() != 2) {
-    return std::nullopt;
+  readers.insert({&reader, last});
+  if (join->pad) {
+    if (!made_only_for_one(join->pad->output(), "Pad") || join->present->consumers().size() != 1) return std::nullopt;
+    readers.insert(join->pad);
   }
-  path.update = join->input(1);
-  const Dim heads = path.update->info.dim(1);
-  const Dim head_size = path.update->info.dim(3);
-  const auto pair = std::ranges::find(pairs, uncast(past), &Pair::past);
-  if (normalize_axis(join->attributes.as<TensorScatterAttributes>().axis, 4) != kLengthAxis || pair == pairs.end() ||
-      pair->is_in_place || uncast(graph_.outputs()[pair->present]) != join->output() || !heads.is_constant() ||
-      !head_size.is_constant()) {
+  const auto pair = std::ranges::find(pairs, before_casts(join->past), &Pair::past);
+  if (pair == pairs.end() || pair->is_in_place || before_casts(graph_.outputs()[pair->present]) != join->present)
     return std::nullopt;
-  }
-  path.pair = &*pair;
+  Path path{.pair = &*pair, .update = join->update, .joined = last->output()};
 
-  Shape shape{1, heads.value(), -1, head_size.value()};
+  const int64_t heads = path.update->info.dim(1).value();
+  const int64_t head_size = path.update->info.dim(3).value();
+  Shape shape{1, heads, -1, head_size};
+  Edge* past = join->past;
   for (; past != pair->past; past = past->producer()->input(0)) {
     readers.insert(past->producer());
     path.stages.push_back({past, shape, true});
