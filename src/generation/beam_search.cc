@@ -35,7 +35,7 @@ std::vector<Extension> best_extensions(const TextRules& rules, std::span<const B
     const std::vector<float> unprocessed = log_softmax_of(beams[i].source->wait(options));
     std::vector<float> scores = unprocessed;
     rules.processor.apply(beams[i].tokens, scores);
-    const std::optional<int64_t>& logprobs = rules.options.logprobs;
+    const std::optional<int64_t>& logprobs = rules.options().logprobs;
     GeneratedToken token = logprobs ? scored_token(unprocessed, 0, *logprobs) : GeneratedToken();
     for (const auto& [id, score] : scored_token(scores, 0, count).top_logprobs) {
       token.id = id;
@@ -52,16 +52,16 @@ std::vector<Extension> best_extensions(const TextRules& rules, std::span<const B
 
 std::vector<Completion> search_beams(const TextRules& rules, std::unique_ptr<LogitSource> source,
                                      const RunOptions& options) {
-  const int64_t width = rules.options.num_beams;
+  const int64_t width = rules.options().num_beams;
   // So many that enough go on, however many of them end.
-  const int64_t candidates =
-      width * std::max<int64_t>(2, 1 + std::ssize(rules.stop_tokens) + std::ssize(rules.options.stop_sequences));
+  const int64_t candidates = width * std::max<int64_t>(2, 1 + std::ssize(rules.processor.stop_tokens()) +
+                                                              std::ssize(rules.options().stop_sequences));
   std::vector<Beam> beams;
   beams.push_back({.tokens = rules.prompt, .source = std::move(source)});
   std::vector<Finished> finished;
-  if (rules.room == 0) return std::vector<Completion>(width);
+  if (rules.max_new_tokens == 0) return std::vector<Completion>(width);
   for (int64_t length = 1; !beams.empty(); ++length) {
-    const float divisor = std::pow(static_cast<float>(length), rules.options.length_penalty);
+    const float divisor = std::pow(static_cast<float>(length), rules.options().length_penalty);
     std::vector<Beam> next;
     std::vector<const Beam*> heirs(beams.size());
     next.reserve(width);
@@ -70,13 +70,13 @@ std::vector<Completion> search_beams(const TextRules& rules, std::unique_ptr<Log
       Beam child{parent.tokens, parent.made, extension.score};
       child.tokens.push_back(extension.token.id);
       child.made.push_back(extension.token);
-      const int64_t ending = rules.ending_of(child.tokens);
+      const int64_t stop_length = rules.stop_length(child.tokens);
       const bool is_among_best = rank++ < width;
-      if (ending > 0 || length == rules.room) {
-        child.made.resize(child.made.size() - ending);
+      if (stop_length > 0 || length == rules.max_new_tokens) {
+        child.made.resize(child.made.size() - stop_length);
         if (is_among_best)
-          finished.push_back(
-              {child.score / divisor, {child.made, ending > 0 ? std::optional(extension.token.id) : std::nullopt}});
+          finished.push_back({child.score / divisor,
+                              {child.made, stop_length > 0 ? std::optional(extension.token.id) : std::nullopt}});
       } else if (std::ssize(next) < width) {
         const Beam*& heir = heirs[extension.beam];
         child.source = heir ? heir->source->fork() : std::move(parent.source);

@@ -155,7 +155,7 @@ struct TokenStream::Impl {
   Impl(std::shared_ptr<Generator::Impl> given_model, TextRules rules, int64_t sample,
        Generator::Impl::EncoderInputs inputs)
       : model(std::move(given_model)), encoder_inputs(std::move(inputs)) {
-    if (rules.options.num_beams > 1) {
+    if (rules.options().num_beams > 1) {
       beams = std::move(rules);
     } else {
       text.emplace(std::move(rules), sample);

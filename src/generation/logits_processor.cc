@@ -46,8 +46,8 @@ int64_t last_position(const GenerationConfig& config, const GenerationOptions& o
 
 }  // namespace
 
-LogitsProcessor::LogitsProcessor(GenerationConfig config, GenerationOptions options, const Text& text)
-    : config_(std::move(config)), options_(std::move(options)), text_(text) {
+LogitsProcessor::LogitsProcessor(GenerationConfig config, GenerationOptions options, Text text)
+    : config_(std::move(config)), options_(std::move(options)), text_(std::move(text)) {
   config_.repetition_penalty = options_.repetition_penalty.value_or(config_.repetition_penalty);
   check(config_.repetition_penalty > 0 && std::isfinite(config_.repetition_penalty),
         "repetition_penalty must be above 0, not {}", config_.repetition_penalty);
@@ -57,15 +57,15 @@ LogitsProcessor::LogitsProcessor(GenerationConfig config, GenerationOptions opti
     check(bias < std::numeric_limits<float>::infinity(), "the bias of token {} cannot be {}", token, bias);
   auto& forced = config_.forced_tokens;
   const auto after_forced = [&] {
-    return std::max(text.prompt_length, forced.empty() ? 0 : forced.rbegin()->first + 1);
+    return std::max(text_.prompt_length, forced.empty() ? 0 : forced.rbegin()->first + 1);
   };
-  if (const std::optional<int64_t> token = config_.no_timestamps_token; token && text.prompt_length == 1) {
+  if (const std::optional<int64_t> token = config_.no_timestamps_token; token && text_.prompt_length == 1) {
     if (forced.empty() || forced.rbegin()->second != std::vector{*token}) forced[after_forced()] = {*token};
   }
   first_free_position_ = after_forced();
   if (!config_.forced_eos_tokens.empty()) {
     // Of several, transformers takes the lowest.
-    forced[last_position(config_, options_, text)] = {std::ranges::min(config_.forced_eos_tokens)};
+    forced[last_position(config_, options_, text_)] = {std::ranges::min(config_.forced_eos_tokens)};
   }
   for (auto& [position, tokens] : forced) {
     std::erase_if(tokens, [&](int64_t token) { return std::ranges::count(options_.suppress_tokens, token) > 0; });

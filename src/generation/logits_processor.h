@@ -20,7 +20,10 @@ class LogitsProcessor {
   };
 
   /// Throws if an option is out of range.
-  LogitsProcessor(GenerationConfig config, GenerationOptions options, const Text& text);
+  LogitsProcessor(GenerationConfig config, GenerationOptions options, Text text);
+
+  const GenerationOptions& options() const { return options_; }
+  const std::vector<int64_t>& stop_tokens() const { return text_.stop_tokens; }
 
   /// `tokens` is the text so far, with its prompt.
   void apply(std::span<const int64_t> tokens, std::span<float> logits) const;

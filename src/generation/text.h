@@ -11,13 +11,13 @@ struct TextRules {
   TextRules(const GenerationConfig& config, std::vector<int64_t> prompt, size_t prompt_index,
             const GenerationOptions& options, std::vector<int64_t> stop_tokens, int64_t limit);
 
+  const GenerationOptions& options() const { return processor.options(); }
+
   /// How many of the last tokens are a stop token or a stop sequence. It is 0 if the text goes on.
-  int64_t ending_of(std::span<const int64_t> tokens) const;
+  int64_t stop_length(std::span<const int64_t> tokens) const;
 
   std::vector<int64_t> prompt;
-  GenerationOptions options;
-  std::vector<int64_t> stop_tokens;
-  int64_t room;  ///< For new tokens.
+  int64_t max_new_tokens;  ///< By the options and the model's limit.
   LogitsProcessor processor;
 };
 
@@ -31,7 +31,7 @@ class Text {
   bool has_ended() const { return has_ended_; }
   std::optional<int64_t> stop_token() const { return stop_token_; }
   /// Whether choosing calls the user's code, which must then be on the user's thread.
-  bool calls_back() const { return rules_.options.prefix_allowed_tokens_fn != nullptr; }
+  bool calls_back() const { return rules_.options().prefix_allowed_tokens_fn != nullptr; }
 
   /// Overwrites the logits.
   void choose_next(std::span<float> logits);
