@@ -133,13 +133,11 @@ GemmPrecision::GemmPrecision(const Node& node, const Settings& settings) {
   }
 }
 
-DataType storage_of(const Edge& edge, const Settings& settings) { return StorageSearch(settings).of(edge); }
-
 std::unique_ptr<Kernel> with_storage(const Node& node, const Settings& settings, std::unique_ptr<Kernel> kernel) {
   if (!kernel || settings.is_trial) return kernel;
   const bool makes_floats = node.output() && node.output()->info.type == kFloat;
   return std::make_unique<StoringKernel>(std::move(kernel),
-                                         makes_floats ? storage_of(*node.output(), settings) : kFloat);
+                                         makes_floats ? StorageSearch(settings).of(*node.output()) : kFloat);
 }
 
 }  // namespace ferrule::cuda

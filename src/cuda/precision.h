@@ -29,10 +29,8 @@ struct GemmPrecision {
   bool is_declared = false;  ///< Whether the model itself has the operands in that type.
 };
 
-/// The type in which a float32 value is best stored. All nodes must have been placed.
-DataType storage_of(const Edge& edge, const Settings& settings);
-
 /// Has a kernel that can read and write floats of any storage do so. It finds the storage as the type of its outputs.
+/// All nodes must have been placed.
 std::unique_ptr<Kernel> with_storage(const Node& node, const Settings& settings, std::unique_ptr<Kernel> kernel);
 
 }  // namespace ferrule::cuda

@@ -233,9 +233,14 @@ Axes axes_between(int64_t first, int64_t last) {
   return axes;
 }
 
+Axes all_but_channels(const Tensor& image) {
+  Axes axes = axes_between(2, image.rank());
+  axes.push_back(0);
+  return axes;
+}
+
 BatchStatistics::BatchStatistics(const Tensor& x) {
-  Axes others = axes_between(2, x.rank());
-  others.push_back(0);
+  const Axes others = all_but_channels(x);
   average = mean(x, others, /*keepdim=*/true);
   centered = x - average;
   variance = mean(square(centered), others, /*keepdim=*/true);

@@ -37,6 +37,7 @@ Tensor sum_to(const Tensor& x, const Shape& shape);
 Tensor along_channels(const Tensor& values, const Tensor& image);
 /// The axes in [first, last).
 Axes axes_between(int64_t first, int64_t last);
+Axes all_but_channels(const Tensor& image);
 
 /// The mean and the variance of each channel over a batch, with the rank of that.
 struct BatchStatistics {

@@ -50,13 +50,10 @@ View emit_softmax_of_columns(Binder& binder, const SimdKernels& simd, View x, si
   x = binder.in_order(x, order);
   SmallVector<bool> reduced(x.rank(), false);
   reduced[axis] = true;
-  PointwiseProgram exponentiate;
-  exponentiate.apply(Opcode::kExp,
-                     {exponentiate.apply(Opcode::kSub, {exponentiate.operand(0), exponentiate.operand(1)})});
   PointwiseProgram divide;
   divide.apply(Opcode::kDiv, {divide.operand(0), divide.operand(1)});
   const View peaks = emit_reduction(binder, simd, x, reduced, Reduction::kMax, 1);
-  const View powers = emit_pointwise(binder, simd, exponentiate, {x, peaks}, x.shape, order);
+  const View powers = emit_pointwise(binder, simd, exp_of_difference(), {x, peaks}, x.shape, order);
   const View sums = emit_reduction(binder, simd, powers, reduced, Reduction::kSum, 1);
   return emit_pointwise(binder, simd, divide, {powers, sums}, x.shape, order);
 }

@@ -99,12 +99,15 @@ SmallVector<bool> spatial_axes(size_t rank) {
   return flags;
 }
 
+PointwiseProgram exp_of_difference() {
+  PointwiseProgram program;
+  program.apply(Opcode::kExp, {program.apply(Opcode::kSub, {program.operand(0), program.operand(1)})});
+  return program;
+}
+
 std::unique_ptr<Kernel> lower_log_sum_exp(const Lowering& lowering) {
   PointwiseProgram finite;
   finite.apply(Opcode::kClamp, {finite.operand(0)}, -FLT_MAX, FLT_MAX);
-  PointwiseProgram exponentiate;
-  exponentiate.apply(Opcode::kExp,
-                     {exponentiate.apply(Opcode::kSub, {exponentiate.operand(0), exponentiate.operand(1)})});
   PointwiseProgram undo;
   undo.apply(Opcode::kAdd, {undo.apply(Opcode::kLog, {undo.operand(0)}), undo.operand(1)});
   return make_kernel([=, &simd = lowering.simd](Binder& binder) {
@@ -113,7 +116,7 @@ std::unique_ptr<Kernel> lower_log_sum_exp(const Lowering& lowering) {
     const SmallVector<bool> reduced = reduced_axes(binder.attributes(), x.rank(), binder.value(1));
     const View peaks = emit_reduction(binder, simd, x, reduced, Reduction::kMax, 1);
     const View shifts = emit_pointwise(binder, simd, finite, {peaks}, peaks.shape);
-    const View powers = emit_pointwise(binder, simd, exponentiate, {x, shifts}, x.shape);
+    const View powers = emit_pointwise(binder, simd, exp_of_difference(), {x, shifts}, x.shape);
     const View sums = emit_reduction(binder, simd, powers, reduced, Reduction::kSum, 1);
     binder.set_output(
         0, binder.reshaped(emit_pointwise(binder, simd, undo, {sums, shifts}, sums.shape), binder.output().shape));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/lowering.h"
+#include "ops/pointwise_program.h"
 
 namespace ferrule::cpu {
 
@@ -13,5 +14,8 @@ View emit_reduction(Binder& binder, const SimdKernels& simd, const View& x, cons
 
 /// Flags for the axes of an image that follow its channels.
 SmallVector<bool> spatial_axes(size_t rank);
+
+/// exp(a - b), which cannot overflow where b is the largest of the a.
+PointwiseProgram exp_of_difference();
 
 }  // namespace ferrule::cpu

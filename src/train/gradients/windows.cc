@@ -87,12 +87,7 @@ class Convolution {
 
 std::span<const int64_t> taps_of(const Tensor& weights) { return std::span(weights.shape()).subspan(2); }
 
-Tensor bias_gradient(const Backward& b) {
-  if (!b.wants(2)) return {};
-  Axes others = axes_between(2, b.y().rank());
-  others.push_back(0);
-  return sum(b.g(), others);
-}
+Tensor bias_gradient(const Backward& b) { return b.wants(2) ? sum(b.g(), all_but_channels(b.y())) : Tensor(); }
 
 Tensors convolved(const Backward& b) {
   const Convolution conv(make_window(b.attributes(), b.x().shape(), taps_of(b.x(1))),
