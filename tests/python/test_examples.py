@@ -14,6 +14,7 @@ import pytest
 from sklearn.datasets import load_digits
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+import ferrule
 from conftest import output_of
 from small_decoders import VOCABULARY, save_decoder
 from small_models import run_peer
@@ -47,9 +48,14 @@ def test_chat(digits, tmp_path):
     tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(VOCABULARY)}, unk_token="w0"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    command = [sys.executable, digits.parent / "chat.py", tmp_path, "--max-new-tokens", "6"]
+    (tmp_path / "chat_template.jinja").write_text("{% for message in messages %}{{ message.content }} {% endfor %}")
+    command = [sys.executable, digits.parent / "chat.py", tmp_path, "--max-new-tokens", "6", "--temperature", "0"]
     answers = subprocess.run(command, input="w5 w7\nw9\n", capture_output=True, text=True, check=True).stdout
-    assert [len(answer.split()) for answer in answers.strip().split("\n\n")] == [6, 6]
+    generator, tokens = ferrule.Generator(tmp_path), tokenizer.encode("You are a helpful assistant.").ids
+    for question, answer in zip([[5, 7], [9]], answers.strip().split("\n\n"), strict=True):
+        tokens += question
+        tokens += generator.generate(tokens, max_new_tokens=6)
+        assert answer == tokenizer.decode(tokens[-6:])
 
 
 def transcribe_on_onnxruntime(folder, features, tokens, end):
