@@ -170,6 +170,8 @@ def with_unsteady_size(_):
         (lambda x: fr.nn.functional.cross_entropy(x[None], fr.tensor([-1])), "class -1 is out of range"),
         (lambda x: fr.nn.functional.embedding(fr.tensor([-1]), x[:, None]), "index -1 is out of range"),
         (with_unsteady_size, "number of output elements changes"),
+        (lambda x: x.split(0), "pieces of size 0"),
+        (lambda x: x.split(-1), "pieces of size -1"),
         (lambda x: x.zero_(), "only under no_grad"),
         (lambda x: x.to("gpu"), "gpu"),
         (lambda x: fr.tensor([1], requires_grad=True), "only floats"),
@@ -216,6 +218,11 @@ def test_types_widen_as_in_pytorch():
     assert [str(result.dtype) for result in results] == ["int64", *["float32"] * 4, "float64", "int64"]
     assert (whole + (2**60 + 1)).tolist() == [2**60 + 2, 2**60 + 3]
     assert (np.float32([1, 1]) - narrow).tolist() == [0, -1]
+
+
+@pytest.mark.parametrize("size", [2, np.int64(2), np.uint8(2)])
+def test_split_takes_one_size_of_any_integer_type(size):
+    assert [part.tolist() for part in fr.arange(5).split(size)] == [[0, 1], [2, 3], [4]]
 
 
 def test_counts_beyond_any_size():

@@ -1,4 +1,4 @@
-"""DLPack on the CPU. NumPy does it all, but for bfloat16."""
+"""DLPack. On the CPU, NumPy does it all but for bfloat16."""
 
 from typing import Any
 
@@ -7,6 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule._native import eager
+
+# DLPack's numbers for a kind of device, and for which one.
+DLPACK_CPU = (1, 0)
+DLPACK_CUDA = 2
 
 
 def array_from_dlpack(source: Any) -> NDArray[Any]:

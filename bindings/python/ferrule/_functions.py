@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ferrule._dlpack import array_from_dlpack
+from ferrule._dlpack import DLPACK_CUDA, array_from_dlpack
 from ferrule._errors import InvalidArgumentError
 from ferrule._native import eager
-from ferrule._tensor import DLPACK_CUDA, Operand, Tensor, sizes_of
+from ferrule._tensor import Operand, Tensor, sizes_of
 
 __all__ = [
     "abs",

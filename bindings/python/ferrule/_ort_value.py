@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ferrule import _native
-from ferrule._dlpack import array_from_dlpack, capsule_of
+from ferrule._dlpack import DLPACK_CUDA, array_from_dlpack, capsule_of
 from ferrule._errors import InvalidArgumentError, UnsupportedError
 from ferrule._functions import from_dlpack, tensor
 from ferrule._providers import device_named
-from ferrule._tensor import DLPACK_CUDA, Tensor
+from ferrule._tensor import Tensor
 
 
 def dtype_of(element_type: DTypeLike | int) -> np.dtype[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ferrule import _native
-from ferrule._dlpack import capsule_of
+from ferrule._dlpack import DLPACK_CPU, DLPACK_CUDA, capsule_of
 from ferrule._errors import InvalidArgumentError
 from ferrule._indexing import index
 from ferrule._native import eager
@@ -16,9 +16,6 @@ from ferrule._providers import ordinal_of
 
 Axes: TypeAlias = int | Sequence[int] | None
 Operand: TypeAlias = "Tensor | float | NDArray[Any]"
-# DLPack's numbers for a kind of device, and for which one.
-DLPACK_CPU = (1, 0)
-DLPACK_CUDA = 2
 
 
 def sizes_of(sizes: tuple[Any, ...]) -> Sequence[int]:
@@ -450,8 +447,10 @@ class Tensor(_native.Tensor):
 
     def split(self, sizes: int | Sequence[int], dim: int = 0) -> "list[Tensor]":
         """Cuts an axis into pieces of the given sizes, or of one size. The last of those may be smaller."""
-        if isinstance(sizes, int):
-            whole, rest = divmod(self.shape[dim], sizes)
+        if isinstance(sizes, int | np.integer):
+            if sizes < 1:
+                raise InvalidArgumentError(f"a tensor cannot be cut into pieces of size {sizes}")
+            whole, rest = divmod(self.shape[dim], int(sizes))
             sizes = [sizes] * whole + [rest] * (rest > 0)
         return eager.split(self, sizes, dim)
 
