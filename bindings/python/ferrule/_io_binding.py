@@ -22,9 +22,8 @@ class IOBinding:
 
     def __init__(self, session: _Session) -> None:
         self._session = session
-        self._context = (
-            session.engine.create_context()
-        )  # It only checks what is bound, so that a mistake shows at once.
+        # It only checks what is bound, so that a mistake shows at once.
+        self._context = session.engine.create_context()
         self._inputs: dict[str, Any] = {}
         self._targets: dict[str, OrtValue | str] = {}  # Each run makes a new value on a device that is named.
         self._results: dict[str, OrtValue] = {}

@@ -29,7 +29,15 @@ def _require_positive(**settings: float) -> None:
             raise InvalidArgumentError(f"{name} is {value}, but must be above 0")
 
 
-class LRScheduler:
+class _Schedule:
+    optimizer: Optimizer
+
+    def get_last_lr(self) -> list[float]:
+        """The rate of each group."""
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+
+class LRScheduler(_Schedule):
     """Sets each group's rate from the one that it first had, and `last_epoch`. A subclass defines `get_lr`."""
 
     def __init__(self, optimizer: Optimizer) -> None:
@@ -52,10 +60,6 @@ class LRScheduler:
             raise UnsupportedError("it steps a schedule, which is better done after each call")
         self.last_epoch += 1
         self._apply()
-
-    def get_last_lr(self) -> list[float]:
-        """The rate of each group."""
-        return [group["lr"] for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
         """Where the schedule stands, as plain numbers."""
@@ -154,7 +158,7 @@ class SequentialLR(LRScheduler):
         return current.get_lr()
 
 
-class ReduceLROnPlateau:
+class ReduceLROnPlateau(_Schedule):
     """Multiplies by `factor` once a metric has not improved, by the share `threshold`, for over `patience` steps."""
 
     def __init__(
@@ -189,10 +193,6 @@ class ReduceLROnPlateau:
             self.num_bad_epochs = 0
             for group in self.optimizer.param_groups:
                 group["lr"] = min(group["lr"], max(group["lr"] * self.factor, self.min_lr))
-
-    def get_last_lr(self) -> list[float]:
-        """The rate of each group."""
-        return [group["lr"] for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
         """The best value, and the steps since. The rates are in the optimizer's state."""
