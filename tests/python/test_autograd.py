@@ -225,6 +225,10 @@ def test_split_takes_one_size_of_any_integer_type(size):
     assert [part.tolist() for part in fr.arange(5).split(size)] == [[0, 1], [2, 3], [4]]
 
 
+def test_a_kernel_size_may_be_an_integer_of_numpys():
+    assert fr.nn.Conv2d(1, 2, np.int64(3))(fr.ones(1, 1, 5, 5)).shape == (1, 2, 3, 3)
+
+
 def test_counts_beyond_any_size():
     assert [len(part) for part in fr.ones(3).chunk(2**63 - 1)] == [1, 1, 1]
     assert [len(x) for (x,) in fr.data.DataLoader(np.arange(3), 2**63 - 1)] == [3]

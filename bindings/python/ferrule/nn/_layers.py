@@ -1,6 +1,7 @@
 """Layers, with PyTorch's arguments, weights and ways of starting them."""
 
 import math
+from collections.abc import Sized
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
@@ -24,7 +25,7 @@ def _bias_for(weight: Tensor, size: int, has_bias: bool) -> Parameter | None:
 def _filters(channels: int, other_channels: int, kernel_size: Sizes, groups: int, axes: int = 2) -> Parameter:
     if groups < 1 or channels % groups or other_channels % groups:
         raise InvalidArgumentError(f"{channels} and {other_channels} channels do not make {groups} groups")
-    taps = (kernel_size,) * axes if isinstance(kernel_size, int) else kernel_size
+    taps = kernel_size if isinstance(kernel_size, Sized) else (kernel_size,) * axes
     if len(taps) != axes:
         raise InvalidArgumentError(f"kernel_size is {kernel_size}, but needs a number for each of {axes} axes")
     return uniform_for(other_channels // groups * math.prod(taps), channels, other_channels // groups, *taps)
