@@ -7,6 +7,7 @@
 #include "generation/export_names.h"
 #include "graph/builder.h"
 #include "ops/custom.h"
+#include "ops/registry.h"
 #include "passes/obstacle.h"
 #include "passes/optimize.h"
 

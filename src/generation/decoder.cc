@@ -10,6 +10,7 @@
 #include "generation/length_thresholds.h"
 #include "graph/builder.h"
 #include "ops/custom.h"
+#include "ops/registry.h"
 #include "passes/optimize.h"
 
 namespace ferrule {
