@@ -183,7 +183,7 @@ OPERATORS = {
         (3, 2),
     ),
     "OneHot": case(lambda L, x: fr.call_operator("OneHot", [fr.tensor([2, 0]), fr.tensor(3), x])[0].sin(), (2,)),
-    "Range": case(lambda L, x: fr.call_operator("Range", [x[0], x[0] + 2.5 * x[1], x[1]])[0].sin(), (2,)),
+    "Range": case(lambda L, x: fr.call_operator("Range", [x[0], x[0] + 2.5 * x[1], x[1]])[0].to(x.device).sin(), (2,)),
     "Unique": case(lambda L, x: fr.call_operator("Unique", [fr.cat([x, x])], {"axis": 0})[0].sin(), (3, 2)),
 }
 
