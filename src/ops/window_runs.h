@@ -38,12 +38,20 @@ inline std::pair<int64_t, int64_t> outputs_reaching_input(const WindowAxis& axis
   return {outputs_before(0), outputs_before(axis.input)};
 }
 
+/// After a tap that has reached the input for the outputs [first, end). Those that reach nothing are passed over at
+/// once, since a window may be far larger than its input.
+inline int64_t next_tap_to_try(const WindowAxis& axis, int64_t tap, int64_t first, int64_t end) {
+  if (first < end) return tap + 1;
+  return first == 0 ? axis.taps : ceil_div(-axis.position(first - 1, 0), axis.dilation);
+}
+
 /// Visits the runs along the last axis, for each of `rows`. The bounds of a tap are found once for all of them.
 template <class Visit>
 void for_each_tap_run_of_rows(const KernelContext& context, const WindowAxis& axis, const Visit& visit,
                               const TapRun& rows) {
-  for (int64_t tap = 0; tap < axis.taps && rows.count > 0; ++tap) {
+  for (int64_t tap = 0, next = 0; tap < axis.taps && rows.count > 0; tap = next) {
     const auto [first, end] = outputs_reaching_input(axis, tap);
+    next = next_tap_to_try(axis, tap, first, end);
     context.check_cancelled();
     TapRun run{rows.tap * axis.taps + tap, rows.output * axis.output + first,
                rows.input * axis.input + axis.position(first, tap), end - first, axis.stride};
@@ -60,8 +68,9 @@ void for_each_tap_run(const KernelContext& context, std::span<const WindowAxis> 
   constexpr int64_t kLongRun = 1024;
   if (axes.empty()) return visit(outer);
   const WindowAxis& axis = axes.front();
-  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+  for (int64_t tap = 0, next = 0; tap < axis.taps; tap = next) {
     const auto [first, end] = outputs_reaching_input(axis, tap);
+    next = next_tap_to_try(axis, tap, first, end);
     const auto run_from = [&, last = end](int64_t output) {
       return TapRun{outer.tap * axis.taps + tap, outer.output * axis.output + output,
                     outer.input * axis.input + axis.position(output, tap), last - output, axis.stride};

@@ -122,6 +122,9 @@ TEST_P(GpuTest, WhatA16BitModelComputesAsFloatStaysFloat) {
 }
 
 TEST_P(GpuTest, AnglesOfAnySizeAreReduced) {
+#ifdef __MINGW32__
+  GTEST_SKIP() << "MinGW's own sine, which the reference kernel calls, is off for such angles";
+#endif
   Tensor angles = model.random({400});
   for (int i = 0; float& angle : angles.mutable_values<float>()) angle = std::ldexp(angle, i++ % 140 - 12);
   Edge* const x = model.input(angles);

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import ferrule
 from one_node import OneNode, floats, ints, normal, uniform_integers
 
 PADDINGS = [{}, {"pads": [1, 0, 2, 1]}, {"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"}, {"auto_pad": "VALID"}]
@@ -165,3 +166,21 @@ def test_quantized_conv_with_a_scale_for_each_filter():
     output = np.float32(0.7), np.uint8(120), uniform_integers(-900, 900, 6, dtype=np.int32)
     node = OneNode("QLinearConv", x, np.float32(0.1), np.uint8(7), *weights, *output, group=2, pads=[1, 1, 1, 1])
     node.matches_onnxruntime()
+
+
+@pytest.mark.parametrize("level", ["ORT_DISABLE_ALL", "ORT_ENABLE_ALL"])
+@pytest.mark.parametrize(
+    ("name", "attributes", "expected"),
+    [
+        ("MaxPool", {}, 5),
+        ("AveragePool", {}, 2.5),
+        ("AveragePool", {"count_include_pad": 1}, 15 / (2**31 - 1) ** 2),
+        ("LpPool", {"p": 1}, 15),
+    ],
+)
+def test_a_window_far_larger_than_its_input_costs_no_more_than_that(name, attributes, expected, level):
+    x = np.arange(6, dtype=np.float32).reshape(1, 1, 2, 3).repeat(16, 1)
+    node = OneNode(name, x, kernel_shape=[2**31 - 1] * 2, auto_pad="SAME_LOWER", **attributes)
+    options = ferrule.SessionOptions(graph_optimization_level=getattr(ferrule.GraphOptimizationLevel, level))
+    (y,) = ferrule.InferenceSession(node.model().SerializeToString(), options).run(None, node.feed)
+    np.testing.assert_allclose(y, np.full_like(x, expected), rtol=1e-6)

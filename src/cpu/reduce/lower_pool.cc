@@ -8,6 +8,12 @@
 namespace ferrule::cpu {
 namespace {
 
+// The fast kernels spend time and memory on every tap, and the reference only on those that reach the input.
+bool is_mostly_padding(const Window& window) {
+  constexpr int64_t kUsualTaps = 32;
+  return std::ranges::any_of(window, [](const WindowAxis& axis) { return axis.taps > 2 * axis.input + kUsualTaps; });
+}
+
 // The maximum of a large window is the maximum of those of its rows, which takes far fewer steps.
 std::vector<Window> pooling_passes(const Window& window, Pooling::Kind kind) {
   const auto is_dense = [](const WindowAxis& axis) { return axis.stride == 1; };
@@ -69,6 +75,7 @@ std::unique_ptr<Kernel> lower_pool(const Lowering& lowering) {
     return make_window(node.attributes, image, node.attributes.as<WindowAttributes>().kernel_shape);
   };
   const auto bind = [=, &simd = lowering.simd](Binder& binder) {
+    if (is_mostly_padding(window_over(binder.input(0).shape))) return false;
     const bool is_planar = binder.layout() == ChannelLayout::kChannelsFirst;
     const size_t rank = binder.input(0).rank();
     const Axes order = is_planar ? natural_order(rank) : channels_last(rank);
@@ -96,6 +103,7 @@ std::unique_ptr<Kernel> lower_pool(const Lowering& lowering) {
   };
   return make_kernel(bind, [=, &simd = lowering.simd](const NodeShapes& shapes) {
     const Shape& image = shapes.input(0);
+    if (is_mostly_padding(window_over(image))) return LayoutCosts::of(LayoutCosts::Role::kChooses, shapes, {0}, 0, 0);
     double in_planes = 0;
     double in_pixels = 0;
     for (const Window& pass : pooling_passes(window_over(image), kind)) {

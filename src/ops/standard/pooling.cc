@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <ranges>
 
 #include "core/data_type.h"
 #include "core/tensor_internals.h"
@@ -110,14 +111,22 @@ void average_pool_kernel(KernelContext& context) {
   if (context.attributes().as<AveragePoolAttributes>().counts_padding) {
     for (WindowAxis& axis : counted) axis.input += std::exchange(axis.pad_begin, 0) + std::exchange(axis.pad_end, 0);
   }
-  const std::span<int64_t> counts = context.scratch<int64_t>(pixel_count(context.output()));
-  std::ranges::fill(counts, 0);
-  for_each_tap_run(context, counted, [&](const TapRun& run) {
-    run.for_each([counts](int64_t output, int64_t /*input*/) { ++counts[output]; });
-  });
-  sum_windows(context, std::identity(), [&](double sum, int64_t position) {
-    return sum / static_cast<double>(std::max<int64_t>(counts[position], 1));
-  });
+  // Each axis multiplies the counts of those after it. Going backwards, no count is overwritten before it is read.
+  const std::span<double> counts = context.scratch<double>(pixel_count(context.output()));
+  counts[0] = 1;
+  int64_t known = 1;
+  for (const WindowAxis& axis : counted | std::views::reverse) {
+    for (int64_t output = axis.output; output-- > 0;) {
+      const auto taps_before = [&](int64_t position) {
+        return std::min(ceil_div(std::max<int64_t>(position - axis.position(output, 0), 0), axis.dilation), axis.taps);
+      };
+      const auto inside = static_cast<double>(taps_before(axis.input) - taps_before(0));
+      for (int64_t i = 0; i < known; ++i) counts[output * known + i] = counts[i] * inside;
+    }
+    known *= axis.output;
+  }
+  sum_windows(context, std::identity(),
+              [&](double sum, int64_t position) { return sum / std::max(counts[position], 1.0); });
 }
 
 double norm_order(const Attributes& attributes) {
