@@ -46,7 +46,7 @@ TEST(Layouts, AnImageOfFewChannelsIsNeverCopied) {
 }
 
 TEST(Layouts, APoolTakesTheLayoutOfItsNeighbours) {
-  const Attributes window{{"kernel_shape", Shape{2, 2}}};
+  const Attributes window{{"kernel_shape", Shape{1, 2}}};
   TestModel alone;
   alone.output(alone.op("MaxPool", {alone.input({1, 24, 40, 120})}, window));
   EXPECT_EQ(alone.kernels(), (KernelCounts{{"planar pool", 1}}));
