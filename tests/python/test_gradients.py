@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ferrule as fr
-from training_cases import LARGE_LAYERS, LAYERS, OPERATIONS, assert_all_close, case, values_and_gradients
+from training_cases import LARGE_LAYERS, LAYERS, OPERATIONS, as_tuple, assert_all_close, case, values_and_gradients
 
 
 def operator(name, *shapes, extra=(), outputs=1, is_positive=False, **attributes):
@@ -228,13 +228,9 @@ def test_float32_agrees_with_float64_on_any_number_of_threads(name):
 @pytest.mark.parametrize("name", OPERATORS)
 def test_a_history_does_not_change_the_result(name):
     function, _ = prepared(OPERATORS, name, np.float64)
-    outputs = [y.detach().numpy() for y in listed(function())]
+    outputs = [y.detach().numpy() for y in as_tuple(function())]
     with fr.no_grad():
-        assert_all_close(outputs, [y.numpy() for y in listed(function())], 1e-9)
-
-
-def listed(outputs):
-    return [outputs] if isinstance(outputs, fr.Tensor) else outputs
+        assert_all_close(outputs, [y.numpy() for y in as_tuple(function())], 1e-9)
 
 
 @pytest.mark.parametrize(
