@@ -49,7 +49,17 @@ void for_each_row(const Threads& threads, Shape shape, std::span<Strides> operan
 void for_each_broadcast_row(const Threads& threads, const Shape& a, const Shape& b, const Shape& y,
                             FunctionRef<void(const StridedRow&)> visit) {
   std::array strides{broadcast_strides(a, y), broadcast_strides(b, y), row_major_strides(y)};
-  for_each_row(threads, y, strides, visit);
+  size_t rank = y.size();
+  while (rank > 0 && y[rank - 1] == 1) --rank;
+  if (rank == 0 || strides[0][rank - 1] != 0 || strides[1][rank - 1] != 0)
+    return for_each_row(threads, y, strides, visit);
+  // Both operands repeat along the rows, as the first two of a Sum of three may.
+  for_each_row(threads, y, strides, [&](const StridedRow& row) {
+    for (int64_t i = 0; i < row.length; ++i) {
+      const std::array offsets{row.offsets[0], row.offsets[1], row.offsets[2] + i};
+      visit({.offsets = offsets, .steps = row.steps, .length = 1});
+    }
+  });
 }
 
 }  // namespace ferrule

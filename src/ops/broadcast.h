@@ -25,7 +25,8 @@ using Vectorizable = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
 void for_each_row(const Threads& threads, Shape shape, std::span<Strides> operands,
                   FunctionRef<void(const StridedRow&)> visit);
 
-/// The same for the operands `a`, `b` and `y`. The steps of the first two are 0 or 1, and that of `y` is 1.
+/// The same for the operands `a`, `b` and `y`. The steps of the first two are 0 or 1, and that of `y` is 1. Only in a
+/// row of one element are both of the first two 0.
 void for_each_broadcast_row(const Threads& threads, const Shape& a, const Shape& b, const Shape& y,
                             FunctionRef<void(const StridedRow&)> visit);
 

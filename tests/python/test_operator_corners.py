@@ -43,6 +43,16 @@ def test_large_integers_stay_exact():
     OneNode("BitShift", np.uint8([1, 1]), np.uint8([7, 8]), direction="LEFT").gives(np.uint8([128, 0]))
 
 
+@pytest.mark.parametrize("shapes", [[(2, 1), (2, 1), (2, 3)], [(), (1,), (40,)], [(2, 1, 1), (), (3, 1), (4, 1, 3, 1)]])
+def test_a_later_input_may_be_the_one_that_gives_the_shape(shapes):
+    inputs = [normal(*shape, dtype=np.float64) + i for i, shape in enumerate(shapes)]
+    stacked = np.stack(np.broadcast_arrays(*inputs))
+    for op, function in [("Sum", np.sum), ("Mean", np.mean), ("Max", np.max), ("Min", np.min)]:
+        OneNode(op, *inputs).gives(function(stacked, axis=0))
+    integers = [np.int64(100 * value) for value in inputs]
+    OneNode("Max", *integers).gives(np.int64(100 * stacked).max(axis=0))
+
+
 def test_numbers_become_text_and_back():
     numbers, texts = floats(0.1, -2, np.inf, -np.inf, np.nan), words("0.1", "-2", "INF", "-INF", "NaN")
     OneNode("Cast", numbers, to=TensorProto.STRING).gives(texts)
