@@ -77,6 +77,7 @@ def test_damaged_node_runs_or_is_refused(operator):
         (OneNode("GatherElements", normal(2, 2), ints(0, 0, 0)[None]), "reach past axis 1"),
         (OneNode("ScatterND", normal(3), ints(-4)[None], normal(1)), "index -4 is out of range"),
         (OneNode("Cast", words("1.5x"), to=1), "cannot read '1.5x' as a number"),
+        (OneNode("Cast", words("+-3"), to=1), "-3' as a number"),
         (OneNode("Pad", normal(0), ints(1, 1), mode="edge"), "no elements to pad with"),
         (OneNode("TopK", normal(3), ints(4), outputs=2), "cannot take 4 of 3"),
         (OneNode("RNN", normal(2, 1, 3), normal(1, 4, 3), normal(1, 4, 4), None, np.int32([3])), "length of 3"),

@@ -1,11 +1,11 @@
 // Operators that change the type of the elements.
 #include "ops/standard/cast.h"
 
-#include <charconv>
 #include <cmath>
 
 #include "core/convert.h"
 #include "core/data_type.h"
+#include "core/parse.h"
 #include "core/tensor_internals.h"
 #include "ops/broadcast.h"
 #include "ops/input_checks.h"
@@ -59,16 +59,14 @@ std::string_view without_padding(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
   text = text.substr(0, text.find_last_not_of(kSpace) + 1);
-  return text.starts_with('+') ? text.substr(1) : text;
+  return text.starts_with('+') && !text.starts_with("+-") ? text.substr(1) : text;
 }
 
 template <class T>
 bool parse_as(std::string_view text, void* target, DataType type, Rounding rounding) {
-  T number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return false;
-  convert(&number, kDataTypeOf<T>, target, type, 1, rounding);
-  return true;
+  const std::optional<T> number = parse_whole<T>(text);
+  if (number) convert(&*number, kDataTypeOf<T>, target, type, 1, rounding);
+  return number.has_value();
 }
 
 void cast_from_text(const Tensor& x, Tensor& y, Rounding rounding) {
