@@ -56,8 +56,7 @@ void require_common_type(const ShapeContext& context, unsigned classes, std::ini
 void require_shape(const ShapeContext& context, size_t index, const Dims& expected, std::string_view what) {
   const Dims* shape = known_shape(context, index);
   if (shape == nullptr) return;
-  check(std::ranges::equal(*shape, expected, [](const Dim& a, const Dim& b) { return !differs(a, b); }),
-        "{} must have shape {}, not {}", what, expected, *shape);
+  check(may_be_equal(*shape, expected), "{} must have shape {}, not {}", what, expected, *shape);
 }
 
 void require_single_value(const ShapeContext& context, size_t index, std::string_view what) {
@@ -68,9 +67,7 @@ void require_single_value(const ShapeContext& context, size_t index, std::string
 void require_broadcasts_to(const ShapeContext& context, size_t index, const Dims& target, std::string_view what) {
   const Dims* shape = known_shape(context, index);
   if (shape == nullptr) return;
-  const auto fits = [](const Dim& size, const Dim& wanted) { return size == 1 || !differs(size, wanted); };
-  check(shape->size() <= target.size() && std::equal(shape->begin(), shape->end(), target.end() - shape->size(), fits),
-        "cannot broadcast {}, of shape {}, to {}", what, *shape, target);
+  check(may_broadcast_to(*shape, target), "cannot broadcast {}, of shape {}, to {}", what, *shape, target);
 }
 
 const Dims& shape_of_least_rank(const ShapeContext& context, size_t index, size_t rank) {
@@ -84,6 +81,19 @@ Dim single_element(const ShapeContext& context, size_t index, std::string_view w
   require_single_value(context, index, what);
   const std::optional<Dims> elements = context.elements(index);
   return elements ? elements->front() : Dim();
+}
+
+void require_no_negative_size(const Dims& shape) {
+  check(std::ranges::none_of(shape, is_negative), "the shape {} has a negative size", shape);
+}
+
+bool may_be_equal(const Dims& a, const Dims& b) {
+  return std::ranges::equal(a, b, [](const Dim& size, const Dim& other) { return !differs(size, other); });
+}
+
+bool may_broadcast_to(const Dims& shape, const Dims& target) {
+  const auto fits = [](const Dim& size, const Dim& wanted) { return size == 1 || !differs(size, wanted); };
+  return shape.size() <= target.size() && std::equal(shape.begin(), shape.end(), target.end() - shape.size(), fits);
 }
 
 Dim divide_evenly(const Dim& size, const Dim& parts, std::string_view what) {

@@ -36,6 +36,11 @@ Dim single_element(const ShapeContext& context, size_t index, std::string_view w
 /// Of two sizes that must be equal, the one of which more is known.
 inline Dim better_known(const Dim& a, const Dim& b) { return b.is_constant() || a.is_unknown() ? b : a; }
 inline bool is_negative(const Dim& size) { return size.is_constant() && size.value() < 0; }
+/// Throws if a shape that the model asks for has a size that is known to be negative.
+void require_no_negative_size(const Dims& shape);
+/// Both hold unless what is known of the sizes rules it out.
+bool may_be_equal(const Dims& a, const Dims& b);
+bool may_broadcast_to(const Dims& shape, const Dims& target);
 /// `size / parts`. Throws if it provably leaves a remainder.
 Dim divide_evenly(const Dim& size, const Dim& parts, std::string_view what);
 /// Maps each axis to [0, rank). Throws if one is out of range or is listed twice.

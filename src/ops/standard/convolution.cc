@@ -25,7 +25,7 @@ int64_t plane_size(const Tensor& tensor) { return element_count(spatial_sizes(te
 Dims checked_kernel_shape(const Attributes& attributes, const Dims& weights) {
   Dims kernel(weights.begin() + 2, weights.end());
   const Shape stated(attributes.as<WindowAttributes>().kernel_shape);
-  check(stated.empty() || std::ranges::equal(kernel, stated, [](Dim a, Dim b) { return !differs(a, b); }),
+  check(stated.empty() || may_be_equal(kernel, to_dims(stated)),
         "attribute 'kernel_shape' is {}, but the weights have shape {}", stated, weights);
   return stated.empty() ? kernel : to_dims(stated);
 }
@@ -250,7 +250,7 @@ void col2im_rule(ShapeContext& context) {
   if (context.type(0) == DataType::kString) fail(ErrorCode::kUnsupported, "blocks of strings cannot be added up");
   const std::optional<Dims> image = context.elements(1);
   if (!image) return;
-  check(std::ranges::none_of(*image, is_negative), "the shape {} has a negative size", *image);
+  require_no_negative_size(*image);
   const Dims block = context.elements(2).value_or(Dims(image->size()));
   const Dims& columns = context.shape(0, 3);
   Dims shape{columns[0], divide_evenly(columns[1], product(block), "the size of axis 1")};

@@ -40,7 +40,7 @@ void constant_of_shape_rule(ShapeContext& context) {
   context.set_type(0, value ? value->type() : DataType::kFloat32);
   if (value) check(value->size() == 1, "attribute 'value' must be a single value, but has shape {}", value->shape());
   const std::optional<Dims> shape = context.elements(0);
-  if (shape) check(std::ranges::none_of(*shape, is_negative), "the shape {} has a negative size", *shape);
+  if (shape) require_no_negative_size(*shape);
   context.output().shape = shape;
 }
 

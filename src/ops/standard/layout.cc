@@ -40,7 +40,7 @@ void transpose_kernel(KernelContext& context) {
 void expand_rule(ShapeContext& context) {
   const std::optional<Dims> requested = context.elements(1);
   if (!requested) return;
-  check(std::ranges::none_of(*requested, is_negative), "the shape {} has a negative size", *requested);
+  require_no_negative_size(*requested);
   context.set_shape(0, broadcast(context.shape(0), *requested));
 }
 

@@ -1,6 +1,4 @@
 // Operators that multiply and convolve tensors while they are quantized.
-#include <algorithm>
-
 #include "ops/broadcast.h"
 #include "ops/input_checks.h"
 #include "ops/quantized_values.h"
@@ -45,9 +43,7 @@ void check_operand(const ShapeContext& context, Operand operand, const Dims& var
   require_class(context, operand.scale, kFloats);
   for (const size_t index : {operand.zero, operand.scale}) {
     if (!context.has_input(index) || !context.input(index).static_shape()) continue;
-    const Dims shape = broadcastable(context.shape(index), trailing);
-    const auto fits = [](const Dim& size, const Dim& wanted) { return size == 1 || !differs(size, wanted); };
-    check(shape.size() <= varying.size() && std::equal(shape.begin(), shape.end(), varying.end() - shape.size(), fits),
+    check(may_broadcast_to(broadcastable(context.shape(index), trailing), varying),
           "input {}, of shape {}, is not a scale or zero point for {}", index, context.shape(index),
           context.shape(operand.data));
   }

@@ -30,7 +30,7 @@ void reshape_rule(ShapeContext& context) {
       const bool zero_is_safe = allow_zero || (input && (axis >= input->size() || (*input)[axis] == shape[axis]));
       if (!zero_is_safe || !shape[axis].is_never_negative()) shape[axis] = Dim();
     }
-    check(!shape[axis].is_constant() || shape[axis].value() >= 0, "the shape {} has a negative size", *requested);
+    check(!is_negative(shape[axis]), "the shape {} has a negative size", *requested);
   }
   const Dim count = input ? product(*input) : Dim();
   if (free_axis) {

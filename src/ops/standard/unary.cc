@@ -249,8 +249,7 @@ void add_parametric_activations(Registry& registry) {
 std::vector<Edge*> gated_linear_unit(const GraphBuilder& build, const Node& node, std::string_view activation) {
   const ValueInfo& gate = node.input(0)->info;
   const ValueInfo& value = node.input(1)->info;
-  check(!gate.shape || !value.shape ||
-            std::ranges::equal(*gate.shape, *value.shape, [](const Dim& a, const Dim& b) { return !differs(a, b); }),
+  check(!gate.shape || !value.shape || may_be_equal(*gate.shape, *value.shape),
         "the gate and the value must have one shape, not {} and {}", gate.shape.value_or(Dims()),
         value.shape.value_or(Dims()));
   const auto widened = [&](Edge* x) { return is_narrow_float(gate.type) ? build.cast(x, DataType::kFloat32) : x; };
