@@ -9,6 +9,9 @@ namespace ferrule {
 /// The number of items, each of about `cost` simple steps, that is worth handing to another thread.
 inline int64_t items_per_task(int64_t cost) { return std::max<int64_t>(1, (1 << 15) / std::max<int64_t>(cost, 1)); }
 
+/// The number of elements in one channel of one image, for a tensor of [N, C, spatial...].
+inline int64_t plane_size(const Tensor& tensor) { return size_between(tensor.shape(), 2, tensor.shape().size()); }
+
 /// Copies the elements into a tensor that has as many, converting them if its type is another.
 void store(const Tensor& source, Tensor& target);
 /// The same, except that values bound for an integer type are rounded and saturated. Overwrites `source`, of doubles.

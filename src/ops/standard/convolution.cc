@@ -20,8 +20,6 @@ namespace {
 
 std::span<const int64_t> spatial_sizes(const Tensor& tensor) { return std::span(tensor.shape()).subspan(2); }
 
-int64_t plane_size(const Tensor& tensor) { return element_count(spatial_sizes(tensor)); }
-
 Dims checked_kernel_shape(const Attributes& attributes, const Dims& weights) {
   Dims kernel(weights.begin() + 2, weights.end());
   const Shape stated(attributes.as<WindowAttributes>().kernel_shape);

@@ -184,7 +184,7 @@ void for_each_sample(KernelContext& context, const Sampler& sampler, Visit visit
   const Tensor& grid = context.input(1);
   const std::span<const int64_t> sizes = std::span(x.shape()).subspan(2);
   const int64_t channels = x.dim(1);
-  const int64_t plane_size = x.strides()[1];
+  const int64_t pixels = plane_size(x);
   const int64_t points = context.output().strides()[1];
   const int64_t taps = element_count(Shape(sizes.size(), sampler.taps_on_each_axis()));
   require_within(context.limits(), checked_multiply(taps, sizeof(Sampler::Tap)), "the neighbourhood of a point");
@@ -208,7 +208,7 @@ void for_each_sample(KernelContext& context, const Sampler& sampler, Visit visit
     int64_t plane = image * channels;
     const auto take_planes = [&](auto planes) {
       for (; plane + planes <= (image + 1) * channels; plane += planes) {
-        for (int64_t i = 0; i < count; ++i) visit(near[i], plane * plane_size, plane * points + first + i, planes);
+        for (int64_t i = 0; i < count; ++i) visit(near[i], plane * pixels, plane * points + first + i, planes);
       }
     };
     if constexpr (kPlanes > 1) take_planes(std::integral_constant<int64_t, kPlanes>());

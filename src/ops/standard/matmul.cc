@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/data_type.h"
+#include "core/integer_math.h"
 #include "ops/broadcast.h"
 #include "ops/grouped_matmul.h"
 #include "ops/input_checks.h"
@@ -187,7 +188,7 @@ void matmul(const KernelContext& context, const Tensor& a, const Tensor& b, Tens
   const Shape batch(y.shape().begin(), y.shape().begin() + std::max({a.rank() - 2, b.rank() - 2, 0}));
   const Strides a_strides = broadcast_strides(batch_axes(a.shape()), batch);
   const Strides b_strides = broadcast_strides(batch_axes(b.shape()), batch);
-  const int64_t tiles = (columns + kProductTile - 1) / kProductTile;
+  const int64_t tiles = ceil_div(columns, kProductTile);
   dispatch(ProductTypes{}, y.type(), [&]<class T> {
     T* result = y.mutable_values<T>().data();
     Shape index(batch.size());

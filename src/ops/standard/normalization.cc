@@ -241,7 +241,7 @@ void batch_normalization_kernel(KernelContext& context) {
   const std::span<const double> variance = parameter(4);
   const Tensor& x = context.input(0);
   const int64_t channels = std::ssize(scale);
-  const int64_t plane = x.rank() > 2 ? size_between(x.shape(), 2, x.shape().size()) : 1;
+  const int64_t plane = x.rank() > 2 ? plane_size(x) : 1;
   const bool training = context.attributes().as<BatchNormalizationAttributes>().is_training;
   const double epsilon = epsilon_of(context.attributes());
   const std::span<Moments> moments = context.scratch<Moments>(channels);

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "core/data_type.h"
+#include "core/integer_math.h"
 #include "core/tensor_internals.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
@@ -15,8 +16,6 @@
 
 namespace ferrule {
 namespace {
-
-int64_t pixel_count(const Tensor& tensor) { return size_between(tensor.shape(), 2, tensor.shape().size()); }
 
 template <unsigned kClasses>
 void pool_rule(ShapeContext& context) {
@@ -39,8 +38,8 @@ Window pool_window(const KernelContext& context) {
 template <class T, class Visit>
 void for_each_plane(KernelContext& context, Visit visit) {
   const Tensor& x = context.input(0);
-  const int64_t x_plane = pixel_count(x);
-  const int64_t y_plane = pixel_count(context.output());
+  const int64_t x_plane = plane_size(x);
+  const int64_t y_plane = plane_size(context.output());
   for_each_item(context, x.dim(0) * x.dim(1), x_plane + y_plane, [&](int64_t plane, int worker) {
     visit(plane, x.values<T>().data() + plane * x_plane, context.output().mutable_values<T>().data() + plane * y_plane,
           worker);
@@ -59,7 +58,7 @@ void max_pool(KernelContext& context) {
   using Limits = std::numeric_limits<T>;
   const Shape& shape = context.input(0).shape();
   const Window window = pool_window(context);
-  const int64_t size = pixel_count(context.output());
+  const int64_t size = plane_size(context.output());
   const bool column_major = context.attributes().as<MaxPoolAttributes>().indices_are_column_major;
   const WorkerScratch<int64_t> places(context, size);
   for_each_plane<T>(context, [&](int64_t plane, const T* x, T* y, int worker) {
@@ -76,7 +75,7 @@ void max_pool(KernelContext& context) {
       });
     });
     if (!context.has_output(1)) return;
-    const int64_t first = plane * pixel_count(context.input(0));
+    const int64_t first = plane * plane_size(context.input(0));
     std::transform(where, where + size, context.output(1).mutable_values<int64_t>().data() + plane * size,
                    [&](int64_t place) {
                      return place < 0 ? -1 : first + (column_major ? column_major_offset(place, shape) : place);
@@ -92,7 +91,7 @@ void max_pool_kernel(KernelContext& context) {
 template <class Term, class Finish>
 void sum_windows(KernelContext& context, Term term, Finish finish) {
   const Window window = pool_window(context);
-  const int64_t size = pixel_count(context.output());
+  const int64_t size = plane_size(context.output());
   const WorkerScratch<double> all_sums(context, size);
   dispatch(FloatTypes{}, context.output().type(), [&]<class T> {
     for_each_plane<T>(context, [&](int64_t /*plane*/, const T* x, T* y, int worker) {
@@ -112,7 +111,7 @@ void average_pool_kernel(KernelContext& context) {
     for (WindowAxis& axis : counted) axis.input += std::exchange(axis.pad_begin, 0) + std::exchange(axis.pad_end, 0);
   }
   // Each axis multiplies the counts of those after it. Going backwards, no count is overwritten before it is read.
-  const std::span<double> counts = context.scratch<double>(pixel_count(context.output()));
+  const std::span<double> counts = context.scratch<double>(plane_size(context.output()));
   counts[0] = 1;
   int64_t known = 1;
   for (const WindowAxis& axis : counted | std::views::reverse) {
@@ -157,7 +156,7 @@ void fold_planes(KernelContext& context, double initial, Step step, Finish finis
   dispatch(FloatTypes{}, context.output().type(), [&]<class T> {
     const std::span<const T> x = context.input(0).values<T>();
     const std::span<T> y = context.output().mutable_values<T>();
-    const int64_t size = pixel_count(context.input(0));
+    const int64_t size = plane_size(context.input(0));
     for_each_item(context, std::ssize(y), size, [&](int64_t plane, int /*worker*/) {
       double result = initial;
       for (const double value : x.subspan(plane * size, size)) result = step(result, value);
@@ -167,7 +166,7 @@ void fold_planes(KernelContext& context, double initial, Step step, Finish finis
 }
 
 void global_average_pool_kernel(KernelContext& context) {
-  const auto size = static_cast<double>(pixel_count(context.input(0)));
+  const auto size = static_cast<double>(plane_size(context.input(0)));
   fold_planes(context, 0, kPlus, [=](double sum) { return sum / size; });
 }
 
