@@ -143,17 +143,17 @@ void center_crop_pad_kernel(KernelContext& context) {
 }
 
 void depth_to_space_rule(ShapeContext& context) {
-  const int64_t block = count_attribute(context.attributes(), "blocksize");
+  const int64_t block = context.attributes().as<DepthToSpaceAttributes>().block_size;
   const Dims& x = context.shape(0, 4);
   context.set_shape(0,
                     {x[0], divide_evenly(x[1], block * block, "the number of channels"), x[2] * block, x[3] * block});
 }
 
 void depth_to_space_kernel(KernelContext& context) {
-  const int64_t block = context.attributes().integer("blocksize");
+  const auto [block, mode] = context.attributes().as<DepthToSpaceAttributes>();
   const Tensor& x = context.input(0);
   Tensor& y = context.output();
-  if (context.attributes().as<DepthToSpaceAttributes>().mode == DepthToSpaceAttributes::Mode::kDepthColumnRow) {
+  if (mode == DepthToSpaceAttributes::Mode::kDepthColumnRow) {
     copy_permuted(x, {x.dim(0), block, block, y.dim(1), x.dim(2), x.dim(3)}, {0, 3, 4, 1, 5, 2}, y);
   } else {
     copy_permuted(x, {x.dim(0), y.dim(1), block, block, x.dim(2), x.dim(3)}, {0, 1, 4, 2, 5, 3}, y);
@@ -161,18 +161,17 @@ void depth_to_space_kernel(KernelContext& context) {
 }
 
 void space_to_depth_rule(ShapeContext& context) {
-  const int64_t block = count_attribute(context.attributes(), "blocksize");
+  const int64_t block = context.attributes().as<DepthToSpaceAttributes>().block_size;
   const Dims& x = context.shape(0, 4);
   context.set_shape(0, {x[0], x[1] * (block * block), divide_evenly(x[2], block, "the height"),
                         divide_evenly(x[3], block, "the width")});
 }
 
 void space_to_depth_kernel(KernelContext& context) {
-  const int64_t block = context.attributes().integer("blocksize");
+  const auto [block, mode] = context.attributes().as<DepthToSpaceAttributes>();
   const Tensor& x = context.input(0);
   Tensor& y = context.output();
-  const bool blocks_first =
-      context.attributes().as<DepthToSpaceAttributes>().mode == DepthToSpaceAttributes::Mode::kDepthColumnRow;
+  const bool blocks_first = mode == DepthToSpaceAttributes::Mode::kDepthColumnRow;
   copy_permuted(x, {x.dim(0), x.dim(1), y.dim(2), block, y.dim(3), block},
                 blocks_first ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4}, y);
 }

@@ -92,7 +92,6 @@ void lp_normalization_kernel(KernelContext& context) {
 
 void lrn_rule(ShapeContext& context) {
   require_class(context, 0, kFloats);
-  count_attribute(context.attributes(), "size");
   context.set_shape(0, shape_of_least_rank(context, 0, 2));
 }
 
@@ -301,12 +300,12 @@ void add_normalization_ops(Registry& registry) {
        .kernel = softmax_kernel<false>,
        .traits = kRowWise});
   add({.name = "LpNormalization",
-       .attributes = "axis p",
+       .attributes = typed<LpNormalizationAttributes>,
        .shape_rule = lane_rule,
        .kernel = lp_normalization_kernel,
        .traits = kRowWise});
   add({.name = "LRN",
-       .attributes = "alpha beta bias size",
+       .attributes = typed<LrnAttributes>,
        .shape_rule = lrn_rule,
        .kernel = lrn_kernel,
        .traits = kPerSample});

@@ -53,7 +53,7 @@ void top_k_rule(ShapeContext& context) {
   context.set_type(1, DataType::kInt64);
   require_class(context, 0, kNumbers);
   Dims shape = context.shape(0);
-  Dim& size = shape[normalize_axis(context.attributes().integer("axis", -1), shape.size())];
+  Dim& size = shape[normalize_axis(context.attributes().as<TopKAttributes>().axis, shape.size())];
   const Dim k = single_element(context, 1, "k");
   check(!is_negative(k) && !(k.is_constant() && is_negative(size - k)), "cannot take {} of {} elements", k, size);
   size = k;
@@ -148,7 +148,7 @@ void top_k_kernel(KernelContext& context) {
   constexpr int64_t kMostSelected = 4;
   const Tensor& x = context.input(0);
   const Tensor keys = x.type() == DataType::kFloat32 ? x : comparable(context, x);
-  const int axis = normalize_axis(context.attributes().integer("axis", -1), keys.shape().size());
+  const int axis = normalize_axis(context.attributes().as<TopKAttributes>().axis, keys.shape().size());
   const int64_t k = context.output().dim(axis);
   const uint64_t reversal = context.attributes().flag("largest", true) ? UINT64_MAX : 0;
   const size_t size = element_size(x.type());
@@ -288,7 +288,7 @@ void unique_kernel(KernelContext& context) {
 void add_selection_ops(Registry& registry) {
   registry.add({.name = "Compress",
                 .inputs = 2,
-                .attributes = "axis",
+                .attributes = typed<SelectionAttributes>,
                 .shape_rule = selection_rule,
                 .kernel = compress_kernel,
                 .traits = kDynamic});

@@ -74,8 +74,8 @@ void length_kernel(KernelContext& context) {
 void concat_from_sequence_kernel(KernelContext& context) {
   const std::vector<Value>& items = context.input_value(0).items();
   check(!items.empty(), "cannot join an empty sequence");
-  context.set_output(0, concatenate(context, items, context.attributes().as<ConcatFromSequenceAttributes>().axis,
-                                    context.attributes().as<ConcatFromSequenceAttributes>().adds_axis));
+  const auto settings = context.attributes().as<ConcatFromSequenceAttributes>();
+  context.set_output(0, concatenate(context, items, settings.axis, settings.adds_axis));
 }
 
 // The sizes of the parts: those listed, or as many of one size as fit, and then the rest.
@@ -132,7 +132,7 @@ void get_element_kernel(KernelContext& context) {
 
 void add_sequence_ops(Registry& registry) {
   const auto add = [&](std::string_view name, Arity inputs, void (*rule)(ShapeContext&), void (*kernel)(KernelContext&),
-                       std::string_view attributes = {}) {
+                       AttributeList attributes = {}) {
     registry.add({.name = name,
                   .inputs = inputs,
                   .attributes = attributes,
@@ -140,14 +140,14 @@ void add_sequence_ops(Registry& registry) {
                   .kernel = kernel,
                   .traits = kDynamic});
   };
-  add("ConcatFromSequence", 1, item_rule, concat_from_sequence_kernel, "axis new_axis");
+  add("ConcatFromSequence", 1, item_rule, concat_from_sequence_kernel, typed<ConcatFromSequenceAttributes>);
   add("SequenceAt", 2, item_rule, at_kernel);
   add("SequenceConstruct", {1, Arity::kAny}, construct_rule, construct_kernel);
   add("SequenceEmpty", 0, empty_rule, construct_kernel, "dtype");
   add("SequenceErase", {1, 2}, sequence_rule, erase_kernel);
   add("SequenceInsert", {2, 3}, insert_rule, insert_kernel);
   add("SequenceLength", 1, scalar_rule<DataType::kInt64>, length_kernel);
-  add("SplitToSequence", {1, 2}, sequence_rule, split_to_sequence_kernel, "axis keepdims");
+  add("SplitToSequence", {1, 2}, sequence_rule, split_to_sequence_kernel, typed<SplitToSequenceAttributes>);
   add("Optional", {0, 1}, optional_rule, optional_kernel, "type");
   add("OptionalGetElement", 1, get_element_rule, get_element_kernel);
   add("OptionalHasElement", {0, 1}, scalar_rule<DataType::kBool>, has_element_kernel);
