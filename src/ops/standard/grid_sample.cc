@@ -1,6 +1,5 @@
-// Operators that decode images and warp them.
-#include "io/image.h"
-#include "core/limits.h"
+// GridSample, which warps images, and AffineGrid, which makes grids for it.
+#include "ops/standard/grid_sample.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,36 +7,15 @@
 #include "core/convert.h"
 #include "core/data_type.h"
 #include "core/integer_math.h"
+#include "core/limits.h"
 #include "core/tensor_internals.h"
 #include "ops/input_checks.h"
 #include "ops/kernel_tools.h"
 #include "ops/scalar_math.h"
 #include "ops/standard/families.h"
-#include "ops/standard/grid_sample.h"
 
 namespace ferrule {
 namespace {
-
-enum class PixelFormat : uint8_t { kRgb, kBgr, kGrey };
-
-PixelFormat pixel_format(const Attributes& attributes) {
-  return static_cast<PixelFormat>(attributes.choice("pixel_format", {"RGB", "BGR", "Grayscale"}));
-}
-
-int channels_of(PixelFormat format) { return format == PixelFormat::kGrey ? 1 : 3; }
-
-void decoder_rule(ShapeContext& context) {
-  require_type(context, 0, {DataType::kUInt8});
-  context.set_shape(0, {Dim(), Dim(), channels_of(pixel_format(context.attributes()))});
-}
-
-void decoder_kernel(KernelContext& context) {
-  const PixelFormat format = pixel_format(context.attributes());
-  Tensor image = decode_image(std::as_bytes(context.input(0).values<uint8_t>()), channels_of(format), context.limits());
-  const std::span<uint8_t> samples = image.mutable_values<uint8_t>();
-  for (size_t i = 0; format == PixelFormat::kBgr && i < samples.size(); i += 3) std::swap(samples[i], samples[i + 2]);
-  context.set_output(0, std::move(image));
-}
 
 void affine_grid_rule(ShapeContext& context) {
   require_class(context, 0, kFloats);
@@ -262,7 +240,7 @@ void grid_sample_kernel(KernelContext& context) {
 
 }  // namespace
 
-void add_image_ops(Registry& registry) {
+void add_grid_sample_ops(Registry& registry) {
   registry.add({.name = "AffineGrid",
                 .inputs = 2,
                 .attributes = "align_corners",
@@ -274,11 +252,6 @@ void add_image_ops(Registry& registry) {
                 .attributes = "align_corners mode padding_mode",
                 .shape_rule = grid_sample_rule,
                 .kernel = grid_sample_kernel});
-  registry.add({.name = "ImageDecoder",
-                .attributes = "pixel_format",
-                .shape_rule = decoder_rule,
-                .kernel = decoder_kernel,
-                .traits = kDynamic});
 }
 
 }  // namespace ferrule
