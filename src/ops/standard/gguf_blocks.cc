@@ -51,8 +51,8 @@ struct GgufBlock {
   }
 };
 
-constexpr std::array<int8_t, 16> kNonlinearLevels{-127, -104, -83, -65, -49, -35, -22, -10,
-                                                  1,    13,   25,  38,  53,  69,  89,  113};
+constexpr std::array<int8_t, 16> kNonlinearCodebook{-127, -104, -83, -65, -49, -35, -22, -10,
+                                                    1,    13,   25,  38,  53,  69,  89,  113};
 
 double float4_of(int code) { return decode_narrow_float(static_cast<uint16_t>(code), DataType::kFloat4E2M1); }
 
@@ -89,11 +89,11 @@ constexpr auto kGgufFormats = std::to_array<GgufFormat>({
        return b.half(208) * b.at<int8_t>(192 + i / 16) * ((b.code(0, i, 4, 64) | b.code(128, i, 2, 32) << 4) - 32);
      }},
     {"gguf:q8_k", 256, 292, [](GgufBlock b, int i) { return b.at<float>(0) * b.at<int8_t>(4 + i); }},
-    {"gguf:iq4_nl", 32, 18, [](GgufBlock b, int i) { return b.half(0) * kNonlinearLevels[b.code(2, i, 4, 16)]; }},
+    {"gguf:iq4_nl", 32, 18, [](GgufBlock b, int i) { return b.half(0) * kNonlinearCodebook[b.code(2, i, 4, 16)]; }},
     {"gguf:iq4_xs", 256, 136,
      [](GgufBlock b, int i) {
        const int scale = (b.code(4, i / 32, 4, 1) | b.code(2, i / 32, 2, 1) << 4) - 32;
-       return b.half(0) * scale * kNonlinearLevels[b.code(8, i, 4, 16)];
+       return b.half(0) * scale * kNonlinearCodebook[b.code(8, i, 4, 16)];
      }},
     {"gguf:tq1_0", 256, 54,
      [](GgufBlock b, int i) {

@@ -15,7 +15,7 @@
 namespace ferrule {
 namespace {
 
-using ProductTypes = Types<float, double, int32_t, int64_t, uint32_t, uint64_t>;
+using MatMulTypes = Types<float, double, int32_t, int64_t, uint32_t, uint64_t>;
 
 template <class Sizes>
 Sizes batch_axes(const Sizes& shape) {
@@ -67,7 +67,7 @@ void gemm_kernel(KernelContext& context) {
   };
   Tensor& y = context.output();
   matmul(context, operand(0, gemm.transposes_a), operand(1, gemm.transposes_b), y);
-  dispatch(ProductTypes{}, y.type(), [&]<class T> {
+  dispatch(MatMulTypes{}, y.type(), [&]<class T> {
     for (T& value : y.mutable_values<T>()) value = scaled(value, gemm.alpha);
     if (!context.has_input(2) || gemm.beta == 0) return;
     map_broadcast<T, T, T>(context.threads(), y, context.input(2), y,
@@ -189,7 +189,7 @@ void matmul(const KernelContext& context, const Tensor& a, const Tensor& b, Tens
   const Strides a_strides = broadcast_strides(batch_axes(a.shape()), batch);
   const Strides b_strides = broadcast_strides(batch_axes(b.shape()), batch);
   const int64_t tiles = ceil_div(columns, kProductTile);
-  dispatch(ProductTypes{}, y.type(), [&]<class T> {
+  dispatch(MatMulTypes{}, y.type(), [&]<class T> {
     T* result = y.mutable_values<T>().data();
     Shape index(batch.size());
     for (int64_t left = element_count(batch); left > 0; --left, next_index(index, batch), result += rows * columns) {

@@ -1,4 +1,4 @@
-// The matrix product, for the quantized operators that are built on it.
+// MatMul, for Einsum and the quantized operators, which are built on it.
 #pragma once
 
 #include "ops/kernel_context.h"

@@ -49,7 +49,7 @@ void check_operand(const ShapeContext& context, Operand operand, const Dims& var
   }
 }
 
-void set_product_type(ShapeContext& context, Operand left) {
+void set_output_type(ShapeContext& context, Operand left) {
   const bool requantizes = left.scale != Operand::kAbsent;
   context.set_type(0, requantizes ? context.type(kOutputZero) : DataType::kInt32);
   require_class(context, kOutputScale, kFloats);
@@ -90,7 +90,7 @@ void requantize(KernelContext& context, const Tensor& sums, const Tensor& left_s
 
 template <Operand kLeft, Operand kRight>
 void quantized_matmul_rule(ShapeContext& context) {
-  set_product_type(context, kLeft);
+  set_output_type(context, kLeft);
   Dims rows = context.shape(kLeft.data);
   Dims columns = context.shape(kRight.data);
   context.set_shape(0, matmul_shape(rows, columns));
@@ -123,7 +123,7 @@ void qlinear_matmul_kernel(KernelContext& context) {
 
 template <Operand kImage, Operand kWeights>
 void quantized_conv_rule(ShapeContext& context) {
-  set_product_type(context, kImage);
+  set_output_type(context, kImage);
   require_class(context, kImage.data, kIntegers);
   require_class(context, kWeights.data, kIntegers);
   require_type(context, kConvBias, {DataType::kInt32});

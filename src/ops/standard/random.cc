@@ -70,9 +70,9 @@ uint64_t random_word(uint64_t seed, uint64_t index) {
   return word ^ word >> 31;
 }
 
-// `shape(u, v)` turns two uniform draws from [0, 1) into two elements.
-template <class Shaping>
-void draw_floats(KernelContext& context, Shaping shape) {
+// `transform(u, v)` turns two uniform draws from [0, 1) into two elements.
+template <class Transform>
+void draw_floats(KernelContext& context, Transform transform) {
   const uint32_t seed = context.prepared<Seeds>().next();
   compute_as(context, DataType::kFloat32, context.output(), [&](Tensor& y) {
     const std::span<float> values = y.mutable_values<float>();
@@ -83,7 +83,7 @@ void draw_floats(KernelContext& context, Shaping shape) {
             const auto fraction = [&](int shift) {
               return static_cast<float>(static_cast<int32_t>(word >> shift & 0xFFFFFF)) * 0x1p-24F;
             };
-            const auto [first, second] = shape(fraction(40), fraction(8));
+            const auto [first, second] = transform(fraction(40), fraction(8));
             values[2 * i] = first;
             if (2 * i + 1 < std::ssize(values)) values[2 * i + 1] = second;
           }

@@ -321,9 +321,9 @@ void add_reduction_ops(Registry& registry) {
   add_reduce("ReduceL2", reduce_l2_kernel);
   add_reduce("ReduceLogSum", reduce_log_sum_kernel);
   add_reduce("ReduceLogSumExp", reduce_log_sum_exp_kernel);
-  add_reduce("ReduceMax", reduce_extreme_kernel<true>, reduce_rule < kNumbers | kBools >);
+  add_reduce("ReduceMax", reduce_extreme_kernel<true>, reduce_rule<(kNumbers | kBools)>);
   add_reduce("ReduceMean", reduce_mean_kernel);
-  add_reduce("ReduceMin", reduce_extreme_kernel<false>, reduce_rule < kNumbers | kBools >);
+  add_reduce("ReduceMin", reduce_extreme_kernel<false>, reduce_rule<(kNumbers | kBools)>);
   add_reduce("ReduceProd", reduce_prod_kernel);
   add_reduce("ReduceSum", reduce_sum_kernel<decltype(kItself)>);
   add_reduce("ReduceSumSquare", reduce_sum_kernel<decltype(kSquare)>);
@@ -346,13 +346,13 @@ void add_reduction_ops(Registry& registry) {
                   .kernel = kernel,
                   .traits = kWidens});
   };
+  add_cumulative("CumProd", cumulative_kernel<decltype(kTimes), 1>);
+  add_cumulative("CumSum", cumulative_kernel<decltype(kPlus), 0>);
   registry.add({.name = "LogCumSumExp",
                 .attributes = typed<LogCumSumExpAttributes>,
                 .shape_rule = log_cum_sum_exp_rule,
                 .kernel = log_cum_sum_exp_kernel,
                 .traits = kWidens});
-  add_cumulative("CumProd", cumulative_kernel<decltype(kTimes), 1>);
-  add_cumulative("CumSum", cumulative_kernel<decltype(kPlus), 0>);
 }
 
 }  // namespace ferrule

@@ -125,9 +125,9 @@ class LeastKeys {
   bool has_cutoff_ = false;
 };
 
-// The results are sorted even when the attribute 'sorted' does not demand it.
+constexpr int64_t kLongestShortLane = 64;  // `select_least` has a bit for each key.
+
 // For a few of a few, as in the router of a mixture of experts. It takes no branch that a processor must guess.
-constexpr int64_t kLongestShortLane = 64;
 void select_least(std::span<const uint64_t> keys, std::span<LeastKeys::Entry> least) {
   uint64_t left = UINT64_MAX;
   for (LeastKeys::Entry& entry : least) {
@@ -143,6 +143,7 @@ void select_least(std::span<const uint64_t> keys, std::span<LeastKeys::Entry> le
   }
 }
 
+// The results are sorted even when the attribute 'sorted' does not demand it.
 void top_k_kernel(KernelContext& context) {
   constexpr int64_t kOffersPerKept = 32;
   constexpr int64_t kMostSelected = 4;

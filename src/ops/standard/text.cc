@@ -83,8 +83,8 @@ std::string with_case(std::string_view text, Case wanted) {
   result.reserve(text.size());
   while (!text.empty()) {
     // Unicode's tables are ten times slower on ASCII.
-    if (const char sign = text.front(); static_cast<unsigned char>(sign) < 0x80) {
-      result += sign >= first_changed && sign < first_changed + 26 ? static_cast<char>(sign ^ ('a' - 'A')) : sign;
+    if (const char c = text.front(); static_cast<unsigned char>(c) < 0x80) {
+      result += c >= first_changed && c < first_changed + 26 ? static_cast<char>(c ^ ('a' - 'A')) : c;
       text.remove_prefix(1);
       continue;
     }
@@ -243,7 +243,8 @@ void tf_idf_kernel(KernelContext& context) {
   const int64_t shortest = count_attribute(attributes, "min_gram_length");
   const int64_t longest = count_attribute(attributes, "max_gram_length");
   const int64_t widest_step = std::clamp<int64_t>(attributes.integer("max_skip_count"), 0, length) + 1;
-  const int mode = attributes.choice("mode", {"TF", "IDF", "TFIDF"});
+  enum class Mode : uint8_t { kTf, kIdf, kTfIdf };
+  const auto mode = static_cast<Mode>(attributes.choice("mode", {"TF", "IDF", "TFIDF"}));
   const std::span<float> results = context.output().mutable_values<float>();
   for_each_item(context, std::ssize(results) / grams.width, 32 * length + grams.width / 8,
                 [&](int64_t row, int /*worker*/) {
@@ -262,7 +263,7 @@ void tf_idf_kernel(KernelContext& context) {
                         const auto [column, weight] = grams.entries[node];
                         // A single token has nothing to skip, so it counts only once.
                         if (column < 0 || n < shortest || (n == 1 && step > 1)) continue;
-                        y[column] = (mode == 1 ? 0 : y[column]) + (mode == 0 ? 1 : weight);
+                        y[column] = (mode == Mode::kIdf ? 0 : y[column]) + (mode == Mode::kTf ? 1 : weight);
                       }
                     }
                   }

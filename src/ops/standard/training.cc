@@ -117,10 +117,10 @@ std::vector<Term> adam(const Attributes& attributes, const Update& update) {
   const Term& step = update.step;
   const Term mean = update.state[0] * alpha + update.gradient * (1 - alpha);
   const Term squares = update.state[1] * beta + update.gradient * update.gradient * (1 - beta);
-  const auto gathered = [&](double decay) {
+  const auto bias_correction = [&](double decay) {
     return step.constant(1) - step.apply("Pow", {step.constant(decay).edge, step.edge});
   };
-  const Term rate = step.choose(update.rate * gathered(beta).root() / gathered(alpha), update.rate);
+  const Term rate = step.choose(update.rate * bias_correction(beta).root() / bias_correction(alpha), update.rate);
   const Term moved = update.x - rate * mean / (squares.root() + attributes.real("epsilon", 1e-6F));
   return {moved * (1.0 - attributes.real("norm_coefficient_post", 0)), mean, squares};
 }
