@@ -32,7 +32,7 @@ std::vector<CustomOperator> load_operator_library(const std::filesystem::path& p
   try {
     register_library(options, path);
   } catch (const Status& status) {
-    throw Error(ErrorCode::kUnsupported, status.what());
+    fail(ErrorCode::kUnsupported, "{}", status.what());
   }
   return operators_of(options.domains, logger);
 }

@@ -1,5 +1,6 @@
 """Libraries of operators that were written for ONNX Runtime."""
 
+import os
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -74,3 +75,10 @@ def test_a_type_that_no_overload_takes_is_explained(load):
 def test_what_is_no_library_of_operators_is_refused_at_once(name, reason):
     with pytest.raises(ferrule.Error, match=reason):
         ferrule.SessionOptions().register_custom_ops_library(name)
+
+
+def test_the_name_of_a_refused_library_is_made_printable(build_folder, tmp_path):
+    path = tmp_path / os.fsdecode(b"a\xff\x1b.so")
+    path.symlink_to((build_folder / "libferrule.so").resolve())
+    with pytest.raises(ferrule.UnsupportedError, match=r"a\\xff\\u001b\.so' is no library of operators"):
+        ferrule.SessionOptions().register_custom_ops_library(str(path))
