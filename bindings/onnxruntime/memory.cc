@@ -137,10 +137,7 @@ void add_memory_slots(Table& table) {
   table.add("AllocatorAlloc", [](Allocator& allocator, size_t bytes) { return allocator.array<char>(bytes); });
   table.add("AllocatorFree", [](Allocator& allocator, void* memory) { allocator.free(&allocator, memory); });
   table.add("AllocatorGetInfo", [](const Allocator& allocator) { return allocator.info(&allocator); });
-  table.add("GetTensorMemoryInfo", [](const Value& value) {
-    const ferrule::Value& content = value.get()->value;
-    return memory_of(content.is_tensor() ? content.tensor().device() : Device());
-  });
+  table.add("GetTensorMemoryInfo", [](const Value& value) { return memory_of(value.device()); });
 
   table.add("CreateCpuMemoryInfo", [](int allocator_type, int memory_type) {
     return std::make_unique<MemoryInfo>(allocator_type, 0, memory_type);

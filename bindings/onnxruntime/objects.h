@@ -139,7 +139,7 @@ struct RunOptions {
 };
 
 struct Value {
-  std::shared_ptr<ferrule_value> handle;
+  std::shared_ptr<ferrule_value> handle;  ///< Null for a bound output that no run has made yet.
 
   static Value of(ferrule::Value content) {
     return {std::make_shared<ferrule_value>(ferrule_value{std::move(content)})};
@@ -148,6 +148,8 @@ struct Value {
   const ferrule_value* get() const { return handle.get(); }
   /// Throws if it is no tensor.
   ferrule_value* tensor() const;
+  /// The CPU for all but a tensor that is elsewhere.
+  Device device() const;
 };
 
 struct KeyValuePairs {

@@ -101,8 +101,7 @@ void add_binding_slots(Table& table) {
       });
   table.add("SynchronizeBoundInputs", [](Binding& binding) {
     for (const Port& port : binding.inputs) {
-      const ferrule::Value& value = port.value.get()->value;
-      if (value.is_tensor() && !value.tensor().device().is_cpu()) cuda::wait_for_device(value.tensor().device());
+      if (const Device device = port.value.device(); !device.is_cpu()) cuda::wait_for_device(device);
     }
   });
   // A run has ended when it returns.

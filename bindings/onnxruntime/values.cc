@@ -161,6 +161,10 @@ ferrule_value* Value::tensor() const {
   return handle.get();
 }
 
+Device Value::device() const {
+  return ferrule_value_kind(get()) == FERRULE_TENSOR ? handle->value.tensor().device() : Device();
+}
+
 void add_value_slots(Table& table) {
   add_tensor_slots(table);
   add_string_slots(table);

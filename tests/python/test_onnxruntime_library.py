@@ -84,6 +84,30 @@ def test_every_slot_survives_null_arguments_and_a_missing_one_gives_its_name(get
     assert results["GetTrainingApi"] is None
 
 
+def test_a_bound_output_may_be_used_before_any_run_has_made_it(get_api, binding_models):
+    api = get_api(29)
+
+    def result_of(name, *arguments):
+        result = ctypes.c_void_p()
+        assert call(api, name, ctypes.c_void_p, *arguments, ctypes.byref(result)) is None, name
+        return result.value
+
+    environment = result_of("CreateEnv", 3, b"test")
+    session = result_of("CreateSession", environment, bytes(binding_models / "sum.onnx"), None)
+    binding, allocator = result_of("CreateIoBinding", session), result_of("GetAllocatorWithDefaultOptions")
+    host = result_of("AllocatorGetInfo", allocator)
+    assert call(api, "BindOutputToDevice", ctypes.c_void_p, binding, b"sum", host) is None
+    outputs = ctypes.POINTER(ctypes.c_void_p)()
+    assert result_of("GetBoundOutputValues", binding, allocator, ctypes.byref(outputs)) == 1
+    assert not result_of("HasValue", outputs[0])
+    assert result_of("GetTensorMemoryInfo", outputs[0]) == host
+    assert call(api, "BindInput", ctypes.c_void_p, binding, b"a", outputs[0]) is None
+    assert call(api, "SynchronizeBoundInputs", ctypes.c_void_p, binding) is None
+    for kind, handle in {"Value": outputs[0], "IoBinding": binding, "Session": session, "Env": environment}.items():
+        call(api, f"Release{kind}", None, handle)
+    call(api, "AllocatorFree", ctypes.c_void_p, allocator, outputs)
+
+
 def test_what_the_bindings_use_is_implemented(get_api, shared):
     with open(shared / "ort_api_slots.tsv") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
