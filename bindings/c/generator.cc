@@ -24,10 +24,8 @@ struct ferrule_token_stream {
 namespace {
 
 float real_in(std::string_view text) {
-  float number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  check(error == std::errc() && end == text.data() + text.size(), "expected a number, but got '{}'", text);
-  return number;
+  if (const std::optional<float> number = parse_whole<float>(text)) return *number;
+  fail(ErrorCode::kInvalidArgument, "expected a number, but got '{}'", text);
 }
 
 std::vector<int64_t> tokens_in(std::string_view text) {

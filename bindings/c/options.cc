@@ -11,7 +11,7 @@ namespace {
 
 bool flag_in(std::string_view text) { return choice_in<bool>(text, {"false", "true"}); }
 
-// As in "batch=1".
+// As in "batch=1". The last sign counts, since a model's names may hold one.
 std::pair<std::string_view, std::string_view> name_and_count_in(std::string_view text) {
   const size_t sign = text.rfind('=');
   check(sign != std::string_view::npos, "expected a name, '=' and a number, but got '{}'", text);

@@ -2,20 +2,17 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <span>
 
 #include "core/check.h"
+#include "core/parse.h"
 
 namespace ferrule::c {
 
 template <class T>
 T count_in(std::string_view text) {
-  T count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  check(error == std::errc() && end == text.data() + text.size() && !text.starts_with('-'),
-        "expected a whole number of 0 or more, but got '{}'", text);
-  return count;
+  if (const std::optional<T> count = parse_whole<T>(text); count && !text.starts_with('-')) return *count;
+  fail(ErrorCode::kInvalidArgument, "expected a whole number of 0 or more, but got '{}'", text);
 }
 
 template <class T>
