@@ -23,15 +23,7 @@ struct PythonTokenStream {
 };
 
 NamedValues encoder_inputs_from(const Generator& generator, const nb::dict& feed) {
-  const std::vector<ValueSpec> specs = generator.encoder_inputs();
-  InputReader reader(/*lasting=*/true);
-  NamedValues inputs;
-  for (const auto [key, object] : feed) {
-    const std::string name = from_str(key);
-    const auto declared = std::ranges::find(specs, name, &ValueSpec::name);
-    inputs.emplace_back(name, reader.read_input(object, declared == specs.end() ? ValueSpec{.name = name} : *declared));
-  }
-  return inputs;
+  return InputReader(/*lasting=*/true).read_feed(feed, generator.encoder_inputs());
 }
 
 // The function's exceptions pass through the library, and are raised again as they are.

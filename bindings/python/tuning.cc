@@ -1,26 +1,11 @@
 #include <nanobind/stl/filesystem.h>
 
-#include <algorithm>
-
 #include "interrupts.h"
 #include "network/network_state.h"
 #include "tuning/tune.h"
 
 namespace ferrule::python {
 namespace {
-
-NamedValues sample_from(nb::handle feed, const Model& model, InputReader& reader) {
-  NamedValues sample;
-  for (const auto& [key, array] : nb::cast<nb::dict>(feed)) {
-    // A name that the model lacks is left for the run to refuse.
-    ValueSpec declared{.name = from_str(key)};
-    if (const auto found = std::ranges::find(model.inputs, declared.name, &ValueSpec::name);
-        found != model.inputs.end())
-      declared = *found;
-    sample.emplace_back(declared.name, reader.read_input(array, declared));
-  }
-  return sample;
-}
 
 nb::tuple to_arguments(const tuning::TuneReport& report) {
   nb::dict variants;
@@ -41,7 +26,7 @@ void define_tuning(nb::module_& module) {
         InputReader reader(/*lasting=*/true);
         std::vector<NamedValues> samples;
         for (const nb::handle feed : feeds)
-          samples.push_back(sample_from(feed, NetworkState::of(network).model, reader));
+          samples.push_back(reader.read_feed(nb::cast<nb::dict>(feed), NetworkState::of(network).model.inputs));
         const tuning::TuneConfig config{max_error, path, options_from(options, nb::tuple()), progress_from(progress)};
         return to_arguments(load_interruptibly([&] { return tuning::tune(network, samples, config); }));
       },

@@ -258,6 +258,16 @@ Value InputReader::read_input(nb::handle object, const ValueSpec& declared) {
   }
 }
 
+NamedValues InputReader::read_feed(const nb::dict& feed, const std::vector<ValueSpec>& specs) {
+  NamedValues inputs;
+  for (const auto [key, object] : feed) {
+    const std::string name = from_str(key);
+    const auto declared = std::ranges::find(specs, name, &ValueSpec::name);
+    inputs.emplace_back(name, read_input(object, declared == specs.end() ? ValueSpec{.name = name} : *declared));
+  }
+  return inputs;
+}
+
 Tensor InputReader::read_tensor(nb::handle object, DataType declared) {
   if (!PyArray_Check(object.ptr()) && is_on_cuda(object)) return from_cuda_dlpack(object).to(Device());
   nb::object array = array_of(object, declared);

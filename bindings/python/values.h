@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ferrule/model_info.h"
+#include "ferrule/session.h"
 #include "ferrule/value.h"
 
 namespace ferrule::python {
@@ -29,6 +30,8 @@ class InputReader {
 
   /// The same, with the input's name in any error. Here alone, a tensor on the GPU stays there.
   Value read_input(nanobind::handle object, const ValueSpec& declared);
+  /// Each entry as `read_input` does. A name that `specs` lack is left for the run to refuse.
+  NamedValues read_feed(const nanobind::dict& feed, const std::vector<ValueSpec>& specs);
   Tensor read_tensor(nanobind::handle object, DataType declared);
 
  private:
