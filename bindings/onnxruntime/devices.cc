@@ -9,6 +9,22 @@ struct CpuDevice {};
 
 constexpr CpuDevice kCpuDevice;
 
+struct KeyValuePairs {
+  /// Makes the keys and the values point into the entries.
+  void refresh() {
+    keys.clear();
+    values.clear();
+    for (const auto& [key, value] : entries) {
+      keys.push_back(key.c_str());
+      values.push_back(value.c_str());
+    }
+  }
+
+  Entries entries{};
+  std::vector<const char*> keys{};
+  std::vector<const char*> values{};
+};
+
 const KeyValuePairs* no_pairs() {
   static const KeyValuePairs& pairs = *new KeyValuePairs;
   return &pairs;
@@ -46,15 +62,6 @@ void add_pair_slots(Table& table) {
 }
 
 }  // namespace
-
-void KeyValuePairs::refresh() {
-  keys.clear();
-  values.clear();
-  for (const auto& [key, value] : entries) {
-    keys.push_back(key.c_str());
-    values.push_back(value.c_str());
-  }
-}
 
 void add_device_slots(Table& table) {
   add_pair_slots(table);

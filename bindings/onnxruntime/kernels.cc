@@ -117,7 +117,7 @@ void add_info_slots(Table& table) {
 Value* make_output(KernelCall& call, size_t index, const Shape& shape) {
   if (index >= call.outputs.size() || call.info.node.outputs[index].name.empty()) return nullptr;
   Value& output = call.outputs[index];
-  whole_bytes(static_cast<int>(call.output_types[index]));
+  require_whole_bytes(static_cast<int>(call.output_types[index]));
   if (!output.handle) output = Value::of(call.context.new_tensor(call.output_types[index], shape));
   require(output.handle->value.tensor().shape() == shape, "the output has been given another shape already");
   return &output;

@@ -53,6 +53,11 @@ class GpuAllocator : public Allocator {
   std::map<void*, DeviceBuffer> buffers_;
 };
 
+/// Of all that an arena can be told, only its limit means something to Ferrule's memory pool.
+struct ArenaConfig {
+  size_t limit = 0;
+};
+
 void register_allocator(Environment& environment, const ArenaConfig* config) {
   require(!environment.memory_limit, "the environment has an allocator for the CPU already");
   environment.memory_limit = config ? config->limit : 0;

@@ -152,15 +152,6 @@ struct Value {
   Device device() const;
 };
 
-struct KeyValuePairs {
-  /// Makes the keys and the values point into the entries.
-  void refresh();
-
-  Entries entries{};
-  std::vector<const char*> keys{};
-  std::vector<const char*> values{};
-};
-
 /// Fills a buffer as the functions do that take its size, and leave there the size that is needed.
 template <class T>
 void copy_out(std::span<const T> items, T* buffer, size_t& size) {
@@ -198,14 +189,9 @@ struct TypeInfo {
   std::shared_ptr<const TypeInfo> content{};
 };
 
-/// Of all that an arena can be told, only its limit means something to Ferrule's memory pool.
-struct ArenaConfig {
-  size_t limit = 0;
-};
-
 TypeInfo type_of(const ferrule_spec& spec);
 
 /// Refuses the types of which ONNX Runtime packs several elements into a byte, since Ferrule does not.
-int whole_bytes(int type);
+int require_whole_bytes(int type);
 
 }  // namespace ferrule::ort

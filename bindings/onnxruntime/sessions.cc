@@ -163,7 +163,7 @@ void add_session_slots(Table& table) {
   table.add("CreateSessionFromArrayWithPrepackedWeightsContainer",
             [](const Environment& environment, const void* bytes, size_t size, const SessionOptions* options,
                Container*) { return load(environment, options, ferrule_session_from_bytes, bytes, size); });
-  // A profile that was never asked for is written now, and there is nobody to tell if that fails.
+  // A profile that has not been ended is written now, and there is nobody to tell if that fails.
   table.add_as_it_is(
       "ReleaseSession", +[](Session* session) {
         const std::unique_ptr<Session> owner(session);

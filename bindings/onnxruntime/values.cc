@@ -12,7 +12,8 @@ std::unique_ptr<Value> make_value(ferrule_error* (*create)(Params...), Args... a
 }
 
 void* data_of(const Value& value) {
-  require(whole_bytes(ferrule_tensor_type(value.tensor())) != FERRULE_STRING, "strings must be read one by one");
+  require(require_whole_bytes(ferrule_tensor_type(value.tensor())) != FERRULE_STRING,
+          "strings must be read one by one");
   return ferrule_tensor_data(value.get());
 }
 
@@ -48,7 +49,7 @@ void* element_at(const Value& value, std::span<const int64_t> position) {
 // A tensor in memory of the caller's. With a `deleter`, that gets it back when the last handle is gone.
 std::unique_ptr<Value> borrowed(Device device, void* data, size_t bytes, const int64_t* shape, size_t rank, int type,
                                 Allocator* deleter = nullptr) {
-  auto checked = make_value(ferrule_tensor_borrow, whole_bytes(type), shape, rank, data, bytes);
+  auto checked = make_value(ferrule_tensor_borrow, require_whole_bytes(type), shape, rank, data, bytes);
   if (device.is_cpu() && deleter == nullptr) return checked;
   const Tensor& like = checked->get()->value.tensor();
   const std::shared_ptr<void> owner(data, [deleter](void* memory) {
@@ -77,9 +78,9 @@ void add_tensor_slots(Table& table) {
     if (!device.is_cpu() && &allocator == allocator_of(device)) {
       require(type != FERRULE_STRING, "strings cannot be on a GPU");
       return std::make_unique<Value>(
-          Value::of(Tensor::empty(data_type_from_code(whole_bytes(type)), array_of(shape, rank), device)));
+          Value::of(Tensor::empty(data_type_from_code(require_whole_bytes(type)), array_of(shape, rank), device)));
     }
-    auto value = make_value(ferrule_tensor_create, whole_bytes(type), shape, rank);
+    auto value = make_value(ferrule_tensor_create, require_whole_bytes(type), shape, rank);
     const size_t bytes = ferrule_tensor_bytes(value->get());
     if (&allocator == default_allocator() || bytes == 0) return value;
     return borrowed(device, allocator.array<char>(bytes), bytes, shape, rank, type, &allocator);
@@ -100,7 +101,7 @@ void add_tensor_slots(Table& table) {
   table.add("GetTensorMutableData", [](const Value& value) { return data_of(value); });
   table.add("GetTensorData", [](const Value& value) { return data_of(value); });
   table.add("GetTensorSizeInBytes", [](const Value& value) {
-    data_of(value);
+    data_of(value);  // It refuses strings and packed types.
     return ferrule_tensor_bytes(value.get());
   });
   table.add("TensorAt", [](const Value& value, const int64_t* position, size_t rank) {
@@ -149,9 +150,10 @@ void add_string_slots(Table& table) {
 
 }  // namespace
 
-int whole_bytes(int type) {
-  constexpr std::array kPacked{21, 22, 23, 25, 26, 27, 28};
-  if (std::ranges::count(kPacked, type) > 0)
+int require_whole_bytes(int type) {
+  using enum DataType;
+  constexpr std::array kPacked{kUInt4, kInt4, kFloat4E2M1, kUInt2, kInt2, kFloat6E2M3, kFloat6E3M2};
+  if (std::ranges::any_of(kPacked, [type](DataType packed) { return static_cast<int>(packed) == type; }))
     throw Status(kNotImplemented, "tensors of 6-bit, 4-bit and 2-bit types are not implemented in this interface");
   return type;
 }

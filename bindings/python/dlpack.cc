@@ -59,7 +59,7 @@ void wait_for_default_stream(Device device) {
 // DLPack's numbers for streams that are not handles.
 constexpr intptr_t kNoStream = -1;
 constexpr intptr_t kLegacyStream = 1;
-constexpr intptr_t kThreadsOwnStream = 2;
+constexpr intptr_t kPerThreadStream = 2;
 
 // Either library reuses memory as soon as it is given back, and knows nothing of the work that the other has queued.
 template <class Wait>
@@ -67,7 +67,7 @@ void before_giving_back(Wait wait) noexcept {
   try {
     if (nb::is_alive()) wait();
   } catch (const std::exception&) {
-    return;  // Such errors of CUDA's last, and the next call reports them.
+    return;  // Such CUDA errors are sticky, so the next call reports them.
   }
 }
 
@@ -136,7 +136,7 @@ nb::object to_cuda_dlpack(const Tensor& tensor, intptr_t stream) {
   check(known != kKnownTypes.end(), "DLPack has no type for {}", tensor.type());
   wait_for_default_stream(tensor.device());
   // The legacy stream waits for those of all threads.
-  const nb::capsule owner(new Lent{tensor, stream == kThreadsOwnStream ? kLegacyStream : stream},
+  const nb::capsule owner(new Lent{tensor, stream == kPerThreadStream ? kLegacyStream : stream},
                           [](void* held) noexcept { delete static_cast<Lent*>(held); });
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   return nb::cast(nb::ndarray<>(const_cast<void*>(tensor.data()), shape.size(), shape.data(), owner,

@@ -24,7 +24,7 @@ class SignalWatch {
  private:
   bool should_stop();
 
-  std::chrono::steady_clock::time_point next_look_;
+  std::chrono::steady_clock::time_point next_poll_;
   std::atomic<bool> is_interrupted_ = false;
   std::exception_ptr raised_;
 };

@@ -42,7 +42,7 @@ void define_tensor(nb::module_& module) {
 }
 
 void define_layers(nb::class_<Network>& network) {
-  const nb::tuple usual;
+  const nb::tuple empty;
   network
       .def(
           "add_activation",
@@ -70,8 +70,8 @@ void define_layers(nb::class_<Network>& network) {
             return self.add_convolution(x, weights, bias.value_or(NetworkTensor()),
                                         window_from(strides, padding, dilations), groups);
           },
-          "x"_a, "weights"_a, "bias"_a = nb::none(), nb::kw_only(), "strides"_a = usual, "padding"_a = usual,
-          "dilations"_a = usual, "groups"_a = 1,
+          "x"_a, "weights"_a, "bias"_a = nb::none(), nb::kw_only(), "strides"_a = empty, "padding"_a = empty,
+          "dilations"_a = empty, "groups"_a = 1,
           "`x` is [batch, channels, spatial axes...], and `weights` is [outputs, channels / groups, window...].")
       .def(
           "add_pooling",
@@ -80,7 +80,7 @@ void define_layers(nb::class_<Network>& network) {
             return self.add_pooling(x, kind_named<Pooling>(kind, {"max", "average"}), from_sizes(size),
                                     window_from(strides, padding, dilations));
           },
-          "x"_a, "kind"_a, "size"_a, nb::kw_only(), "strides"_a = usual, "padding"_a = usual, "dilations"_a = usual,
+          "x"_a, "kind"_a, "size"_a, nb::kw_only(), "strides"_a = empty, "padding"_a = empty, "dilations"_a = empty,
           "`kind` is max or average, and `size` is the window's.")
       .def("add_matrix_product", &Network::add_matrix_product, "a"_a, "b"_a, "Multiplies as NumPy's `matmul` does.")
       .def("add_softmax", &Network::add_softmax, "x"_a, "axis"_a = -1, "Turns scores into probabilities along an axis.")

@@ -1,4 +1,4 @@
-// Running a session, directly or through a Batcher, is all here, since each call of it counts.
+// Running a session, directly or through a Batcher. It is all in C++, to keep the overhead of a call low.
 #include "ferrule/session.h"
 
 #include <nanobind/stl/filesystem.h>

@@ -17,7 +17,7 @@ nb::object to_numpy(const Tensor& tensor) {
   return to_python(Tensor::borrow(owner->type(), owner->shape(), const_cast<void*>(owner->data()), {}, owner));
 }
 
-// A copy tells a trace of itself through its source's slot.
+// A step that is being traced records a copy only if its source has an autograd slot.
 Tensor to_be_copied(Tensor tensor) {
   if (train::StepTrace::active()) train::ensure_slot(tensor);
   return tensor;
