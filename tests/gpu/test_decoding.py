@@ -5,8 +5,8 @@ import pytest
 
 import ferrule
 from gpu_support import needs_gpu, needs_simulation, take_log
-from small_decoders import LIMIT, VOCABULARY, save_decoder, save_encoder
-from test_shared_steps import assert_scores_are_the_models, check_batch, check_translations, prompt_of
+from small_decoders import LIMIT, VOCABULARY, prompt_of, save_decoder, save_encoder
+from test_shared_steps import assert_scores_are_the_models, check_batch, check_translations
 
 pytestmark = needs_gpu
 

@@ -1,4 +1,4 @@
-"""Fixtures for the command line and for the data that is kept outside the repository."""
+"""Fixtures for the build, the command line, and what is kept outside the repository."""
 
 import json
 import os

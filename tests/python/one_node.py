@@ -82,11 +82,13 @@ class OneNode:
 
 
 def run_on_onnxruntime(model, feed):
+    """The outputs of a model, or of the one at a path, with no optimization."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return onnxruntime.InferenceSession(source, options).run(None, feed)
 
 
 def assert_same(actual, expected, rtol, atol):

@@ -106,7 +106,7 @@ class Case:
                 assert_same(result, wanted, max(self.rtol, 2**-6) if is_bfloat16 else self.rtol, self.atol)
 
     def check_round_trip(self, load=lambda network: ferrule.InferenceSession(ferrule.Builder().build(network))):
-        """An engine file has the model's face, and gives the very same bits."""
+        """An engine file has the model's inputs, outputs and metadata, and gives the very same bits."""
         original = ferrule.InferenceSession(self.model.SerializeToString())
         loaded = load(ferrule.Network.from_bytes(self.model.SerializeToString()))
         assert (loaded.get_inputs(), loaded.get_outputs()) == (original.get_inputs(), original.get_outputs())

@@ -185,6 +185,10 @@ def save_encoder(folder):
     (folder / "config.json").write_text(json.dumps({"decoder_start_token_id": 7, "max_target_positions": LIMIT}))
 
 
+def prompt_of(length, seed=0):
+    return np.random.default_rng([length, seed]).integers(0, VOCABULARY, length).tolist()
+
+
 def logits_of(path, tokens, **others):
     """Those of each position, from one run of ONNX Runtime with an empty past."""
     session = onnxruntime.InferenceSession(path)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper, parser
 
 import ferrule
+from one_node import run_on_onnxruntime
 
 
 def parse(text, opset=21, ir_version=10, domains=()):
@@ -54,16 +54,12 @@ def run(model, **feed):
 
 
 def run_peer(model, **feed):
-    """The outputs of ONNX Runtime, for a model or its path."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return onnxruntime.InferenceSession(source, options).run(None, feed)
+    """As `run`, on ONNX Runtime."""
+    return run_on_onnxruntime(model, feed)
 
 
 def floats(*shape):
-    """Seeded by the shape."""
+    """Normally distributed values that depend only on the shape."""
     return np.random.default_rng([1, *shape]).standard_normal(shape).astype(np.float32)
 
 

@@ -7,12 +7,8 @@ import onnxruntime
 import pytest
 
 import ferrule
-from one_node import normal, uniform_integers
-from small_decoders import LAYERS, LIMIT, VOCABULARY, WIDTH, logits_of, save_decoder, save_encoder
-
-
-def prompt_of(length):
-    return uniform_integers(0, VOCABULARY, length).tolist()
+from one_node import normal
+from small_decoders import LAYERS, LIMIT, VOCABULARY, WIDTH, logits_of, prompt_of, save_decoder, save_encoder
 
 
 def assert_follows_model(generator, reference, prompt, count, margin=1e-3, encoder_inputs=None, **others):

@@ -14,7 +14,7 @@ def random_bytes(*shape):
     return uniform_integers(0, 256, *shape, dtype=np.uint8)
 
 
-def blocked_product(a, bits, block_size, zeros=None, indices=None, cols=24, **attributes):
+def matmul_n_bits(a, bits, block_size, zeros=None, indices=None, cols=24, **attributes):
     depth = a.shape[-1]
     blocks = -(-depth // block_size)
     levels = random_bytes(cols, blocks, block_size * bits // 8)
@@ -30,25 +30,25 @@ def blocked_product(a, bits, block_size, zeros=None, indices=None, cols=24, **at
 @pytest.mark.parametrize("bits", [2, 4, 8])
 def test_matmul_n_bits(bits, block_size, zeros):
     for rows in (1, 7):
-        blocked_product(normal(rows, 300), bits, block_size, zeros).matches_onnxruntime(atol=1e-4)
+        matmul_n_bits(normal(rows, 300), bits, block_size, zeros).matches_onnxruntime(atol=1e-4)
 
 
 def test_matmul_n_bits_with_float_zero_points_or_shuffled_blocks():
-    blocked_product(normal(3, 64), 4, 16, "float").matches_onnxruntime()
+    matmul_n_bits(normal(3, 64), 4, 16, "float").matches_onnxruntime()
     shuffled = np.arange(64, dtype=np.int32) % 4
-    blocked_product(normal(3, 64), 4, 16, None, shuffled).matches_onnxruntime()
+    matmul_n_bits(normal(3, 64), 4, 16, None, shuffled).matches_onnxruntime()
     # ONNX Runtime misreads packed zero points when there are indices, even ones that change nothing.
-    expected = blocked_product(normal(3, 64), 4, 16, "packed").on_onnxruntime()
-    blocked_product(normal(3, 64), 4, 16, "packed", np.sort(shuffled)).gives(*expected)
+    expected = matmul_n_bits(normal(3, 64), 4, 16, "packed").on_onnxruntime()
+    matmul_n_bits(normal(3, 64), 4, 16, "packed", np.sort(shuffled)).gives(*expected)
 
 
 def test_matmul_n_bits_in_float16():
-    blocked_product(normal(3, 64, dtype=np.float16), 4, 32).matches_onnxruntime(rtol=2e-3, atol=2e-3)
+    matmul_n_bits(normal(3, 64, dtype=np.float16), 4, 32).matches_onnxruntime(rtol=2e-3, atol=2e-3)
 
 
 def test_accuracy_level_4_rounds_no_more_than_onnxruntime_does():
-    (exact,) = blocked_product(normal(9, 512), 4, 32).on_onnxruntime()
-    node = blocked_product(normal(9, 512), 4, 32, accuracy_level=4)
+    (exact,) = matmul_n_bits(normal(9, 512), 4, 32).on_onnxruntime()
+    node = matmul_n_bits(normal(9, 512), 4, 32, accuracy_level=4)
     weights = list(node.feed)[1:]
     theirs = run_with_weights_on_onnxruntime(node, weights)
     assert 1e-4 < np.abs(node.run(weights)[0] - exact).mean() <= 1.1 * np.abs(theirs - exact).mean()
@@ -61,7 +61,7 @@ def test_block_quantized_rows_are_the_same_among_any_number_of_others(scale_type
     """Whole numbers up to 127 are not rounded, whichever kernel takes them and however the scales are stored."""
     x = np.float32(random_bytes(50, 300)) % 100 - 50
     x[:, ::16] = 127
-    node = blocked_product(x, 4, block_size, zeros, accuracy_level=accuracy_level)
+    node = matmul_n_bits(x, 4, block_size, zeros, accuracy_level=accuracy_level)
     node.feed["x2"] = np.float32(node.feed["x2"].astype(scale_type))
     (exact,) = node.run()
     for rows in (1, 3, 8, 13, 50):
@@ -74,7 +74,7 @@ def run_with_weights_on_onnxruntime(node, weights):
 
 
 def test_matmul_n_bits_names_an_array_of_the_wrong_size():
-    node = blocked_product(normal(1, 64), 4, 32)
+    node = matmul_n_bits(normal(1, 64), 4, 32)
     node.feed["x2"] = normal(24)
     with pytest.raises(ferrule.InvalidArgumentError, match="the scales must have 48 elements"):
         node.run()

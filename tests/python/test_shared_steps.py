@@ -18,15 +18,12 @@ from small_decoders import (
     VOCABULARY,
     WIDTH,
     logits_of,
+    prompt_of,
     save_decoder,
     save_encoder,
 )
 
 PAGE = 64
-
-
-def prompt_of(length, seed=0):
-    return np.random.default_rng([length, seed]).integers(0, VOCABULARY, length).tolist()
 
 
 def load(model, **options):

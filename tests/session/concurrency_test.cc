@@ -4,7 +4,6 @@
 #include <unistd.h>
 #endif
 
-#include <cstring>
 #include <thread>
 
 #include "support/outcomes.h"
@@ -12,11 +11,6 @@
 
 namespace ferrule {
 namespace {
-
-bool have_same_bits(const Value& a, const Value& b) {
-  return a.tensor().shape() == b.tensor().shape() &&
-         std::memcmp(a.tensor().data(), b.tensor().data(), a.tensor().byte_size()) == 0;
-}
 
 // Pictures of several sizes, through threaded kernels and a node whose shape depends on data.
 class Concurrency : public testing::Test {

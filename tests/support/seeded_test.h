@@ -42,7 +42,7 @@ inline Shape narrowed(TestModel& model, const Shape& shape) {
   return result;
 }
 
-/// Elementwise steps of the kinds that follow a product of this shape.
+/// Elementwise steps of the kinds that follow a GEMM of this shape.
 inline Edge* with_random_epilogue(TestModel& model, Edge* y, const Shape& shape) {
   if (model.one_in(4)) y = model.op("Mul", {y, model.number(0.37)});
   if (model.one_in(2)) y = model.op("Add", {model.weights(narrowed(model, shape)), y});

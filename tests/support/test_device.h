@@ -7,7 +7,7 @@
 
 namespace ferrule {
 
-/// It runs Add, Mul, Relu, MatMul and the layout operators, none of them fused. It declines products of vectors.
+/// It runs Add, Mul, Relu, MatMul and the layout operators, none of them fused. It declines MatMul of vectors.
 /// "test" and "other" are two of its kind, and the second has no MatMul.
 Device test_device();
 Device other_test_device();

@@ -32,10 +32,6 @@ testing::AssertionResult is_equal(const Tensor& actual, const Tensor& expected) 
   return testing::AssertionSuccess();
 }
 
-bool same_bits(const Value& a, const Value& b) {
-  return std::memcmp(a.tensor().data(), b.tensor().data(), a.tensor().byte_size()) == 0;
-}
-
 }  // namespace
 
 std::vector<CpuUnderTest> CpuUnderTest::all() {
@@ -144,7 +140,7 @@ testing::AssertionResult TestModel::agrees_with_reference() const {
       if (!(is_usual || cpu.name == CpuUnderTest::kEmulatedAmx) || level != Optimization::kAll) continue;
       for (const int threads : {2, 3, 7}) {
         const std::vector<Value> threaded = Session(compile({.threads = threads}, cpu)).run(inputs_);
-        if (!std::ranges::equal(threaded, actual, same_bits))
+        if (!std::ranges::equal(threaded, actual, have_same_bits))
           return failure("results change with ", threads, " threads");
       }
     }
@@ -168,11 +164,16 @@ testing::AssertionResult TestModel::keeps_the_promise_of(MatmulPrecision precisi
                                            << to_string(graph_);
     }
     for (const int threads : {2, 7}) {
-      if (!std::ranges::equal(run_on(threads), actual, same_bits))
+      if (!std::ranges::equal(run_on(threads), actual, have_same_bits))
         return testing::AssertionFailure() << "results on " << cpu.name << " change with " << threads << " threads";
     }
   }
   return testing::AssertionSuccess();
+}
+
+bool have_same_bits(const Value& a, const Value& b) {
+  return a.tensor().shape() == b.tensor().shape() &&
+         std::memcmp(a.tensor().data(), b.tensor().data(), a.tensor().byte_size()) == 0;
 }
 
 double relative_error(const Tensor& actual, const Tensor& expected) {

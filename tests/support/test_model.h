@@ -90,6 +90,9 @@ class TestModel : public GraphBuilder {
 /// Integers and bools must be equal.
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance = 1e-5);
 
+/// For contiguous tensors of one type on the CPU.
+bool have_same_bits(const Value& a, const Value& b);
+
 /// The Euclidean distance of floats over the length of those that are expected. What is not finite must be the same.
 double relative_error(const Tensor& actual, const Tensor& expected);
 
