@@ -45,6 +45,15 @@ inline std::span<const std::byte> bytes_of(const nb::bytes& bytes) {
   return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
 }
 
+/// A `__repr__` that shows these attributes, as a dataclass would.
+inline auto repr_with(std::vector<const char*> attributes) {
+  return [attributes = std::move(attributes)](nb::handle self) {
+    nb::list fields;
+    for (const char* name : attributes) fields.append(nb::str("{}={!r}").format(name, self.attr(name)));
+    return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(fields));
+  };
+}
+
 void define_options(nb::module_& module);
 void define_streams(nb::module_& module);
 void define_network(nb::module_& module);

@@ -76,16 +76,19 @@ void define_generation_values(nb::module_& module) {
   nb::class_<GeneratedToken>(module, "GeneratedToken", "A token, with log-probabilities if `logprobs` asked for them.")
       .def_ro("id", &GeneratedToken::id, "The token's id.")
       .def_ro("logprob", &GeneratedToken::logprob, "Its log-probability, from before any penalty or temperature.")
-      .def_ro("top_logprobs", &GeneratedToken::top_logprobs, "The likeliest tokens, each with its log-probability.");
+      .def_ro("top_logprobs", &GeneratedToken::top_logprobs, "The likeliest tokens, each with its log-probability.")
+      .def("__repr__", repr_with({"id", "logprob", "top_logprobs"}));
   nb::class_<Completion>(module, "Completion", "A text that has ended.")
       .def_ro("tokens", &Completion::tokens, "Its new tokens.")
-      .def_ro("stop_token", &Completion::stop_token, "The token that ended it, or None if it ran out of room.");
+      .def_ro("stop_token", &Completion::stop_token, "The token that ended it, or None if it ran out of room.")
+      .def("__repr__", repr_with({"tokens", "stop_token"}));
   nb::class_<KvCacheUsage>(module, "KvCacheUsage", "The memory of a Generator's KV cache, and what that has done.")
       .def_ro("in_use", &KvCacheUsage::in_use, "The pages of live texts.")
       .def_ro("reserved", &KvCacheUsage::reserved, "With the pages of earlier texts, which prompts may reuse.")
       .def_ro("limit", &KvCacheUsage::limit, "The most bytes that it may hold.")
       .def_ro("reused_tokens", &KvCacheUsage::reused_tokens, "The tokens that were found in it, and not computed.")
-      .def_ro("preemptions", &KvCacheUsage::preemptions, "How often a text has lost its pages to another.");
+      .def_ro("preemptions", &KvCacheUsage::preemptions, "How often a text has lost its pages to another.")
+      .def("__repr__", repr_with({"in_use", "reserved", "limit", "reused_tokens", "preemptions"}));
 }
 
 }  // namespace

@@ -147,7 +147,8 @@ void define_batcher(nb::module_& module) {
   nb::class_<BatcherUsage>(module, "BatcherUsage", "What a Batcher has to do, and what it has done.")
       .def_ro("waiting", &BatcherUsage::waiting, "The requests in the queue now.")
       .def_ro("requests", &BatcherUsage::requests, "Those that have been taken from it to be run.")
-      .def_ro("batches", &BatcherUsage::batches, "The batches that they were taken in.");
+      .def_ro("batches", &BatcherUsage::batches, "The batches that they were taken in.")
+      .def("__repr__", repr_with({"waiting", "requests", "batches"}));
   nb::class_<PythonRequest>(module, "Request")
       .def("outputs", &PythonRequest::outputs)
       .def("cancel", [](PythonRequest& self) { self.is_cancelled = true; });

@@ -119,6 +119,13 @@ def test_a_beam_search_invents_no_text(model):
         )
 
 
+def test_results_show_their_fields(model):
+    generator = load(model)
+    (text,) = generator.complete([[1]], max_new_tokens=1)
+    assert repr(text).startswith(f"Completion(tokens=[GeneratedToken(id={text.tokens[0].id}, ")
+    assert repr(generator.kv_cache_usage()).startswith("KvCacheUsage(in_use=0, reserved=")
+
+
 @pytest.mark.parametrize("shared", [1, 63, 64, 100, 128, 200])
 def test_a_prompt_takes_the_pages_of_an_earlier_text(model, shared):
     generator, first = load(model), prompt_of(200)
