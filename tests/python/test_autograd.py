@@ -180,6 +180,10 @@ def with_unsteady_size(_):
         (lambda x: fr.nn.Linear(3, 1)(x[None]), "Gemm"),
         (lambda x: fr.optim.Adam([x * 2]), "no operation's result"),
         (lambda x: fr.optim.Adam([x], lr=-1), "lr is -1"),
+        (
+            lambda x: fr.nn.functional.binary_cross_entropy(fr.zeros(2), fr.zeros(2), fr.ones(3, 2)),
+            "weights do not broadcast",
+        ),
     ],
 )
 def test_a_mistake_is_explained(mistake, message):

@@ -40,3 +40,9 @@ def test_a_plateau_lowers_the_rate_as_far_as_the_least():
         schedule.step(loss)
         rates += schedule.get_last_lr()
     assert rates == [8, 8, 8, 4, 4, 4, 3]
+
+
+def test_a_parameter_in_two_groups_is_warned_of():
+    shared, own = fr.nn.Parameter(fr.zeros(1)), fr.nn.Parameter(fr.zeros(1))
+    with pytest.warns(UserWarning, match="more than one group"):
+        fr.optim.SGD([{"params": [shared]}, {"params": [own, shared]}], lr=1)

@@ -1,5 +1,6 @@
 """The optimizers. A step is one pass over memory."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -45,6 +46,9 @@ class Optimizer:
                 raise InvalidArgumentError(f"{type(self).__name__} has no setting {min(unknown)!r}")
             settings = {name: group.get(name, usual) for name, usual in defaults.items()}
             self.param_groups.append(_Group(make, {"params": as_list(group["params"])} | settings))
+        addresses = [each.data_ptr() for group in self.param_groups for each in group["params"] if each.numel()]
+        if len(set(addresses)) < len(addresses):
+            warnings.warn("a parameter is in more than one group, and will take a step for each", stacklevel=3)
 
     def step(self) -> None:
         """Updates each parameter that has a gradient."""
