@@ -72,10 +72,7 @@ class Splitter {
     if (size > Constant::kSmallBytes && kind != Message::kOther) {
       message.message(field, split(kind, position_ + size, depth + 1));
     } else if (size > Constant::kSmallBytes && parent == Message::kTensor && field == TensorField::kRawData) {
-      message.message(TensorField::kExternalData, encode_entry("location", kHeld))
-          .message(TensorField::kExternalData, encode_entry("offset", std::to_string(held_.size())))
-          .message(TensorField::kExternalData, encode_entry("length", std::to_string(size)))
-          .integer(TensorField::kDataLocation, kExternalLocation);
+      refer_to_external_data(message, kHeld, held_.size(), size);
       const auto buffer = std::make_shared<Buffer>(Buffer::long_lived(size));
       auto* const bytes = reinterpret_cast<char*>(buffer->data());
       read(bytes, size);

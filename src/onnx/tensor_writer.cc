@@ -12,10 +12,7 @@ void ExternalData::add(const ConstantPtr& constant, MessageWriter& tensor) {
   const int64_t length = packed_size(constant->type(), element_count(constant->shape()));
   weights_.emplace_back(offset, constant);
   size_ = offset + length;
-  tensor.message(TensorField::kExternalData, encode_entry("location", location_))
-      .message(TensorField::kExternalData, encode_entry("offset", std::to_string(offset)))
-      .message(TensorField::kExternalData, encode_entry("length", std::to_string(length)))
-      .integer(TensorField::kDataLocation, kExternalLocation);
+  refer_to_external_data(tensor, location_, offset, length);
 }
 
 void ExternalData::write_to(ByteSink& file) const {
@@ -40,6 +37,13 @@ MessageWriter encode_tensor(const ConstantPtr& constant, std::string_view name, 
     tensor.elements(TensorField::kRawData, constant);
   }
   return tensor;
+}
+
+void refer_to_external_data(MessageWriter& tensor, std::string_view location, uint64_t offset, uint64_t length) {
+  tensor.message(TensorField::kExternalData, encode_entry("location", location))
+      .message(TensorField::kExternalData, encode_entry("offset", std::to_string(offset)))
+      .message(TensorField::kExternalData, encode_entry("length", std::to_string(length)))
+      .integer(TensorField::kDataLocation, kExternalLocation);
 }
 
 MessageWriter encode_entry(std::string_view key, std::string_view value) {

@@ -31,6 +31,9 @@ class ExternalData {
 /// A TensorProto. Large elements go to `external`, if there is one.
 MessageWriter encode_tensor(const ConstantPtr& constant, std::string_view name, ExternalData* external = nullptr);
 
+/// Adds the fields by which a TensorProto finds its elements elsewhere.
+void refer_to_external_data(MessageWriter& tensor, std::string_view location, uint64_t offset, uint64_t length);
+
 /// A key and its value.
 MessageWriter encode_entry(std::string_view key, std::string_view value);
 
