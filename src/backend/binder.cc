@@ -92,6 +92,12 @@ View Binder::allocate_output(size_t index, const Axes& order) {
   return output(index);
 }
 
+View Binder::allocate_result(size_t index, DataType type, const Shape& shape, const Axes& order) {
+  View view = allocate(type, shape, order);
+  if (output(index).exists()) set_output(index, view);
+  return view;
+}
+
 View Binder::allocate_output_rows(const Axes& order) {
   const auto [whole, axis, start] = destination_;
   if (whole == nullptr || std::cmp_not_equal(axis, order.back())) return allocate_output(0, order);

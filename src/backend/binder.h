@@ -71,6 +71,9 @@ class Binder {
   View allocate_output(size_t index, const Axes& order);
   View allocate_output(size_t index = 0) { return allocate_output(index, natural_order(output(index).rank())); }
   void set_destination(const Destination& destination) { destination_ = destination; }
+  /// For a result that a kernel writes even if the node omits it. Otherwise it becomes that output.
+  View allocate_result(size_t index, DataType type, const Shape& shape, const Axes& order);
+
   /// Memory for the first output as a matrix: the last axis of `order` is dense, and the others make evenly spaced
   /// rows. The rows may have gaps between them, if that lets the output be made where it is going.
   View allocate_output_rows(const Axes& order);

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "core/convert.h"
+#include "ops/contrib/block_quantized.h"
 #include "ops/fused/fused.h"
 #include "ops/pointwise_writer.h"
+#include "ops/typed_attributes.h"
 
 namespace ferrule {
 
@@ -38,10 +40,6 @@ int Expression::term_for(const NodeGroup& group, const Edge* edge) {
   return entry->second;
 }
 
-void Expression::scale_sums(float factor) {
-  if (factor != 1) terms_[sums_] = program_.apply(Opcode::kMul, {terms_[sums_], program_.constant(factor)});
-}
-
 void Expression::add_to_sums(const NodeGroup& group, const Edge* addend, float factor, size_t trailing_axes) {
   if (addend == nullptr || factor == 0) return;
   int term = operand_term({group.position(addend), trailing_axes});
@@ -55,6 +53,23 @@ bool Expression::append(const NodeGroup& group, std::span<const Node* const> nod
     terms_[node->output()] = term;
   }
   return program_.terms().size() <= PointwiseProgram::kMaxTerms;
+}
+
+bool Expression::append_gemm(const NodeGroup& group, const GemmView& parts) {
+  const Node& gemm = parts.gemm;
+  if (is_block_quantized_gemm(gemm)) {
+    add_to_sums(group, gemm.input(BlockQuantizedMatrix::kBias));
+  } else if (gemm.is("Conv") || gemm.is("ConvTranspose")) {
+    const int rank = gemm.input(1)->info.rank().value_or(0);
+    if (rank < 3) return false;
+    add_to_sums(group, gemm.input(2), 1, static_cast<size_t>(rank - 2));
+  } else {
+    const auto factors = gemm.attributes.as<GemmAttributes>();
+    if (factors.alpha != 1)
+      terms_[sums_] = program_.apply(Opcode::kMul, {terms_[sums_], program_.constant(factors.alpha)});
+    add_to_sums(group, gemm.input(2), factors.beta);
+  }
+  return append(group, parts.epilogue);
 }
 
 // The last term of a program must be an operation.

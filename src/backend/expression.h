@@ -20,12 +20,11 @@ class Expression {
   /// With `sums`, the expression starts from that edge, which is the result of a GEMM and becomes operand 0.
   explicit Expression(const Edge* sums);
 
-  /// For what the GEMM itself does to its sums. Both come before `append`.
-  void scale_sums(float factor);
-  /// `trailing_axes` of size 1 are appended to the addend's shape.
-  void add_to_sums(const NodeGroup& group, const Edge* addend, float factor = 1, size_t trailing_axes = 0);
-  /// Returns false if the program would be too long.
+  /// Both return false if the program would be too long.
   bool append(const NodeGroup& group, std::span<const Node* const> nodes);
+  /// The factors and the bias of the GEMM or convolution that makes the sums, and then its epilogue. It also fails for
+  /// a convolution of unknown rank.
+  bool append_gemm(const NodeGroup& group, const GemmView& parts);
 
   const PointwiseProgram& program() const { return program_; }
   bool reads_input(int position) const;
@@ -38,6 +37,8 @@ class Expression {
     size_t trailing_axes = 0;
   };
 
+  /// `trailing_axes` of size 1 are appended to the addend's shape.
+  void add_to_sums(const NodeGroup& group, const Edge* addend, float factor = 1, size_t trailing_axes = 0);
   int term_for(const NodeGroup& group, const Edge* edge);
   int operand_term(Source source);
   int compile(const NodeGroup& group, const Node& node);

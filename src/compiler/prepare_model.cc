@@ -64,7 +64,7 @@ void prepare_model(Model& model, const Options& options, Target target) {
     optimize(model.graph, options.optimization, options.precision, target, options.logger, padded);
   } catch (const Error& error) {
     // No caller has given any data yet, so an operand that does not fit is the model's fault.
-    throw error.code() == ErrorCode::kInvalidArgument ? Error(ErrorCode::kInvalidModel, error.what()) : error;
+    rethrow_recoded(error, ErrorCode::kInvalidArgument, ErrorCode::kInvalidModel);
   }
   for (size_t i = 0; i < model.outputs.size(); ++i) {
     ValueSpec& spec = model.outputs[i];

@@ -24,6 +24,10 @@ void rethrow_with_context(std::string_view context) {
   }
 }
 
+void rethrow_recoded(const Error& error, ErrorCode from, ErrorCode to) {
+  throw Error(error.code() == from ? to : error.code(), error.what());
+}
+
 int64_t checked_add(int64_t a, int64_t b) {
   int64_t sum = 0;
   check(!__builtin_add_overflow(a, b, &sum), "the size {} + {} overflows 64 bits", a, b);

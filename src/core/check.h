@@ -26,6 +26,9 @@ void check(bool condition, std::string_view pattern, const Args&... args) {
 
 /// Call inside a catch block: throws the current exception again as an Error whose message starts with `context`.
 [[noreturn]] void rethrow_with_context(std::string_view context);
+/// Throws the error again, with the code `to` if it has `from`. A check cannot know whether a caller or a model is at
+/// fault.
+[[noreturn]] void rethrow_recoded(const Error& error, ErrorCode from, ErrorCode to);
 
 /// Arithmetic on sizes, which come from untrusted files. Both throw on overflow.
 int64_t checked_add(int64_t a, int64_t b);

@@ -123,9 +123,9 @@ class Fp16Activations final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> with_fp16_activations(const Node& node, std::unique_ptr<Kernel> kernel) {
-  const auto is_half = [](const Edge* edge) { return edge && edge->info.type == DataType::kFloat16; };
+  const auto is_fp16 = [](const Edge* edge) { return edge && edge->info.type == DataType::kFloat16; };
   if (!node.output() || std::ranges::count(node.outputs(), nullptr) + 1 != std::ssize(node.outputs()) ||
-      std::ranges::any_of(node.inputs(), is_half)) {
+      std::ranges::any_of(node.inputs(), is_fp16)) {
     return kernel;
   }
   const Independent independent = independence_of(node, *kernel);

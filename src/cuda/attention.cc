@@ -1,7 +1,6 @@
 // The attention node, and attention that was fused from its parts.
 #include "backend/operands.h"
 #include "core/convert.h"
-#include "cuda/epilogue.h"
 #include "cuda/flash_attention.h"
 #include "ops/fused/sdpa.h"
 
@@ -18,7 +17,7 @@ class ScoreSteps {
     const std::span<const Term> terms = program.terms();
     ScoreSteps steps;
     for (int scores = 0; scores + 1 < std::ssize(terms);) {
-      const Term* const next = sole_reader(terms, scores);
+      const Term* const next = program.sole_reader(scores);
       if (next == nullptr || !steps.take(terms, *next, scores)) return std::nullopt;
       scores = static_cast<int>(next - terms.data());
     }

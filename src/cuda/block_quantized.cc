@@ -116,13 +116,11 @@ class QuantizedGemmKernel final : public Kernel {
 
 std::unique_ptr<Kernel> lower_block_quantized_gemm(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
-  const auto [gemm, epilogue] = GemmView(group);
+  const Node& gemm = group.first();
   // The quantized values are read 32 bits at a time, which needs the alignment that a constant has.
   if (gemm.input(kBlockIndices) || !group.constant(gemm.input(kQuants))) return nullptr;
-  Expression expression(gemm.output());
-  expression.add_to_sums(group, gemm.input(kBias));
-  if (!expression.append(group, epilogue) || !formula_of(expression.program())) return nullptr;
-  return std::make_unique<QuantizedGemmKernel>(lowering, std::move(expression));
+  std::optional<Expression> expression = gemm_expression(group);
+  return expression ? std::make_unique<QuantizedGemmKernel>(lowering, *std::move(expression)) : nullptr;
 }
 
 std::unique_ptr<Kernel> lower_block_quantized_gather(const Lowering& lowering) {

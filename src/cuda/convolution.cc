@@ -39,12 +39,6 @@ void emit_convolution(Binder& binder, Pass pass, TensorCores tensor_cores, const
 // The shape of an image, without the axis that `as_image` may have added.
 Shape in_rank(const Shape& image, size_t rank) { return rank == 4 ? image : Shape{image[0], image[1], image[3]}; }
 
-bool reads_single_pixels(const Window& window) {
-  return std::ranges::all_of(window, [](const WindowAxis& axis) {
-    return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0 && axis.input > 0;
-  });
-}
-
 class ConvolutionKernel final : public Kernel {
  public:
   ConvolutionKernel(const Lowering& lowering, Expression expression, size_t rank)
@@ -77,7 +71,7 @@ class ConvolutionKernel final : public Kernel {
     const Shape shape = in_rank(image, x.rank());
     if (element_count(shape) == 0) return binder.allocate(DataType::kFloat32, shape, channels_last(x.rank()));
     const Axes order = channels_last(x.rank());
-    const bool is_gemm = groups() == 1 && reads_single_pixels(axes);
+    const bool is_gemm = groups() == 1 && is_one_by_one(axes);
     // With any activation but ReLU, even ReLU6, cuDNN has only its generic engine.
     const std::span<const Opcode> gelus = is_gemm ? gemm_activations(tensor_cores_) : std::span<const Opcode>();
     if (x.size() > 0) epilogue = epilogue.fused_into({shape, order, w.type}, gelus);
@@ -115,14 +109,12 @@ class ConvolutionKernel final : public Kernel {
 
 std::unique_ptr<Kernel> lower_convolution(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
-  const auto [conv, epilogue] = GemmView(group);
+  const Node& conv = group.first();
   if (!has_image_rank(conv.input(1)) || group.position(conv.input(0)) < 0 || group.position(conv.input(1)) < 0)
     return nullptr;
-  const size_t rank = conv.input(1)->info.rank().value();
-  Expression expression(conv.output());
-  expression.add_to_sums(group, conv.input(2), 1, rank - 2);
-  if (!expression.append(group, epilogue) || !formula_of(expression.program())) return nullptr;
-  return std::make_unique<ConvolutionKernel>(lowering, std::move(expression), rank);
+  std::optional<Expression> expression = gemm_expression(group);
+  if (!expression) return nullptr;
+  return std::make_unique<ConvolutionKernel>(lowering, *std::move(expression), conv.input(1)->info.rank().value());
 }
 
 std::unique_ptr<Kernel> lower_conv_weight_gradient(const Lowering& lowering) {

@@ -18,14 +18,11 @@ Activation activation_of(const Term& term, std::span<const Opcode> allowed) {
 
 }  // namespace
 
-const Term* sole_reader(std::span<const Term> terms, int term) {
-  const Term* reader = nullptr;
-  for (const Term& each : terms) {
-    const ptrdiff_t reads = std::ranges::count(each.arguments, term);
-    if (reads > 1 || (reads == 1 && reader)) return nullptr;
-    if (reads == 1) reader = &each;
-  }
-  return reader;
+std::optional<Expression> gemm_expression(const NodeGroup& group) {
+  const GemmView parts(group);
+  Expression expression(parts.gemm.output());
+  if (!expression.append_gemm(group, parts) || !formula_of(expression.program())) return std::nullopt;
+  return expression;
 }
 
 bool Epilogue::fuse_addend(const View& operand, const Sums& sums) {
@@ -47,7 +44,7 @@ Epilogue Epilogue::fused_into(const Sums& sums, std::span<const Opcode> activati
   Epilogue result = *this;
   const std::span<const Term> terms = rest_.terms();
   int done = 0;
-  for (const Term* next; result.fused_.activation == Activation::kNone && (next = sole_reader(terms, done));
+  for (const Term* next; result.fused_.activation == Activation::kNone && (next = rest_.sole_reader(done));
        done = static_cast<int>(next - terms.data())) {
     if (next->opcode == Opcode::kAdd) {
       const Term& other = terms[next->arguments.at(next->arguments[0] == done ? 1 : 0)];

@@ -4,8 +4,8 @@
 
 namespace ferrule::cuda {
 
-/// The one operation that reads a term, if only one does, and once.
-const PointwiseProgram::Term* sole_reader(std::span<const PointwiseProgram::Term> terms, int term);
+/// All that follows the sums of a group's GEMM or convolution, if the kernels take it.
+std::optional<Expression> gemm_expression(const NodeGroup& group);
 
 /// What follows the sums of a GEMM or a convolution. A part of it may be fused into that call, and the rest is a chain.
 class Epilogue {

@@ -148,14 +148,10 @@ void emit_gemm(Binder& binder, TensorCores tensor_cores, View a, View b, const V
 
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
   const NodeGroup& group = lowering.group;
-  const auto [gemm, epilogue] = GemmView(group);
-  const auto factors = gemm.attributes.as<GemmAttributes>();
+  const Node& gemm = group.first();
   if (group.position(gemm.input(0)) < 0 || group.position(gemm.input(1)) < 0) return nullptr;
-  Expression expression(gemm.output());
-  expression.scale_sums(factors.alpha);
-  expression.add_to_sums(group, gemm.input(2), factors.beta);
-  if (!expression.append(group, epilogue) || !formula_of(expression.program())) return nullptr;
-  return std::make_unique<MatMulKernel>(lowering, std::move(expression));
+  std::optional<Expression> expression = gemm_expression(group);
+  return expression ? std::make_unique<MatMulKernel>(lowering, *std::move(expression)) : nullptr;
 }
 
 std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {

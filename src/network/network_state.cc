@@ -26,7 +26,7 @@ void NetworkState::adopt(Model parsed) {
   try {
     infer_without_rewriting(model.graph);
   } catch (const Error& error) {
-    throw error.code() == ErrorCode::kInvalidArgument ? Error(ErrorCode::kInvalidModel, error.what()) : error;
+    rethrow_recoded(error, ErrorCode::kInvalidArgument, ErrorCode::kInvalidModel);
   }
 
   for (Edge* edge : graph.inputs()) named.emplace(edge->name, edge);
@@ -71,7 +71,7 @@ std::vector<Edge*> NetworkState::add_node(Operation operation, const std::vector
     infer_without_rewriting(trial);
   } catch (const Error& error) {
     // It is the call that is wrong, and no model yet.
-    throw error.code() == ErrorCode::kInvalidModel ? Error(ErrorCode::kInvalidArgument, error.what()) : error;
+    rethrow_recoded(error, ErrorCode::kInvalidModel, ErrorCode::kInvalidArgument);
   }
   std::vector<Edge*> outputs;
   for (const Edge* edge : tried.outputs()) {

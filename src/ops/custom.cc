@@ -176,16 +176,17 @@ std::string domain_in_graph(const CustomOperator& custom, std::string_view own) 
 void resolve_as(Node& node, const CustomOperator& custom, const Model* model) {
   const std::string own = custom.domain == "ai.onnx" ? "" : custom.domain;
   if (node.op_type != custom.name || (node.domain != own && node.domain != domain_in_graph(custom, own))) return;
+  const auto factory = factory_of(custom);
   try {
-    if (factory_of(custom)) {
-      node.prepared = std::make_shared<FactoryNode>(factory_of(custom), description_of(node, own, model));
+    if (factory) {
+      node.prepared = std::make_shared<FactoryNode>(factory, description_of(node, own, model));
     } else {
       node.prepared = std::make_shared<CustomNode>(CustomNode{custom, to_map(node.attributes)});
     }
   } catch (...) {
     rethrow_with_context(describe(node));
   }
-  node.def = factory_of(custom) ? &kFromFactory : &kCustom;
+  node.def = factory ? &kFromFactory : &kCustom;
   node.domain = domain_in_graph(custom, own);
 }
 

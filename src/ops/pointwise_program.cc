@@ -40,4 +40,14 @@ bool PointwiseProgram::reads(int operand) const {
       terms_, [&](const Term& term) { return term.kind == Term::Kind::kOperand && term.operand == operand; });
 }
 
+const PointwiseProgram::Term* PointwiseProgram::sole_reader(int term) const {
+  const Term* reader = nullptr;
+  for (const Term& each : terms_) {
+    const ptrdiff_t reads = std::ranges::count(each.arguments, term);
+    if (reads > 1 || (reads == 1 && reader)) return nullptr;
+    if (reads == 1) reader = &each;
+  }
+  return reader;
+}
+
 }  // namespace ferrule

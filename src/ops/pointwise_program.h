@@ -43,6 +43,8 @@ class PointwiseProgram {
   /// The program that takes the value of `term` from operand 0, without the terms that this leaves unused.
   PointwiseProgram resumed_at(int term) const;
   bool reads(int operand) const;
+  /// The one operation that reads a term, if only one does, and once.
+  const Term* sole_reader(int term) const;
 
  private:
   int add(const Term& term);

@@ -1,6 +1,7 @@
 #include "ops/window.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/check.h"
 #include "ops/typed_attributes.h"
@@ -65,6 +66,26 @@ Window make_window(const Attributes& attributes, const Shape& input, std::span<c
     window.push_back(make_axis(given, i, kernel_shape.size(), input[i + 2], kernel_shape[i]));
   }
   return window;
+}
+
+std::optional<int64_t> input_offset(const Window& window, int64_t position, int64_t tap) {
+  int64_t offset = 0;
+  int64_t stride = 1;
+  for (const WindowAxis& axis : std::views::reverse(window)) {
+    const int64_t place = axis.position(position % axis.output, tap % axis.taps);
+    if (!axis.contains(place)) return std::nullopt;
+    offset += place * stride;
+    stride *= axis.input;
+    position /= axis.output;
+    tap /= axis.taps;
+  }
+  return offset;
+}
+
+bool is_one_by_one(const Window& window) {
+  return std::ranges::all_of(window, [](const WindowAxis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0;
+  });
 }
 
 Dims window_output_shape(const Attributes& attributes, const Dims& input, Dim channels, const Dims& kernel_shape) {

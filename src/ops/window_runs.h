@@ -38,8 +38,8 @@ inline std::pair<int64_t, int64_t> outputs_reaching_input(const WindowAxis& axis
   return {outputs_before(0), outputs_before(axis.input)};
 }
 
-/// After a tap that has reached the input for the outputs [first, end). Those that reach nothing are passed over at
-/// once, since a window may be far larger than its input.
+/// The tap to go on with after `tap`, which falls inside the input for the outputs [first, end). A window may be far
+/// larger than its input, so if there were no such outputs, all the taps that would have none either are skipped.
 inline int64_t next_tap_to_try(const WindowAxis& axis, int64_t tap, int64_t first, int64_t end) {
   if (first < end) return tap + 1;
   return first == 0 ? axis.taps : ceil_div(-axis.position(first - 1, 0), axis.dilation);

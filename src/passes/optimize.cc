@@ -40,7 +40,7 @@ void rewrite_narrow_types(Graph& main, size_t& bytes_to_spare, Composites compos
   for_each_graph(main, [&](const Graph& graph) {
     for (const Node& node : graph.nodes()) {
       dequantizes |= node.op_type == "DequantizeLinear";
-      has_fp16 |= std::ranges::any_of(node.inputs(), is_half);
+      has_fp16 |= std::ranges::any_of(node.inputs(), is_of_16_bit_floats);
     }
   });
   const auto rewrite_weights = [&](Graph& graph, Node& node) {

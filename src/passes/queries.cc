@@ -52,7 +52,7 @@ const Node* made_only_for_one(const Edge* edge, std::string_view op_type) {
   return edge && edge->sole_consumer() ? made_by(edge, op_type) : nullptr;
 }
 
-bool is_half(const Edge* edge) {
+bool is_of_16_bit_floats(const Edge* edge) {
   return edge && edge->info.is_plain_tensor() &&
          (edge->info.type == DataType::kFloat16 || edge->info.type == DataType::kBFloat16);
 }

@@ -25,7 +25,7 @@ std::vector<bool> reached_from(const Graph& graph, std::span<Edge* const> source
 
 bool is_float32(const Edge* edge);
 /// A tensor of float16 or bfloat16.
-bool is_half(const Edge* edge);
+bool is_of_16_bit_floats(const Edge* edge);
 /// The integers of a small constant.
 std::optional<Shape> constant_ints(const Edge* edge);
 

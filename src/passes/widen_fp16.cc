@@ -22,23 +22,25 @@ class Widener {
   void visit(Graph& graph, Node& node) {
     if (node.is("Shape") && is_ours(node.input(0)))
       return graph.set_input(node, 0, node.input(0)->producer()->input(0));
-    if (prepares_weights(node) || !is_half(node.output())) return;
+    if (prepares_weights(node) || !is_of_16_bit_floats(node.output())) return;
     const bool follows_floats = std::ranges::any_of(node.inputs(), [&](const Edge* edge) { return is_ours(edge); });
     const bool moves = node.def->only_moves() || node.is("Where");
     if (!takes_unrounded_floats(*node.def) && !(moves && follows_floats)) return;
     const GraphBuilder build(graph, node);
     std::vector<Edge*> inputs = node.inputs();
     for (Edge*& input : inputs) {
-      if (is_half(input)) input = is_ours(input) ? input->producer()->input(0) : build.cast(input, DataType::kFloat32);
+      if (is_of_16_bit_floats(input))
+        input = is_ours(input) ? input->producer()->input(0) : build.cast(input, DataType::kFloat32);
     }
     const std::vector<Edge*> results = build.node(
         {.op_type = node.op_type, .attributes = node.attributes, .domain = node.domain}, inputs, node.outputs().size());
     for (size_t i = 0; i < results.size(); ++i) {
       Edge* const output = node.output(i);
       if (output == nullptr) continue;
-      graph.replace_uses(
-          output, is_half(output) ? *narrowed_.insert(build.cast(results[i], output->info.type)).first : results[i]);
-      if (is_half(output)) results[i]->narrow_type = output->info.type;
+      graph.replace_uses(output, is_of_16_bit_floats(output)
+                                     ? *narrowed_.insert(build.cast(results[i], output->info.type)).first
+                                     : results[i]);
+      if (is_of_16_bit_floats(output)) results[i]->narrow_type = output->info.type;
     }
   }
 

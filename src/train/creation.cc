@@ -1,7 +1,7 @@
 // Tensors of one value, and overwriting a tensor.
 #include "core/device_driver.h"
 #include "ops/kernel_tools.h"
-#include "train/dispatch.h"
+#include "train/formulas.h"
 #include "train/step_trace.h"
 
 namespace ferrule {

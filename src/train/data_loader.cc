@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "ferrule/data.h"
-#include "train/dispatch.h"
+#include "train/formulas.h"
 #include "train/random.h"
 
 namespace ferrule::data {

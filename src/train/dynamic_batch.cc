@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "graph/builder.h"
-#include "train/dispatch.h"
 #include "train/eager_plans.h"
+#include "train/formulas.h"
 
 namespace ferrule::train {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "core/convert.h"
 #include "core/data_type.h"
-#include "train/dispatch.h"
+#include "train/formulas.h"
 
 namespace ferrule {
 

@@ -5,8 +5,8 @@
 #include "core/scope_exit.h"
 #include "ferrule/saving.h"
 #include "onnx/writer.h"
-#include "train/dispatch.h"
 #include "train/dynamic_batch.h"
+#include "train/formulas.h"
 #include "train/trace.h"
 
 namespace ferrule {

@@ -4,7 +4,7 @@
 
 #include "core/convert.h"
 #include "core/data_type.h"
-#include "train/dispatch.h"
+#include "train/formulas.h"
 #include "train/random.h"
 #include "train/step_trace.h"
 

@@ -9,7 +9,6 @@
 #include "cpu/common/simd_kernels.h"
 #include "eager/eager_plan.h"
 #include "ferrule/optim.h"
-#include "train/clipping.h"
 #include "train/dispatch.h"
 #include "train/step_trace.h"
 
@@ -242,34 +241,5 @@ Adam::Adam(const Tensors& parameters, const AdamOptions& options)
 AdamW::AdamW(const Tensors& parameters, const AdamOptions& options)
     : Optimizer(parameters,
                 std::make_shared<Impl>(options.lr, adam_schedule(options, 0, options.weight_decay.value_or(0.01)))) {}
-
-Tensor clip_to_norm(const Tensors& parameters, double max_norm) {
-  constexpr double kAgainstZero = 1e-6;
-  require_at_least_zero({{"max_norm", max_norm}});
-  const NoGrad no_grad;
-  Tensor squares = Tensor::scalar(0.0);
-  for (const Tensor& parameter : parameters) {
-    if (is_defined(parameter.grad()))
-      squares = squares + train::op("ReduceSumSquare", {parameter.grad()}, {{"keepdims", 0}}).to(Device());
-  }
-  Tensor norm = sqrt(squares);
-  const Tensor factor = max_norm / (norm + kAgainstZero);
-  if (!train::StepTrace::active() && !(factor.item() < 1)) return norm;
-  const Tensor bounded = where(factor < 1, factor, 1);
-  for (const Tensor& parameter : parameters) {
-    if (is_defined(parameter.grad())) parameter.set_grad(parameter.grad() * cast(bounded, parameter.type()));
-  }
-  return norm;
-}
-
-double clip_grad_norm(const Tensors& parameters, double max_norm) { return clip_to_norm(parameters, max_norm).item(); }
-
-void clip_grad_value(const Tensors& parameters, double limit) {
-  require_at_least_zero({{"the limit", limit}});
-  const NoGrad no_grad;
-  for (const Tensor& parameter : parameters) {
-    if (is_defined(parameter.grad())) parameter.set_grad(clip(parameter.grad(), -limit, limit));
-  }
-}
 
 }  // namespace ferrule::optim

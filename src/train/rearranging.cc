@@ -2,7 +2,7 @@
 
 #include "backend/view.h"
 #include "core/integer_math.h"
-#include "train/dispatch.h"
+#include "train/formulas.h"
 
 namespace ferrule {
 

@@ -1,5 +1,5 @@
 #include "core/data_type.h"
-#include "train/dispatch.h"
+#include "train/formulas.h"
 
 namespace ferrule {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "core/data_type.h"
 #include "ferrule/nn_functions.h"
-#include "train/dispatch.h"
+#include "train/formulas.h"
 
 namespace ferrule::nn {
 

@@ -10,7 +10,7 @@ namespace ferrule::os {
 /// The stack of a background thread: what Linux gives by default, where others give 1 MB or less.
 inline constexpr size_t kStackBytes = size_t{8} << 20;
 
-/// Sleeps while `word` holds `value`, but may also wake for no reason. It does not spin first, but on macOS.
+/// Sleeps while `word` holds `value`, but may also wake for no reason. Only on macOS does it spin first.
 void wait_while_equal(std::atomic<uint32_t>& word, uint32_t value);
 void wake_one(std::atomic<uint32_t>& word);
 

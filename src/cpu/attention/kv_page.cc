@@ -34,10 +34,8 @@ int64_t KvPageLayout::spare_floats() const {
 const void* KvPageLayout::encoded(const float* x, int64_t count, float* scale, float* spare) const {
   if (type_ == DataType::kFloat32) return x;
   if (type_ == DataType::kFloat16) {
-    auto* const halves = reinterpret_cast<uint16_t*>(spare);
-    const int64_t done = simd_->convert(Conversion::kToFloat16, x, count, halves);
-    narrow_singly(Conversion::kToFloat16, x + done, count - done, halves + done);
-    return halves;
+    narrow_to_fp16(*simd_, x, count, reinterpret_cast<uint16_t*>(spare));
+    return spare;
   }
   Clamp range{0, 0};
   simd_->extend_range(x, count, range);

@@ -26,10 +26,8 @@ class AttentionGradient {
       if (numbers->exists()) *numbers = numbers->broadcast({scores[0]});
     }
     // The gradients go on to the projections, which have the heads of a token side by side.
-    for (size_t i = 0; i < results_.size(); ++i) {
-      results_.at(i) = binder.allocate(DataType::kFloat32, binder.input(1 + i).shape, {0, 2, 1, 3});
-      if (binder.output(i).exists()) binder.set_output(i, results_.at(i));
-    }
+    for (size_t i = 0; i < results_.size(); ++i)
+      results_.at(i) = binder.allocate_result(i, DataType::kFloat32, binder.input(1 + i).shape, {0, 2, 1, 3});
   }
 
   Work work() const {

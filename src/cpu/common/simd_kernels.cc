@@ -42,6 +42,11 @@ void narrow_singly(Conversion conversion, const float* source, int64_t count, ui
   for (int64_t i = 0; i < count; ++i) target[i] = encode_narrow_float(source[i], type);
 }
 
+void narrow_to_fp16(const SimdKernels& simd, const float* source, int64_t count, uint16_t* target) {
+  const int64_t done = simd.convert(Conversion::kToFloat16, source, count, target);
+  narrow_singly(Conversion::kToFloat16, source + done, count - done, target + done);
+}
+
 const SimdKernels& simd_kernels(Isa isa) {
   switch (isa) {
     case Isa::kBaseline: return combined<baseline::kKernels, baseline::kGemmKernels>();

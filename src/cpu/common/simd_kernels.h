@@ -236,6 +236,8 @@ struct SimdKernels {
 
 /// Narrows floats one at a time, for what `SimdKernels::convert` leaves. The conversion is to one of the 16-bit floats.
 void narrow_singly(Conversion conversion, const float* source, int64_t count, uint16_t* target);
+/// Narrows all of them to float16.
+void narrow_to_fp16(const SimdKernels& simd, const float* source, int64_t count, uint16_t* target);
 
 /// The kernels for an instruction set that this processor supports.
 const SimdKernels& simd_kernels(Isa isa);

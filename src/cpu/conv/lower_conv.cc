@@ -56,12 +56,6 @@ std::optional<WinogradFilters> winograd_filters(const Lowering& lowering, const 
   return fits ? best : std::nullopt;
 }
 
-bool is_one_by_one(const Window& window) {
-  return std::ranges::all_of(window, [](const WindowAxis& axis) {
-    return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0;
-  });
-}
-
 // A channels-last copy in which the last axis has its padding written out.
 View with_padded_rows(Binder& binder, const View& image, const WindowAxis& across) {
   const size_t last = image.rank() - 1;
@@ -71,7 +65,9 @@ View with_padded_rows(Binder& binder, const View& image, const WindowAxis& acros
   shape[last] += across.pad_begin + across.pad_end;
   View padded = binder.allocate(image.type, shape, order);
   binder.copy(image, padded.sliced(last, across.pad_begin, across.input));
-  binder.emit({.kernel = "pad", .writes = {padded}},
+  const View before = padded.sliced(last, 0, across.pad_begin);
+  const View after = padded.sliced(last, across.pad_begin + across.input, across.pad_end);
+  binder.emit({.kernel = "pad", .writes = {before, after}},
               [across, channels = shape[1], size = padded.size(), target = padded.address](const Frame& frame) {
                 for (float *row = frame.at(target), *const end = row + size; row < end;) {
                   row = std::fill_n(row, across.pad_begin * channels, 0.0F) + across.input * channels;
@@ -248,7 +244,7 @@ void Conv::emit_windowed(Binder& binder, View image, const ConvFilters& filters,
 }
 
 std::unique_ptr<Kernel> lower_conv(const Lowering& lowering) {
-  std::optional<CpuExpression> expression = convolution_expression(lowering, GemmView(lowering.group));
+  std::optional<CpuExpression> expression = gemm_expression(lowering, GemmView(lowering.group));
   return expression ? std::make_unique<ConvKernel>(lowering, *std::move(expression)) : nullptr;
 }
 

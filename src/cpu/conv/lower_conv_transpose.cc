@@ -189,7 +189,7 @@ std::unique_ptr<Kernel> lower_conv_transpose(const Lowering& lowering) {
   const Node& node = group.first();
   const std::optional<Shape> shape = node.input(1)->info.static_shape();
   const int64_t groups = node.attributes.as<ConvAttributes>().groups;
-  std::optional<CpuExpression> expression = convolution_expression(lowering, GemmView(group));
+  std::optional<CpuExpression> expression = gemm_expression(lowering, GemmView(group));
   if (!expression || !shape || element_count(*shape) == 0 || shape->size() > 2 + kMostImageAxes || shape->size() < 3 ||
       (*shape)[0] % groups != 0) {
     return nullptr;

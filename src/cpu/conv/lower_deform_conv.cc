@@ -62,8 +62,8 @@ struct DeformedWindows {
         }
       }
     }
-    count > 0 ? simd.blend(corners.data(), weights.data(), count, std::ssize(target), target.data())
-              : void(std::ranges::fill(target, 0 * gain));
+    if (count > 0) return simd.blend(corners.data(), weights.data(), count, std::ssize(target), target.data());
+    std::ranges::fill(target, 0 * gain);
   }
 };
 

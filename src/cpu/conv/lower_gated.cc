@@ -55,7 +55,7 @@ class GatedKernel final : public Kernel {
 
 std::unique_ptr<Kernel> lower_gated(const Lowering& lowering) {
   const GemmView projection = GatedView(lowering.group).projection;
-  std::optional<CpuExpression> expression = convolution_expression(lowering, projection);
+  std::optional<CpuExpression> expression = gemm_expression(lowering, projection);
   if (!expression || expression->reads_input(lowering.group.position(projection.gemm.input(1)))) return nullptr;
   return std::make_unique<GatedKernel>(lowering, Conv(lowering, projection.gemm, *std::move(expression)));
 }

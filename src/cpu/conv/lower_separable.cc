@@ -99,7 +99,7 @@ std::unique_ptr<Kernel> lower_separable(const Lowering& lowering) {
   const SeparableView block(lowering.group);
   std::vector<Conv> convs;
   for (const GemmView& parts : block.convolutions) {
-    std::optional<CpuExpression> expression = convolution_expression(lowering, parts);
+    std::optional<CpuExpression> expression = gemm_expression(lowering, parts);
     if (!expression) return nullptr;
     convs.emplace_back(lowering, parts.gemm, *std::move(expression));
   }

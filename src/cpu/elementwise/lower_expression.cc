@@ -63,13 +63,9 @@ View CpuExpression::bind_after(Binder& binder, const SumsLayout& layout, Functio
   return emit_pointwise(binder, *simd_, program(), std::move(views), shape);
 }
 
-std::optional<CpuExpression> convolution_expression(const Lowering& lowering, const GemmView& parts) {
-  const Node& conv = parts.gemm;
-  const int rank = conv.input(1)->info.rank().value_or(0);
-  if (rank < 3) return std::nullopt;
-  CpuExpression expression(lowering, conv.output());
-  expression.add_to_sums(lowering.group, conv.input(2), 1, static_cast<size_t>(rank - 2));
-  if (!expression.append(lowering.group, parts.epilogue)) return std::nullopt;
+std::optional<CpuExpression> gemm_expression(const Lowering& lowering, const GemmView& parts) {
+  CpuExpression expression(lowering, parts.gemm.output());
+  if (!expression.append_gemm(lowering.group, parts)) return std::nullopt;
   return expression;
 }
 

@@ -24,7 +24,7 @@ class CpuExpression : public Expression {
   const SimdKernels* simd_;
 };
 
-/// The bias of a Conv or ConvTranspose, and its epilogue. Absent if the rank is not known.
-std::optional<CpuExpression> convolution_expression(const Lowering& lowering, const GemmView& parts);
+/// All that follows the sums of a GEMM or a convolution, if `append_gemm` takes it.
+std::optional<CpuExpression> gemm_expression(const Lowering& lowering, const GemmView& parts);
 
 }  // namespace ferrule::cpu

@@ -11,14 +11,15 @@ using Term = PointwiseProgram::Term;
 // Follows the sums along a chain of terms, each of which is the only use of the one before.
 class Chain {
  public:
-  explicit Chain(std::span<const Term> terms) : terms_(terms) {
+  explicit Chain(const PointwiseProgram& program) : program_(program), terms_(program.terms()) {
     const auto is_sums = [](const Term& term) { return term.kind == Term::Kind::kOperand && term.operand == 0; };
-    move_to(static_cast<int>(std::ranges::find_if(terms, is_sums) - terms.begin()));
+    position_ = static_cast<int>(std::ranges::find_if(terms_, is_sums) - terms_.begin());
   }
 
   int position() const { return position_; }
   const Term* next(Opcode opcode) const {
-    return next_ >= 0 && terms_[next_].opcode == opcode ? &terms_[next_] : nullptr;
+    const Term* const reader = program_.sole_reader(position_);
+    return reader && reader->opcode == opcode ? reader : nullptr;
   }
   /// The other argument of the next term, if that has this commutative opcode and the argument this kind.
   const Term* partner(Opcode opcode, Term::Kind kind) const {
@@ -27,23 +28,12 @@ class Chain {
     const Term& other = terms_[term->arguments[term->arguments[0] == position_ ? 1 : 0]];
     return other.kind == kind ? &other : nullptr;
   }
-  void advance() { move_to(next_); }
+  void advance() { position_ = static_cast<int>(program_.sole_reader(position_) - terms_.data()); }
 
  private:
-  void move_to(int position) {
-    position_ = position;
-    int64_t uses = 0;
-    for (size_t i = 0; i < terms_.size(); ++i) {
-      const int64_t count = std::ranges::count(terms_[i].arguments, position);
-      if (count > 0) next_ = static_cast<int>(i);
-      uses += count;
-    }
-    if (uses != 1) next_ = -1;
-  }
-
+  const PointwiseProgram& program_;
   std::span<const Term> terms_;
   int position_ = 0;
-  int next_ = -1;
 };
 
 }  // namespace
@@ -54,7 +44,7 @@ Epilogue::Epilogue(const PointwiseProgram& program, const Operands& operands, Re
     return;
   }
   const bool only_bias = registers == RegisterEpilogue::kBias;
-  Chain chain(program.terms());
+  Chain chain(program);
   // Deep GEMMs are scaled piece by piece, which an infinite factor would turn into NaN.
   while (const Term* factor = only_bias ? nullptr : chain.partner(Opcode::kMul, Term::Kind::kConstant)) {
     if (!std::isnormal(scale_ * factor->alpha)) break;

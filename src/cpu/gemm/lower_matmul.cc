@@ -130,14 +130,8 @@ class MatMulKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> lower_matmul(const Lowering& lowering) {
-  const NodeGroup& group = lowering.group;
-  const auto [gemm, epilogue] = GemmView(group);
-  const auto factors = gemm.attributes.as<GemmAttributes>();
-  CpuExpression expression(lowering, gemm.output());
-  expression.scale_sums(factors.alpha);
-  expression.add_to_sums(group, gemm.input(2), factors.beta);
-  if (!expression.append(group, epilogue)) return nullptr;
-  return std::make_unique<MatMulKernel>(lowering, std::move(expression));
+  std::optional<CpuExpression> expression = gemm_expression(lowering, GemmView(lowering.group));
+  return expression ? std::make_unique<MatMulKernel>(lowering, *std::move(expression)) : nullptr;
 }
 
 std::unique_ptr<Kernel> lower_einsum(const Lowering& lowering) {

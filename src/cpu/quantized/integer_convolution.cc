@@ -70,8 +70,11 @@ void IntegerConvolution::gather(const uint8_t* input, uint8_t padding, Range pix
       } else {
         for (int64_t tap = 0; tap < across.taps; ++tap) {
           const int64_t column = across.position(x, tap);
-          row&& across.contains(column) ? std::memcpy(target + tap * inputs, row + column * pixel_stride, inputs)
-                                        : std::memset(target + tap * inputs, padding, inputs);
+          if (row && across.contains(column)) {
+            std::memcpy(target + tap * inputs, row + column * pixel_stride, inputs);
+          } else {
+            std::memset(target + tap * inputs, padding, inputs);
+          }
         }
       }
       target += run;

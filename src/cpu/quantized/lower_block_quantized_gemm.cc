@@ -41,8 +41,7 @@ class ScaleNarrower {
     floats_.assign(round_up(count, kMaxLanes), 0);
     narrowed_.resize(floats_.size());
     std::memcpy(floats_.data(), floats.data(), floats.size());
-    const int64_t done = simd_.convert(Conversion::kToFloat16, floats_.data(), std::ssize(floats_), narrowed_.data());
-    narrow_singly(Conversion::kToFloat16, floats_.data() + done, std::ssize(floats_) - done, narrowed_.data() + done);
+    narrow_to_fp16(simd_, floats_.data(), std::ssize(floats_), narrowed_.data());
     return narrowed_.data();
   }
 
@@ -146,17 +145,15 @@ std::optional<PackedMatrix> pack_block_quantized(const Lowering& lowering, const
 }
 
 std::unique_ptr<Kernel> lower_block_quantized_gemm(const Lowering& lowering) {
-  const NodeGroup& group = lowering.group;
-  const GemmView parts(group);
+  const GemmView parts(lowering.group);
   const Node& node = parts.gemm;
   if (node.output()->info.type != DataType::kFloat32 || node.input(kBlockIndices)) return nullptr;
-  CpuExpression expression(lowering, node.output());
-  expression.add_to_sums(group, node.input(kBias));
-  if (!expression.append(group, parts.epilogue)) return nullptr;
+  std::optional<CpuExpression> expression = gemm_expression(lowering, parts);
+  if (!expression) return nullptr;
   const std::optional<PackedMatrix> weights =
       pack_block_quantized(lowering, BlockQuantizedMatrix::of(node.attributes), node.input(kQuants),
                            node.input(kScales), node.input(kZeros));
-  return weights ? std::make_unique<BlockQuantizedGemmKernel>(lowering, *weights, std::move(expression)) : nullptr;
+  return weights ? std::make_unique<BlockQuantizedGemmKernel>(lowering, *weights, *std::move(expression)) : nullptr;
 }
 
 }  // namespace ferrule::cpu

@@ -95,8 +95,8 @@ std::unique_ptr<Kernel> lower_quantization(const Lowering& lowering) {
     View scale = binder.contiguous(binder.input(1));
     View zero = binder.contiguous(binder.input(2));
     if (binder.operation().is("DynamicQuantizeLinear")) {
-      scale = binder.output(1).exists() ? binder.allocate_output(1) : binder.allocate_floats(1);
-      zero = binder.output(2).exists() ? binder.allocate_output(2) : binder.allocate(DataType::kUInt8, {}, {});
+      scale = binder.allocate_result(1, DataType::kFloat32, {}, {});
+      zero = binder.allocate_result(2, DataType::kUInt8, {}, {});
       emit_choice(binder, simd, x, scale, zero);
     }
     emit_quants(binder, simd, x, scale, zero, binder.allocate_output(0, order), run);

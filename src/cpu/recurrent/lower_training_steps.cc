@@ -73,11 +73,8 @@ struct Cell {
   int64_t hidden;
 };
 
-// The kernels write all their results, even those that the node omits.
 View allocate_result(Binder& binder, size_t index, const Shape& shape) {
-  View view = binder.allocate(DataType::kFloat32, shape, natural_order(shape.size()));
-  if (binder.output(index).exists()) binder.set_output(index, view);
-  return view;
+  return binder.allocate_result(index, DataType::kFloat32, shape, natural_order(shape.size()));
 }
 
 bool bind_steps(const SimdKernels& simd, Binder& binder) {

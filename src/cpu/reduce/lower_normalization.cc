@@ -99,7 +99,7 @@ std::unique_ptr<Kernel> lower_layer_normalization(const Lowering& lowering) {
   if (node.output(1) || node.output(2) || node.output()->info.type != DataType::kFloat32) return nullptr;
   return make_kernel([normalize = lowering.simd.normalize, centered = node.is("LayerNormalization")](Binder& binder) {
     const View& x = binder.input(0);
-    const size_t axis = normalize_axis(binder.attributes().as<SoftmaxAttributes>().axis, x.rank());
+    const size_t axis = normalize_axis(binder.attributes().as<LayerNormalizationAttributes>().axis, x.rank());
     const Shape row = std::span(x.shape).subspan(axis);
     const std::optional<View> scale = as_row(binder, binder.input(1), row);
     const std::optional<View> bias = as_row(binder, binder.input(2), row);

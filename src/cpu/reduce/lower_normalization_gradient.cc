@@ -10,10 +10,8 @@ std::unique_ptr<Kernel> lower_normalization_gradient(const Lowering& lowering) {
     const View given = binder.dense_along(binder.input(1), 1);
     const View scale = binder.contiguous(binder.input(2));
     const int64_t cols = x.shape[1];
-    const View of_x = binder.allocate(x.type, x.shape, {0, 1});
-    const View of_scale = binder.allocate(x.type, {kNormalizationParts, cols}, {0, 1});
-    if (binder.output(0).exists()) binder.set_output(0, of_x);
-    if (binder.output(1).exists()) binder.set_output(1, of_scale);
+    const View of_x = binder.allocate_result(0, x.type, x.shape, {0, 1});
+    const View of_scale = binder.allocate_result(1, x.type, {kNormalizationParts, cols}, {0, 1});
     binder.emit({.kernel = "normalization gradient", .reads = {x, given, scale}, .writes = {of_x, of_scale}},
                 [=, &simd](const Frame& frame) {
                   frame.environment.threads.for_each(kNormalizationParts, [&](int64_t part, int) {

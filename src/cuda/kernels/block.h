@@ -2,8 +2,7 @@
 //
 //   for_each(count, body)                     shares out body(i), and waits for all of it
 //   reduce(count, identity, value, combine)   combines value(i) in an order that only `count` decides, for all threads
-//   scratch()                                 the block's shared memory, of the kernel's `scratch_bytes()` if it has
-//   that
+//   scratch()                                 the block's shared memory, if the kernel has `scratch_bytes()`
 //
 // A kernel has either a constant `kLanes`, or a `row_length()` from which their number follows.
 #pragma once

@@ -33,7 +33,7 @@ void require_count(const ShapeContext& context, size_t index, int64_t expected, 
         context.shape(index));
 }
 
-void product_rule(ShapeContext& context) {
+void matmul_nbits_rule(ShapeContext& context) {
   const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(context.attributes());
   require_type(context, kActivations, {DataType::kFloat32, DataType::kFloat16, DataType::kBFloat16});
   require_common_type(context, kFloats, {kScales, kBias});
@@ -55,7 +55,7 @@ void product_rule(ShapeContext& context) {
   context.set_shape(0, shape);
 }
 
-void product_kernel(KernelContext& context) {
+void matmul_nbits_kernel(KernelContext& context) {
   const BlockQuantizedMatrix matrix = BlockQuantizedMatrix::of(context.attributes());
   const std::span<const float> a = context.input(kActivations).values<float>();
   const BlockQuantizedMatrix::Arrays arrays{&context.input(kQuants), &context.input(kScales),
@@ -199,8 +199,8 @@ void add_contrib_block_quantized_ops(Registry& registry) {
                 .name = "MatMulNBits",
                 .inputs = {3, 6},
                 .attributes = "K N accuracy_level bits block_size weight_prepacked",
-                .shape_rule = product_rule,
-                .kernel = product_kernel,
+                .shape_rule = matmul_nbits_rule,
+                .kernel = matmul_nbits_kernel,
                 .traits = kWidens | kContracts});
 }
 

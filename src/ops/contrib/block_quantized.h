@@ -35,6 +35,8 @@ struct BlockQuantizedMatrix {
   /// The `accuracy_level` that lets the activations be rounded to bytes.
   static constexpr int64_t kByteAccuracy = 4;
 
+  static constexpr const char* kAttributeNames = "K N accuracy_level bits block_size";
+
   /// Throws if the attributes are not valid.
   static BlockQuantizedMatrix of(const Attributes& attributes);
   Attributes attributes() const {

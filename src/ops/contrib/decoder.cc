@@ -311,20 +311,13 @@ class GroupQueryAttention {
 void add_contrib_decoder_ops(Registry& registry) {
   add_expansion(registry, "MRotaryEmbedding", 4, expand_multimodal_rotary_embedding,
                 "interleaved is_packed_batching mrope_layout mrope_section num_heads rotary_embedding_dim scale");
-  registry.add({.domain = kMicrosoftDomain,
-                .name = "GroupQueryAttention",
-                .inputs = {1, 16},
-                .outputs = {1, 4},
-                .attributes = "causal do_rotary kv_num_heads local_window_size num_heads qk_norm_epsilon qk_output "
-                              "rotary_interleaved scale sliding_window_cache smooth_softmax softcap",
-                .expand = [](const GraphBuilder& build, const Node& node) {
-                  return GroupQueryAttention(build, node).expand();
-                }});
-  registry.add({.domain = kMicrosoftDomain,
-                .name = "RotaryEmbedding",
-                .inputs = 4,
-                .attributes = "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
-                .expand = expand_rotary_embedding});
+  add_expansion(registry, "GroupQueryAttention", {1, 16},
+                [](const GraphBuilder& build, const Node& node) { return GroupQueryAttention(build, node).expand(); },
+                "causal do_rotary kv_num_heads local_window_size num_heads qk_norm_epsilon qk_output "
+                "rotary_interleaved scale sliding_window_cache smooth_softmax softcap",
+                {1, 4});
+  add_expansion(registry, "RotaryEmbedding", 4, expand_rotary_embedding,
+                "interleaved is_packed_batching num_heads rotary_embedding_dim scale");
 }
 
 }  // namespace ferrule

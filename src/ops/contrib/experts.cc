@@ -170,11 +170,11 @@ void add_contrib_experts_ops(Registry& registry) {
       registry, "MoE", {3, 8}, expand_mixture,
       "activation_alpha activation_beta activation_type k normalize_routing_weights swiglu_fusion swiglu_limit "
       "swiglu_limit_after_activation use_sparse_mixer");
-  add_expansion(registry, "QMoE", {3, 15}, expand_quantized_mixture,
-                "accuracy_level activation_alpha activation_beta activation_type block_size expert_weight_bits "
-                "fc1_expert_weight_bits "
-                "fc2_expert_weight_bits k normalize_routing_weights quant_type swiglu_fusion swiglu_limit "
-                "swiglu_limit_after_activation use_sparse_mixer weights_prepacked");
+  add_expansion(
+      registry, "QMoE", {3, 15}, expand_quantized_mixture,
+      "accuracy_level activation_alpha activation_beta activation_type block_size expert_weight_bits "
+      "fc1_expert_weight_bits fc2_expert_weight_bits k normalize_routing_weights quant_type swiglu_fusion swiglu_limit "
+      "swiglu_limit_after_activation use_sparse_mixer weights_prepacked");
 }
 
 }  // namespace ferrule

@@ -104,20 +104,13 @@ void add_contrib_fusion_ops(Registry& registry) {
   add_expansion(registry, "GatedAdd", {3, 4}, expand_gated_add);
   add_expansion(registry, "ScaledSiLU", {1, 2}, expand_scaled_silu, "alpha");
   add_expansion(registry, "TransposeMatMul", 2, expand_fused_matmul, "alpha transA transB");
-  registry.add({.domain = kMicrosoftDomain, .name = "BiasGelu", .inputs = 2, .expand = expand_gelu<false>});
-  registry.add({.domain = kMicrosoftDomain, .name = "FastGelu", .inputs = {1, 2}, .expand = expand_gelu<true>});
-  registry.add({.domain = kMicrosoftDomain,
-                .name = "FusedConv",
-                .inputs = {2, 4},
-                .attributes = "activation activation_params auto_pad dilations group kernel_shape pads strides",
-                .expand = expand_fused_conv});
-  registry.add({.domain = kMicrosoftDomain,
-                .name = "FusedMatMul",
-                .inputs = 2,
-                .attributes = "alpha transA transB transBatchA transBatchB",
-                .expand = expand_fused_matmul});
-  registry.add({.domain = kMicrosoftDomain, .name = "Gelu", .expand = expand_gelu<false>});
-  registry.add({.domain = kMicrosoftDomain, .name = "QuickGelu", .attributes = "alpha", .expand = expand_quick_gelu});
+  add_expansion(registry, "BiasGelu", 2, expand_gelu<false>);
+  add_expansion(registry, "FastGelu", {1, 2}, expand_gelu<true>);
+  add_expansion(registry, "FusedConv", {2, 4}, expand_fused_conv,
+                "activation activation_params auto_pad dilations group kernel_shape pads strides");
+  add_expansion(registry, "FusedMatMul", 2, expand_fused_matmul, "alpha transA transB transBatchA transBatchB");
+  add_expansion(registry, "Gelu", 1, expand_gelu<false>);
+  add_expansion(registry, "QuickGelu", 1, expand_quick_gelu, "alpha");
 }
 
 }  // namespace ferrule

@@ -228,41 +228,21 @@ std::vector<Edge*> expand_simplified_normalization(const GraphBuilder& build, co
 }  // namespace
 
 void add_contrib_transformer_ops(Registry& registry) {
-  registry.add({.domain = kMicrosoftDomain,
-                .name = "Attention",
-                .inputs = {2, 7},
-                .outputs = {1, 2},
-                .attributes = "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
-                              "rotary_embedding_dim scale unidirectional",
-                .expand = expand_attention});
-  registry.add({.domain = kMicrosoftDomain,
-                .name = "EmbedLayerNormalization",
-                .inputs = {1, 9},
-                .outputs = {1, 3},
-                .attributes = "epsilon mask_index_type",
-                .expand = expand_embed_layer_normalization<false>});
+  add_expansion(registry, "Attention", {2, 7}, expand_attention,
+                "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+                "rotary_embedding_dim scale unidirectional",
+                {1, 2});
+  add_expansion(registry, "EmbedLayerNormalization", {1, 9}, expand_embed_layer_normalization<false>,
+                "epsilon mask_index_type", {1, 3});
   add_expansion(registry, "QAttention", {5, 9}, expand_quantized_attention,
                 "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional", {1, 2});
   add_expansion(registry, "QEmbedLayerNormalization", {1, 18}, expand_embed_layer_normalization<true>, "epsilon",
                 {1, 2});
-  registry.add({.domain = kMicrosoftDomain,
-                .name = "MultiHeadAttention",
-                .inputs = {1, 10},
-                .outputs = {1, 4},
-                .attributes = "mask_filter_value num_heads scale unidirectional",
-                .expand = expand_multi_head_attention});
-  registry.add({.domain = kMicrosoftDomain,
-                .name = "SkipLayerNormalization",
-                .inputs = {3, 5},
-                .outputs = {1, 4},
-                .attributes = "epsilon",
-                .expand = expand_skip_layer_normalization});
-  registry.add({.domain = kMicrosoftDomain,
-                .name = "SkipSimplifiedLayerNormalization",
-                .inputs = {3, 4},
-                .outputs = {1, 4},
-                .attributes = "epsilon",
-                .expand = expand_skip_simplified_normalization});
+  add_expansion(registry, "MultiHeadAttention", {1, 10}, expand_multi_head_attention,
+                "mask_filter_value num_heads scale unidirectional", {1, 4});
+  add_expansion(registry, "SkipLayerNormalization", {3, 5}, expand_skip_layer_normalization, "epsilon", {1, 4});
+  add_expansion(registry, "SkipSimplifiedLayerNormalization", {3, 4}, expand_skip_simplified_normalization, "epsilon",
+                {1, 4});
   registry.add({.name = "SimplifiedLayerNormalization",
                 .inputs = 2,
                 .outputs = {1, 2},

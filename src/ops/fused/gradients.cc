@@ -74,18 +74,7 @@ class Taps {
 
   /// kNoSource in the padding.
   int64_t offset(int64_t position, int64_t tap) const {
-    int64_t offset = 0;
-    int64_t stride = 1;
-    for (size_t i = window_.size(); i-- > 0;) {
-      const WindowAxis& axis = window_[i];
-      const int64_t place = axis.position(position % axis.output, tap % axis.taps);
-      if (!axis.contains(place)) return kNoSource;
-      offset += place * stride;
-      stride *= axis.input;
-      position /= axis.output;
-      tap /= axis.taps;
-    }
-    return offset;
+    return input_offset(window_, position, tap).value_or(kNoSource);
   }
 
   int64_t plane = 1;

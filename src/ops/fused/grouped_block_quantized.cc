@@ -77,7 +77,7 @@ void add_grouped_block_quantized_op(Registry& registry) {
   registry.add({.domain = kFusedDomain,
                 .name = kGroupedMatMulNBits,
                 .inputs = {3, 6},
-                .attributes = "K N accuracy_level bits block_size",
+                .attributes = BlockQuantizedMatrix::kAttributeNames,
                 .shape_rule = grouped_nbits_rule,
                 .kernel = grouped_nbits_kernel,
                 .traits = kContracts,

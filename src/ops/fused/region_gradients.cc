@@ -4,6 +4,7 @@
 #include "core/integer_math.h"
 #include "ops/fused/fused.h"
 #include "ops/kernel_tools.h"
+#include "ops/shape_context.h"
 #include "ops/standard/regions.h"
 
 namespace ferrule {

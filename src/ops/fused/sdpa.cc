@@ -147,7 +147,7 @@ std::vector<Edge*> expand_sdpa(const GraphBuilder& build, const Node& node) {
 
 }  // namespace
 
-bool is_sdpa(const Operation& operation) { return operation.domain == kFusedDomain && operation.op_type == kSdpa; }
+bool is_sdpa(const Operation& operation) { return is_fused(operation, kSdpa); }
 
 SdpaAttributes SdpaAttributes::of(const Attributes& attributes) {
   return {.scale = attributes.real("scale"),
@@ -225,7 +225,7 @@ void add_sdpa_op(Registry& registry) {
   registry.add({.domain = kFusedDomain,
                 .name = kSdpa,
                 .inputs = {3, 8},
-                .attributes = "is_causal last_query_sees_all left_reach right_reach scale softcap window",
+                .attributes = SdpaAttributes::kNames,
                 .shape_rule = sdpa_rule,
                 .kernel = sdpa_kernel,
                 .prepare = [](const Attributes& attributes) -> std::shared_ptr<const void> {

@@ -39,6 +39,8 @@ struct SdpaInputs {
 using SdpaEdges = SdpaInputs<Edge*>;
 
 struct SdpaAttributes {
+  static constexpr const char* kNames = "is_causal last_query_sees_all left_reach right_reach scale softcap window";
+
   static SdpaAttributes of(const Attributes& attributes);
   Attributes to_attributes() const;
 

@@ -2,6 +2,7 @@
 
 #include "ops/contrib/block_quantized.h"
 #include "ops/fused/fused.h"
+#include "ops/fused/sdpa.h"
 #include "ops/kernel_tools.h"
 #include "ops/shape_context.h"
 
@@ -71,12 +72,11 @@ void add_training_step_ops(Registry& registry) {
                   .kernel = kernel,
                   .traits = name == kUpdate ? unsigned{kRandom} : 0});
   };
-  add(kAttentionGradient, {4, 8}, 3, "is_causal last_query_sees_all left_reach right_reach scale softcap window",
-      attention_gradient_rule);
+  add(kAttentionGradient, {4, 8}, 3, SdpaAttributes::kNames, attention_gradient_rule);
   add(kNormalizationGradient, 3, 2, typed<NormalizationGradientAttributes>, normalization_gradient_rule);
   add(kRecurrentSteps, 4, 3, typed<RecurrentStepsAttributes>, recurrent_steps_rule);
   add(kRecurrentStepsGradient, 4, 3, typed<RecurrentStepsAttributes>, recurrent_steps_gradient_rule);
-  add(kDequantizeBlocks, {3, 5}, 1, "K N accuracy_level bits block_size", dequantize_blocks_rule,
+  add(kDequantizeBlocks, {3, 5}, 1, BlockQuantizedMatrix::kAttributeNames, dequantize_blocks_rule,
       dequantize_blocks_kernel);
   add(kUpdate, {3, 4}, 1, typed<UpdateAttributes>, [](ShapeContext& context) { context.set_shape(0, {}); });
   registry.add({.domain = kFusedDomain,

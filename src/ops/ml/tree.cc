@@ -250,7 +250,11 @@ std::shared_ptr<const void> prepare_classifier(const Attributes& attributes) {
 std::vector<std::vector<double>> read_sets(const Attributes& attributes) {
   std::vector<std::vector<double>> sets(1);
   for (const double value : real_list(attributes, {"membership_values"})) {
-    std::isnan(value) ? static_cast<void>(sets.emplace_back()) : sets.back().push_back(value);
+    if (std::isnan(value)) {
+      sets.emplace_back();
+    } else {
+      sets.back().push_back(value);
+    }
   }
   for (std::vector<double>& set : sets) std::ranges::sort(set);
   return sets;

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "ops/typed_attributes.h"
-#include "train/dispatch.h"
+#include "train/formulas.h"
 
 namespace ferrule::train {
 

@@ -143,21 +143,8 @@ Tensors of_columns(const Backward& b) {
   const Window window = make_window(b.attributes(), b.y().shape(), b.integers(2));
   const Tensor planes = flatten(b.g(), 2);
   Shape pixels(element_count(b.integers(2)) * b.x().dim(2));
-  for (int64_t i = 0; i < std::ssize(pixels); ++i) {
-    int64_t pixel = 0;
-    int64_t tap = i / b.x().dim(2);
-    int64_t block = i % b.x().dim(2);
-    int64_t stride = 1;
-    bool is_inside = true;
-    for (const WindowAxis& axis : window | std::views::reverse) {
-      const int64_t position = axis.position(block % axis.output, tap % axis.taps);
-      is_inside = is_inside && axis.contains(position);
-      pixel += position * std::exchange(stride, stride * axis.input);
-      block /= axis.output;
-      tap /= axis.taps;
-    }
-    pixels[i] = is_inside ? pixel : planes.dim(2);
-  }
+  for (int64_t i = 0; i < std::ssize(pixels); ++i)
+    pixels[i] = input_offset(window, i % b.x().dim(2), i / b.x().dim(2)).value_or(planes.dim(2));
   return {with_shape(index_select(op("Pad", {planes, ints({0, 0, 0, 0, 0, 1})}), 2, ints(pixels)), b.x().shape())};
 }
 

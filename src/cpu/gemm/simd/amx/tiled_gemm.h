@@ -94,8 +94,11 @@ HWY_INLINE void copy_tile_rows(const PackedMatrix& b, int64_t panel_rows, int64_
     const std::byte* const column = panel_column(b, col + half * kAmxCols);
     std::byte* target = pairs + half * kAmxRowBytes;
     for (int64_t row = steps.begin * kAmxRows; row < steps.end * kAmxRows; ++row, target += kSquareRowBytes) {
-      column&& row < panel_rows ? __builtin_memcpy(target, column + row * kPanelWidth * sizeof(int32_t), kAmxRowBytes)
-                                : __builtin_memset(target, 0, kAmxRowBytes);
+      if (column && row < panel_rows) {
+        __builtin_memcpy(target, column + row * kPanelWidth * sizeof(int32_t), kAmxRowBytes);
+      } else {
+        __builtin_memset(target, 0, kAmxRowBytes);
+      }
     }
   }
 }
