@@ -125,7 +125,7 @@ FERRULE_API ferrule_error* ferrule_session_from_bytes(const void* bytes, size_t 
 /* No call on the session may be in progress. */
 FERRULE_API void ferrule_session_release(ferrule_session* session);
 
-/* Compiles a model into an engine file, with the options' optimization, precision and workspace limit. */
+/* Compiles a model into an engine file, with the options' optimization, precisions and workspace limit. */
 FERRULE_API ferrule_error* ferrule_engine_build(const char* model_path, const char* engine_path,
                                                 const ferrule_options* options);
 
