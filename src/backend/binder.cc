@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "backend/operands.h"
 #include "core/tensor_internals.h"
+#include "ops/op_def.h"
 
 namespace ferrule {
 namespace {
@@ -173,15 +174,19 @@ void Binder::add_step(const Work& work, std::function<void(const Frame&)> run, s
   step.device = backend_.device();
   step.run = std::move(run);
   step.closure_bytes = closure_bytes;
-  const auto note = [&](const std::vector<View>& views, SmallVector<int>& buffers) {
+  // An operator that only moves elements, as Gather does, reads no more of a table than it writes.
+  const bool picks = operation_.def && operation_.def->only_moves() && work.writes.size() == 1;
+  const int64_t most_read = picks ? work.writes[0].size() : INT64_MAX;
+  const auto note = [&](const std::vector<View>& views, int64_t most_elements, SmallVector<int>& buffers) {
     for (const View& view : views) {
       if (view.address.buffer < 0) continue;
       buffers.push_back(view.address.buffer);
-      step.bytes += static_cast<double>(distinct_elements(view)) * static_cast<double>(element_size(view.type));
+      const int64_t elements = std::min(distinct_elements(view), most_elements);
+      step.bytes += static_cast<double>(elements) * static_cast<double>(element_size(view.type));
     }
   };
-  note(work.reads, step.reads);
-  note(work.writes, step.writes);
+  note(work.reads, most_read, step.reads);
+  note(work.writes, INT64_MAX, step.writes);
   for (const int position : work.overwritable) {
     const View& view = work.reads[position];
     if (have_one_layout(view, work.writes[0]) && std::ranges::count(step.reads, view.address.buffer) == 1) {

@@ -309,3 +309,11 @@ def test_top_k_of_short_rows_keeps_the_first_of_equals(largest):
     OneNode("TopK", x, ints(3), outputs=2, largest=largest).gives(np.take_along_axis(x, order, 1), order)
     extreme = np.full((1, 4), np.iinfo(np.int64).min if largest else np.iinfo(np.int64).max)
     OneNode("TopK", extreme, ints(4), outputs=2, largest=largest).gives(extreme, ints(0, 1, 2, 3)[None])
+
+
+def test_a_profile_counts_only_the_rows_that_a_gather_reads():
+    node = OneNode("Gather", normal(1000, 8), ints(3, 5))
+    session = ferrule.InferenceSession(node.model().SerializeToString(), ferrule.SessionOptions(enable_profiling=True))
+    session.run(None, node.feed)
+    rows, indices = 2 * 8 * 4, 2 * 8
+    assert [event.bytes for event in session.engine.take_profile().events] == [2 * rows + indices]
