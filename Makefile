@@ -149,7 +149,8 @@ sanitize: sanitize-quick
 	$(call build_sanitized,address,_native)
 	$(sanitized_python) -m pytest -q --capture=sys $(sanitized_tests:%=tests/python/test_%.py)
 	$(call build_sanitized,thread,ferrule_tests)
-	$(BUILD)-thread/ferrule_tests --gtest_brief=1 --gtest_filter='$(threaded_tests)-*ForkedChild*'
+	TSAN_OPTIONS=suppressions=tests/thread_sanitizer.supp \
+	  $(BUILD)-thread/ferrule_tests --gtest_brief=1 --gtest_filter='$(threaded_tests)-*ForkedChild*'
 
 # What each run adds to the inputs in .cache/fuzz serves the next.
 fuzz: everything
