@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub
@@ -106,6 +107,14 @@ def test_users_text_reaches_neither_the_log_nor_the_metrics(limited):
     assert limited.post("/v1/embeddings", {"model": "forged\nline", "input": "a"}).status_code == 404
     assert limited.get("/v1/forged").json()["error"]["message"].startswith("Not Found")
     assert "forged" not in limited.log.read_text() + limited.get("/metrics").text
+
+
+def test_an_idle_connection_outlasts_uvicorns_five_seconds(limited):
+    connection = begin(limited, "/v1/absent", {})
+    connection.getresponse().read()
+    time.sleep(6)
+    connection.request("GET", "/metrics")
+    assert connection.getresponse().status == 200
 
 
 def test_a_stream_that_is_dropped_ends_and_one_that_was_accepted_outlasts_sigterm(folder, tmp_path):

@@ -14,6 +14,8 @@ from ferrule._errors import Error
 from ferrule.serve import Settings, create_app
 
 _LAST_SECONDS = 300
+# Longer than load balancers commonly keep a connection: a request that crosses our closing of one is lost.
+_KEEP_ALIVE_SECONDS = 620
 
 
 def _port(text: str) -> int:
@@ -74,6 +76,7 @@ def main() -> None:
         access_log=False,
         proxy_headers=False,
         ws="none",
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_LAST_SECONDS,
     )
 
